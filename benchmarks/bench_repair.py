@@ -9,10 +9,11 @@ import numpy as np
 import qinspect
 from benchmarks.harness import QINSPECT, WORK, Row, peak_memory_mb, time_calls
 from benchmarks.models import prepared
-from qinspect import formats
-from qinspect.analysis import rank, whatif
-from qinspect.analysis.editing import Editor
-from qinspect.analysis.switchboard import Scorer, Switchboard
+from qinspect import engines, formats
+from qinspect.analysis import whatif
+from qinspect.analysis.tune import rank
+from qinspect.analysis.tune.editing import Editor
+from qinspect.analysis.tune.switchboard import Scorer, Switchboard
 from qinspect.inputs import open_inputs
 from qinspect_kernels.cores import CORES
 
@@ -32,7 +33,7 @@ def _ranking(name: str, file: str) -> Row:
     start = time.perf_counter()
     impacts, ranking = rank.rank(editor, Scorer(graph), batches, measured, suspects, lambda *_: None)
     seconds = time.perf_counter() - start
-    plain = formats.open_session(graph, (), formats.RunOptions(CORES, optimize=True))
+    plain = engines.open_session(graph, (), engines.RunOptions(CORES, optimize=True))
     (pass_s,) = time_calls(lambda: [plain.run(batch.arrays) for batch in batches], rounds=3)
     board = Switchboard(editor, Scorer(graph), batches)
     exact = {tensor: board.loss([tensor], range(len(batches))) for tensor in board.names}

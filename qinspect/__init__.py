@@ -26,7 +26,7 @@ _HOMES = {
     "Preprocessing": "model.request",
     "Request": "model.request",
     "Thresholds": "model.request",
-    "Job": "analysis.job",
+    "Job": "analysis.jobs.job",
 }
 
 __all__ = ["QinspectError", "fix", "inspect", *_HOMES]
@@ -40,7 +40,7 @@ def inspect(
     Raises QinspectError if the job cannot be done. If only the runtime fails, the result has the findings from the
     file, does not pass, and gives the cause in `coverage.failure`.
     """
-    from qinspect.analysis.job import run
+    from qinspect.analysis.jobs.job import run
     from qinspect.model.request import Request
 
     return run(Request(model, reference, inputs, strict, **options))
@@ -58,10 +58,10 @@ def fix(
 
     `budget` caps how many activation quantizers are widened or removed.
     """
-    from qinspect.analysis import repair
+    from qinspect.analysis.jobs.fix import fix as run_fix
     from qinspect.model.request import Request
 
-    return repair.fix(Request(model, reference, inputs, **options), output, budget)
+    return run_fix(Request(model, reference, inputs, **options), output, budget)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,8 +7,8 @@ from qinspect.errors import about
 from qinspect.gate.check import check
 from qinspect.gate.config import settings_for
 from qinspect.model.request import Request
-from qinspect.report.style import Style
-from qinspect.report.text import check_text
+from qinspect.report.writers.style import Style
+from qinspect.report.writers.text import check_text
 
 
 def assert_passes(

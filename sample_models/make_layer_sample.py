@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qinspect import formats
+from qinspect import engines, formats
 from qinspect.formats.layers.document import save
 from qinspect_kernels.number_types import Array
 from training import Digits, Weights, split_digits, train_cnn
@@ -50,7 +50,7 @@ def float_network(weights: Weights) -> Table:
 def run(path: Path, images: Array) -> dict[str, Array]:
     graph = formats.read(path)
     keys = [tensor.key for tensor in graph.tensors]
-    return dict(formats.open_session(graph, keys, formats.RunOptions(1)).run({"pixels": images}))
+    return dict(engines.open_session(graph, keys, engines.RunOptions(1)).run({"pixels": images}))
 
 
 def uint8_range(values: Array) -> Table:

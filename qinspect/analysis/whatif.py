@@ -17,10 +17,10 @@ import numpy as np
 from msgspec import structs
 
 from qinspect import formats
-from qinspect.analysis.calibration import CALIBRATORS, covering, is_symmetric, number_type
-from qinspect.analysis.editing import Editor, check_destination, model_files
-from qinspect.analysis.job import Update, read_quantized, resolve, run
-from qinspect.analysis.probe import channel_grids, histogram_of
+from qinspect.analysis.jobs.job import Update, read_quantized, resolve, run
+from qinspect.analysis.results.probe import channel_grids, histogram_of
+from qinspect.analysis.tune.calibration import CALIBRATORS, covering, is_symmetric, number_type
+from qinspect.analysis.tune.editing import Editor, check_destination, model_files
 from qinspect.errors import QinspectError
 from qinspect.files import scratch_folder, staged
 from qinspect.model.inspection import Inspection, TensorResult

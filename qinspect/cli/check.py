@@ -44,11 +44,11 @@ def check(
         tell(f"wrote {write_baseline}")
 
     if format == "text":
-        from qinspect.report.text import check_text
+        from qinspect.report.writers.text import check_text
 
         emit(check_text(checked, style(), verbose=verbose))
     else:
-        from qinspect.report.ci import FORMATS
+        from qinspect.report.writers.ci import FORMATS
 
         emit(FORMATS[format](checked))
         for model in checked.skipped:

@@ -24,10 +24,10 @@ def diff(
 
     It fails if NEW has a failing finding that OLD has not.
     """
-    from qinspect.analysis.diff import diff as compare
+    from qinspect.analysis.results.diff import diff as compare
     from qinspect.cli.ui import open_ui
     from qinspect.gate.verdict import judge
-    from qinspect.report.changes import diff_json, diff_text
+    from qinspect.report.writers.changes import diff_json, diff_text
 
     settings = job.settings(new)
     requests = [job.request(model, settings) for model in (old, new)]

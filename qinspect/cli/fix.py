@@ -25,15 +25,15 @@ def fix(
     """
     import json
 
-    from qinspect.analysis import repair
+    from qinspect.analysis.jobs.fix import fix as run_fix
     from qinspect.files import refuse_overwriting, staged
-    from qinspect.report.repair import repair_text
+    from qinspect.report.writers.repair import repair_text
 
     others: list[Path | str] = [model, output, *filter(None, [job.reference, job.inputs])]
     refuse_overwriting(filter(None, [advice]), others)
     request = job.request(model, job.settings(model, min_cosine=min_cosine))
     with progress_bar() as draw:
-        result = repair.fix(request, output, budget, lambda update: draw(update.stage, update.done, update.total))
+        result = run_fix(request, output, budget, lambda update: draw(update.stage, update.done, update.total))
     emit(repair_text(result, style()))
     if advice is not None and result.output is not None:
         with staged(advice, others) as draft:

@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 
 def complete_rule(incomplete: str) -> list[str]:
-    from qinspect.report.rulebook import rule_docs
+    from qinspect.report.content.rulebook import rule_docs
 
     return [name for name in rule_docs() if name.startswith(incomplete)]
 
 
 def _complete_target(incomplete: str) -> list[str]:
-    from qinspect.rules.targets import TARGETS
+    from qinspect.backends.records import TARGETS
 
     return [name for name in TARGETS if name.startswith(incomplete)]
 

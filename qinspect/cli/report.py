@@ -26,7 +26,7 @@ def report(
     """
     from qinspect.gate.verdict import judge
     from qinspect.report.export import check_destination, with_hashes, write_report
-    from qinspect.report.text import report_text
+    from qinspect.report.writers.text import report_text
 
     for path in output or ():
         check_destination(path, [model, job.reference, job.inputs])

@@ -9,7 +9,7 @@ from qinspect.cli.terminal import emit, style
 def rule(name: Annotated[str | None, Argument(metavar="[NAME]", autocompletion=complete_rule)] = None) -> None:
     """List the rules, or explain one."""
     from qinspect.gate.config import known_name
-    from qinspect.report.rulebook import rule_docs
+    from qinspect.report.content.rulebook import rule_docs
 
     ink, docs = style(), rule_docs()
     if name is not None:

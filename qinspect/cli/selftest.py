@@ -7,7 +7,7 @@ def selftest() -> None:
     """Check the integer kernels on this CPU, and time them."""
     with progress_bar() as progress:
         progress("compiling and running the kernels", 0, None)
-        from qinspect.analysis.selftest import selftest as run
+        from qinspect_kernels.integer.selftest import selftest as run
 
         result = run()
     ink = style()

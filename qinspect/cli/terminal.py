@@ -14,7 +14,7 @@ from qinspect.errors import FileError, QinspectError
 if TYPE_CHECKING:
     from qinspect.model.inspection import Inspection
     from qinspect.model.request import Request
-    from qinspect.report.style import Style
+    from qinspect.report.writers.style import Style
 
 PASSED, FAILED, COULD_NOT = 0, 1, 2
 
@@ -51,7 +51,7 @@ def complain(message: str) -> None:
 
 def style() -> Style:
     """Colour and wrapping on a terminal, and whole plain lines anywhere else."""
-    from qinspect.report.style import Style
+    from qinspect.report.writers.style import Style
 
     if not sys.stdout.isatty():
         return Style()
@@ -94,7 +94,7 @@ def inspect_or_load(request: Request) -> Inspection:
     if is_report(request.model):
         saved = load_report(request.model)
         return saved.with_strict(True) if request.strict else saved
-    from qinspect.analysis.job import run
+    from qinspect.analysis.jobs.job import run
 
     with progress_bar() as draw:
         return run(request, lambda update: draw(update.stage, update.done, update.total))

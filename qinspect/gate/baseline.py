@@ -10,16 +10,16 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, structs
 
-from qinspect.analysis.diff import FIGURES, Flagged, figure_changes, figures, flagged_tensors, split_known
+from qinspect.analysis.results.diff import FIGURES, Flagged, figure_changes, figures, flagged_tensors, split_known
 from qinspect.errors import FileError, QinspectError
 from qinspect.files import staged
 from qinspect.gate.config import Settings, known_name
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.model.measurements import OutputResult
+from qinspect.report.content.phrases import figure_change
+from qinspect.report.content.rulebook import REGRESSION, THRESHOLD, rule_docs
 from qinspect.report.document import plain, read_text
-from qinspect.report.phrases import figure_change
-from qinspect.report.rulebook import REGRESSION, THRESHOLD, rule_docs
 from qinspect.wording import counted
 
 VERSION = 1

@@ -10,15 +10,15 @@ from typing import Any
 
 from msgspec import structs
 
-from qinspect.analysis.job import run
+from qinspect.analysis.jobs.job import run
 from qinspect.errors import FileError, NothingQuantized, QinspectError
 from qinspect.gate.baseline import read_baseline, write_baseline
 from qinspect.gate.config import Settings
 from qinspect.gate.discovery import models_in
 from qinspect.gate.verdict import judge
+from qinspect.model.checked import Checked
 from qinspect.model.inspection import Coverage, Inspection
 from qinspect.model.request import Request
-from qinspect.report.checked import Checked
 
 Progress = Callable[[str, int, int | None], None]
 
@@ -88,14 +88,14 @@ def _inspect_all(tasks: list[_Task], progress: Progress, parallel: bool) -> Iter
     measuring = any(task.request.measure for task in tasks)  # one model then keeps every core busy
     if len(tasks) <= 1 or measuring or not parallel:
         return (_inspect(task, progress) for task in tasks)
-    from qinspect.gate.workers import in_processes
+    from qinspect.analysis.pools.processes import in_processes
 
     cause = "the process that read it died, perhaps for lack of memory"
     return in_processes(_inspect, tasks, lambda task: _unread(task.request.model, cause))
 
 
 def _on_cluster(tasks: list[_Task], scheduler: str) -> Iterator[Inspection | None]:
-    from qinspect.analysis.scheduler import run_tasks
+    from qinspect.analysis.pools.scheduler import run_tasks
 
     def portable(task: _Task) -> _Task:
         paths: dict[str, Any] = {name: getattr(task.request, name) for name in ("model", "reference", "inputs")}

@@ -14,8 +14,8 @@ from msgspec import Meta, Struct, structs
 
 from qinspect.errors import FileError, QinspectError
 from qinspect.model.request import Request, Thresholds
+from qinspect.report.content.rulebook import rule_docs
 from qinspect.report.document import read_text
-from qinspect.report.rulebook import rule_docs
 from qinspect.rules import TARGETS
 
 Share = Annotated[float, Meta(ge=0, le=1)]

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from msgspec import structs
 
-from qinspect.analysis.diff import narrow
+from qinspect.analysis.results.diff import narrow
 from qinspect.gate.baseline import Accepted, against_baseline, model_key
 from qinspect.gate.config import Settings
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection
-from qinspect.report.rulebook import REGRESSION, THRESHOLD
+from qinspect.report.content.rulebook import REGRESSION, THRESHOLD
 from qinspect.wording import counted
 
 _ASKED_FOR = (THRESHOLD, REGRESSION)

@@ -16,12 +16,12 @@ from qinspect.files import refuse_overwriting, staged
 from qinspect.model.inspection import Inspection
 
 SUFFIXES = {
-    ".html": ("html", "to_html"),
+    ".html": ("writers.html", "to_html"),
     ".json": ("document", "to_json"),
-    ".csv": ("spreadsheet", "to_csv"),
-    ".md": ("markdown", "to_markdown"),
-    ".pdf": ("pages", "to_pdf"),
-    ".png": ("pages", "to_png"),
+    ".csv": ("writers.spreadsheet", "to_csv"),
+    ".md": ("writers.markdown", "to_markdown"),
+    ".pdf": ("writers.pages", "to_pdf"),
+    ".png": ("writers.pages", "to_png"),
 }
 """The module of this package that writes each format, and its function."""
 _SHOW_HASHES = (".html", ".pdf", ".md")

@@ -1,13 +1,13 @@
 """Graph, and measurements if there are any, to findings.
 
-Every module here is searched for functions decorated with `registry.rule`. Importing the package loads no NumPy.
+The rules are in `checks`, and what they share in `facts`. Importing the package loads no NumPy.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from qinspect.backends.records import TARGETS, Target
 from qinspect.rules.registry import RuleDoc, catalogue
-from qinspect.rules.targets import TARGETS, Target
 
 if TYPE_CHECKING:
     from qinspect.rules.engine import FileVerdict, check_file, proved_intervals, review

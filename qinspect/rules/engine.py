@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qinspect.backends.records import TARGETS
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.intervals import Interval
 from qinspect.model.measurements import Measurements
 from qinspect.model.request import Thresholds
-from qinspect.rules.paths import computed_from
+from qinspect.model.walks import computed_from
 from qinspect.rules.registry import ANY_OTHER, BROKEN, Hit, Rule, all_rules
 from qinspect.rules.subject import Evidence, Subject
-from qinspect.rules.targets import TARGETS
 
 Hits = Mapping[str, list[Hit]]
 """By rule."""

@@ -92,8 +92,8 @@ def rule(
 
 @cache
 def all_rules() -> Mapping[str, Rule]:
-    """Every rule in this package's modules, by name."""
-    package = import_module(__package__)
+    """Every rule in the modules of `checks`, by name."""
+    package = import_module(f"{__package__}.checks")
     for module in iter_modules(package.__path__):
         import_module(f"{package.__name__}.{module.name}")
     return dict(sorted(_RULES.items(), key=lambda item: (item[1].doc.needs_inputs, item[0])))

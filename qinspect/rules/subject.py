@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import isfinite
 
+from qinspect.backends.records import Target
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.measurements import Local, Measurement, Measurements
 from qinspect.model.request import Thresholds
-from qinspect.rules.block_scales import BadScales, scan_block_scales
-from qinspect.rules.bounds.propagation import Bounds
-from qinspect.rules.products import Product
-from qinspect.rules.quantized import Quantized, fit, precompute
-from qinspect.rules.targets import Target
+from qinspect.rules.facts.block_scales import BadScales, scan_block_scales
+from qinspect.rules.facts.bounds.propagation import Bounds
+from qinspect.rules.facts.products import Product
+from qinspect.rules.facts.quantized import Quantized, fit, precompute
 
 _ON_THE_WAY = ("quantize", "clamp", "identity")
 

@@ -107,7 +107,7 @@ class Commands(Workbench):
             self.inspect(replace(self.request, rank=True))
 
     def action_target(self) -> None:
-        from qinspect.rules.targets import TARGETS
+        from qinspect.backends.records import TARGETS
         from qinspect.tui.dialogs import Menu
 
         def chosen(target: str | None) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import TensorResult
 from qinspect.model.storage import Storage
-from qinspect.report.axes import finite_span
-from qinspect.report.columns import levels_used
-from qinspect.report.phrases import granularity, parameter_text, place
+from qinspect.report.content.axes import finite_span
+from qinspect.report.content.columns import levels_used
+from qinspect.report.content.phrases import granularity, parameter_text, place
 from qinspect.rules import RuleDoc
 from qinspect.tui.inks import MARKS
 from qinspect.tui.prose import Line

@@ -5,12 +5,12 @@ from dataclasses import replace
 from os.path import expanduser, lexists
 from pathlib import Path
 
-from qinspect.analysis.job import resolve
+from qinspect.analysis.jobs.job import resolve
 from qinspect.errors import QinspectError
 from qinspect.model.request import numbers
 from qinspect.report.document import is_report, load_report
 from qinspect.report.export import SUFFIXES, write_report
-from qinspect.report.style import Style
+from qinspect.report.writers.style import Style
 from qinspect.tui.dialogs import Field, Form, Menu, Page
 from qinspect.tui.prose import Line
 from qinspect.tui.tasks import Task
@@ -100,8 +100,8 @@ def export_repaired(screen: Workbench) -> None:
 
     def write(path: Path, budget: str) -> None:
         def work(task: Task) -> None:
-            from qinspect.analysis.repair import fix
-            from qinspect.report.repair import repair_text
+            from qinspect.analysis.jobs.fix import fix
+            from qinspect.report.writers.repair import repair_text
 
             if budget and not budget.isdecimal():
                 raise QinspectError(f"The budget must be a whole number, not {budget}.")

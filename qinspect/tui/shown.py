@@ -6,13 +6,13 @@ from operator import attrgetter
 
 import numpy as np
 
-from qinspect.analysis.diff import diff, under_new_names
+from qinspect.analysis.results.diff import diff, under_new_names
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection
-from qinspect.report.columns import tensor_columns
-from qinspect.report.heat_map import heat_map
-from qinspect.report.names import Shortener
-from qinspect.report.rulebook import rule_docs
+from qinspect.report.content.columns import tensor_columns
+from qinspect.report.content.heat_map import heat_map
+from qinspect.report.content.names import Shortener
+from qinspect.report.content.rulebook import rule_docs
 
 _shortener = lru_cache(maxsize=1)(Shortener)
 """One for all of a model's partial results."""

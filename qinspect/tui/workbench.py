@@ -20,8 +20,8 @@ from qinspect.errors import QinspectError
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.model.request import Request
-from qinspect.report.phrases import FORMAT_NAMES
-from qinspect.report.words import tally
+from qinspect.report.content.phrases import FORMAT_NAMES
+from qinspect.report.content.words import tally
 from qinspect.tui.bars import KeyBar, ProgressBar, TabBar, TitleBar
 from qinspect.tui.pane import View
 from qinspect.tui.shown import Shown
@@ -29,7 +29,7 @@ from qinspect.tui.tasks import Task
 from qinspect.wording import printable
 
 if TYPE_CHECKING:
-    from qinspect.analysis.job import Update
+    from qinspect.analysis.jobs.job import Update
 
 TABS = {
     "Overview": "overview:Overview",
@@ -114,7 +114,7 @@ class Workbench(Screen[None]):
     def _inspect(self, request: Request, stream: bool, task: Task) -> None:
         if self.saved:
             return task.tell(self._received, request, self.prepare(self.saved))
-        from qinspect.analysis.job import Job
+        from qinspect.analysis.jobs.job import Job
 
         job = Job(request, partial_results=stream)
         task.stop_with(job.cancel)

@@ -4,7 +4,7 @@ import sys
 import psutil
 import pytest
 
-from qinspect.analysis.child import Cancelled, Child
+from qinspect.analysis.jobs.child import Cancelled, Child
 from qinspect.errors import RunError
 
 TASKS = "tests.analysis.tasks"
@@ -36,7 +36,7 @@ def test_a_hung_or_cancelled_task_is_ended():
 
 def test_a_killed_parent_leaves_no_orphan():
     script = (
-        "import sys; sys.path.insert(0, sys.argv[1]); from qinspect.analysis.child import Child\n"
+        "import sys; sys.path.insert(0, sys.argv[1]); from qinspect.analysis.jobs.child import Child\n"
         f"for pid in Child('{TASKS}:hang').messages({{}}, 60): print(pid, flush=True)"
     )
     root = __file__.rsplit("tests", 1)[0]

@@ -9,7 +9,7 @@ import pytest
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
 import qinspect
-from qinspect import formats
+from qinspect import engines, formats
 from qinspect.errors import FileError
 from qinspect_samples import samples
 from tests.onnx_format.models import dense, dense_twin, run
@@ -140,7 +140,7 @@ def test_each_case_is_repaired_or_explained(shared, tmp_path):
         graph = formats.read(output)
         assert not graph.quantized or not errors(output, target=target)
         feed = {t.key: np.ones([size.exact or 1 for size in t.shape], t.storage) for t in graph.inputs}
-        outputs = formats.open_session(graph, (), formats.RunOptions(1, optimize=True)).run(feed)
+        outputs = engines.open_session(graph, (), engines.RunOptions(1, optimize=True)).run(feed)
         assert all(np.isfinite(array).all() for array in outputs.values()), row["file"]
     assert set(left) == {"bias_saturated.onnx", "long_accumulation.onnx"}
     assert "--reference" in left["bias_saturated.onnx"] and "fewer bits" in left["long_accumulation.onnx"]

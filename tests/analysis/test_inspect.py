@@ -7,10 +7,10 @@ from onnx import numpy_helper
 
 import qinspect
 from qinspect.errors import FileError, NothingQuantized
-from qinspect.report.checked import Checked
-from qinspect.report.style import Style
-from qinspect.report.text import check_text
-from qinspect.report.words import verdict
+from qinspect.model.checked import Checked
+from qinspect.report.content.words import verdict
+from qinspect.report.writers.style import Style
+from qinspect.report.writers.text import check_text
 from qinspect_samples import samples
 from tests.onnx_format.models import dense, dense_twin, run, save
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from qinspect.analysis.matching import float_weights
+from qinspect.analysis.study.matching import float_weights
 from qinspect.model.graph import Tensor
 
 

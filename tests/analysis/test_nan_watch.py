@@ -3,7 +3,7 @@ import openvino.opset13 as ops
 import pytest
 
 import qinspect
-from qinspect.analysis.nan_watch import NanWatch
+from qinspect.analysis.measure.activations.nan_watch import NanWatch
 from tests.openvino.models import fake_quantize, named, normal, parameter, save
 
 

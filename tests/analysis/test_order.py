@@ -1,4 +1,4 @@
-from qinspect.analysis.describe import honest_sqnr_db
+from qinspect.analysis.results.describe import honest_sqnr_db
 from qinspect.model.measurements import Local, Measurement
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import qinspect
-from qinspect.analysis import rank
+from qinspect.analysis.tune import rank
 from qinspect.errors import QinspectError
 from tests.onnx_format.models import run, save
 

@@ -5,7 +5,7 @@ import pytest
 
 import qinspect
 from qinspect.analysis import whatif
-from qinspect.analysis.calibration import CALIBRATORS, covering
+from qinspect.analysis.tune.calibration import CALIBRATORS, covering
 from qinspect.analysis.whatif import Draft, Settings, preview
 from qinspect.errors import FileError
 from qinspect.model.quantizers import output_range

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 
 from qinspect import formats, rules
-from qinspect.analysis.checkpoint import measure_checkpoint
+from qinspect.analysis.measure.weights.by_rows import measure_checkpoint
 
 FIXTURES = Path(__file__).with_name("fixtures")
 GGUF = FIXTURES / "gguf" / "types-00001-of-00002.gguf"

@@ -12,8 +12,9 @@ import pytest
 
 import qinspect
 from qinspect import formats
-from qinspect.analysis import checkpoint, scheduler
-from qinspect.analysis.scheduler import run_tasks
+from qinspect.analysis.measure.weights import by_rows as checkpoint
+from qinspect.analysis.pools import scheduler
+from qinspect.analysis.pools.scheduler import run_tasks
 from qinspect.errors import FileError, MissingExtra, QinspectError
 from tests.checkpoints.helpers import FIXTURES, measured, weights, write_gguf
 

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import qinspect
-from qinspect.analysis.diff import diff
+from qinspect.analysis.results.diff import diff
 
 FIXTURES = Path(__file__).with_name("fixtures")
 

@@ -3,8 +3,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from qinspect.analysis import checkpoint
-from qinspect.analysis.checkpoint_twins import RESCALED, UNRELATED
+from qinspect.analysis.measure.weights import by_rows as checkpoint
+from qinspect.analysis.measure.weights.twins import RESCALED, UNRELATED
 from qinspect_kernels.blocks.rows import widen
 from qinspect_kernels.unpack import unpack_bits
 from tests.checkpoints.helpers import (

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from qinspect.analysis.diff import diff
+from qinspect.analysis.results.diff import diff
 from qinspect.model.inspection import Parameter
 from qinspect.model.measurements import Accumulated
 from qinspect.model.storage import ScaleSpread, Storage

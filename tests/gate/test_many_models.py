@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from qinspect.analysis.pools.processes import in_processes
 from qinspect.errors import QinspectError
 from qinspect.gate import check as gate
 from qinspect.gate.config import Settings
 from qinspect.gate.discovery import models_in
-from qinspect.gate.workers import in_processes
 from qinspect.model.request import Request
 from qinspect.testing import assert_passes
 from tests.gate.models import write_model

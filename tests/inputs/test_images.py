@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from qinspect.engines import RunOptions, open_session
 from qinspect.errors import FileError
-from qinspect.formats import RunOptions, open_session, read
+from qinspect.formats import read
 from qinspect.inputs import feed_for, open_inputs
 from qinspect.model.request import Preprocessing
 from tests.inputs.graphs import fed, model, tensor

@@ -1,14 +1,14 @@
 """Runs a model in its vendor's runtime, and replays its integer layers."""
 
-from qinspect import formats
-from qinspect.analysis.replay import plan_replays
+from qinspect import engines, formats
+from qinspect.analysis.measure.activations.replay import plan_replays
 
 
 def replay(path, feeds, resolver=None):
     """The measurements by tensor, and the notes. `feeds` makes the batches' arrays from the graph's inputs."""
     graph = formats.read(path)
-    session = formats.open_session(
-        graph, [tensor.key for tensor in graph.tensors], formats.RunOptions(1, resolver=resolver)
+    session = engines.open_session(
+        graph, [tensor.key for tensor in graph.tensors], engines.RunOptions(1, resolver=resolver)
     )
     replayers, notes = plan_replays(graph, session.backend)
     for arrays in feeds(graph.inputs):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from qinspect.arithmetic import BACKENDS, Unsupported, compile_layer
+from qinspect.backends.arithmetic import BACKENDS, Unsupported, compile_layer
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.quantizers import Affine
 from qinspect.model.sizes import shape_of

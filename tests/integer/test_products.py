@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from qinspect.analysis.selftest import operands, selftest
 from qinspect_kernels import convolution, inner_product, pack_weights
 from qinspect_kernels.integer.accumulate import Staged
 from qinspect_kernels.integer.configs import CONFIGS
 from qinspect_kernels.integer.pairs import can_saturate, rows_at_risk
+from qinspect_kernels.integer.selftest import operands, selftest
 from qinspect_kernels.integer.transpose import to_channels_last
 
 SHAPES = [(1, 1, 1), (1, 64, 64), (2, 3, 17), (5, 130, 65), (7, 13, 83), (13, 32, 128), (580, 5, 70)]

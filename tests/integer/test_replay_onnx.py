@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 from onnx.backend.test.case import node as conformance
 
 from qinspect import formats
-from qinspect.arithmetic import compile_layer
+from qinspect.backends.arithmetic import compile_layer
 from qinspect_kernels.formulas import codes_of, dynamic_grid
 from qinspect_kernels.number_types import NUMBER_TYPES
 from tests.integer.replaying import mismatches, replay

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from qinspect import formats
-from qinspect.analysis import runner
-from qinspect.analysis.stacking import alike, stacked
+from qinspect.analysis.measure.activations import runner
+from qinspect.analysis.measure.activations.stacking import alike, stacked
 from qinspect.inputs import open_inputs
 
 

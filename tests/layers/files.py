@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 
-from qinspect.formats import RunOptions, open_session, read
+from qinspect.engines import RunOptions, open_session
+from qinspect.formats import read
 
 EVERY_KIND = """\
 version = 1

@@ -4,7 +4,7 @@ import os
 import random
 import tomllib
 
-from qinspect.analysis import job
+from qinspect.analysis.jobs import job
 from qinspect.errors import FileError, RunError
 from qinspect.formats import read
 from qinspect.model.request import Request

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import qinspect
+from qinspect.backends.records import TARGETS
 from qinspect.errors import FileError
 from qinspect.formats import read
 from qinspect.formats.layers.schema import BACKEND_TARGETS
 from qinspect.model.sizes import format_shape
 from qinspect.rules import check_file
-from qinspect.rules.targets import TARGETS
 from tests.layers.files import EVERY_KIND, read_layers, read_text
 
 
@@ -159,7 +159,7 @@ def test_a_scale_that_does_not_fit_is_a_finding(tmp_path):
 
 
 def test_backends_have_arithmetic_and_a_target():
-    from qinspect.arithmetic import BACKENDS
+    from qinspect.backends.arithmetic import BACKENDS
 
     assert set(BACKEND_TARGETS) <= set(BACKENDS) and set(BACKEND_TARGETS.values()) <= set(TARGETS)
 

@@ -6,8 +6,9 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import qinspect
+from qinspect.engines import RunOptions, open_session
 from qinspect.errors import RunError
-from qinspect.formats import RunOptions, open_session, read
+from qinspect.formats import read
 from qinspect.inputs import open_inputs
 from qinspect_kernels.integer.configs import CONFIGS
 from qinspect_samples import samples

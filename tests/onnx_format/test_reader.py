@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from qinspect import formats
-from qinspect.analysis import job
+from qinspect.analysis.jobs import job
 from qinspect.errors import FileError, QinspectError
 from qinspect.model.quantizers import Dynamic, Misfit
 from qinspect.model.request import Request

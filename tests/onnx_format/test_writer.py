@@ -2,9 +2,9 @@ import numpy as np
 import onnx
 import pytest
 
-from qinspect import formats
-from qinspect.analysis.calibration import covering
-from qinspect.analysis.editing import Editor
+from qinspect import engines, formats
+from qinspect.analysis.tune.calibration import covering
+from qinspect.analysis.tune.editing import Editor
 from qinspect.errors import FileError
 from qinspect.model.edits import Edit
 from qinspect_kernels.number_types import NUMBER_TYPES
@@ -74,8 +74,8 @@ def test_switches_give_the_file_when_on_and_the_float_model_when_off(layer):
     editor, expected = layer
     graph, tensors = editor.graph, editor.graph.quantized
     switches = {name: editor.clamp(tensor) for name, tensor in tensors.items()}
-    session = formats.open_switched(graph, switches, (), formats.RunOptions(1))
+    session = engines.open_switched(graph, switches, (), engines.RunOptions(1))
     for on, wanted in ((True, run(graph.path, {"x": X})["out"]), (False, expected)):
         constant = (lambda tensor: tensor.reals()) if on else editor.original
-        feed = {formats.switch_key(n): constant(t) if t.is_constant else np.array(on) for n, t in tensors.items()}
+        feed = {engines.switch_key(n): constant(t) if t.is_constant else np.array(on) for n, t in tensors.items()}
         np.testing.assert_allclose(session.run({"x": X} | feed)["out"], wanted, atol=1e-5)

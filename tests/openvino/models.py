@@ -4,7 +4,8 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from qinspect.formats import RunOptions, open_session, read
+from qinspect.engines import RunOptions, open_session
+from qinspect.formats import read
 
 ELEMENT_BITS = {"u1": 1, "u2": 2, "u3": 3, "u4": 4, "u6": 6, "i4": 4, "nf4": 4, "f4e2m1": 4, "u8": 8, "i8": 8}
 ELEMENT_BITS |= {"f8e4m3": 8, "f8e5m2": 8, "u16": 16, "i16": 16}

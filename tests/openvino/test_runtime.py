@@ -5,8 +5,9 @@ import openvino as ov
 import openvino.opset13 as ops
 import pytest
 
+from qinspect.engines import RunOptions, open_session
 from qinspect.errors import MissingExtra, RunError
-from qinspect.formats import RunOptions, open_session, read
+from qinspect.formats import read
 from qinspect_kernels import formulas
 from qinspect_samples import samples
 from tests.openvino.models import branches, evaluate, fake_quantize, named, normal, parameter, run, save

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import qinspect_samples
-from qinspect.formats import RunOptions, open_session, read
+from qinspect.engines import RunOptions, open_session
+from qinspect.formats import read
 from qinspect_samples import default_sample, samples
 
 TRAINED_HERE = [name for name, sample in samples().items() if sample.extra]

@@ -3,28 +3,28 @@ import random
 import numpy as np
 import pytest
 
-from qinspect import formats
+from qinspect import engines, formats
 from qinspect.model.edits import Edit
 from qinspect_samples import samples
 from tests.openvino.models import branches, fake_quantize, normal, parameter, run, save
 
-PLAIN = formats.RunOptions(threads=1)
+PLAIN = engines.RunOptions(threads=1)
 
 
 def compare_with_written_copies(graph, x, tap, folder, rounds):
     """Pairs of results, of random switch positions and of a copy with the same quantizers lifted."""
     rng = random.Random(0)
-    session = formats.open_switched(graph, dict.fromkeys(formats.liftable(graph)), [tap.key], PLAIN)
+    session = engines.open_switched(graph, dict.fromkeys(engines.liftable(graph)), [tap.key], PLAIN)
     for _ in range(rounds):
         edits, feed = [], {graph.inputs[0].key: x}
         for name, tensor in graph.quantized.items():
             on = rng.random() < 0.5
             values = (tensor.reals() * (1 if on else 0.75)).astype(np.float16) if tensor.is_constant else None
-            feed[formats.switch_key(name)] = np.array(on) if values is None else values.astype(np.float32)
+            feed[engines.switch_key(name)] = np.array(on) if values is None else values.astype(np.float32)
             if tensor.is_constant or not on:
                 edits.append(Edit(name, None, values))
         formats.write(graph, edits, folder / "lifted.xml")
-        written = formats.open_session(formats.read(folder / "lifted.xml"), [tap.key], PLAIN)
+        written = engines.open_session(formats.read(folder / "lifted.xml"), [tap.key], PLAIN)
         yield session.run(feed)[tap.key], written.run(feed)[tap.key]
 
 
@@ -46,11 +46,11 @@ def test_switches_in_a_float16_model_with_group_convolutions(shared, tmp_path):
 def test_a_switch_on_a_dead_range_keeps_its_clamp(tmp_path, dtype, version):
     x, values = parameter(3, dtype=dtype), np.float32([-1, 0.5, 9])
     graph = save(tmp_path, [fake_quantize(x, 0, 0)], [x], version=version)
-    session = formats.open_switched(graph, {"quantizer": (0, np.inf)}, (), PLAIN)
+    session = engines.open_switched(graph, {"quantizer": (0, np.inf)}, (), PLAIN)
     for on, expected in ((False, [0, 0.5, 9]), (True, run(graph, values)[0].tolist())):
-        arrays = session.run({graph.inputs[0].key: values, formats.switch_key("quantizer"): np.array(on)})
+        arrays = session.run({graph.inputs[0].key: values, engines.switch_key("quantizer"): np.array(on)})
         assert arrays[graph.outputs[0].key].tolist() == expected
 
 
 def test_a_subgraphs_quantizers_have_no_switch(tmp_path):
-    assert formats.liftable(branches(tmp_path)) == set()
+    assert engines.liftable(branches(tmp_path)) == set()

@@ -7,9 +7,9 @@ import pytest
 from junitparser import Error, Failure, JUnitXml
 from msgspec import structs
 
+from qinspect.model.checked import Checked
 from qinspect.model.inspection import Coverage
-from qinspect.report import ci
-from qinspect.report.checked import Checked
+from qinspect.report.writers import ci
 from tests.report import made
 
 UNREAD = made.inspection(model="/elsewhere/cut short.onnx", format="", coverage=Coverage(failure="it is cut short"))

@@ -19,13 +19,13 @@ from PIL import Image
 from qinspect.errors import FileError
 from qinspect.model.inspection import Provenance
 from qinspect.model.measurements import Histograms
+from qinspect.report.content.tensor_facts import worst_tensors
 from qinspect.report.export import write_report
-from qinspect.report.figures import place_plot, report_style
-from qinspect.report.html import to_html
-from qinspect.report.model_plots import model_plots
-from qinspect.report.pages import to_pdf, to_png
-from qinspect.report.tensor_facts import worst_tensors
-from qinspect.report.tensor_plots import tensor_plots
+from qinspect.report.plots.figures import place_plot, report_style
+from qinspect.report.plots.model_plots import model_plots
+from qinspect.report.plots.tensor_plots import tensor_plots
+from qinspect.report.writers.html import to_html
+from qinspect.report.writers.pages import to_pdf, to_png
 from qinspect.wording import printable
 from qinspect_kernels.histogram import Histogram
 from tests.report import made

@@ -9,16 +9,16 @@ import pytest
 from msgspec import structs
 
 import qinspect
-from qinspect.analysis.diff import diff
+from qinspect.analysis.results.diff import diff
+from qinspect.model.checked import Checked
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Coverage
-from qinspect.report import ci
-from qinspect.report.changes import diff_text
-from qinspect.report.checked import Checked
-from qinspect.report.markdown import to_markdown
-from qinspect.report.spreadsheet import to_csv
-from qinspect.report.style import Style
-from qinspect.report.text import check_text, report_text
+from qinspect.report.writers import ci
+from qinspect.report.writers.changes import diff_text
+from qinspect.report.writers.markdown import to_markdown
+from qinspect.report.writers.spreadsheet import to_csv
+from qinspect.report.writers.style import Style
+from qinspect.report.writers.text import check_text, report_text
 from tests.onnx_format.models import save
 from tests.report import made
 

@@ -14,7 +14,7 @@ import numpy as np
 
 import qinspect
 from qinspect import formats
-from qinspect.analysis import child
+from qinspect.analysis.jobs import child
 from qinspect.errors import QinspectError, RunError
 from qinspect_samples import samples
 
@@ -81,8 +81,8 @@ def work(link, kind, seeds, folder, measure):
 
 def _try(mutant, data):
     from qinspect.report.document import to_json
-    from qinspect.report.style import Style
-    from qinspect.report.text import report_text
+    from qinspect.report.writers.style import Style
+    from qinspect.report.writers.text import report_text
 
     try:
         inspection = qinspect.inspect(mutant, measure=bool(data), **data)

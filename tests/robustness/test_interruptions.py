@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks.harness import QINSPECT
 from benchmarks.terminal import Terminal
-from qinspect.analysis.child import Child
+from qinspect.analysis.jobs.child import Child
 from qinspect.errors import RunError
 from tests.robustness.commands import JOBS, leftovers, run
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from qinspect import formats
+from qinspect import engines, formats
 from qinspect.rules import check_file, proved_intervals
 from tests.rules.test_bounds import escapes
 
@@ -84,7 +84,7 @@ def test_no_observed_value_leaves_its_proved_interval(shared, folder):
         proved = {t: i for t, i in proved_intervals(graph, graph.target).items() if np.isfinite([i.low, i.high]).any()}
         for resolver in ("reference", "optimized", "xnnpack") if folder == "tflite" and proved else (None,):
             keys = [tensor.key for tensor in proved if not tensor.scope]
-            session = formats.open_session(graph, keys, formats.RunOptions(threads=1, resolver=resolver))
+            session = engines.open_session(graph, keys, engines.RunOptions(threads=1, resolver=resolver))
             for feed in feeds(graph, shared, rng):
                 assert escapes(session, proved, feed) == [], (row["path"], resolver)
             bounded += len(keys)

@@ -8,7 +8,7 @@ import pytest
 from qinspect.model.graph import Window
 from qinspect.model.quantizers import Dynamic
 from qinspect.rules import TARGETS
-from qinspect.rules.bounds.layers import TRANSFERS
+from qinspect.rules.facts.bounds.layers import TRANSFERS
 from qinspect_kernels.number_types import NUMBER_TYPES
 from tests.rules.graphs import Net, affine, fake
 

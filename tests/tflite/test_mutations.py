@@ -1,7 +1,7 @@
 import os
 import random
 
-from qinspect.analysis.job import run
+from qinspect.analysis.jobs.job import run
 from qinspect.errors import FileError
 from qinspect.formats import read
 from qinspect.model.request import Request

@@ -4,8 +4,9 @@ import sys
 import numpy as np
 import pytest
 
+from qinspect.engines import RunOptions, open_session
 from qinspect.errors import FileError, MissingExtra, RunError
-from qinspect.formats import RunOptions, open_session, read
+from qinspect.formats import read
 from tests.tflite.models import Model, blockwise, cnn
 
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from qinspect.engines import RunOptions, open_session
 from qinspect.errors import FileError, MissingExtra
-from qinspect.formats import RunOptions, open_session, read
+from qinspect.formats import read
 from qinspect.formats.tflite.writer import write
 from qinspect.model.edits import Edit
 from qinspect.model.quantizers import Affine

@@ -3,7 +3,7 @@ from threading import Event
 
 import pytest
 
-from qinspect.analysis.child import Cancelled
+from qinspect.analysis.jobs.child import Cancelled
 
 
 class Jobs:
@@ -34,5 +34,5 @@ class Jobs:
 
 @pytest.fixture
 def jobs(monkeypatch):
-    monkeypatch.setattr("qinspect.analysis.job.Job", fake := Jobs())
+    monkeypatch.setattr("qinspect.analysis.jobs.job.Job", fake := Jobs())
     return fake

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from qinspect.analysis.job import Update
+from qinspect.analysis.jobs.job import Update
 from qinspect.model.request import Request
 from qinspect.tui.app import QinspectApp, _run_until_quit
 from qinspect.tui.pane import Jump, View

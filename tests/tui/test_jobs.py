@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from qinspect.analysis.job import Update
+from qinspect.analysis.jobs.job import Update
 from qinspect.errors import FileError
 from qinspect.model.inspection import Coverage
 from qinspect.model.measurements import Ranking

@@ -221,7 +221,7 @@ async def test_names_stay_text(name):
 
 
 async def test_a_figure_that_fails_says_so_in_its_pane(monkeypatch):
-    monkeypatch.setattr("qinspect.analysis.probe.probe", lambda *_: 1 / 0)
+    monkeypatch.setattr("qinspect.analysis.results.probe.probe", lambda *_: 1 / 0)
     async with running(results.broken()) as user:
         send_key(user.app, "2")
         await user.settle()

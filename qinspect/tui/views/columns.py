@@ -5,7 +5,7 @@ from typing import Any
 
 from qinspect.model.findings import SEVERITIES
 from qinspect.model.inspection import TensorResult
-from qinspect.report import columns
+from qinspect.report.content import columns
 from qinspect.tui.inks import MARKS, Cell
 from qinspect.tui.shown import Shown
 from qinspect.tui.table import Column

@@ -8,12 +8,12 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.widgets import Static
 
-from qinspect.analysis.diff import TensorChange
-from qinspect.analysis.probe import histograms_of
+from qinspect.analysis.results.diff import TensorChange
+from qinspect.analysis.results.probe import histograms_of
 from qinspect.model.inspection import TensorResult
-from qinspect.report.changes import diff_text, parameter_change
-from qinspect.report.phrases import change_status, figure_change
-from qinspect.report.style import Style
+from qinspect.report.content.phrases import change_status, figure_change
+from qinspect.report.writers.changes import diff_text, parameter_change
+from qinspect.report.writers.style import Style
 from qinspect.tui.charts.chart import failing_in
 from qinspect.tui.charts.histograms import ValuesChart, share_axis
 from qinspect.tui.dialogs import Page

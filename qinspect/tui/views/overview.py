@@ -8,9 +8,9 @@ from textual.widgets import Static
 
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection, TensorResult
-from qinspect.report import phrases
-from qinspect.report.columns import output_columns
-from qinspect.report.words import looked_at, tally, verdict
+from qinspect.report.content import phrases
+from qinspect.report.content.columns import output_columns
+from qinspect.report.content.words import looked_at, tally, verdict
 from qinspect.tui.charts.depth import DepthChart
 from qinspect.tui.facts import finding_lines
 from qinspect.tui.inks import MARKS

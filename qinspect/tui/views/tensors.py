@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
-from qinspect.analysis.probe import histograms_of
+from qinspect.analysis.results.probe import histograms_of
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import TensorResult
 from qinspect.tui.charts.chart import Chart, failing_in

@@ -1,0 +1,1 @@
+"""Runs an inspection or a repair, with the runtimes and kernels in a child process."""

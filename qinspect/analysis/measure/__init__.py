@@ -1,0 +1,1 @@
+"""Measures a model's weights, activations and outputs."""

@@ -1,0 +1,1 @@
+"""Measures a model's constants, which needs no inputs and no runtime."""

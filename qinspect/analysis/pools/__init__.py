@@ -1,0 +1,1 @@
+"""Runs many tasks on threads, in processes or on a cluster."""

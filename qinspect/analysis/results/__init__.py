@@ -1,0 +1,1 @@
+"""Builds an Inspection, and answers questions that need nothing else: order, differences and probes."""

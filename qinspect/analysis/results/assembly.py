@@ -1,0 +1,84 @@
+"""Puts a Graph, its findings and its measurements together as one Inspection."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from qinspect import __version__, rules
+from qinspect.analysis.results.describe import describe, worst_first
+from qinspect.model.graph import Graph
+from qinspect.model.inspection import Coverage, Inspection, Provenance
+from qinspect.model.measurements import Measurements
+from qinspect.model.request import Request, Thresholds
+
+if TYPE_CHECKING:
+    from qinspect.inputs import Inputs
+
+
+class Assembly:
+    """What stays the same while measurements come in."""
+
+    def __init__(self, name: str, request: Request, graph: Graph, inputs: Inputs | None) -> None:
+        self.name, self.request, self.graph, self.inputs = name, request, graph, inputs
+        self.target = request.target or self.graph.target
+        self.verdict = rules.check_file(self.graph, self.target)
+        self.tensors = describe(self.graph, self.verdict.proved, self.verdict.invalid)
+
+    def inspection(self, measured: Measurements, *, final: bool, failure: str | None = None) -> Inspection:
+        graph, request = self.graph, self.request
+        thresholds = request.thresholds if final else Thresholds()
+        findings = rules.review(graph, self.target, self.verdict, measured, thresholds)
+        matched = set(measured.matched)
+        compared = request.reference is not None and bool(measured.tensors)
+        coverage = Coverage(
+            samples=measured.samples,
+            matched=len(matched) if compared else None,
+            unmatched=tuple(name for name in measured.tensors if name not in matched) if compared else (),
+            notes=graph.unread + measured.notes,
+            failure=failure,
+        )
+        return Inspection(
+            model=self.name,
+            format=graph.format,
+            target=self.target,
+            findings=findings,
+            tensors=worst_first(self.tensors, findings, measured.tensors, measured.impacts),
+            outputs=measured.outputs,
+            ranking=measured.ranking,
+            coverage=coverage,
+            provenance=self._provenance(measured),
+        )
+
+    def suspects(self) -> set[str]:
+        return {name for finding in self.verdict.findings if finding.severity != "note" for name in finding.tensors}
+
+    def _provenance(self, measured: Measurements) -> Provenance:
+        request, inputs = self.request, self.inputs
+        files = [
+            self.graph.path,
+            *self.graph.files,
+            *map(Path, measured.reference_files),
+            *(inputs.files if inputs else ()),
+        ]
+        options = {
+            "score": getattr(request.score, "__name__", request.score) if request.rank else None,
+            "max_samples": request.max_samples,
+            "resolver": request.resolver,
+            "rank": request.rank or None,
+        }
+        libraries: dict[str, str] = {
+            name: sys.modules[name].__version__ for name in ("numpy", "onnx") if name in sys.modules
+        }
+        return Provenance(
+            reference=None if request.reference is None else str(request.reference),
+            inputs=inputs.description if inputs else None,
+            preprocessing=inputs.preprocessing if inputs else None,
+            runtime=measured.runtime,
+            files=tuple(str(file) for file in dict.fromkeys(files) if file.is_file()),
+            versions={"qinspect": __version__, "python": sys.version.split()[0], **libraries},
+            options={
+                name: str(value) for name, value in (options | vars(request.thresholds)).items() if value is not None
+            },
+        )

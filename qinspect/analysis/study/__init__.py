@@ -1,0 +1,1 @@
+"""A model, its reference, their pairing and the inputs, opened once in each process."""

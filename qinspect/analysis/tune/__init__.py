@@ -1,0 +1,1 @@
+"""Changes a model's quantizers: calibration, edits, ranking and repair."""

@@ -1,0 +1,4 @@
+"""Repairs a copy of a model.
+
+`mend` needs only the file. With inputs, `improve` searches on some of them and `verify` judges on the rest.
+"""

@@ -1,0 +1,269 @@
+"""Searches for the cheapest changes that bring a valid model's outputs close to the float model's.
+
+Each stage proposes changes from what each quantizer costs alone, and stays only if the whole model then scores better.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from qinspect.analysis.measure.outputs import graded
+from qinspect.analysis.results.describe import honest_sqnr_db
+from qinspect.analysis.study.matching import output_axis
+from qinspect.analysis.tune.calibration import CALIBRATORS
+from qinspect.analysis.tune.editing import Editor
+from qinspect.analysis.tune.rank import SLICES, batches_for_ranking
+from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules, step
+from qinspect.analysis.tune.repair.refit import described, extremes, fitted, style
+from qinspect.analysis.tune.repair.trials import Trials
+from qinspect.analysis.tune.switchboard import Group, Scorer, Switchboard, can_switch, chains
+from qinspect.model.graph import Graph, Tensor
+from qinspect.model.measurements import Measurement, noise
+from qinspect.model.quantizers import Affine, FakeRange, output_range, parameter_axis, rescales
+from qinspect.model.repair import Action, Score
+from qinspect.wording import decibels
+from qinspect_kernels.formulas import sqnr_db
+
+GOAL = 0.01
+"""The error at the outputs that is good enough, as a share of their energy: 20 dB, or a cosine of about 0.995."""
+_GOOD_AGREEMENT = 0.95
+_NEGLIGIBLE = 1 / 500
+"""A quantizer whose loss is under this share of the goal is left alone."""
+_WORTHWHILE = 0.8
+"""A new range must cut a quantizer's loss to this share."""
+_CANDIDATES = ("min-max", "mse", "percentile")
+_HEADROOM_AT_16_BITS = 2.0
+_SOUND_DB = 30
+"""Where losses cannot be measured, a tensor with a lower SQNR of its own is recalibrated."""
+
+
+def _alone(loss: float) -> str:
+    return f"alone it held the outputs to {decibels(float(sqnr_db(1, loss))) if 0 < loss < math.inf else 'noise'}"
+
+
+class Search:
+    def __init__(
+        self,
+        plan: Plan,
+        trials: Trials,
+        seen: Mapping[str, Measurement],
+        goal: float,
+        progress: Callable[[str, int, int | None], object],
+    ) -> None:
+        self.plan, self.trials, self.seen, self.goal, self.progress = plan, trials, seen, goal, progress
+        self.refusals: dict[str, str] = {}
+        self._tensors = plan.editor.graph.quantized
+        self._score = trials.score(self.plan.built)
+        count = min(batches_for_ranking(self.plan.built), len(trials.batches))
+        self._screening, self._deciding = range(max(count // SLICES, 1)), range(max(count // 2, 1))
+        self._losses: dict[Group, float] = {}
+        """Of each chain of quantizers alone, as the plan has it."""
+
+    @property
+    def _error(self) -> float:
+        return _error_of(self._score)
+
+    def run(self) -> Plan:
+        switchable = can_switch(self.plan.built)
+        if switchable and self._wants_free_changes():
+            self._screen()
+        for stage in (self._recalibrate, self._requantize_weights):
+            if self._wants_free_changes():
+                stage()
+        for stage in (self._widen, self._leave_in_float):
+            if switchable and self._error > self.goal:
+                stage()
+        return self.plan
+
+    def _wants_free_changes(self) -> bool:
+        """They cost nothing at run time, so changed answers justify them even when the error is small."""
+        agreements = [output.top1_agreement for output in self._score.outputs if output.top1_agreement is not None]
+        return self._error > self.goal or min(agreements, default=1) < _GOOD_AGREEMENT
+
+    def _adopt(self, steps: Sequence[Step]) -> bool:
+        trial = self.plan.writable(steps, self.refusals)
+        if trial is self.plan:
+            return False
+        target = self.plan.target.name
+        if error_rules(trial.built, target) - error_rules(self.plan.built, target):
+            return False
+        score = self.trials.score(trial.built)
+        if (score.loss, _error_of(score)) >= (self._score.loss, self._error):
+            return False
+        self.plan, self._score = trial, score
+        return True
+
+    def _board(self, graph: Graph) -> Switchboard:
+        return Switchboard(
+            Editor(graph, self.plan.editor.reference, self.plan.editor.clips),
+            Scorer(self.trials.scorer.graph),
+            self.trials.batches,
+        )
+
+    def _measure(self, stage: str, board: Switchboard, groups: Sequence[Group], batches: range) -> dict[Group, float]:
+        losses = {}
+        for done, group in enumerate(groups):
+            self.progress(stage, done, len(groups))
+            losses[group] = board.loss(group, batches)
+        return losses
+
+    def _notable(self, *, constant: bool) -> list[Group]:
+        """Worst first."""
+        groups = (g for g, loss in self._losses.items() if loss > self.goal * _NEGLIGIBLE)
+        return sorted(
+            (g for g in groups if self._tensors[g[0]].is_constant == constant),
+            key=self._losses.__getitem__,
+            reverse=True,
+        )
+
+    def _screen(self) -> None:
+        board = self._board(self.plan.built)
+        groups = chains(self.plan.built, [name for name in board.names if name in self._tensors])
+        self._losses = self._measure("finding what matters", board, groups, self._screening)
+        notable = self._notable(constant=True) + self._notable(constant=False)
+        self._losses |= self._measure("weighing it", board, notable, self._deciding)
+
+    def _choose(self, stage: str, offers: Iterable[Mapping[Group, Step | None]]) -> None:
+        """For each chain, take the offer under which it costs least, if that is worth a change."""
+        best: dict[Group, tuple[float, Step]] = {}
+        for each in offers:
+            offer = {group: offered for group, offered in each.items() if offered}
+            trial = self.plan.writable(list(offer.values()), self.refusals)
+            groups = [group for group, offered in offer.items() if trial.latest.get(group[0]) is offered]
+            if not groups:
+                continue
+            for group, loss in self._measure(stage, self._board(trial.built), groups, self._deciding).items():
+                if loss < (best[group][0] if group in best else self._losses[group] * _WORTHWHILE):
+                    best[group] = loss, offer[group]
+        if self._adopt([chosen for _, chosen in best.values()]):
+            self._losses |= {group: loss for group, (loss, _) in best.items()}
+
+    def _calibrated(self, group: Group, calibrator: str, why: str) -> Step | None:
+        """None unless the chain has one range for the whole tensor, and the calibrator's differs from it."""
+        tensor, seen = self._tensors[group[0]], self.seen.get(group[0])
+        old = self.plan.quantizer(tensor)
+        if not _is_plain(old) or seen is None or seen.sketch is None or not seen.sketch.values.size:
+            return None
+        assert isinstance(old, Affine | FakeRange)
+        axis = parameter_axis(old.grid(tensor.shape))
+        if axis is None:
+            low, high = CALIBRATORS[calibrator](seen.sketch.values, seen.sketch.weights, *style(self.plan, tensor))
+        elif seen.channels is not None and calibrator == "min-max":
+            low, high = seen.channels.minimum, seen.channels.maximum  # type: ignore[assignment]
+        else:
+            return None
+        edits = [fitted(self.plan, self._tensors[name], low, high, axis=axis) for name in group]
+        assert edits[0].quantizer is not None
+        before, after = (np.array(output_range(q.grid(tensor.shape))) for q in (old, edits[0].quantizer))
+        if np.abs(before - after).max() <= 0.1 * np.ptp(after):
+            return None
+        return step("recalibrate", edits, f"{described(tensor, edits[0])}, by {calibrator}", why)
+
+    def _recalibrate(self) -> None:
+        if self._losses:
+            groups = self._notable(constant=False)
+            offers = ({g: self._calibrated(g, name, _alone(self._losses[g])) for g in groups} for name in _CANDIDATES)
+            self._choose("recalibrating", offers)
+            return
+        self.progress("recalibrating", 0, None)
+        groups = [
+            group
+            for group in chains(self.plan.built, [name for name in self.seen if name in self._tensors])
+            if honest_sqnr_db(self.seen[group[0]]) < _SOUND_DB and not any(map(self._is_fixed_by_target, group))
+        ]
+        whys = {group: f"its own SQNR was {decibels(honest_sqnr_db(self.seen[group[0]]))}" for group in groups}
+        for calibrator in _CANDIDATES[:2]:
+            self._adopt([offer for group in groups if (offer := self._calibrated(group, calibrator, whys[group]))])
+
+    def _is_fixed_by_target(self, name: str) -> bool:
+        layer = self.plan.built.origin(self.plan.built.quantized[name])
+        return layer is not None and (layer.kind, self._tensors[name].storage) in self.plan.target.fixed_outputs
+
+    def _weight_step(self, tensor: Tensor, why: str) -> Step | None:
+        graph, old = self.plan.editor.graph, self.plan.quantizer(tensor)
+        values = self.plan.editor.unrounded(tensor)
+        if values is None or old is None or old.granularity == "block" or tensor.role == "bias":
+            return None
+        axis = output_axis(graph, tensor)
+        if axis is None and values.ndim == 2 and all(layer.kind == "pick" for layer in graph.consumers(tensor)):
+            axis = 0  # a table of embeddings
+        if axis is None and old.granularity == "axis" and tensor.grid is not None:
+            axis = parameter_axis(tensor.grid)
+        if axis is not None:
+            edit = fitted(self.plan, tensor, *extremes(values, axis), axis=axis)
+            action: Action = "per-channel" if old.granularity == "tensor" else "recalibrate"
+            return step(action, [edit], described(tensor, edit), why)
+        if values.squeeze().ndim > 1 or not self._losses:
+            return None
+        if not self.plan.target.sixteen_bits:  # a vector is too small to be worth its error
+            return step("float", [self.plan.editor.edit(tensor, None)], "left in float", why)
+        edit = fitted(self.plan, tensor, *extremes(values, None), bits=16)
+        return step("widen", [edit], described(tensor, edit), why)
+
+    def _requantize_weights(self) -> None:
+        if self._losses:
+            offers = {
+                g: self._weight_step(self._tensors[g[0]], _alone(self._losses[g])) for g in self._notable(constant=True)
+            }
+            self._choose("requantizing weights", [offers])
+            return
+        coarse = (
+            t for t in self._tensors.values() if t.is_constant and t.quantizer and t.quantizer.granularity == "tensor"
+        )
+        self._adopt(
+            [offer for tensor in coarse if (offer := self._weight_step(tensor, "one scale served all its channels"))]
+        )
+
+    def _dearest(self, error: float) -> list[Group]:
+        """The chains that the budget allows, by loss for each quantizer, until the rest meets the goal."""
+        groups = sorted(
+            self._notable(constant=False),
+            key=lambda g: self._losses[g] / max(len(set(g) - self.plan.spent), 1),
+            reverse=True,
+        )
+        left = sum(min(self._losses[group], 1) for group in groups)
+        enough = max(self.goal - max(error - left, 0), self.goal / 4)
+        chosen: list[Group] = []
+        for group in groups:
+            if left > enough * 0.8 and self.plan.affords([*group, *(name for g in chosen for name in g)]):
+                chosen.append(group)
+                left -= min(self._losses[group], 1)
+        return chosen
+
+    def _widened(self, group: Group) -> Step | None:
+        tensor, seen = self._tensors[group[0]], self.seen.get(group[0])
+        old = self.plan.quantizer(tensor)
+        if seen is None or seen.observed is None or old is None or not _is_plain(old) or old.levels > 256:
+            return None
+        low, high = seen.observed.minimum * _HEADROOM_AT_16_BITS, seen.observed.maximum * _HEADROOM_AT_16_BITS
+        edits = [fitted(self.plan, self._tensors[name], low, high, bits=16) for name in group]
+        return step("widen", edits, described(tensor, edits[0]), _alone(self._losses[group]))
+
+    def _widen(self) -> None:
+        if self.plan.target.sixteen_bits:
+            offers = {group: self._widened(group) for group in self._dearest(self._error)}
+            self._choose("widening", [offers])
+
+    def _leave_in_float(self) -> None:
+        self.progress("leaving the rest in float", 0, None)
+        lifted = {
+            group: [self.plan.editor.edit(self._tensors[name], None) for name in group]
+            for group in self._dearest(self._error)
+        }
+        self._adopt(
+            [step("float", edits, "left in float", _alone(self._losses[group])) for group, edits in lifted.items()]
+        )
+
+
+def _error_of(score: Score) -> float:
+    return max((noise(output.sqnr_db) for output in graded(score.outputs)), default=0.0)
+
+
+def _is_plain(quantizer: object) -> bool:
+    """Whether it only rounds. A FakeQuantize can also rescale or binarize, and then its range is part of the model."""
+    if isinstance(quantizer, FakeRange):
+        return quantizer.levels > 2 and not rescales(quantizer)
+    return isinstance(quantizer, Affine) and quantizer.dtype.is_integer and quantizer.granularity != "block"

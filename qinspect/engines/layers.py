@@ -1,0 +1,133 @@
+"""Runs a layer file: integer layers in its backend's arithmetic, and the others in float32."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+import qinspect_kernels as kernels
+from qinspect.backends.arithmetic import Unsupported, compile_layer
+from qinspect.engines import RunOptions
+from qinspect.errors import FileError, RunError
+from qinspect.formats.layers import schema
+from qinspect.formats.layers.shapes import pool_window
+from qinspect.model.graph import Graph, Layer, Tensor, Values
+from qinspect_kernels import formulas
+from qinspect_kernels.grids import RangeGrid
+from qinspect_kernels.number_types import Array
+
+Step = Callable[[Values], Array]
+
+_ELEMENTWISE: dict[str, Callable[..., Array]] = {
+    "identity": np.asarray,
+    "clamp": np.asarray,
+    "add": np.add,
+    "minimum": np.minimum,
+    "maximum": np.maximum,
+    "where": np.where,
+}
+
+
+class Session:
+    def __init__(self, graph: Graph, keys: Collection[str], options: RunOptions) -> None:
+        document: schema.Document = graph.source
+        self.backend = document.backend
+        self.runtime = f"qinspect's kernels, in {self.backend} arithmetic"
+        if options.resolver is not None and graph.quantized:
+            raise FileError(graph.path, "--resolver is for TFLite models; a layer file names its own `backend`")
+        self._graph, self._wanted = graph, {*keys, *(tensor.key for tensor in graph.outputs)}
+        self._last_readers = {tensor.key: layer for layer in graph.layers for tensor in layer.inputs if tensor}
+        stated = {layer.name: layer for layer in document.layers}
+        self._steps = {}
+        for layer in graph.layers:
+            with self._refusing(layer):
+                self._steps[layer] = _step(layer, stated[layer.name], self.backend)
+
+    def run(self, feed: Values) -> Values:
+        values = dict(feed) | {tensor.key: tensor.load() for tensor in self._graph.outputs if tensor.load}
+        for layer, step in self._steps.items():
+            (output,) = layer.outputs
+            with self._refusing(layer):
+                values[output.key] = np.asarray(step(values), output.storage, order="C")
+            for tensor in layer.inputs:
+                if tensor and tensor.key not in self._wanted and self._last_readers[tensor.key] is layer:
+                    values.pop(tensor.key, None)
+        return {key: array for key, array in values.items() if key in self._wanted}
+
+    @contextmanager
+    def _refusing(self, layer: Layer) -> Iterator[None]:
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except (Unsupported, ValueError, MemoryError) as error:
+            raise RunError(f"layer {layer.name!r} of {self._graph.path} cannot run: {error}") from error
+
+
+def open_session(graph: Graph, keys: Collection[str], options: RunOptions) -> Session:
+    return Session(graph, keys, options)
+
+
+def _step(layer: Layer, stated: schema.AnyLayer, backend: str) -> Step:
+    x = layer.inputs[0]
+    assert x is not None
+    if layer.passes_codes:
+        move, load = _on_reals(layer, stated), x.load
+        return lambda values: move(load() if load else values[x.key])
+    if layer.integer:
+        compute = compile_layer(layer, backend)
+        return lambda values: compute(values).stored
+    function, clamp = _on_reals(layer, stated), layer.clamp
+    operands = [_reals(tensor) for tensor in layer.inputs if tensor is not None]
+
+    def step(values: Values) -> Array:
+        result = function(*(operand(values) for operand in operands))
+        return result if clamp is None else np.clip(result, *clamp)
+
+    return step
+
+
+def _reals(tensor: Tensor) -> Step:
+    if tensor.is_constant:
+        reals = tensor.reals()
+        return lambda _: reals
+    if tensor.holds_codes and (grid := tensor.grid) is not None:
+        return lambda values: formulas.reals_of(values[tensor.key], grid)
+    return lambda values: values[tensor.key].astype(bool if tensor.storage == "bool" else np.float32, copy=False)
+
+
+def _on_reals(layer: Layer, stated: schema.AnyLayer) -> Callable[..., Array]:
+    """The layer as a function of its inputs. Those that only move values take codes too."""
+    output, window = layer.outputs[0], layer.window
+    if isinstance(grid := output.grid, RangeGrid):
+        return lambda x: kernels.fake_quantize(x, *formulas.parameters_of(grid), grid.levels)
+    if layer.kind == "quantize" and grid is not None:
+        return lambda x: formulas.codes_of(x, grid)
+    if layer.kind in _ELEMENTWISE:
+        return _ELEMENTWISE[layer.kind]
+    match stated:
+        case schema.Scale():
+            return partial(kernels.scale, layer=layer.name)
+        case schema.Reshape(shape=shape):
+            return lambda x: x.reshape(shape)
+        case schema.Transpose():
+            return lambda x: x.transpose(layer.permutation)
+        case schema.MaxPool():
+            return partial(_max_pool, stated)
+    weights = layer.inputs[1]
+    assert weights is not None
+    packed = kernels.pack_weights(weights.reals(), config="f32", groups=window.groups if window else 1)
+    if window is None:
+        return lambda x, _, bias=None: kernels.inner_product(x, packed, bias, config="f32")
+    return lambda x, _, bias=None: kernels.convolution(x, packed, bias, config="f32", **vars(window))
+
+
+def _max_pool(stated: schema.MaxPool, x: Array) -> Array:
+    sizes, strides = pool_window(stated.name, stated, x.ndim - 2)
+    first = 1 if stated.channels_last else 2
+    windows = sliding_window_view(x, sizes, tuple(range(first, first + len(sizes))))
+    windows = windows[(slice(None),) * first + tuple(slice(None, None, stride) for stride in strides)]
+    return windows.max(tuple(range(-len(sizes), 0)))

@@ -1,0 +1,100 @@
+"""Runs a TFLite model in LiteRT's interpreter."""
+
+from __future__ import annotations
+
+import textwrap
+import warnings
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+from qinspect.engines import RunOptions
+from qinspect.errors import FileError, RunError, missing_extra
+from qinspect.formats.tflite.reader import location
+from qinspect.model.graph import Graph
+from qinspect_kernels.number_types import Array
+
+RESOLVERS = {
+    "xnnpack": ("AUTO", "xnnpack"),
+    "optimized": ("BUILTIN_WITHOUT_DEFAULT_DELEGATES", "tflite-optimized"),
+    "reference": ("BUILTIN_REF", "tflite-reference"),
+}
+"""Our name to LiteRT's, and to the arithmetic that it follows. The first is what an interpreter uses unless told."""
+
+
+class Session:
+    def __init__(self, graph: Graph, keys: Collection[str], options: RunOptions) -> None:
+        try:
+            import ai_edge_litert
+            from ai_edge_litert import interpreter
+        except ImportError as error:
+            raise missing_extra(graph.path, "running a TFLite model", "litert") from error
+        resolver = ("xnnpack" if options.optimize else options.resolver or "xnnpack").lower()
+        if resolver not in RESOLVERS:
+            raise FileError(graph.path, f"there is no resolver {resolver!r}; choose from {', '.join(RESOLVERS)}")
+        kernels, self.backend = RESOLVERS[resolver]
+        self.runtime = f"LiteRT {ai_edge_litert.__version__}, {resolver} kernels"
+        self._graph, self._module = graph, interpreter
+        outputs = {tensor.key for tensor in graph.outputs}
+        # Reading a resource handle, which has no storage type, crashes the interpreter.
+        computed = {t.key for layer in graph.layers for t in layer.outputs if t.storage and not t.scope}
+        wanted = set() if options.optimize else set(keys)
+        self._fed = wanted.intersection(tensor.key for tensor in graph.inputs)
+        self._outputs = {key: location(key)[1] for key in outputs}
+        self._taps = {key: location(key)[1] for key in wanted & computed - outputs}
+        self._settings = {
+            "num_threads": options.threads,
+            "experimental_op_resolver_type": interpreter.OpResolverType[kernels],
+            "experimental_preserve_all_tensors": bool(self._taps),
+        }
+        # Resetting the variables leaves resource variables as they are, so such a model needs a new interpreter.
+        self._keeps_state = any(layer.op == "ASSIGN_VARIABLE" for layer in graph.layers)
+        self._has_run = False
+        try:
+            self._load()
+        except (ValueError, RuntimeError, MemoryError) as error:
+            raise self._refusal("load", error) from error
+
+    def run(self, feed: Mapping[str, Array]) -> Mapping[str, Array]:
+        try:
+            if self._keeps_state and self._has_run:
+                self._load()
+            self._has_run = True
+            self._feed(feed)
+            self._interpreter.invoke()
+            results = {key: self._interpreter.get_tensor(index) for key, index in self._outputs.items()}
+        except (ValueError, RuntimeError, MemoryError) as error:
+            raise self._refusal("run", error) from error
+        for key, index in self._taps.items():
+            with suppress(ValueError):  # NumPy has no type for it, or the runtime never stored it
+                results[key] = self._interpreter.get_tensor(index)
+        return results | {key: feed[key] for key in self._fed}
+
+    def _load(self) -> None:
+        # Not `catch_warnings`, which two threads cannot use at once.
+        warnings.filterwarnings("ignore", ".*experimental_preserve_all_tensors")
+        self._interpreter: Any = self._module.Interpreter(bytes(self._graph.path), **self._settings)
+        self._shapes = {detail["index"]: tuple(detail["shape"]) for detail in self._interpreter.get_input_details()}
+        # With open sizes, the shapes in the file are placeholders that the layers need not accept.
+        if all(tensor.static_shape is not None for tensor in self._graph.inputs):
+            self._interpreter.allocate_tensors()
+
+    def _feed(self, feed: Mapping[str, Array]) -> None:
+        arrays = {location(key)[1]: array for key, array in feed.items()}
+        for index, array in arrays.items():
+            if array.shape != self._shapes[index]:
+                self._interpreter.resize_tensor_input(index, array.shape)
+                self._shapes[index] = array.shape
+        self._interpreter.allocate_tensors()
+        self._interpreter.reset_all_variables()
+        for index, array in arrays.items():
+            self._interpreter.set_tensor(index, array)
+
+    def _refusal(self, job: str, error: Exception) -> RunError:
+        cause = textwrap.shorten(str(error), 300, placeholder=" ...") or "out of memory"
+        advice = " Try --resolver optimized, which leaves XNNPACK out." if "xnnpack" in str(error).lower() else ""
+        return RunError(f"LiteRT cannot {job} {self._graph.path}: {cause}{advice}")
+
+
+def open_session(graph: Graph, keys: Collection[str], options: RunOptions) -> Session:
+    return Session(graph, keys, options)

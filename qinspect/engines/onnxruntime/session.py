@@ -1,0 +1,110 @@
+"""Runs an ONNX model in onnxruntime, with the wanted tensors as extra outputs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from copy import deepcopy
+from os.path import commonpath
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto, TensorProto, helper
+
+from qinspect.engines import RunOptions
+from qinspect.errors import RunError, missing_extra
+from qinspect.formats.onnx.constants import Constants, set_external
+from qinspect.formats.onnx.nesting import external_tensors
+from qinspect.model.graph import Graph
+from qinspect_kernels.number_types import NUMBER_TYPES, Array
+
+_SOURCE_LOCATION = re.compile(
+    r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ .*?\)(?: const)? (?:\[with.*?\] )?|\S+\.(?:cc|h):\d+ "
+)
+_NUMPY_CODES = ("int8", "uint8", "int16", "uint16", "int32")
+
+
+def _refusal(graph: Graph, error: Exception) -> RunError:
+    return RunError(f"onnxruntime cannot run {graph.path}: {' '.join(_SOURCE_LOCATION.sub('', str(error)).split())}")
+
+
+def _taps(graph: Graph, keys: Collection[str]) -> tuple[ModelProto, dict[str, str]]:
+    """A fragment that adds the outputs, and each output's key by its name."""
+    source = graph.source.model.graph
+    edges = {name for node in source.node for name in node.output}
+    present = {output.name for output in source.output}
+    fragment, names = ModelProto(), {}
+    for tensor in graph.tensors:
+        if (tensor.key not in keys and tensor not in graph.outputs) or tensor.scope:
+            continue
+        name = tensor.key
+        if name not in edges and name not in present:
+            continue
+        if tensor.storage in NUMBER_TYPES and tensor.storage not in (*_NUMPY_CODES, "int64", "uint32", "uint64"):
+            name = f"{tensor.key}/as_float"  # NumPy has no 4-bit or float8 type that the runtime could return
+            fragment.graph.node.append(helper.make_node("Cast", [tensor.key], [name], to=TensorProto.FLOAT))
+        names[name] = tensor.key
+        if name not in present:
+            fragment.graph.output.add(name=name)
+    return fragment, names
+
+
+def _without_links(graph: Graph) -> tuple[ModelProto, Path]:
+    """The model, and the folder in which its external data really lies.
+
+    A download cache links each file into one store, and onnxruntime follows no link out of the folder it is given.
+    """
+    folder, files = graph.path.parent, [file.resolve() for file in graph.files]
+    if all(file.is_relative_to(folder.resolve()) for file in files):
+        return graph.source.model, folder
+    folder = Path(commonpath([file.parent for file in (graph.path.resolve(), *files)]))
+    model, constants = deepcopy(graph.source.model), Constants(graph.path)
+    for tensor in external_tensors(model.graph):
+        extent = constants.external(tensor)
+        set_external(tensor, str(extent.path.resolve().relative_to(folder)), extent.offset, extent.nbytes)
+    return model, folder
+
+
+class OnnxSession:
+    backend = "onnxruntime"
+
+    def __init__(self, graph: Graph, keys: Collection[str], options: RunOptions) -> None:
+        try:
+            import onnxruntime
+        except ImportError:
+            raise missing_extra(graph.path, "running it", "onnxruntime") from None
+        self.runtime = f"onnxruntime {onnxruntime.__version__}"
+        self._graph = graph
+        self._fed = {tensor.key for tensor in graph.inputs} & set(keys)
+        fragment, self._keys = _taps(graph, set(keys))
+        source, folder = _without_links(graph)
+        settings = onnxruntime.SessionOptions()
+        settings.log_severity_level = 4
+        settings.intra_op_num_threads = options.threads
+        settings.enable_mem_pattern = False  # it would reserve a second copy of every captured tensor
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        settings.add_session_config_entry("session.model_external_initializers_file_folder_path", bytes(folder))
+        if not options.optimize:
+            # This level fuses no quantizer into a layer, but dequantizes the weights once instead of on every run.
+            settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+            settings.add_session_config_entry("session.disable_quant_qdq", "1")
+            if graph.source.dequantized_edges:  # packing those weights would sum in another order than a plain run
+                settings.add_session_config_entry("session.disable_prepacking", "1")
+        # Protobuf merges messages that follow each other, so the model itself needs no copy.
+        model = source.SerializeToString() + fragment.SerializeToString()
+        try:
+            self._session: Any = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+        except Exception as error:  # the runtime's exceptions share no base class
+            raise _refusal(graph, error) from None
+        self._session._model_bytes = None  # kept only to retry on another provider
+
+    def run(self, feed: Mapping[str, Array]) -> Mapping[str, Array]:
+        try:
+            arrays = self._session.run(list(self._keys), dict(feed))
+        except Exception as error:
+            raise _refusal(self._graph, error) from None
+        return {key: feed[key] for key in self._fed} | dict(zip(self._keys.values(), arrays, strict=True))
+
+
+def open_session(graph: Graph, keys: Collection[str], options: RunOptions) -> OnnxSession:
+    return OnnxSession(graph, keys, options)

@@ -1,0 +1,1 @@
+"""Runs IR models on OpenVINO's CPU plugin."""

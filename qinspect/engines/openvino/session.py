@@ -1,0 +1,162 @@
+"""Runs an IR on OpenVINO's CPU plugin at float32, with the wanted tensors as extra outputs."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+from weakref import ref
+from xml.etree.ElementTree import tostring
+
+import numpy as np
+
+from qinspect.engines import RunOptions
+from qinspect.errors import RunError, missing_extra
+from qinspect.formats.openvino.draft import Draft, changed
+from qinspect.model.graph import Graph, Tensor
+from qinspect.model.quantizers import FakeRange, Misfit
+from qinspect_kernels.number_types import Array
+
+Detour = tuple[Tensor, Callable[[Any, Any, Any], Any]]
+"""A tensor, and a function from OpenVINO's opset, model and layer to the node that the layer's readers get instead."""
+
+_KEPT_REQUESTS = 3
+_SOURCE_LOCATION = re.compile(r"(?:Exception from|Check '.*?' failed at) \S+:\d+:?")
+
+
+def _refusal(graph: Graph, error: Exception) -> RunError:
+    return RunError(f"OpenVINO cannot run {graph.path}: {' '.join(_SOURCE_LOCATION.sub('', str(error)).split())}")
+
+
+def _settings(options: RunOptions) -> dict[str, Any]:
+    settings = {
+        "INFERENCE_NUM_THREADS": options.threads,
+        "ENABLE_CPU_PINNING": False,
+        "INFERENCE_PRECISION_HINT": "f32",  # the default is bf16 where the CPU has it
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,  # the default quantizes the inputs of compressed layers
+        "KV_CACHE_PRECISION": "f32",
+    }
+    if not options.optimize:
+        # Low-precision transformations move scales past layers, so that a tap no longer gives the file's values.
+        settings |= {"LP_TRANSFORMS_MODE": False, "SNIPPETS_MODE": "DISABLE"}
+    return settings
+
+
+def _xml(graph: Graph, named: Iterable[Tensor], tapped: Iterable[Tensor]) -> bytes:
+    """The model with a Result for each tap, and with some layers named by key, since their own names may repeat."""
+    draft = Draft(graph.source.net, graph.source.bodies[graph.source.net])
+    for node in draft.nodes:
+        if node.type == "Result":
+            draft.remove(node.id)
+    for tensor in named:
+        node, _ = graph.source.ports[tensor.key]
+        draft.layers[node.id] = changed(node.element, name=tensor.key)
+    for tensor in tapped:
+        node, port = graph.source.ports[tensor.key]
+        draft.add("Result", f"result {tensor.key}", {}, [(node.id, port)])
+    return tostring(draft.element())
+
+
+class OpenVinoSession:
+    backend = "openvino"
+
+    def __init__(
+        self, graph: Graph, keys: Collection[str], options: RunOptions, detours: Sequence[Detour] = ()
+    ) -> None:
+        try:
+            import openvino
+        except ImportError:
+            raise missing_extra(graph.path, "running it", "openvino") from None
+        self.runtime = f"OpenVINO {openvino.__version__.split('-')[0]}"
+        self._graph = graph
+        self._requests: deque[tuple[Any, list[ref[Array]]]] = deque(maxlen=_KEPT_REQUESTS)
+        wanted = {*keys, *(tensor.key for tensor in graph.outputs)}
+        self._fed = [tensor.key for tensor in graph.inputs if tensor.key in wanted]
+        reachable = [tensor for tensor in graph.tensors if not tensor.scope and tensor not in graph.inputs]
+        tapped = [tensor for tensor in reachable if tensor.key in wanted and not tensor.holds_codes]
+        if not options.optimize:
+            detours = [*detours, *((tensor, _spelled_out) for tensor in reachable if _plugin_departs(tensor))]
+        # OpenVINO shares only writable memory, and the model must not outlive it.
+        has_weights = graph.files and graph.files[0].stat().st_size
+        self._weights = np.memmap(graph.files[0], np.uint8, "c") if has_weights else np.zeros(1, np.uint8)
+        try:
+            core, weights = openvino.Core(), openvino.Tensor(self._weights, shared_memory=True)
+            model = core.read_model(_xml(graph, [*graph.inputs, *(tensor for tensor, _ in detours)], tapped), weights)
+            _take_detours(openvino.opset13, model, detours)
+            self._inputs = [parameter.get_friendly_name() for parameter in model.get_parameters()]
+            self._outputs = [result.get_friendly_name().removeprefix("result ") for result in model.get_results()]
+            self._compiled = core.compile_model(_at_float32(openvino, model), "CPU", _settings(options))
+        except RuntimeError as error:
+            raise _refusal(graph, error) from None
+
+    def run(self, feed: Mapping[str, Array]) -> Mapping[str, Array]:
+        try:
+            request, lent = self._idle_request()
+            request.reset_state()
+            results = request.infer([feed[key] for key in self._inputs], share_inputs=True, share_outputs=True)
+        except RuntimeError as error:
+            raise _refusal(self._graph, error) from None
+        arrays = dict(zip(self._outputs, results.values(), strict=True))
+        lent[:] = map(ref, arrays.values())
+        for tensor in self._graph.outputs:
+            if tensor.key in arrays:  # callers keep these, which would tie up the request
+                arrays[tensor.key] = arrays[tensor.key].copy()
+        return arrays | {key: feed[key] for key in self._fed}
+
+    def _idle_request(self) -> tuple[Any, list[ref[Array]]]:
+        """A request whose last results nobody holds. Reusing its buffers takes half the time of filling new ones."""
+        for request, lent in self._requests:
+            if all(array() is None for array in lent):
+                return request, lent
+        self._requests.append((self._compiled.create_infer_request(), []))
+        return self._requests[-1]
+
+
+def _plugin_departs(tensor: Tensor) -> bool:
+    """The plugin drops a 16-bit FakeQuantize, and gives NaN or a constant for an empty or inverted input range."""
+    if not isinstance(tensor.quantizer, FakeRange) or tensor.is_constant:
+        return False
+    try:
+        grid = tensor.quantizer.grid(tensor.shape)
+    except Misfit:
+        return False  # OpenVINO will refuse it
+    return grid.levels == 2**16 or bool((grid.input_low >= grid.input_high).any())
+
+
+def _spelled_out(ops: Any, model: Any, layer: Any) -> Any:
+    """The specification's formula for a FakeQuantize, in plain operators."""
+    x, low, high, output_low, output_high = (ops.convert(value, "f32") for value in layer.input_values())
+    steps = ops.constant(np.float32(layer.get_attributes()["levels"] - 1))
+    level = ops.round((x - low) / (high - low) * steps, "half_to_even")
+    y = level / steps * (output_high - output_low) + output_low
+    y = ops.select(ops.greater(x, ops.maximum(low, high)), output_high, y)
+    y = ops.select(ops.less_equal(x, ops.minimum(low, high)), output_low, y)
+    return ops.convert(y, layer.get_output_element_type(0))
+
+
+def _take_detours(ops: Any, model: Any, detours: Sequence[Detour]) -> None:
+    # OpenVINO moves a layer's name to the Convert that it puts before a v10 model's float16 Result.
+    layers = {
+        layer.get_friendly_name(): layer.input_value(0).get_node() if layer.get_type_name() == "Convert" else layer
+        for layer in (model.get_ops() if detours else ())
+    }
+    for tensor, detour in detours:
+        if (layer := layers.get(tensor.key)) is not None:  # absent if no result depends on it
+            readers, replacement = layer.output(0).get_target_inputs(), detour(ops, model, layer)
+            for reader in readers:
+                reader.replace_source_output(replacement.output(0))
+
+
+def _at_float32(openvino: Any, model: Any) -> Any:
+    """The plugin computes a float16 model in float32, but would round what goes in and comes out."""
+    steps = openvino.preprocess.PrePostProcessor(model)
+    for side, ports in ((steps.input, model.inputs), (steps.output, model.outputs)):
+        for index, port in enumerate(ports):
+            if port.get_element_type().is_real():
+                side(index).tensor().set_element_type(openvino.Type.f32)
+    return steps.build()
+
+
+def open_session(graph: Graph, keys: Collection[str], options: RunOptions) -> OpenVinoSession:
+    return OpenVinoSession(graph, keys, options)

@@ -1,0 +1,87 @@
+"""The tables of tensors and outputs, for every format that people read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from qinspect.model.inspection import Inspection, TensorResult
+from qinspect.report.content.words import GUIDE
+from qinspect.wording import UNMEASURED, cosine, decibels, number, percent, span
+
+
+def _word(text: str | None) -> str:
+    return text or UNMEASURED
+
+
+class Column(NamedTuple):
+    title: str
+    value: Callable[[Any], Any]
+    """None if it was not measured."""
+    show: Callable[[Any], str] = _word
+    guide: str = ""
+    brief: bool = True
+    """It is kept where room is short."""
+
+    @property
+    def is_text(self) -> bool:
+        return self.show is _word
+
+    def text(self, row: Any) -> str:
+        return self.show(self.value(row))
+
+
+def levels_used(tensor: TensorResult) -> int | None:
+    source = tensor.local or tensor.observed
+    return source.levels_used if source else None
+
+
+def _range(limits: tuple[float, float] | None) -> str:
+    return UNMEASURED if limits is None else span(*limits)
+
+
+_TENSORS = (
+    Column("tensor", lambda t: t.name),
+    Column("finding", lambda t: t.severity),
+    Column("role", lambda t: t.role, brief=False),
+    Column("type", lambda t: t.dtype),
+    Column("per", lambda t: t.granularity, brief=False),
+    Column("depth", lambda t: t.depth, number, "Its position in the model.", brief=False),
+    Column("range", lambda t: t.range, _range, "The real values that the quantizer can give.", brief=False),
+    Column("SQNR", lambda t: t.local and t.local.sqnr_db, decibels, GUIDE["sqnr"]),
+    Column("accum.", lambda t: t.accumulated and t.accumulated.sqnr_db, decibels, GUIDE["accumulated"]),
+    Column("clipped", lambda t: t.local and t.local.clipped, percent, GUIDE["clipped"]),
+    Column("zeroed", lambda t: t.local and t.local.zeroed, percent, GUIDE["zeroed"]),
+    Column("levels", levels_used, number, GUIDE["levels"], brief=False),
+    Column("spare bits", lambda t: t.replay and t.replay.spare_bits, number, GUIDE["accumulators"], brief=False),
+    Column("bits", lambda t: t.storage and t.storage.bits_per_weight, number, "Bits per weight, scales included."),
+    Column("entropy", lambda t: t.storage and t.storage.code_entropy_bits, number, GUIDE["storage"]),
+    Column("impact", lambda t: t.impact, number, GUIDE["impact"]),
+)
+_OUTPUTS = (
+    Column("output", lambda o: o.name),
+    Column("SQNR", lambda o: o.sqnr_db, decibels),
+    Column("cosine", lambda o: o.cosine, cosine),
+    Column("max error", lambda o: o.max_error, number),
+    Column("top-1 agreement", lambda o: o.top1_agreement, percent),
+)
+
+
+def _filled(columns: Sequence[Column], rows: Sequence[Any]) -> list[Column]:
+    return [column for column in columns if any(column.value(row) is not None for row in rows)]
+
+
+def tensor_columns(inspection: Inspection, *, brief: bool) -> list[Column]:
+    """Those that hold something. With no measurement to show, even a brief table has room for the rest."""
+    columns = _filled(_TENSORS, inspection.tensors)
+    kept = [column for column in columns if column.brief]
+    return kept if brief and not all(column.is_text for column in kept) else columns
+
+
+def output_columns(inspection: Inspection) -> list[Column]:
+    return _filled(_OUTPUTS, inspection.outputs)
+
+
+def cells(columns: Sequence[Column], rows: Sequence[Any]) -> list[list[str]]:
+    """The heading, then a line for each row."""
+    return [[column.title for column in columns], *([column.text(row) for column in columns] for row in rows)]

@@ -1,0 +1,116 @@
+"""Phrases that the written reports share. They are plain text: each format escapes them in its own way."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from qinspect.analysis.results.diff import FIGURES, FigureChange, TensorChange
+from qinspect.model.findings import Finding
+from qinspect.model.inspection import Inspection, Parameter, TensorResult
+from qinspect.report.content.words import looked_at
+from qinspect.wording import cosine, counted, decibels, listed, number, percent
+
+FORMAT_NAMES = {
+    "onnx": "ONNX",
+    "openvino": "OpenVINO IR",
+    "tflite": "TFLite",
+    "layers": "layer file",
+    "gguf": "GGUF",
+}
+
+
+def title(finding: Finding) -> str:
+    """Such as "known warning heavy-clipping"."""
+    return f"{'known ' if finding.known else ''}{finding.severity} {finding.rule}"
+
+
+def place(finding: Finding) -> str:
+    """Such as "conv1.weight, channel 7"."""
+    if not finding.tensors:
+        return "the whole model"
+    if not finding.channels:
+        return finding.tensors[0]
+    noun = "channels" if len(finding.channels) > 1 else "channel"
+    return f"{finding.tensors[0]}, {noun} {listed(finding.channels)}"
+
+
+def brief_place(finding: Finding) -> str:
+    """Such as "conv1.weight, channel 7 (and 2 other tensors)"."""
+    others = len(finding.tensors) - 1
+    return f"{place(finding)} (and {counted(others, 'other tensor')})" if others > 0 else place(finding)
+
+
+def basis(inspection: Inspection) -> str:
+    """What was looked at, and for which backend."""
+    kind = FORMAT_NAMES.get(inspection.format, inspection.format)
+    target = "" if inspection.target == "checkpoint" else f" for {inspection.target}"
+    return f"{kind}{target}{', strict' if inspection.strict else ''}; {looked_at(inspection)}"
+
+
+def gaps(inspection: Inspection) -> list[str]:
+    """A sentence for each thing that was not looked at."""
+    coverage = inspection.coverage
+    sentences = []
+    if refused := [tensor.name for tensor in inspection.tensors if inspection.refuses(tensor)]:
+        sentences.append(f"Strict mode refuses {counted(len(refused), 'tensor')}: {listed(refused)}.")
+    if inspection.ranking and inspection.ranking.estimated:
+        sentences.append(inspection.ranking.method)
+    sentences += coverage.notes
+    if coverage.unmatched:
+        sentences.append(f"Not compared with the reference: {listed(coverage.unmatched)}.")
+    unmeasured = defaultdict(list)
+    for tensor in inspection.tensors:
+        if tensor.gap and not inspection.refuses(tensor):
+            unmeasured[tensor.gap].append(tensor.name)
+    for gap, names in sorted(unmeasured.items(), key=lambda item: -len(item[1])):
+        sentences.append(f"{counted(len(names), 'tensor')} not fully measured ({listed(names, 1)}): {gap}")
+    return sentences
+
+
+def granularity(tensor: TensorResult) -> str:
+    """Such as "per axis 0"."""
+    on_axis = tensor.granularity == "axis" and tensor.axis is not None
+    return f"per axis {tensor.axis}" if on_axis else f"per {tensor.granularity}"
+
+
+def parameter_text(parameter: Parameter, channel: int | None = None) -> str:
+    """Its only value or one channel's, in full; otherwise the range of its values."""
+    values = parameter.values
+    if values is not None and values.size == 1:
+        return f"{values.item():.7g}"
+    if values is not None and channel is not None and channel < values.size:
+        return f"{values.flat[channel]:.7g}"
+    ends = " to ".join(dict.fromkeys(map(number, (parameter.minimum, parameter.maximum))))
+    bad = f", {parameter.non_finite:,} not finite" if parameter.non_finite else ""
+    return f"{ends} ({counted(parameter.count, 'value')}{bad})"
+
+
+def change_status(change: TensorChange) -> tuple[str, str]:
+    """A word, and its ink."""
+    if not change.figures:
+        return change.status, "note"
+    return ("worse", "warning") if any(figure.loss > 0 for figure in change.figures) else ("better", "good")
+
+
+def figure_change(change: FigureChange) -> str:
+    """Such as "SQNR 38.1 dB -> 12.0 dB"."""
+    figure = FIGURES[change.figure]
+    show = {"dB": decibels, "share": percent, "cosine": cosine}[figure.unit]
+    return f"{figure.label} {show(change.old)} -> {show(change.new)}"
+
+
+def provenance(inspection: Inspection) -> list[tuple[str, str]]:
+    """What is needed to get the same result again, as labelled lines."""
+    source, ranking = inspection.provenance, inspection.ranking
+    options = {"target": inspection.target, "strict": str(inspection.strict).lower(), **source.options}
+    rows = {
+        "Model": inspection.model,
+        "Reference": source.reference,
+        "Inputs": source.inputs,
+        "Preprocessing": source.preprocessing,
+        "Runtime": source.runtime,
+        "Impact": ranking and ranking.method,
+        "Options": ", ".join(f"{name} = {value}" for name, value in options.items()),
+        "Versions": ", ".join(f"{name} {version}" for name, version in source.versions.items()),
+    }
+    return [(label, text) for label, text in rows.items() if text]

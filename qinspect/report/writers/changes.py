@@ -1,0 +1,75 @@
+"""What `diff` prints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import msgspec
+
+from qinspect.analysis.results.diff import Diff, ParameterChange, TensorChange
+from qinspect.report.content.phrases import brief_place, change_status, figure_change
+from qinspect.report.document import SCHEMA_VERSION, plain
+from qinspect.report.writers.style import Style
+from qinspect.report.writers.text import findings_text
+from qinspect.wording import counted, number
+
+_MOST_TENSORS, _FINDING_ROWS = 10, 16
+
+
+def diff_json(diff: Diff) -> str:
+    return msgspec.json.encode({"schema_version": SCHEMA_VERSION} | plain(diff)).decode() + "\n"
+
+
+def diff_text(diff: Diff, style: Style, *, verbose: bool = False) -> str:
+    shown = diff.tensors if verbose else diff.tensors[:_MOST_TENSORS]
+    tensors = "".join(_change_text(change, style) for change in shown)
+    if hidden := len(diff.tensors) - len(shown):
+        tensors += style.line(f"and {hidden:,} more; --verbose lists all", "dim")
+    sections = {
+        "New findings": findings_text(diff.new_findings, style, None if verbose else _FINDING_ROWS),
+        "Resolved findings": "".join(
+            style.line(brief_place(finding), "good", label=f"{finding.severity} {finding.rule}:")
+            for finding in diff.resolved_findings
+        ),
+        "Outputs": "".join(_change_text(change, style) for change in diff.outputs),
+        "Tensors, worst first": tensors,
+    }
+    blocks = [style.line(f"{diff.old} -> {diff.new}", "bold")]
+    blocks += [style.line(title, "bold") + text for title, text in sections.items() if text]
+    return "\n".join([*blocks, style.line(_total(diff))])
+
+
+def _total(diff: Diff) -> str:
+    statuses = [change.status for change in diff.tensors]
+    others = "".join(f", {statuses.count(s):,} {s}" for s in ("added", "removed") if s in statuses)
+    compared = (
+        f"Error was compared on {counted(diff.measured, 'tensor')}."
+        if diff.measured
+        else "Only parameters and findings were compared; --inputs and --reference add error."
+    )
+    return (
+        f"{counted(len(diff.new_findings), 'new finding')}, {len(diff.resolved_findings):,} resolved; "
+        f"{counted(statuses.count('changed'), 'tensor')} changed{others}, {diff.unchanged:,} unchanged. {compared}"
+    )
+
+
+def _change_text(change: TensorChange, style: Style) -> str:
+    word, ink = change_status(change)
+    details = (
+        [figure_change(figure) for figure in change.figures],
+        [f"{name} {old} -> {new}" for name, (old, new) in change.properties.items()]
+        + [parameter_change(parameter) for parameter in change.parameters],
+    )
+    lines = "".join(style.line("; ".join(parts), indent=2) for parts in details if parts)
+    return style.line(change.name, ink, label=f"{word}:") + lines
+
+
+def parameter_change(change: ParameterChange) -> str:
+    def shown(as_text: Callable[[float], str]) -> list[str]:
+        return ["..".join(dict.fromkeys(map(as_text, ends))) for ends in (change.old, change.new)]
+
+    old, new = shown(number) if len(set(shown(number))) == 2 else shown("{:.9g}".format)
+    text = f"{change.name} {old} -> {new}"
+    if change.channel is None:
+        return text
+    return f"{text} on channel {change.channel} ({change.changed:,} of {change.count:,} changed)"

@@ -1,0 +1,141 @@
+"""The results of `check` for other programs: JSON lines, SARIF, JUnit XML and GitHub annotations."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from qinspect import __version__
+from qinspect.model.checked import Checked
+from qinspect.model.findings import Finding
+from qinspect.model.inspection import Inspection
+from qinspect.report.content.phrases import basis, brief_place, gaps, place
+from qinspect.report.content.rulebook import rule_docs
+from qinspect.report.document import plain, to_json
+from qinspect.report.writers.style import Style
+from qinspect.report.writers.text import finding_text, total_text
+from qinspect.wording import printable
+
+_MOST_LOCATIONS = 100
+"""GitHub's limit for one result."""
+
+
+def json_lines(checked: Checked) -> str:
+    return "".join(to_json(inspection, arrays=False) for inspection in checked.inspections)
+
+
+def sarif(checked: Checked) -> str:
+    rules = sorted({finding.rule for inspection in checked.inspections for finding in inspection.findings})
+    failures = [
+        {"level": "error", "message": _sarif_text(each.coverage.failure or ""), "locations": [_sarif_location(each)]}
+        for each in checked.unfinished
+    ]
+    run = {
+        "tool": {"driver": {"name": "qinspect", "version": __version__, "rules": [*map(_sarif_rule, rules)]}},
+        "invocations": [{"executionSuccessful": not failures, "toolExecutionNotifications": failures}],
+        "results": [_sarif_result(each, finding) for each in checked.inspections for finding in each.findings],
+    }
+    schema = "https://json.schemastore.org/sarif-2.1.0.json"
+    return json.dumps(plain({"$schema": schema, "version": "2.1.0", "runs": [run]}), indent=2) + "\n"
+
+
+def _sarif_rule(name: str) -> dict[str, Any]:
+    rule = rule_docs()[name]
+    return {"id": name, "shortDescription": {"text": rule.summary}, "help": {"text": rule.text}}
+
+
+def _sarif_result(inspection: Inspection, finding: Finding) -> dict[str, Any]:
+    tensors = [{"name": name} for name in dict.fromkeys(finding.tensors[:_MOST_LOCATIONS])]
+    identity = json.dumps([_relative(inspection.model), finding.rule, sorted(finding.tensors)])
+    return {
+        "ruleId": finding.rule,
+        "level": "error" if finding.fails(inspection.strict) else finding.severity,
+        "message": _sarif_text(f"{brief_place(finding)}: {finding.message}. Help: {finding.help}"),
+        "locations": [_sarif_location(inspection) | {"logicalLocations": tensors}],
+        "partialFingerprints": {"tensors/v1": hashlib.sha256(identity.encode()).hexdigest()},
+        "suppressions": [{"kind": "external", "justification": "It is in the baseline."}] if finding.known else [],
+        "properties": {"severity": finding.severity, "channels": finding.channels},
+    }
+
+
+def _sarif_text(text: str) -> dict[str, str]:
+    """SARIF reads [text](target) in a message as a link, and {0} as a placeholder."""
+    escapes = {"\\": "\\\\", "[": "\\[", "]": "\\]", "{": "{{", "}": "}}"}
+    return {"text": printable(text).translate(str.maketrans(escapes))}
+
+
+def _sarif_location(inspection: Inspection) -> dict[str, Any]:
+    path = Path(_relative(inspection.model))
+    uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
+    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": 1}}}
+
+
+def _relative(model: str) -> str:
+    """CI services match files by their path in the checkout."""
+    path = Path(model)
+    return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()
+
+
+def junit(checked: Checked) -> str:
+    """A suite for each model, with a case for reading it and one for each finding."""
+    from xml.etree import ElementTree
+
+    def add(parent: ElementTree.Element, tag: str, text: str | None = None, **fields: str) -> ElementTree.Element:
+        child = ElementTree.SubElement(parent, tag, {key: printable(value) for key, value in fields.items()})
+        child.text = text
+        return child
+
+    root = ElementTree.Element("testsuites", name="qinspect")
+    for inspection in checked.inspections:
+        model = inspection.model
+        suite = add(root, "testsuite", name=model)
+        case = add(suite, "testcase", classname=model, name="inspected")
+        if inspection.coverage.failure is not None:
+            add(case, "error", message=inspection.coverage.failure)
+        if inspection.format:
+            add(case, "system-out", "\n".join(map(printable, [basis(inspection), *gaps(inspection)])))
+        for finding in inspection.findings:
+            case = add(suite, "testcase", classname=model, name=f"{finding.rule}: {place(finding)}")
+            text = finding_text(finding, Style(), verbose=True)
+            if finding.fails(inspection.strict):
+                add(case, "failure", text, message=finding.message, type=finding.rule)
+            else:
+                add(case, "system-out", text)
+    for model in checked.skipped:
+        case = add(add(root, "testsuite", name=model), "testcase", classname=model, name="inspected")
+        add(case, "skipped", message="nothing is quantized")
+    for group in (root, *root):
+        for total, tag in {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}.items():
+            group.set(total, str(len(group.findall(f".//{tag}"))))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "us-ascii").decode() + "\n"
+
+
+def github(checked: Checked) -> str:
+    """Workflow commands. Findings that are in the baseline get none."""
+    lines = []
+    for inspection in checked.inspections:
+        if inspection.coverage.failure is not None:
+            lines.append(_annotation("error", inspection, "could not be checked", inspection.coverage.failure))
+        for finding in inspection.findings:
+            level = "error" if finding.fails(inspection.strict) else finding.severity.replace("note", "notice")
+            if not finding.known:
+                body = (brief_place(finding), finding.message, f"help: {finding.help}")
+                lines.append(_annotation(level, inspection, finding.rule, *body))
+    return "".join(lines) + total_text(checked, Style())
+
+
+def _annotation(level: str, inspection: Inspection, title: str, *lines: str) -> str:
+    def escaped(text: str) -> str:
+        return printable(text).replace("%", "%25")
+
+    file = escaped(_relative(inspection.model)).replace(":", "%3A").replace(",", "%2C")
+    return f"::{level} file={file},title=qinspect {title}::{'%0A'.join(map(escaped, lines))}\n"
+
+
+FORMATS: dict[str, Callable[[Checked], str]] = {"json": json_lines, "sarif": sarif, "junit": junit, "github": github}

@@ -1,0 +1,89 @@
+"""Markdown, short enough for a pull-request comment."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from qinspect.model.findings import Finding
+from qinspect.model.inspection import Inspection
+from qinspect.report.content.columns import Column, output_columns, tensor_columns
+from qinspect.report.content.names import Shortener, shortened
+from qinspect.report.content.phrases import basis, gaps, place, provenance, title
+from qinspect.report.content.words import verdict
+from qinspect.wording import counted, listed, printable
+
+_MOST_FINDINGS, _MOST_ROWS, _MOST_LINES = 8, 10, 6
+_LONGEST_CELL, _LONGEST_NAME, _LONGEST_SENTENCE = 64, 120, 500
+"""With the counts above, these keep the whole under GitHub's 65,536 characters."""
+_MARKS = {"error": "🔴", "warning": "🟡", "note": "🔵"}
+
+
+def to_markdown(inspection: Inspection) -> str:
+    blocks = [
+        f"## {'✅ Passed' if inspection.passed else '❌ Failed'}: {_code(inspection.model)}",
+        f"**{_text(verdict(inspection))}**",
+        _text(basis(inspection)) + ".",
+    ]
+    if inspection.coverage.failure:
+        blocks.append(f"Measuring stopped: {_text(inspection.coverage.failure)}")
+    if findings := inspection.findings:
+        blocks += ["### Findings", "\n".join(map(_finding, findings[:_MOST_FINDINGS]))]
+    if len(findings) > _MOST_FINDINGS:
+        blocks.append(f"And {counted(len(findings) - _MOST_FINDINGS, 'more finding')}.")
+    if inspection.outputs:
+        blocks += ["### Against the float model", _table(output_columns(inspection), inspection.outputs)]
+    summary = f"The worst {min(_MOST_ROWS, len(inspection.tensors))} of {counted(len(inspection.tensors), 'tensor')}"
+    blocks.append(_details(summary, _table(tensor_columns(inspection, brief=True), inspection.tensors)))
+    if missed := gaps(inspection):
+        lines = [_text(gap) for gap in missed[:_MOST_LINES]]
+        if len(missed) > _MOST_LINES:
+            lines.append(f"And {len(missed) - _MOST_LINES:,} more.")
+        blocks.append(_details("Limits of this result", _bullets(lines)))
+    lines = [f"{label}: {_text(text)}" for label, text in provenance(inspection)]
+    hashes = list(inspection.provenance.sha256.items())[:_MOST_LINES]
+    lines += [f"SHA-256 of {_code(file)}: {_code(digest)}" for file, digest in hashes]
+    return "\n\n".join([*blocks, _details("How this was made", _bullets(lines))]) + "\n"
+
+
+def _finding(finding: Finding) -> str:
+    lines = [
+        f"- {_MARKS[finding.severity]} **{_text(title(finding))}**: {_code(place(finding))}",
+        _text(finding.message),
+    ]
+    if others := finding.tensors[1:]:
+        lines.append(f"Also: {listed([*map(_code, others[:2]), *others[2:]], 2)}")
+    return "\\\n  ".join([*lines, f"**What to do:** {_text(finding.help)}"])
+
+
+def _table(columns: Sequence[Column], rows: Sequence[Any]) -> str:
+    lines = [[column.title for column in columns], [":--" if column.is_text else "--:" for column in columns]]
+    names = Shortener(row.name for row in rows)
+    for row in rows[:_MOST_ROWS]:
+        name, *others = (column.text(row) for column in columns)
+        lines.append([_code(names.fit(name, _LONGEST_CELL)).replace("|", "\\|"), *map(_text, others)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _details(summary: str, body: str) -> str:
+    return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
+
+
+def _bullets(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def _code(name: str) -> str:
+    """A code span, fenced by more backticks than it holds in a row."""
+    text = shortened(printable(name), _LONGEST_NAME)
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
+
+
+def _text(sentence: str) -> str:
+    """Without markup. GitHub links mentions, issue numbers and addresses even when escaped, so those go in code."""
+    pieces = re.split(r"(\S*(?:[@#]\w|://|www\.)\S*)", shortened(printable(sentence), _LONGEST_SENTENCE).strip())
+    pieces[1::2] = map(_code, pieces[1::2])
+    pieces[::2] = (re.sub(r"[\\`*_\[\]<>|~&$#!]|^[-+=]|(?<=^\d)[.)](?= )", r"\\\g<0>", piece) for piece in pieces[::2])
+    return "".join(pieces)

@@ -1,0 +1,191 @@
+"""The report as A4 pages of PDF, or its first part as one PNG."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from textwrap import wrap
+from typing import Any, NamedTuple
+
+from matplotlib.backends.backend_pdf import PdfPages
+from matplotlib.figure import Figure
+
+from qinspect.model.findings import Finding
+from qinspect.model.inspection import Inspection, TensorResult
+from qinspect.report.content.columns import Column, cells, output_columns, tensor_columns
+from qinspect.report.content.names import Shortener, shortened
+from qinspect.report.content.phrases import basis, brief_place, gaps, provenance, title
+from qinspect.report.content.tensor_facts import tensor_facts, worst_tensors
+from qinspect.report.content.words import tally, verdict
+from qinspect.report.plots.figures import INK, MUTED, SEVERITY_COLOURS, Plot, drawable, place_plot, report_style
+from qinspect.report.plots.model_plots import model_plots
+from qinspect.report.plots.tensor_plots import tensor_plots
+from qinspect.report.writers.style import Style
+from qinspect.wording import counted
+
+_WIDTH, _HEIGHT, _MARGIN = 8.27, 11.69, 0.5
+"""In inches, like every length here."""
+_TEXT_WIDTH = _WIDTH - 2 * _MARGIN
+_MOST_ROWS, _MOST_FINDINGS, _MOST_LINES = 50, 30, 12
+_GREEN = "#187a43"
+
+
+class _Block(NamedTuple):
+    height: float
+    draw: Callable[[Figure, float], None]
+    """Takes the distance of its top from the figure's."""
+
+
+def to_pdf(inspection: Inspection, *, all_histograms: bool = False) -> bytes:
+    content = io.BytesIO()
+    with report_style(), PdfPages(content, metadata={"Title": "qinspect report", "CreationDate": None}) as pdf:
+        blocks = [*_summary(inspection, _MOST_FINDINGS, None if all_histograms else 8), *_appendix(inspection)]
+        pages: list[list[_Block]] = [[]]
+        for block in blocks:
+            if _stack(*pages[-1], block).height > _HEIGHT - 2 * _MARGIN - 0.1:
+                pages.append([])
+            pages[-1].append(block)
+        for number, page in enumerate(pages, 1):
+            figure = _figure(_stack(*page), _HEIGHT)
+            footer = f"qinspect · {shortened(drawable(inspection.model), 80)} · page {number} of {len(pages)}"
+            figure.text(0.5, 0.3 / _HEIGHT, footer, ha="center", size=7, color=MUTED)
+            pdf.savefig(figure, dpi=200)
+    return content.getvalue()
+
+
+def to_png(inspection: Inspection) -> bytes:
+    content = io.BytesIO()
+    with report_style():
+        page = _stack(*_summary(inspection, findings=4, tensors=2))
+        _figure(page, page.height + 2 * _MARGIN).savefig(content, format="png", dpi=150)
+    return content.getvalue()
+
+
+def _summary(inspection: Inspection, findings: int, tensors: int | None) -> Iterator[_Block]:
+    word, colour = ("PASSED", _GREEN) if inspection.passed else ("FAILED", SEVERITY_COLOURS["error"])
+    yield _text(f"{word}  {inspection.model}", 9, colour, weight="bold")
+    yield _text(verdict(inspection), 13, weight="bold", above=0.06)
+    yield _text(f"{tally(inspection.findings).capitalize()}. {basis(inspection)}.", colour=MUTED, above=0.04)
+    if inspection.coverage.failure:
+        yield _text(f"Measuring stopped: {inspection.coverage.failure}", colour=colour)
+    missed = gaps(inspection)
+    yield from (_text(gap, 7.5, MUTED) for gap in missed[:findings])
+    yield _more(len(missed) - findings, "limit")
+    yield from _section("Findings", [*map(_finding, inspection.findings[:findings])])
+    yield _more(len(inspection.findings) - findings, "finding")
+    overview = [_table(output_columns(inspection), inspection.outputs)] if inspection.outputs else []
+    yield from _section("Overview", overview + [_plots([plot], _TEXT_WIDTH) for plot in model_plots(inspection)])
+    shown = [_tensor(inspection, tensor) for tensor in worst_tensors(inspection, tensors)]
+    yield from _section("Every tensor" if tensors is None else "The worst tensors", shown)
+
+
+def _appendix(inspection: Inspection) -> Iterator[_Block]:
+    yield from _section("Tensors, worst first", [_table(tensor_columns(inspection, brief=True), inspection.tensors)])
+    lines = [_text(f"{label}: {text}") for label, text in provenance(inspection)]
+    hashes = [
+        _text(f"SHA-256 {digest} {file}", 6.5, mono=True) for file, digest in inspection.provenance.sha256.items()
+    ]
+    yield from _section("Provenance", [*lines, *hashes[:_MOST_ROWS], _more(len(hashes) - _MOST_ROWS, "file")])
+
+
+def _section(heading: str, blocks: Sequence[_Block]) -> Iterator[_Block]:
+    """A heading stays on the page of its first block."""
+    if blocks:
+        yield _stack(_text(heading, 12, weight="bold", above=0.22), blocks[0])
+        yield from blocks[1:]
+
+
+def _more(count: int, noun: str) -> _Block:
+    if count <= 0:
+        return _stack()
+    return _text(f"The HTML report has {counted(count, f'more {noun}')}.", 7.5, MUTED, above=0.04)
+
+
+def _finding(finding: Finding) -> _Block:
+    return _stack(
+        _text(title(finding), 9, SEVERITY_COLOURS[finding.severity], weight="bold", above=0.08),
+        _text(brief_place(finding), 7.5, MUTED, mono=True),
+        _text(finding.message),
+        _text(f"What to do: {finding.help}", style="italic"),
+    )
+
+
+def _tensor(inspection: Inspection, tensor: TensorResult) -> _Block:
+    plots = tensor_plots(inspection, tensor)
+    across = 2 if len(plots) in (2, 4) else 3
+    rows = [plots[start : start + across] for start in range(0, len(plots), across)]
+    heading = f"{tensor.name} ({tensor.severity})" if tensor.severity else tensor.name
+    facts = ";   ".join(f"{label} {text}".replace(" ", "~") for label, text in tensor_facts(tensor))
+    return _stack(
+        _text(heading, 8.5, SEVERITY_COLOURS.get(tensor.severity or "", INK), mono=True, weight="bold", above=0.16),
+        _lines([line.replace("~", " ") for line in _wrapped(facts, 7.5, _TEXT_WIDTH)], 7.5, MUTED),
+        _text(tensor.gap or "", 7.5, MUTED),
+        *(_plots([plot._replace(height=1.8) for plot in row], _TEXT_WIDTH / across) for row in rows),
+    )
+
+
+def _plots(plots: Sequence[Plot], width: float) -> _Block:
+    """Side by side, each over its guide."""
+    captions = [_wrapped(plot.guide, 6.5, width - 0.15) for plot in plots]
+    top = 0.06 + plots[0].height
+
+    def draw(figure: Figure, y: float) -> None:
+        for index, (plot, caption) in enumerate(zip(plots, captions, strict=True)):
+            place_plot(plot, figure, _MARGIN - 0.08 + index * width, y + 0.06, width)
+            _lines(caption, 6.5, MUTED, x=_MARGIN + index * width).draw(figure, y + top)
+
+    return _Block(top + _lines(max(captions, key=len), 6.5).height + 0.06, draw)
+
+
+def _table(columns: Sequence[Column], rows: Sequence[Any]) -> _Block:
+    texts = [[drawable(cell) for cell in row] for row in cells(columns, rows[:_MOST_ROWS])]
+    style = Style(width=_characters(6.8, _TEXT_WIDTH, 0.602))
+    table = style.table(texts, sum(column.is_text for column in columns), Shortener(row.name for row in rows))
+    heading, *lines = (line[2:] for line in table.splitlines())
+    return _stack(
+        _lines([heading], 6.8, MUTED, above=0.06, family="monospace", weight="bold"),
+        _lines(lines, 6.8, family="monospace"),
+        _more(len(rows) - _MOST_ROWS, "row"),
+    )
+
+
+def _characters(size: float, width: float, em: float) -> int:
+    return int(width * 72 / (size * em))
+
+
+def _wrapped(text: str, size: float, width: float, em: float = 0.56) -> list[str]:
+    """`em` is the mean width of a character, with a little to spare."""
+    return wrap(drawable(text), _characters(size, width, em), max_lines=_MOST_LINES, break_on_hyphens=False)
+
+
+def _text(text: str, size: float = 8.5, colour: str = INK, *, mono: bool = False, **style: Any) -> _Block:
+    lines = _wrapped(text, size, _TEXT_WIDTH, 0.602 if mono else 0.64 if "weight" in style else 0.56)
+    return _lines(lines, size, colour, family="monospace" if mono else "sans-serif", **style)
+
+
+def _lines(
+    lines: Sequence[str], size: float, colour: str = INK, *, above: float = 0.0, x: float = _MARGIN, **font: Any
+) -> _Block:
+    leading = size * 1.45 / 72
+
+    def draw(figure: Figure, y: float) -> None:
+        for row, line in enumerate(lines):
+            baseline = y + above + (row + 0.75) * leading
+            figure.text(x / _WIDTH, 1 - baseline / figure.get_figheight(), line, size=size, color=colour, **font)
+
+    return _Block(above + leading * len(lines), draw)
+
+
+def _stack(*blocks: _Block) -> _Block:
+    def draw(figure: Figure, y: float) -> None:
+        for block in blocks:
+            block.draw(figure, y)
+            y += block.height
+
+    return _Block(sum(block.height for block in blocks), draw)
+
+
+def _figure(page: _Block, height: float) -> Figure:
+    figure = Figure((_WIDTH, height))
+    page.draw(figure, _MARGIN)
+    return figure

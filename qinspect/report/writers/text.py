@@ -1,0 +1,105 @@
+"""The text that `check` and `report` print."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from qinspect.model.checked import Checked
+from qinspect.model.findings import Finding
+from qinspect.model.inspection import Inspection
+from qinspect.report.content.columns import cells, output_columns, tensor_columns
+from qinspect.report.content.names import Shortener
+from qinspect.report.content.phrases import basis, brief_place, gaps, place, title
+from qinspect.report.content.words import is_inaccurate, tally, verdict
+from qinspect.report.writers.style import Style
+from qinspect.wording import counted, listed
+
+_SCREEN_ROWS = 21
+"""For one model. The total and the prompt fill the rest of 24."""
+_MOST_GAPS, _MOST_TENSORS = 3, 10
+
+
+def check_text(checked: Checked, style: Style, *, verbose: bool = False) -> str:
+    read = (inspection for inspection in checked.inspections if inspection.format)
+    blocks = [_model_text(inspection, style, verbose) + _straying(inspection, style) for inspection in read]
+    blocks += [style.line(f"{model}: skipped, since nothing is quantized", "dim") for model in checked.skipped]
+    text, was_long = "", False
+    for block in blocks:  # models of one line each stand together
+        is_long = block.count("\n") > 1
+        text += f"\n{block}" if text and (is_long or was_long) else block
+        was_long = is_long
+    return text + ("\n" if was_long else "") + total_text(checked, style)
+
+
+def _straying(inspection: Inspection, style: Style) -> str:
+    if not (inspection.passed and is_inaccurate(inspection)):
+        return ""
+    return style.line(f"{verdict(inspection)} Set --min-cosine to fail on this.", "warning")
+
+
+def total_text(checked: Checked, style: Style) -> str:
+    findings = [finding for inspection in checked.inspections for finding in inspection.findings]
+    read = sum(bool(inspection.format) for inspection in checked.inspections)
+    parts = [f"{tally(findings)} in {counted(read, 'model')}"] if read else []
+    if known := sum(finding.known for finding in findings):
+        parts.append(f"{known:,} known from the baseline")
+    if checked.unfinished:
+        parts.append(f"{counted(len(checked.unfinished), 'model')} could not be checked in full")
+    if checked.skipped:
+        parts.append(f"{counted(len(checked.skipped), 'float model')} skipped")
+    label, ink = ("Passed:", "good") if checked.passed else ("Failed:", "error")
+    return style.line("; ".join(parts) + ".", ink, label=label)
+
+
+def report_text(inspection: Inspection, style: Style, *, verbose: bool = False) -> str:
+    """The verdict, what `check` prints, and the measurements."""
+    blocks = [style.line(verdict(inspection), "bold"), _model_text(inspection, style, verbose)]
+    if inspection.outputs:
+        blocks.append(style.table(cells(output_columns(inspection), inspection.outputs)))
+    shown = inspection.tensors if verbose else inspection.tensors[:_MOST_TENSORS]
+    columns = tensor_columns(inspection, brief=not verbose)
+    names = Shortener(tensor.name for tensor in inspection.tensors)
+    rows = [[name if verbose else names.fit(name, 64), *rest] for name, *rest in cells(columns, shown)]
+    blocks.append(style.table(rows, left=sum(column.is_text for column in columns), names=names))
+    if hidden := len(inspection.tensors) - len(shown):
+        blocks[-1] += style.line(f"and {hidden:,} more, worst first; --verbose lists all", "dim", indent=2)
+    return "\n".join(blocks)
+
+
+def finding_text(finding: Finding, style: Style, *, verbose: bool = False) -> str:
+    text = _heading(finding, style, place(finding)) + style.line(finding.message, indent=2)
+    if len(finding.tensors) > 1:
+        text += style.line(listed(finding.tensors[1:], None if verbose else 2), "dim", label="also:", indent=2)
+    return text + style.line(finding.help, "bold", label="help:", indent=2)
+
+
+def findings_text(findings: Sequence[Finding], style: Style, rows: int | None) -> str:
+    """Within `rows`, if given: the worst in full, and the next by their first lines."""
+    if rows is None:
+        return "".join(finding_text(finding, style, verbose=True) for finding in findings)
+    whole = [finding_text(finding, style) for finding in findings[:rows]]
+    brief = [_heading(finding, style, brief_place(finding)) for finding in findings[:rows]]
+    if len(findings) <= 1 or "".join(whole).count("\n") <= rows:
+        return "".join(whole)
+    choices = [[*whole[:count], *brief[count:]] for count in range(len(whole), 1, -1)]
+    choices += [[whole[0], *brief[1:count]] for count in range(len(brief), 0, -1)]
+    blocks = next((blocks for blocks in choices if "".join(blocks).count("\n") < rows), whole[:1])
+    return "".join(blocks) + style.line(f"--verbose shows all {len(findings):,} findings in full", "dim")
+
+
+def _heading(finding: Finding, style: Style, where: str) -> str:
+    return style.line(where, "dim" if finding.known else finding.severity, label=f"{title(finding)}:")
+
+
+def _model_text(inspection: Inspection, style: Style, verbose: bool) -> str:
+    head = style.line(basis(inspection), "bold", label=f"{inspection.model}:")
+    if preprocessing := inspection.provenance.preprocessing:
+        head += style.line(preprocessing, "dim", indent=2)
+    missed = gaps(inspection)
+    if not verbose and len(missed) > _MOST_GAPS:
+        missed[_MOST_GAPS - 1 :] = [f"--verbose lists {len(missed) - _MOST_GAPS + 1:,} more limits of this result"]
+    head += "".join(style.line(sentence, "dim", indent=2) for sentence in missed)
+    if verbose:
+        return head + findings_text(inspection.findings, style, None)
+    new = [finding for finding in inspection.findings if not finding.known]
+    return head + findings_text(new, style, max(_SCREEN_ROWS - head.count("\n"), 8))

@@ -1,0 +1,122 @@
+"""A dense or convolution layer, seen as the integer kernel that computes it would see it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from qinspect.backends.records import Target
+from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.intervals import Interval
+from qinspect.model.quantizers import Dynamic
+from qinspect.model.sizes import ANY, Size
+from qinspect.rules.facts.filters import Filters, find_constant
+from qinspect.rules.facts.quantized import Quantized
+from qinspect_kernels.number_types import Array
+
+
+class Product:
+    """Its arrays have one value for each output channel, or one for all."""
+
+    def __init__(self, graph: Graph, layer: Layer, fitted: Mapping[Tensor | None, Quantized], target: Target) -> None:
+        x, weights = layer.inputs[:2]
+        assert x is not None and weights is not None
+        self.layer, self.x, self.weights, self._fitted, self._target = layer, x, weights, fitted, target
+        self.filters: Filters | None = None
+        """None if the weights are an activation, or cannot be read as filters."""
+        if constant := find_constant(graph, weights):
+            self.weights, moves = constant
+            if self.weights.quantizer is None or self.weights in fitted:
+                with suppress(ValueError):
+                    self.filters = Filters(layer, self.weights, moves, fitted.get(self.weights))
+        bias = fitted.get(layer.input(2))
+        wide = bias and bias.affine and bias.affine.dtype.bits >= 32 and not bias.affine.block and bias.tensor.load
+        fits = (
+            bias and self.filters and bias.tensor.static_shape in ((self.filters.outputs,), (1, self.filters.outputs))
+        )
+        self.bias = bias if wide and fits else None
+        """Only a bias that is added to the accumulator as an integer."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(tensor.name for tensor in (self.x, self.weights, self.layer.input(2)) if tensor)
+
+    @cached_property
+    def length(self) -> Size:
+        """How many products one output sums."""
+        if self.filters:
+            return Size(self.filters.length, self.filters.length)
+        if self.layer.kind != "dense":
+            return ANY
+        length = self.x.shape[-1] if self.x.shape else ANY
+        weights = self.layer.inputs[1]
+        if weights and weights.shape and len(weights.shape) > 1:
+            stated = weights.shape[-2 if self.layer.weight_layout == "IO" else -1]
+            return stated if (length & stated).is_empty else length & stated
+        return length
+
+    @cached_property
+    def unit(self) -> Array | None:
+        """The real value of 1 in the accumulator: input scale x weight scale."""
+        x = self._fitted.get(self.x)
+        if x is None or not x.is_even or x.shape:
+            return None
+        if self.filters:
+            return None if self.filters.step is None else x.step * self.filters.step
+        weights = self._fitted.get(self.weights)
+        return x.step * weights.step if weights and weights.is_even and not weights.shape else None
+
+    @cached_property
+    def bias_codes(self) -> Array:
+        return self.bias.tensor.codes().ravel().astype(np.float64) if self.bias else np.zeros(())
+
+    @cached_property
+    def bias_drift(self) -> Array | None:
+        """How far the output moves in a kernel that takes the bias's scale to be `unit`, as integer kernels do."""
+        if self.bias is None or self.unit is None:
+            return None
+        return np.abs(self.bias_codes * (self.unit - self.bias.step.ravel()))
+
+    @cached_property
+    def accumulator_bits(self) -> int:
+        assert self.x.quantizer is not None and self.weights.quantizer is not None
+        if max(self.x.quantizer.levels, self.weights.quantizer.levels) <= 2**8:
+            return 32
+        if self.layer.integer and self.bias and self.bias.affine:
+            return self.bias.affine.dtype.bits
+        return self._target.wide_accumulator_bits
+
+    def steps(self, tensor: Tensor) -> Interval | None:
+        """The integers that an operand can hold, counted from its zero point."""
+        quantizer, quantized = tensor.quantizer, self._fitted.get(tensor)
+        if isinstance(quantizer, Dynamic):
+            return Interval(1.0 - quantizer.levels, quantizer.levels - 1.0)
+        if quantized is None or not quantized.is_valid or not quantized.is_even:
+            return None
+        return quantized.steps
+
+    @cached_property
+    def overflow(self) -> Interval | None:
+        """The worst-case accumulators, if they can leave the accumulator's type."""
+        x, weights = self.steps(self.x), self.steps(self.weights)
+        if x is None or weights is None or self.length.high == ANY.high:
+            return None
+        largest = round(max(-x.low, x.high) * max(-weights.low, weights.high))
+        bias = int(np.fmax.reduce(np.abs(self.bias_codes), None, initial=0)) if self.bias else 0
+        limit = 2 ** (self.accumulator_bits - 1)
+        if (self.length * Size(0, largest) + Size(0, bias)).high < min(limit, ANY.high):
+            return None
+        if self.filters is None:
+            sums = x * weights * Interval(float(self.length.high), float(self.length.high))
+        elif self.filters.step is None:
+            return None
+        else:
+            # A dynamic zero point moves the range, but the codes never span more than one range at once.
+            ranges = (x & Interval(0, x.high), x & Interval(x.low, 0)) if self.x not in self._fitted else (x, x)
+            reals = self.filters.products(ranges[0]) | self.filters.products(ranges[1])
+            sums = Interval(reals.low / self.filters.step, reals.high / self.filters.step)
+        sums = Interval(np.rint(sums.low + self.bias_codes), np.rint(sums.high + self.bias_codes))
+        return sums if np.any((sums.low < -limit) | (sums.high >= limit)) else None
