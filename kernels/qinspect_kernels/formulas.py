@@ -1,7 +1,7 @@
 """The quantization formulas, each written once.
 
 They work on NumPy arrays, so that checks need no Numba, and the kernels compile the same functions (see `schemes`).
-A function that takes `p` gets the grid's parameters in the order of `parameters_of`, and `form` from `form_of`.
+A function that takes `p` gets the grid's parameters in the order of `PARAMETER_NAMES`, and `form` from `form_of`.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from qinspect_kernels.grids import AffineGrid, Grid, RangeGrid, Rounding
+from qinspect_kernels.grids import AffineGrid, Grid, RangeGrid, Rounding, real_value
 from qinspect_kernels.number_types import Array, NumberType
 
 HALF_EVEN, HALF_AWAY, FLOOR, TOWARD_ZERO = range(4)
@@ -65,10 +65,6 @@ def in_precision(value: Any, precision: Any) -> Any:
     step = float_step(value, epsilon, smallest, largest)
     value = np.rint(value / step) * step
     return select(abs(value) > largest, value * np.inf, value)
-
-
-def real_value(code: Any, scale: Any, zero_point: Any) -> Any:
-    return scale * (code - zero_point)
 
 
 def integer_code(x: Any, scale: Any, zero_point: Any, qmin: Any, qmax: Any) -> Any:
@@ -169,16 +165,6 @@ def scheme_of(grid: Grid) -> str:
     return "plain" if grid.rounding == "half_even" and grid.scale.itemsize > 2 else "integer"
 
 
-def parameters_of(grid: Grid) -> tuple[Array, ...]:
-    if isinstance(grid, RangeGrid):
-        return grid.input_low, grid.input_high, grid.output_low, grid.output_high
-    return grid.scale, grid.zero_point
-
-
-def is_per_tensor(grid: Grid) -> bool:
-    return parameters_of(grid)[0].size == 1 and not (isinstance(grid, AffineGrid) and grid.block)
-
-
 @lru_cache(256)
 def _form(dtype: NumberType, rounding: Rounding, saturates: bool, scale_type: np.dtype) -> Array:
     table = np.zeros(FORM["table"].shape)
@@ -188,23 +174,15 @@ def _form(dtype: NumberType, rounding: Rounding, saturates: bool, scale_type: np
     return np.array([(dtype.qmin, dtype.qmax, dtype.levels - 1, *floats, *modes, table)], FORM)
 
 
-def number_type_of(grid: Grid) -> NumberType:
-    """A FakeQuantize's codes are its levels, from 0."""
-    if isinstance(grid, AffineGrid):
-        return grid.dtype
-    return NumberType("levels", int(grid.levels - 1).bit_length(), 0, grid.levels - 1, grid.levels)
-
-
 def form_of(grid: Grid) -> Array:
     """One `FORM` record, in an array."""
-    if isinstance(grid, RangeGrid):
-        return _form(number_type_of(grid), "half_even", True, np.dtype(np.float32))
-    return _form(grid.dtype, grid.rounding, grid.saturate, grid.scale.dtype)
+    real_type = grid.scale.dtype if isinstance(grid, AffineGrid) else np.dtype(np.float32)
+    return _form(grid.dtype, grid.rounding, grid.saturate, real_type)
 
 
 def _arguments(grid: Grid, shape: tuple[int, ...]) -> tuple[list[Array], Any]:
-    p = [np.asarray(values, np.float32) for values in parameters_of(grid)]
-    if isinstance(grid, AffineGrid) and grid.block is not None:
+    p = [np.asarray(values, np.float32) for values in grid.parameters]
+    if grid.block is not None:
         axis, size = grid.block
         p = [values.take(np.arange(shape[axis]) // size, axis) for values in p]
     return p, form_of(grid).view(np.recarray)[0]
@@ -241,14 +219,6 @@ def all_codes(dtype: NumberType) -> Array:
     significand = mantissa / 2**dtype.mantissa_bits + (exponent > 0)
     magnitudes = np.ldexp(significand, np.maximum(exponent, 1) - 1 + dtype.min_exponent)
     return np.concatenate([-magnitudes[:0:-1], magnitudes])
-
-
-def invalid_entries(grid: Grid) -> Array:
-    """Which entries of the parameters strict mode refuses: NaN, Inf, an empty range or an inverted one."""
-    if isinstance(grid, AffineGrid):
-        return ~np.isfinite(grid.scale) | ~np.isfinite(grid.zero_point) | (grid.scale == 0)
-    finite = np.isfinite([grid.input_low, grid.input_high, grid.output_low, grid.output_high]).all(axis=0)
-    return ~finite | (grid.input_low > grid.input_high) | ((grid.input_low == grid.input_high) & (grid.levels != 2))
 
 
 @np.errstate(all="ignore")

@@ -14,8 +14,8 @@ import numpy as np
 
 from qinspect_kernels.compiling import helper, stage
 from qinspect_kernels.cores import CORES
-from qinspect_kernels.formulas import form_of, parameters_of, scheme_of
-from qinspect_kernels.grids import AffineGrid, Grid
+from qinspect_kernels.formulas import form_of, scheme_of
+from qinspect_kernels.grids import Grid
 from qinspect_kernels.lanes import LANES
 from qinspect_kernels.memory import load, load_floats, store
 from qinspect_kernels.number_types import Array
@@ -71,8 +71,8 @@ class PreparedGrid(Broadcast):
     """A grid as the kernels take it."""
 
     def __init__(self, grid: Grid) -> None:
-        self.levels, block = (grid.dtype.levels, grid.block) if isinstance(grid, AffineGrid) else (grid.levels, None)
-        super().__init__(parameters_of(grid), block)
+        super().__init__(grid.parameters, grid.block)
+        self.levels = grid.levels
         self.scheme, self.form = scheme_of(grid), form_of(grid)
 
     @cached_property

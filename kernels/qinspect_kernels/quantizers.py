@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from qinspect_kernels.compiling import OPTIONS, array_of, compile_kernel, input_of
 from qinspect_kernels.cores import CORES
-from qinspect_kernels.formulas import FORM, STEPS, invalid_entries, number_type_of, saturate
+from qinspect_kernels.formulas import FORM, STEPS, saturate
 from qinspect_kernels.grids import Grid, RangeGrid
 from qinspect_kernels.lanes import LANES
 from qinspect_kernels.layout import (
@@ -29,8 +29,8 @@ from qinspect_kernels.memory import load_floats, on_stack, prefetch, store_float
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.schemes import SCHEMES
 
-Job = Literal["quantize", "dequantize", "apply"]
-_JOBS: tuple[Job, ...] = ("quantize", "dequantize", "apply")
+_Call = Literal["quantize", "dequantize", "apply"]
+_JOBS: tuple[_Call, ...] = ("quantize", "dequantize", "apply")
 
 
 class InvalidRangeError(ValueError):
@@ -56,7 +56,7 @@ def _convert_lanes(scheme, job, x, p, form):  # type: ignore[no-untyped-def]
 
 
 @cache
-def _kernel(scheme: str, job: Job, source: np.dtype, target: np.dtype) -> Callable[..., None]:
+def _kernel(scheme: str, job: _Call, source: np.dtype, target: np.dtype) -> Callable[..., None]:
     scheme_index, job_index = SCHEMES.index(scheme), _JOBS.index(job)
 
     def convert(values, out, start, stop, parameters, layout, forms):  # type: ignore[no-untyped-def]
@@ -76,7 +76,7 @@ def _kernel(scheme: str, job: Job, source: np.dtype, target: np.dtype) -> Callab
     return compile_kernel(convert, f"{scheme}_{job}", *arrays, types.intp, types.intp, *grid)
 
 
-def _run(job: Job, x: Array, grid: Grid, out: Array, threads: int | None) -> Array:
+def _run(job: _Call, x: Array, grid: Grid, out: Array, threads: int | None) -> Array:
     prepared = PreparedGrid(grid)
     if out.size:
         values = flat_codes(x) if job == "dequantize" else flat(x)
@@ -93,7 +93,7 @@ def quantize(x: ArrayLike, grid: Grid, *, threads: int | None = None) -> Array:
 
     Those of a float or table format are its values, as float32. Large inputs use every core, or `threads` of them.
     """
-    x, dtype = np.asarray(x), number_type_of(grid)
+    x, dtype = np.asarray(x), grid.dtype
     storage = dtype.container
     if not dtype.is_integer or (dtype.bits <= 16 and not isinstance(grid, RangeGrid)):
         return _run("quantize", x, grid, np.empty(x.shape, storage), threads)
@@ -117,7 +117,7 @@ def apply(x: ArrayLike, grid: Grid, *, threads: int | None = None) -> Array:
 def _refuse_invalid(grid: RangeGrid) -> None:
     if grid.levels < 2:
         raise InvalidRangeError(f"FakeQuantize needs at least 2 levels, not {grid.levels}")
-    channels = np.flatnonzero(invalid_entries(grid))
+    channels = np.flatnonzero(grid.invalid)
     if channels.size:
         at = channels[0]
         raise InvalidRangeError(

@@ -19,16 +19,16 @@ from msgspec import structs
 from qinspect import formats
 from qinspect.analysis.jobs.job import Update, read_quantized, resolve, run
 from qinspect.analysis.results.probe import channel_grids, histogram_of
-from qinspect.analysis.tune.calibration import CALIBRATORS, covering, is_symmetric, number_type
-from qinspect.analysis.tune.editing import Editor, check_destination, model_files
+from qinspect.analysis.tune.calibration import CALIBRATORS, covering
+from qinspect.analysis.tune.editing import Editor, check_copy_name, model_files
 from qinspect.errors import QinspectError
 from qinspect.files import scratch_folder, staged
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.model.measurements import Histograms, Local
-from qinspect.model.quantizers import Affine, Limits, output_range
+from qinspect.model.quantizers import Affine, Limits
 from qinspect.model.request import Request
 from qinspect_kernels import formulas
-from qinspect_kernels.grids import AffineGrid, Grid, RangeGrid, Rounding
+from qinspect_kernels.grids import Grid, Rounding
 from qinspect_kernels.number_types import Array, NumberType
 from qinspect_kernels.sketch import Sketch
 
@@ -82,8 +82,8 @@ def _limits(
     if settings.limits is not None:
         return np.asarray(settings.limits[0]), np.asarray(settings.limits[1])
     by_channel = tensor.granularity == "axis" if settings.per_channel is None else settings.per_channel
-    low, high = output_range(grid)
-    if settings.calibrator == "file" and not formulas.invalid_entries(grid).any():
+    low, high = grid.output_range
+    if settings.calibrator == "file" and not grid.invalid.any():
         if not by_channel or channels is None:
             return low.min(), high.max()
         if low.size == channels.minimum.size:
@@ -103,14 +103,8 @@ def _limits(
 
 def _point_grid(grid: Grid, channels: Array) -> Grid:
     """The parameters that each of the sketch's points meets."""
-    if isinstance(grid, AffineGrid):
-        return (
-            grid
-            if grid.scale.size == 1
-            else replace(grid, scale=grid.scale[channels], zero_point=grid.zero_point[channels])
-        )
-    low, high = (end if end.size == 1 else end[channels] for end in (grid.output_low, grid.output_high))
-    return RangeGrid(low, high, low, high, grid.levels)  # a sketch holds values on the output's scale
+    grid = grid.on_output_range()  # a sketch holds values on the output's scale
+    return grid if grid.size == 1 else grid.take(channels)
 
 
 def _noise_over_channels(sketch: Sketch, squares: Array, clipped: Array, steps: Array) -> float:
@@ -133,10 +127,10 @@ def preview(tensor: TensorResult, settings: Settings) -> Preview:
         raise QinspectError(f"{tensor.name}: {reason}")
     grid, sketch = channel_grids(tensor), tensor.sketch
     assert grid is not None and sketch is not None and tensor.local is not None
-    dtype = number_type(grid, settings.bits)
-    symmetric = is_symmetric(grid) if settings.symmetric is None else settings.symmetric
+    dtype = grid.integer_type(settings.bits)
+    symmetric = grid.is_symmetric if settings.symmetric is None else settings.symmetric
     low, high = _limits(tensor, settings, grid, dtype, symmetric)
-    if symmetric and settings.calibrator == "file" and settings.limits is None and is_symmetric(grid):
+    if symmetric and settings.calibrator == "file" and settings.limits is None and grid.is_symmetric:
         low = np.maximum(low, -high)  # the extra negative code is not part of the range that was asked for
     axis = tensor.channels.axis if tensor.channels else None
     quantizer = covering(
@@ -149,10 +143,10 @@ def preview(tensor: TensorResult, settings: Settings) -> Preview:
     )
     if settings != Settings():
         grid = quantizer.grid(None)
-    low, high = output_range(grid)
+    low, high = grid.output_range
     limits, steps = (float(low.min()), float(high.max())), (high - low) / (dtype.levels - 1)
     x, weights, grid = sketch.values, sketch.weights, _point_grid(grid, sketch.channels)
-    y, (low, high) = formulas.outputs_of(x, grid), output_range(grid)
+    y, (low, high) = formulas.outputs_of(x, grid), grid.output_range
     error, step = y.astype(np.float64) - x, (high - low) / (dtype.levels - 1)
     clipped, squares = (x < low - step / 2) | (x > high + step / 2), weights * np.square(error)
     rounds_evenly = settings != Settings() and dtype.is_integer and settings.rounding.startswith("half")
@@ -215,7 +209,7 @@ def save(request: Request, draft: Draft, path: Path | str) -> None:
         raise QinspectError("there is no edit to save")
     request, path = resolve(request), Path(path)
     graph = read_quantized(request.model)
-    check_destination(graph, path)
+    check_copy_name(graph, path)
     editor = Editor(graph, None if request.reference is None else formats.read(Path(request.reference)))
     edits = editor.with_biases(editor.edit(graph.quantized[name], new) for name, new in draft.quantizers().items())
     with staged(path, model_files(graph, editor.reference)) as copy:

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from qinspect.cli.options import Job, Limits, Verbose, option, with_shared_options
+from qinspect.cli.options import FindingOptions, JobOptions, Verbose, option, with_shared_options
 from qinspect.cli.terminal import COULD_NOT, FAILED, PASSED, complain, emit, progress_bar, style, tell
 from qinspect.errors import about
 
@@ -11,8 +11,8 @@ from qinspect.errors import about
 @with_shared_options
 def check(
     models: Annotated[list[str], Argument(metavar="MODEL", help="Model files, folders of them, or sample:NAME.")],
-    job: Job,
-    limits: Limits,
+    job: JobOptions,
+    limits: FindingOptions,
     format: Annotated[
         Literal["text", "json", "sarif", "junit", "github"],
         Option(case_sensitive=False, help="How to print the results."),
@@ -30,11 +30,11 @@ def check(
     It needs only the model files. With --inputs or --reference it also measures them.
     """
     from qinspect.gate import check as gate
-    from qinspect.gate.config import Settings
+    from qinspect.gate.config import CheckSettings
 
     flags = vars(limits) | {"tolerance_db": tolerance_db, "tolerance_share": tolerance_share}
     flags["baseline"] = "" if write_baseline else baseline
-    request = job.request("", Settings())
+    request = job.request("", CheckSettings())
     with progress_bar() as progress:
         checked = gate.check(models, request, lambda model: job.settings(model, **flags), progress, parallel=True)
     if write_baseline and checked.unfinished:

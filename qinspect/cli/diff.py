@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from qinspect.cli.options import Job, Verbose, with_shared_options
+from qinspect.cli.options import JobOptions, Verbose, with_shared_options
 from qinspect.cli.terminal import COULD_NOT, FAILED, PASSED, complain, emit, inspect_or_load, need_terminal, style
 from qinspect.errors import about
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def diff(
     old: Annotated[str, Argument(metavar="OLD", help="The earlier model, or its saved JSON report.")],
     new: Annotated[str, Argument(metavar="NEW", help="The later one.")],
-    job: Job,
+    job: JobOptions,
     format: Annotated[Literal["text", "json"], Option(case_sensitive=False, help="How to print the changes.")] = "text",
     ui: Annotated[bool, Option("--ui", help="Show the two side by side in the terminal UI.")] = False,
     verbose: Verbose = False,

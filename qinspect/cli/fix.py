@@ -3,14 +3,14 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from qinspect.cli.options import Job, Model, option, with_shared_options
+from qinspect.cli.options import JobOptions, Model, option, with_shared_options
 from qinspect.cli.terminal import FAILED, emit, progress_bar, style
 
 
 @with_shared_options
 def fix(
     model: Model,
-    job: Job,
+    job: JobOptions,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write the repaired copy.")],
     budget: Annotated[int | None, option("N", "Widen or remove at most N activation quantizers.", min=0)] = None,
     min_cosine: Annotated[

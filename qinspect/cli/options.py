@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from qinspect.gate.config import Settings
+    from qinspect.gate.config import CheckSettings
     from qinspect.model.request import Request
 
 
@@ -35,7 +35,7 @@ Verbose = Annotated[bool, Option("--verbose", "-v", help="Show everything, howev
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class JobOptions:
     """What to inspect a model with."""
 
     reference: Annotated[str | None, option("FLOAT_MODEL", "The model before it was quantized.")] = None
@@ -58,13 +58,13 @@ class Job:
     timeout: Annotated[float, Option(metavar="SECONDS", min=1, help="Stop a runtime that is silent this long.")] = 600
     config: Annotated[Path | None, option("FILE", "Settings to use in place of the nearest qinspect.toml.")] = None
 
-    def settings(self, model: Path | str, **flags: Any) -> "Settings":
+    def settings(self, model: Path | str, **flags: Any) -> "CheckSettings":
         """The settings file's values for this model, under those given as flags."""
         from qinspect.gate.config import settings_for
 
         return settings_for(model, self.config, {"strict": self.strict, "target": self.target, **flags})
 
-    def request(self, model: Path | str, settings: "Settings | None" = None) -> "Request":
+    def request(self, model: Path | str, settings: "CheckSettings | None" = None) -> "Request":
         from qinspect.model.request import Preprocessing, Request, numbers
 
         request = Request(
@@ -83,7 +83,7 @@ class Job:
 
 
 @dataclasses.dataclass(frozen=True)
-class Limits:
+class FindingOptions:
     """Which findings count. Each field is also a key of the settings file."""
 
     select: Annotated[list[str] | None, option("RULE,...", "Apply only these rules.", autocompletion=complete_rule)] = (
@@ -103,7 +103,7 @@ class Limits:
 
 
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show each parameter whose type is a dataclass, such as `job: Job`, as one option for each of its fields."""
+    """Show each parameter whose type is a dataclass, such as `JobOptions`, as one option for each of its fields."""
     parameters = inspect.signature(command).parameters.values()
     groups: dict[str, Any] = {p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)}
     shown = [p for p in parameters if p.name not in groups]

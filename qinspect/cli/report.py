@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from qinspect.cli.options import Job, Limits, Model, Verbose, with_shared_options
+from qinspect.cli.options import FindingOptions, JobOptions, Model, Verbose, with_shared_options
 from qinspect.cli.terminal import emit, inspect_or_load, progress_bar, style, tell
 from qinspect.errors import about
 
@@ -11,8 +11,8 @@ from qinspect.errors import about
 @with_shared_options
 def report(
     model: Model,
-    job: Job,
-    limits: Limits,
+    job: JobOptions,
+    limits: FindingOptions,
     output: Annotated[
         list[Path] | None,
         Option("--output", "-o", metavar="FILE", help="A .html, .json, .csv, .md, .pdf or .png file. Repeatable."),

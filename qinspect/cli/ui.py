@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from qinspect.cli.options import Job, with_shared_options
+from qinspect.cli.options import JobOptions, with_shared_options
 from qinspect.cli.terminal import need_terminal
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @with_shared_options
 def ui(
-    job: Job,
+    job: JobOptions,
     model: Annotated[
         str | None,
         Argument(metavar="[MODEL]", help="A model, a saved JSON report, or sample:NAME.", show_default=False),
@@ -32,7 +32,7 @@ def ui(
     open_ui(job, job.request(model))
 
 
-def open_ui(job: Job, request: "Request", other: "Inspection | None" = None) -> None:
+def open_ui(job: JobOptions, request: "Request", other: "Inspection | None" = None) -> None:
     from qinspect.gate.verdict import judge
     from qinspect.report.document import is_report, load_report
     from qinspect.tui import run_app

@@ -20,7 +20,7 @@ from qinspect_kernels import formulas
 from qinspect_kernels.grids import RangeGrid
 from qinspect_kernels.number_types import Array
 
-Step = Callable[[Values], Array]
+Compute = Callable[[Values], Array]
 
 _ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "identity": np.asarray,
@@ -32,7 +32,7 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
 }
 
 
-class Session:
+class LayerSession:
     def __init__(self, graph: Graph, keys: Collection[str], options: RunOptions) -> None:
         document: schema.Document = graph.source
         self.backend = document.backend
@@ -67,13 +67,16 @@ class Session:
             raise RunError(f"layer {layer.name!r} of {self._graph.path} cannot run: {error}") from error
 
 
-def open_session(graph: Graph, keys: Collection[str], options: RunOptions) -> Session:
-    return Session(graph, keys, options)
+def open_session(graph: Graph, keys: Collection[str], options: RunOptions) -> LayerSession:
+    return LayerSession(graph, keys, options)
 
 
-def _step(layer: Layer, stated: schema.AnyLayer, backend: str) -> Step:
+def _step(layer: Layer, stated: schema.AnyLayer, backend: str) -> Compute:
     x = layer.inputs[0]
     assert x is not None
+    for tensor in (*layer.inputs, *layer.outputs):
+        if tensor and tensor.misfit:
+            raise tensor.misfit
     if layer.passes_codes:
         move, load = _on_reals(layer, stated), x.load
         return lambda values: move(load() if load else values[x.key])
@@ -90,7 +93,7 @@ def _step(layer: Layer, stated: schema.AnyLayer, backend: str) -> Step:
     return step
 
 
-def _reals(tensor: Tensor) -> Step:
+def _reals(tensor: Tensor) -> Compute:
     if tensor.is_constant:
         reals = tensor.reals()
         return lambda _: reals
@@ -103,7 +106,7 @@ def _on_reals(layer: Layer, stated: schema.AnyLayer) -> Callable[..., Array]:
     """The layer as a function of its inputs. Those that only move values take codes too."""
     output, window = layer.outputs[0], layer.window
     if isinstance(grid := output.grid, RangeGrid):
-        return lambda x: kernels.fake_quantize(x, *formulas.parameters_of(grid), grid.levels)
+        return lambda x: kernels.fake_quantize(x, *grid.parameters, grid.levels)
     if layer.kind == "quantize" and grid is not None:
         return lambda x: formulas.codes_of(x, grid)
     if layer.kind in _ELEMENTWISE:

@@ -22,7 +22,7 @@ RESOLVERS = {
 """Our name to LiteRT's, and to the arithmetic that it follows. The first is what an interpreter uses unless told."""
 
 
-class Session:
+class LiteRtSession:
     def __init__(self, graph: Graph, keys: Collection[str], options: RunOptions) -> None:
         try:
             import ai_edge_litert
@@ -96,5 +96,5 @@ class Session:
         return RunError(f"LiteRT cannot {job} {self._graph.path}: {cause}{advice}")
 
 
-def open_session(graph: Graph, keys: Collection[str], options: RunOptions) -> Session:
-    return Session(graph, keys, options)
+def open_session(graph: Graph, keys: Collection[str], options: RunOptions) -> LiteRtSession:
+    return LiteRtSession(graph, keys, options)

@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 from qinspect.analysis.results.diff import FIGURES, Flagged, figure_changes, figures, flagged_tensors, split_known
 from qinspect.errors import FileError, QinspectError
 from qinspect.files import staged
-from qinspect.gate.config import Settings, known_name
+from qinspect.gate.config import CheckSettings, known_name
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.model.measurements import OutputResult
@@ -105,7 +105,7 @@ def _rounded(figure: str, value: float) -> float:
     return round(value, 2 if FIGURES[figure].unit == "dB" else 4)
 
 
-def against_baseline(inspection: Inspection, accepted: Accepted, settings: Settings) -> list[Finding]:
+def against_baseline(inspection: Inspection, accepted: Accepted, settings: CheckSettings) -> list[Finding]:
     """The inspection's findings with the known ones marked, and one more for figures that became worse."""
     findings = []
     for finding in inspection.findings:
@@ -119,7 +119,7 @@ def against_baseline(inspection: Inspection, accepted: Accepted, settings: Setti
 
 
 def _regressions(
-    accepted: Figures, results: Sequence[TensorResult | OutputResult], settings: Settings, *, all_needed: bool
+    accepted: Figures, results: Sequence[TensorResult | OutputResult], settings: CheckSettings, *, all_needed: bool
 ) -> list[Finding]:
     """A tensor may leave the model, as when it is kept in float. An output may not."""
     now = {result.name: {name: _rounded(name, x) for name, x in figures(result).items()} for result in results}

@@ -13,14 +13,14 @@ from msgspec import structs
 from qinspect.analysis.jobs.job import run
 from qinspect.errors import FileError, NothingQuantized, QinspectError
 from qinspect.gate.baseline import read_baseline, write_baseline
-from qinspect.gate.config import Settings
+from qinspect.gate.config import CheckSettings
 from qinspect.gate.discovery import models_in
 from qinspect.gate.verdict import judge
 from qinspect.model.checked import Checked
 from qinspect.model.inspection import Coverage, Inspection
 from qinspect.model.request import Request
 
-Progress = Callable[[str, int, int | None], None]
+OnProgress = Callable[[str, int, int | None], None]
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class _Task:
 def check(
     paths: Sequence[Path | str],
     request: Request,
-    settings_of: Callable[[Path | str], Settings],
-    progress: Progress = lambda stage, done, total: None,
+    settings_of: Callable[[Path | str], CheckSettings],
+    progress: OnProgress = lambda stage, done, total: None,
     *,
     parallel: bool = False,
 ) -> Checked:
@@ -72,7 +72,7 @@ def check(
 def accept(checked: Checked, baseline: Path) -> Checked:
     """Write these results into a baseline, and return them as a check against it would."""
     write_baseline(baseline, checked.inspections)
-    settings, accepted = Settings(baseline=str(baseline)), read_baseline(baseline)
+    settings, accepted = CheckSettings(baseline=str(baseline)), read_baseline(baseline)
     return checked._replace(inspections=tuple(judge(each, settings, accepted) for each in checked.inspections))
 
 
@@ -82,7 +82,7 @@ def static_unless_given_data(request: Request) -> Request:
     return dataclasses.replace(request, measure=given or str(request.model).startswith("sample:"))
 
 
-def _inspect_all(tasks: list[_Task], progress: Progress, parallel: bool) -> Iterator[Inspection | None]:
+def _inspect_all(tasks: list[_Task], progress: OnProgress, parallel: bool) -> Iterator[Inspection | None]:
     if len(tasks) > 1 and (scheduler := tasks[0].request.scheduler):
         return _on_cluster(tasks, scheduler)
     measuring = any(task.request.measure for task in tasks)  # one model then keeps every core busy
@@ -108,7 +108,7 @@ def _on_cluster(tasks: list[_Task], scheduler: str) -> Iterator[Inspection | Non
         yield result and structs.replace(result, model=str(task.request.model))
 
 
-def _inspect(task: _Task, progress: Progress | None = None) -> Inspection | None:
+def _inspect(task: _Task, progress: OnProgress | None = None) -> Inspection | None:
     """None for a float model that was found in a folder."""
     try:
         return run(task.request, progress and (lambda update: progress(update.stage, update.done, update.total)))

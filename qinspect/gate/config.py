@@ -21,7 +21,7 @@ from qinspect.rules import TARGETS
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
-class Settings(Struct, frozen=True, kw_only=True, rename="kebab"):
+class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
     select: tuple[str, ...] = ()
     """Empty selects every rule."""
     ignore: tuple[str, ...] = ()
@@ -47,10 +47,10 @@ class Settings(Struct, frozen=True, kw_only=True, rename="kebab"):
         return False
 
 
-def settings_for(model: Path | str, config: Path | None, flags: Mapping[str, Any]) -> Settings:
+def settings_for(model: Path | str, config: Path | None, flags: Mapping[str, Any]) -> CheckSettings:
     """`flags` are by field name, and None or an empty list for those not given. Ignores add to the file's."""
     file = config or _nearest(Path(model).absolute()) or _nearest(Path.cwd())
-    saved = Settings()
+    saved = CheckSettings()
     if file:
         table = _table(file)
         if table is None:
@@ -102,10 +102,10 @@ def _table(file: Path) -> Any:
     return table if shared or (table is not None and len(document) == 1) else document
 
 
-def _parse(table: Any) -> Settings:
+def _parse(table: Any) -> CheckSettings:
     if not isinstance(table, dict):
         raise QinspectError("the settings must be a table")
-    values = {known_name("key", key, Settings.__struct_encode_fields__): value for key, value in table.items()}
+    values = {known_name("key", key, CheckSettings.__struct_encode_fields__): value for key, value in table.items()}
     if len(values) < len(table):
         raise QinspectError("a key is given twice, in two spellings")
     for key, value in values.items():
@@ -114,7 +114,7 @@ def _parse(table: Any) -> Settings:
         if key in ("select", "ignore") and isinstance(value, str):
             values[key] = [value]
     try:
-        settings = msgspec.convert(values, Settings)
+        settings = msgspec.convert(values, CheckSettings)
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$.")
         raise QinspectError(f"{key.rstrip('`')}: {problem.replace(' | null', '')}") from None

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from qinspect.analysis.results.diff import narrow
 from qinspect.gate.baseline import Accepted, against_baseline, model_key
-from qinspect.gate.config import Settings
+from qinspect.gate.config import CheckSettings
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.rulebook import REGRESSION, THRESHOLD
@@ -19,7 +19,7 @@ _ASKED_FOR = (THRESHOLD, REGRESSION)
 
 
 def judge(
-    inspection: Inspection, settings: Settings, baseline: dict[str, Accepted] | None = None, *, alone: bool = False
+    inspection: Inspection, settings: CheckSettings, baseline: dict[str, Accepted] | None = None, *, alone: bool = False
 ) -> Inspection:
     """The inspection without ignored findings, and with known ones marked.
 
@@ -51,7 +51,7 @@ def judge(
     )
 
 
-def _not_ignored(finding: Finding, settings: Settings) -> Finding | None:
+def _not_ignored(finding: Finding, settings: CheckSettings) -> Finding | None:
     if settings.select and finding.rule not in (*settings.select, *_ASKED_FOR):
         return None
     if not finding.tensors:

@@ -51,7 +51,7 @@ def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
+class StoredArray:
     """An array that stays in its file."""
 
     path: Path
@@ -83,7 +83,7 @@ class Stored:
         return np.frombuffer(file.read(size), self.dtype).reshape(shape)
 
 
-Data = Array | Stored
+Data = Array | StoredArray
 
 
 def open_arrays(path: Path) -> dict[str, Data]:
@@ -112,7 +112,7 @@ def _member(path: Path, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _npy(path: Path, opener: Opener, size: int) -> Stored:
+def _npy(path: Path, opener: Opener, size: int) -> StoredArray:
     with opener() as file:
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         shape, fortran_order, dtype = read_header(file)
@@ -120,7 +120,7 @@ def _npy(path: Path, opener: Opener, size: int) -> Stored:
     needed = offset + math.prod(shape) * dtype.itemsize
     if not dtype.hasobject and (size < needed or min(shape, default=0) < 0):
         raise FileError(path, f"it is cut short: {dtype} {list(shape)} needs {needed:,} bytes, and there are {size:,}")
-    return Stored(path, opener, offset, shape, dtype, fortran_order)
+    return StoredArray(path, opener, offset, shape, dtype, fortran_order)
 
 
 def _safetensors(path: Path) -> dict[str, Data]:
@@ -137,7 +137,7 @@ def _safetensors(path: Path) -> dict[str, Data]:
             if kind is None and code != "BOOL":
                 raise FileError(path, f"{name!r} has type {code}; save inputs as float32, or as the input's own type")
             dtype = dtype_named(kind + code.lstrip("BFIU") if kind else "bool")
-            arrays[name] = Stored(path, lambda: path.open("rb"), offset, shape, dtype)
+            arrays[name] = StoredArray(path, lambda: path.open("rb"), offset, shape, dtype)
             offset += math.prod(shape) * dtype.itemsize
     return arrays
 
@@ -161,7 +161,7 @@ def storage_type(origin: Path | str, tensor: Tensor) -> np.dtype[Any]:
     raise FileError(origin, f"input {tensor.name!r} has type {tensor.storage}, which qinspect cannot feed")
 
 
-def open_raw(path: Path, tensor: Tensor) -> Stored:
+def open_raw(path: Path, tensor: Tensor) -> StoredArray:
     """Bare little-endian values. Only the input's type and shape can tell what they are."""
     sample = [size.exact for size in (tensor.shape or ())[len(tensor.shape or ()) > 1 :]]
     if tensor.shape is None or not tensor.storage or not all(sample):
@@ -186,4 +186,4 @@ def open_raw(path: Path, tensor: Tensor) -> Stored:
             f"it could hold {count} samples of {dtype} codes or {size // (values * 4)} of float32 values for input "
             f"{tensor.name!r}; save the data as .npy, which states its type",
         )
-    return Stored(path, lambda: path.open("rb"), 0, (count, *shape), dtype)
+    return StoredArray(path, lambda: path.open("rb"), 0, (count, *shape), dtype)

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ import numpy as np
 from qinspect.errors import FileError
 from qinspect.inputs.arrays import MAX_SAMPLE_BYTES
 from qinspect.inputs.images import Picture, image_layout
-from qinspect.inputs.layout import Plan, batch_size, batched_inputs, plan
+from qinspect.inputs.layout import Split, batch_size, batched_inputs, plan
 from qinspect.inputs.sources import IN_MEMORY, Finder
 from qinspect.inputs.values import Converter
 from qinspect.model.graph import Graph
@@ -24,7 +23,6 @@ from qinspect.wording import counted
 from qinspect_kernels.number_types import Array
 
 MAX_FIXED_BATCH = 65_536
-_MOST_JOINED_SAMPLES, _MOST_JOINED_VALUES = 256, 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +71,7 @@ class Inputs:
         self._size, self._batched = batch_size(graph.inputs), {tensor.key for tensor in batched_inputs(graph.inputs)}
         self._finder = Finder(graph.inputs)
         self._converters = _converters(graph, preprocessing)
-        self._left_out, self._most_joined = 0, _most_joined(graph)
+        self._left_out = 0
         if _is_collection(source):
             self._count()
             next(iter(self))  # so that a wrong type is refused before any model is loaded
@@ -101,21 +99,6 @@ class Inputs:
         return "; ".join(done) + "." if done else None
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._batches() if self._most_joined == 1 else self._growing(self._batches())
-
-    def _growing(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        """Larger batches run faster. The first stay small, so that results come early."""
-        given = 0
-        for first in batches:
-            parts, samples = [first], first.samples
-            size = min(given // 2, self._most_joined) if samples == 1 else 0  # the user's own batches stay as they are
-            while samples < size and (part := next(batches, None)):
-                parts.append(part)
-                samples += part.samples
-            given += samples
-            yield self._stacked(parts, samples)
-
-    def _batches(self) -> Iterator[Batch]:
         waiting: list[Batch] = []
         given = 0
         for batch, is_whole in self._pieces():
@@ -130,7 +113,7 @@ class Inputs:
         if kept:
             yield self._join(waiting[:kept])
 
-    def _plans(self) -> Iterator[tuple[Plan, int]]:
+    def _plans(self) -> Iterator[tuple[Split, int]]:
         """Each record, and how many of its pieces come within the limit."""
         room = self._limit
         for record in self._finder.records(self._source):
@@ -205,14 +188,6 @@ def open_inputs(
 ) -> Inputs:
     """`inputs` is a path or glob, an array, a mapping of arrays, or an iterable of any of these."""
     return Inputs(graph, inputs, max_samples, preprocessing)
-
-
-def _most_joined(graph: Graph) -> int:
-    """How many samples to run at once, where the model leaves that open."""
-    if not graph.keeps_samples_apart:
-        return 1
-    values = sum(prod(size.low for size in (t.shape or ())[1:]) for t in graph.tensors if not t.is_constant)
-    return min(max(_MOST_JOINED_VALUES // values, 1), _MOST_JOINED_SAMPLES)
 
 
 def _converters(graph: Graph, preprocessing: Preprocessing) -> list[Converter]:

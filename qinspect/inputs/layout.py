@@ -38,7 +38,7 @@ class Series:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Split:
     """A record whose shapes have been checked, but whose values have not been read."""
 
     record: Record
@@ -75,7 +75,7 @@ def wanted(inputs: Iterable[Tensor]) -> str:
     return ", ".join(f"{tensor.name!r} ({tensor.storage} {format_shape(tensor.shape)})" for tensor in inputs)
 
 
-def plan(record: Record, inputs: Sequence[Tensor]) -> Plan:
+def plan(record: Record, inputs: Sequence[Tensor]) -> Split:
     _check_not_empty(record)
     batched, series = batched_inputs(inputs), {}
     for tensor in inputs:
@@ -99,7 +99,7 @@ def plan(record: Record, inputs: Sequence[Tensor]) -> Plan:
         given = ", ".join(f"{tensor.name!r} has {each.count or 1}" for tensor, each in series.items())
         raise FileError(record.origin, f"the arrays do not hold the same samples along their first axes: {given}")
     count = counts.pop() if counts else 1
-    return Plan(record, series, count or 0, max(wholes, default=1))
+    return Split(record, series, count or 0, max(wholes, default=1))
 
 
 def _check_not_empty(record: Record) -> None:

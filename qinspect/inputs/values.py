@@ -13,7 +13,7 @@ from qinspect.inputs.arrays import storage_type
 from qinspect.inputs.images import image_layout
 from qinspect.inputs.layout import wanted
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.quantizers import Affine, FakeRange, Misfit, input_range
+from qinspect.model.quantizers import Fixed, Misfit
 from qinspect.model.request import Preprocessing
 from qinspect.model.sizes import shape_of
 from qinspect_kernels import formulas
@@ -106,12 +106,9 @@ class Converter:
             if len(layers) != 1 or layers[0].kind not in ("quantize", "identity", "transpose", "reshape"):
                 return None
             tensor = layers[0].outputs[0]
-        try:
-            if tensor.grid is None:
-                return None
-        except Misfit:
+        if tensor.grid is None:
             return None
-        low, high = input_range(tensor.grid)
+        low, high = tensor.grid.input_range
         for (usual_low, usual_high), scaling in _USUAL_SCALINGS.items():
             slack = (usual_high - usual_low) / 100
             if np.all(abs(low - usual_low) <= slack) and np.all(abs(high - usual_high) <= slack):
@@ -145,7 +142,7 @@ def _storage(graph: Graph, tensor: Tensor, data: Array) -> np.dtype[Any]:
 
 def _code_grid(graph: Graph, tensor: Tensor, data: Array) -> Grid | None:
     """Lined up with the data, since the input may leave its shape open."""
-    if not (tensor.holds_codes and isinstance(tensor.quantizer, Affine | FakeRange)):
+    if not (tensor.holds_codes and isinstance(tensor.quantizer, Fixed)):
         return None
     try:
         return tensor.grid if tensor.quantizer.granularity == "tensor" else tensor.quantizer.grid(shape_of(*data.shape))

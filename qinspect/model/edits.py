@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from qinspect.model.quantizers import Affine, FakeRange, Limits
+from qinspect.model.quantizers import Fixed, Limits
 from qinspect_kernels.number_types import Array
 
 
@@ -10,7 +10,7 @@ from qinspect_kernels.number_types import Array
 class Edit:
     tensor: str
     """A name in `Graph.quantized`."""
-    quantizer: Affine | FakeRange | None
+    quantizer: Fixed | None
     """The new quantizer, of the same class as the old one. None leaves the tensor in float."""
     reals: Array | None = None
     """For a constant, the real values to store under the new quantizer."""

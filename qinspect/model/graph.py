@@ -16,7 +16,7 @@ from typing import Any, Literal
 import numpy as np
 from msgspec import Struct
 
-from qinspect.model.quantizers import Affine, FakeRange, Limits, Quantizer
+from qinspect.model.quantizers import Fixed, Limits, Misfit, Quantizer
 from qinspect.model.sizes import Shape
 from qinspect_kernels import formulas
 from qinspect_kernels.grids import Grid
@@ -81,18 +81,39 @@ class Tensor(Struct, frozen=True, eq=False, dict=True):
             return None
         return tuple(size.low for size in self.shape)
 
+    @property
+    def rescales(self) -> bool:
+        """Whether its quantizer maps its input onto another range."""
+        return self.quantizer is not None and self.quantizer.rescales
+
     @cached_property
     def grid(self) -> Grid | None:
-        """The parameters, lined up with the shape; None unless they are fixed and in memory. Raises Misfit."""
-        return self.quantizer.grid(self.shape) if isinstance(self.quantizer, Affine | FakeRange) else None
+        """The parameters, lined up with the shape. None unless they are fixed, in memory and fit the shape."""
+        return None if isinstance(self._lined_up, Misfit) else self._lined_up
+
+    @property
+    def misfit(self) -> Misfit | None:
+        """How the parameters fail to fit the shape, if they do."""
+        return self._lined_up if isinstance(self._lined_up, Misfit) else None
+
+    @cached_property
+    def _lined_up(self) -> Grid | Misfit | None:
+        try:
+            return self.quantizer.grid(self.shape) if isinstance(self.quantizer, Fixed) else None
+        except Misfit as misfit:
+            return misfit
 
     def codes(self) -> Array:
-        """A quantized constant's codes. Those of a float or table type are its values, not bit patterns."""
+        """A quantized constant's codes. Those of a float or table type are its values. Raises Misfit."""
+        if self.misfit:
+            raise self.misfit
         assert self.load is not None and self.grid is not None
         return self.load() if self.holds_codes else formulas.codes_of(self.load(), self.grid)
 
     def reals(self) -> Array:
-        """A constant's values as its consumers see them."""
+        """A constant's values as its consumers see them. Raises Misfit."""
+        if self.misfit:
+            raise self.misfit
         assert self.load is not None
         if self.grid is None:
             return self.load()
@@ -170,8 +191,6 @@ class Graph:
     """A sentence for each thing that may be quantized but could not be read."""
     source: Any = None
     """Private to the format's package."""
-    keeps_samples_apart: bool = False
-    """It is proved to take a batch of any size, and to give each sample what it would give that sample alone."""
 
     @cached_property
     def quantized(self) -> Mapping[str, Tensor]:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 from msgspec import Struct, structs
 
 from qinspect.model.findings import Finding, Severity
 from qinspect.model.graph import Role
 from qinspect.model.measurements import Measurement, OutputResult, Ranking
-from qinspect.model.quantizers import Granularity
+from qinspect.model.quantizers import Granularity, Scheme
 from qinspect_kernels.number_types import Array
 
 
@@ -38,7 +36,7 @@ class TensorResult(Measurement, frozen=True, kw_only=True):
     """Its position in the model, from 0."""
     op: str
     """The operator that computes it or, for a constant, uses it."""
-    scheme: Literal["affine", "range", "dynamic", "packed"]
+    scheme: Scheme
     levels: int
     parameters: tuple[Parameter, ...] = ()
     axis: int | None = None

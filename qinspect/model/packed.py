@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 from qinspect_kernels.number_types import Array
 
@@ -19,6 +19,10 @@ class Packed:
 
     The tensor is seen as a matrix: its last dimension gives the columns, and all the others the rows.
     """
+
+    scheme: ClassVar[Literal["packed"]] = "packed"
+    rescales: ClassVar[bool] = False
+    only_rounds: ClassVar[bool] = False
 
     type_name: str
     levels: int

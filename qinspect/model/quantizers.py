@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from qinspect.model.packed import Packed
 from qinspect.model.sizes import Shape, Size, format_shape
-from qinspect_kernels.formulas import real_value
 from qinspect_kernels.grids import AffineGrid, RangeGrid, Rounding
 from qinspect_kernels.number_types import Array, NumberType
 
 Granularity = Literal["tensor", "axis", "block"]
+Scheme = Literal["affine", "range", "dynamic", "packed"]
 Limits = tuple[float, float]
 """The lowest and the highest real value, of a range or a clamp."""
 
@@ -61,6 +61,9 @@ class Affine:
     one entry for each block on that axis. With neither, they broadcast as in NumPy. One value always fits.
     """
 
+    scheme: ClassVar[Scheme] = "affine"
+    rescales: ClassVar[bool] = False
+
     dtype: NumberType
     scale: Array
     zero_point: Array
@@ -84,6 +87,21 @@ class Affine:
     @cached_property
     def granularity(self) -> Granularity:
         return "block" if self.block_size else _granularity(self.scale, self.zero_point)
+
+    @property
+    def only_rounds(self) -> bool:
+        """Whether its range can be chosen anew, as that of integers with a scale for the tensor or each channel can."""
+        return self.dtype.is_integer and self.granularity != "block"
+
+    def with_parameters(self, *parameters: Array) -> Affine:
+        """A copy with these arrays, which are lined up as its grid's are."""
+        scale, zero_point = parameters
+        shape = self.scale.shape if self.scale.size == scale.size else (-1,)
+        return replace(self, scale=scale.reshape(shape), zero_point=zero_point.reshape(shape))
+
+    def restated(self, new: Affine, rank: int) -> Affine:
+        """`new`, stated in the way that this quantizer is."""
+        return new
 
     def grid(self, shape: Shape | None) -> AffineGrid:
         """The parameters lined up with a tensor of this shape. Raises Misfit."""
@@ -120,6 +138,8 @@ class Affine:
 class FakeRange:
     """FakeQuantize: `levels` even steps over the input range, mapped onto the output range. Bounds broadcast."""
 
+    scheme: ClassVar[Scheme] = "range"
+
     input_low: Array
     input_high: Array
     output_low: Array
@@ -138,6 +158,29 @@ class FakeRange:
     def granularity(self) -> Granularity:
         return _granularity(*self.parameters.values())
 
+    @property
+    def rescales(self) -> bool:
+        """Whether it maps its input onto another range. Bounds that are not numbers do not count."""
+        pairs = (self.input_low, self.output_low), (self.input_high, self.output_high)
+        return any(((one != other) & np.isfinite(one) & np.isfinite(other)).any() for one, other in pairs)
+
+    @property
+    def only_rounds(self) -> bool:
+        """Whether its range can be chosen anew. If it rescales or binarizes, the range is part of the model."""
+        return self.levels > 2 and not self.rescales
+
+    def with_parameters(self, *parameters: Array) -> FakeRange:
+        """A copy with these arrays, which are lined up as its grid's are."""
+        return replace(self, **dict(zip(self.parameters, parameters, strict=True)))  # type: ignore[arg-type]
+
+    def restated(self, new: Affine, rank: int) -> FakeRange:
+        """The FakeQuantize that rounds as `new` does, for a tensor of this rank."""
+        shape = [-1 if new.axis is not None and dimension == new.axis % rank else 1 for dimension in range(rank)]
+        low, high = (
+            np.asarray(end, np.float32).reshape(shape if end.ndim else ()) for end in new.grid(None).output_range
+        )
+        return FakeRange(low, high, low, high, new.levels)
+
     def grid(self, shape: Shape | None) -> RangeGrid:
         """The bounds lined up with a tensor of this shape. Raises Misfit."""
         input_low, input_high, output_low, output_high = _together(
@@ -149,6 +192,10 @@ class FakeRange:
 @dataclass(frozen=True, eq=False)
 class Dynamic:
     """A quantizer whose range is the minimum and maximum of each run's values, widened to include zero."""
+
+    scheme: ClassVar[Scheme] = "dynamic"
+    rescales: ClassVar[bool] = False
+    only_rounds: ClassVar[bool] = False
 
     dtype: NumberType
     granularity: Granularity = "tensor"
@@ -166,7 +213,9 @@ class Dynamic:
         return {}
 
 
-Quantizer = Affine | FakeRange | Dynamic | Packed
+Fixed = Affine | FakeRange
+"""A quantizer whose parameters are in memory, and do not depend on the values."""
+Quantizer = Fixed | Dynamic | Packed
 
 
 def same_quantizer(a: Quantizer | None, b: Quantizer | None) -> bool:
@@ -186,39 +235,3 @@ def _same_values(p: Array, q: Array) -> bool:
     if p.size != q.size:
         return not (p.any() or q.any())  # an absent zero point equals a list of zeros
     return p is q or np.array_equal(p.astype(np.float64).ravel(), q.astype(np.float64).ravel(), equal_nan=True)
-
-
-def rescales(quantizer: Quantizer | None) -> bool:
-    """Whether it is a FakeQuantize that maps its input onto another range, as far as the bounds are numbers."""
-    if not isinstance(quantizer, FakeRange):
-        return False
-    pairs = (quantizer.input_low, quantizer.output_low), (quantizer.input_high, quantizer.output_high)
-    return any(((one != other) & np.isfinite(one) & np.isfinite(other)).any() for one, other in pairs)
-
-
-@np.errstate(invalid="ignore")
-def output_range(grid: AffineGrid | RangeGrid) -> tuple[Array, Array]:
-    """The lowest and highest real value of each entry of the parameters, in float64."""
-    if isinstance(grid, RangeGrid):
-        ends = grid.output_low.astype(np.float64), grid.output_high.astype(np.float64)
-    else:
-        scale, zero_point = grid.scale.astype(np.float64), grid.zero_point.astype(np.float64)
-        ends = real_value(grid.dtype.qmin, scale, zero_point), real_value(grid.dtype.qmax, scale, zero_point)
-    return np.minimum(*ends), np.maximum(*ends)
-
-
-@np.errstate(invalid="ignore")
-def input_range(grid: AffineGrid | RangeGrid) -> tuple[Array, Array]:
-    """The values that pass unclipped. Only a FakeQuantize can differ from `output_range`."""
-    if isinstance(grid, AffineGrid):
-        return output_range(grid)
-    ends = grid.input_low.astype(np.float64), grid.input_high.astype(np.float64)
-    return np.minimum(*ends), np.maximum(*ends)
-
-
-def parameter_axis(grid: AffineGrid | RangeGrid) -> int | None:
-    """The axis whose index users call the channel: the first on which the parameters vary, a blocked one last."""
-    shape = grid.scale.shape if isinstance(grid, AffineGrid) else grid.input_low.shape
-    blocked = grid.block[0] if isinstance(grid, AffineGrid) and grid.block else None
-    varying = [axis for axis, count in enumerate(shape) if count != 1]
-    return min(varying, key=lambda axis: axis == blocked, default=None)

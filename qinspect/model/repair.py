@@ -18,7 +18,7 @@ class Change(Struct, frozen=True):
     why: str
 
 
-class Left(Struct, frozen=True):
+class RemainingFinding(Struct, frozen=True):
     """A finding that the repaired model still has."""
 
     finding: Finding
@@ -36,7 +36,7 @@ class Repair(Struct, frozen=True, kw_only=True):
     output: str | None = None
     """The file that was written. If None, the last of `notes` says why."""
     changes: tuple[Change, ...] = ()
-    left: tuple[Left, ...] = ()
+    left: tuple[RemainingFinding, ...] = ()
     before: Score | None = None
     after: Score | None = None
     """Like `before`, in the vendor's runtime, on the held-out samples."""

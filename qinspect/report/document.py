@@ -32,7 +32,7 @@ class PackedArray(Struct):
     data: bytes
 
 
-class Header(Struct):
+class ReportHeader(Struct):
     """What the document has besides an Inspection's fields."""
 
     schema_version: int
@@ -104,7 +104,7 @@ def read_text(path: Path | str) -> str:
 def is_report(path: Path | str) -> bool:
     """Whether this is a saved report, as opposed to a model such as a layer file."""
     try:
-        return Path(path).suffix.lower() == ".json" and bool(msgspec.json.decode(read_text(path), type=Header))
+        return Path(path).suffix.lower() == ".json" and bool(msgspec.json.decode(read_text(path), type=ReportHeader))
     except (FileError, msgspec.DecodeError, RecursionError):
         return False
 
@@ -112,7 +112,7 @@ def is_report(path: Path | str) -> bool:
 def load_report(path: Path | str) -> Inspection:
     text = read_text(path)
     try:
-        version = msgspec.json.decode(text, type=Header).schema_version
+        version = msgspec.json.decode(text, type=ReportHeader).schema_version
         if version > SCHEMA_VERSION:
             cause = f"this report has schema_version {version}, and this qinspect reads up to {SCHEMA_VERSION}"
             raise FileError(path, f"{cause}; upgrade qinspect")

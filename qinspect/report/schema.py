@@ -6,16 +6,16 @@ from typing import Any
 import msgspec
 
 from qinspect.model.inspection import Inspection
-from qinspect.report.document import NEVER_SAVED, Header, PackedArray
+from qinspect.report.document import NEVER_SAVED, PackedArray, ReportHeader
 
 _NUMBER = {"anyOf": [{"type": "number"}, {"enum": ["nan", "inf", "-inf"]}]}
 
 
 def schema() -> dict[str, Any]:
     _, types = msgspec.json.schema_components(
-        [Inspection, Header, PackedArray], schema_hook=lambda kind: {"$ref": "#/$defs/PackedArray"}
+        [Inspection, ReportHeader, PackedArray], schema_hook=lambda kind: {"$ref": "#/$defs/PackedArray"}
     )
-    root, header = types["Inspection"], types["Header"]
+    root, header = types["Inspection"], types["ReportHeader"]
     root |= {"properties": header["properties"] | root["properties"], "required": header["required"] + root["required"]}
     used: dict[str, Any] = {"Number": _NUMBER}
 

@@ -64,7 +64,7 @@ def proved_intervals(graph: Graph, target: str) -> dict[Tensor, Interval]:
 
 def _confirmed(rule: Rule, hit: Hit, evidence: Evidence) -> Hit:
     proof = rule.confirm(hit, evidence) if rule.confirm and hit.severity == "warning" else None
-    return hit if proof is None else hit._replace(severity="error", spoils=None, message=f"{hit.message}; {proof}")
+    return hit if proof is None else hit._replace(severity="error", explains=None, message=f"{hit.message}; {proof}")
 
 
 def _findings(graph: Graph, hits: Hits) -> tuple[Finding, ...]:
@@ -97,7 +97,7 @@ def _own_causes(graph: Graph, rule: Rule, found: list[Hit], hits: Hits) -> list[
 
 
 def _spoiled(hit: Hit) -> tuple[str, ...]:
-    return (hit.tensor,) if hit.spoils is None else hit.spoils
+    return (hit.tensor,) if hit.explains is None else hit.explains
 
 
 def _downstream(graph: Graph, names: set[str]) -> set[str]:

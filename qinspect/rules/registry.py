@@ -43,7 +43,7 @@ class Hit(NamedTuple):
     """Orders a finding's tensors. The finding shows the message of the most harmful."""
     related: tuple[str, ...] = ()
     """Other tensors whose parameters or measurements went into the verdict."""
-    spoils: tuple[str, ...] | None = None
+    explains: tuple[str, ...] | None = None
     """The tensors at which other rules' hits may be symptoms of this one. None stands for its own."""
 
 

@@ -20,7 +20,7 @@ from qinspect.wording import printable
 
 
 @dataclass(frozen=True)
-class Column:
+class TableColumn:
     title: str
     width: int
     """The one column that stretches also takes what is left over."""
@@ -51,10 +51,10 @@ class Table(ScrollView, Pane):
 
     @dataclass
     class HeaderClicked(Message):
-        column: Column
+        column: TableColumn
 
     def __init__(
-        self, columns: Sequence[Column] = (), *, empty: str = "", moved: Callable[[], None] = lambda: None
+        self, columns: Sequence[TableColumn] = (), *, empty: str = "", moved: Callable[[], None] = lambda: None
     ) -> None:
         """`moved` follows the cursor. With a message instead, its panes would be drawn a frame after the table."""
         super().__init__()
@@ -123,7 +123,7 @@ class Table(ScrollView, Pane):
             if event.chain > 1:
                 self.action_choose()
 
-    def _fit(self) -> list[tuple[Column, int]]:
+    def _fit(self) -> list[tuple[TableColumn, int]]:
         """The columns that fit, with their widths."""
         room = self.scrollable_content_region.width
         spare, widths = room - 2, {}
@@ -147,11 +147,11 @@ class Table(ScrollView, Pane):
             return self._line("› ", lambda column: column.cell(row), "cursor")
         return self._line("  ", lambda column: column.cell(row), "")
 
-    def _title(self, column: Column) -> Cell:
+    def _title(self, column: TableColumn) -> Cell:
         arrow = "↑" if self.reverse else "↓"
         return column.title + (arrow if column.title == self.sorted_by else ""), ""
 
-    def _line(self, lead: str, cell: Callable[[Column], Cell], row_ink: str) -> Strip:
+    def _line(self, lead: str, cell: Callable[[TableColumn], Cell], row_ink: str) -> Strip:
         base = self.ink(row_ink)
         segments = [Segment(lead, base)]
         for column, width in self._fit():

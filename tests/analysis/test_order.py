@@ -1,4 +1,4 @@
-from qinspect.analysis.results.describe import honest_sqnr_db
+from qinspect.analysis.results.describe import sqnr_for_ordering_db
 from qinspect.model.measurements import Local, Measurement
 
 
@@ -9,5 +9,5 @@ def measured(sqnr_db, zeroed):
 
 def test_zeroed_values_outweigh_a_flattering_sqnr():
     order = [measured(float("nan"), 0), measured(770, 0.9), measured(20, 0.01), measured(40, 0), Measurement()]
-    figures = [honest_sqnr_db(measurement) for measurement in order]
+    figures = [sqnr_for_ordering_db(measurement) for measurement in order]
     assert figures == sorted(set(figures))

@@ -8,7 +8,6 @@ from qinspect.analysis import whatif
 from qinspect.analysis.tune.calibration import CALIBRATORS, covering
 from qinspect.analysis.whatif import Draft, Settings, preview
 from qinspect.errors import FileError
-from qinspect.model.quantizers import output_range
 from qinspect_kernels.number_types import NUMBER_TYPES
 from qinspect_samples import samples
 from tests.onnx_format.models import save
@@ -65,7 +64,7 @@ def test_a_fitted_range_holds_the_values_and_zero_exactly(seed):
     for name in ("int8", "uint8", "int4", "uint16"):
         for symmetric in (False, True):
             quantizer = covering(low, high, NUMBER_TYPES[name], symmetric=symmetric, axis=0)
-            reach, slack = output_range(quantizer.grid(None)), quantizer.scale * 0.51
+            reach, slack = quantizer.grid(None).output_range, quantizer.scale * 0.51
             assert (reach[0] <= np.minimum(low, 0) + slack).all() and (reach[1] >= np.maximum(high, 0) - slack).all()
 
 

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from qinspect.errors import FileError
 from qinspect.gate.baseline import read_baseline, write_baseline
-from qinspect.gate.config import Settings
+from qinspect.gate.config import CheckSettings
 from qinspect.gate.verdict import judge
 from tests.report import made
 
@@ -19,7 +19,7 @@ def file(tmp_path, monkeypatch):
 
 
 def failing(file, inspection, alone=False, **settings):
-    judged = judge(inspection, Settings(baseline=str(file), **settings), read_baseline(file), alone=alone)
+    judged = judge(inspection, CheckSettings(baseline=str(file), **settings), read_baseline(file), alone=alone)
     return [(finding.rule, finding.tensors) for finding in judged.findings if finding.fails(strict=True)]
 
 

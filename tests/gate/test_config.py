@@ -1,7 +1,7 @@
 import pytest
 
 from qinspect.errors import FileError, QinspectError
-from qinspect.gate.config import Settings, settings_for
+from qinspect.gate.config import CheckSettings, settings_for
 from qinspect.gate.verdict import judge
 from tests.report import made
 
@@ -25,8 +25,12 @@ def test_the_nearest_file_applies_unmerged(folder):
     ):
         (folder / name).mkdir()
         (folder / name / file).write_text(text)
-    assert settings_for("a/m.onnx", None, {}) == Settings(min_sqnr=30, baseline=str(folder / "a" / "b.json"))
-    assert settings_for("b/m.onnx", None, {}) == settings_for("/m.onnx", None, {}) == Settings(strict=True, min_sqnr=20)
+    assert settings_for("a/m.onnx", None, {}) == CheckSettings(min_sqnr=30, baseline=str(folder / "a" / "b.json"))
+    assert (
+        settings_for("b/m.onnx", None, {})
+        == settings_for("/m.onnx", None, {})
+        == CheckSettings(strict=True, min_sqnr=20)
+    )
     assert settings_for("a/m.onnx", folder / "pyproject.toml", {}).min_sqnr == 20
 
 
@@ -36,7 +40,7 @@ def test_flags_override_the_file_and_ignores_add(folder):
         folder, text, strict=False, max_clipped=0.0, min_sqnr=None, select=[], ignore=["negative-scale:a,b"]
     )
     ignore = "low-sqnr", "negative-scale:a,b"
-    assert settings == Settings(min_sqnr=20, max_clipped=0, ignore=ignore, select=("low-sqnr",))
+    assert settings == CheckSettings(min_sqnr=20, max_clipped=0, ignore=ignore, select=("low-sqnr",))
 
 
 @pytest.mark.parametrize(
@@ -48,7 +52,7 @@ def test_flags_override_the_file_and_ignores_add(folder):
 )
 def test_files_as_people_type_them(folder, text):
     ignore = "low-sqnr:Conv*", "negative-scale:Conv*"
-    assert read(folder, text) == Settings(min_sqnr=float("inf"), target="tensorrt", ignore=ignore)
+    assert read(folder, text) == CheckSettings(min_sqnr=float("inf"), target="tensorrt", ignore=ignore)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +80,7 @@ def test_a_mistake_in_a_flag_names_no_file():
 
 
 def outcome(**settings):
-    judged = judge(made.broken(), Settings(**settings))
+    judged = judge(made.broken(), CheckSettings(**settings))
     return [(f.rule, f.tensors) for f in judged.findings], [tensor.severity for tensor in judged.tensors]
 
 
@@ -89,14 +93,14 @@ def test_ignoring_keeps_the_tensors_severities_in_step():
 
 
 def test_ignored_findings_are_counted():
-    judged = judge(made.broken(), Settings(ignore=("non-finite-range",)))
+    judged = judge(made.broken(), CheckSettings(ignore=("non-finite-range",)))
     assert judged.passed and judged.coverage.notes[-1] == "The settings ignore 1 finding."
 
 
 def test_a_name_with_brackets_matches_itself():
-    assert Settings(ignore=("*:conv[1]:0",)).ignores("low-sqnr", "conv[1]:0")
+    assert CheckSettings(ignore=("*:conv[1]:0",)).ignores("low-sqnr", "conv[1]:0")
 
 
 def test_select_never_turns_a_threshold_off():
     inspection = made.inspection(findings=(made.finding("low-sqnr", "error"),))
-    assert not judge(inspection, Settings(select=("negative-scale",), ignore=("*:*",))).passed
+    assert not judge(inspection, CheckSettings(select=("negative-scale",), ignore=("*:*",))).passed

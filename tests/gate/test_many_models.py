@@ -7,7 +7,7 @@ import pytest
 from qinspect.analysis.pools.processes import in_processes
 from qinspect.errors import QinspectError
 from qinspect.gate import check as gate
-from qinspect.gate.config import Settings
+from qinspect.gate.config import CheckSettings
 from qinspect.gate.discovery import models_in
 from qinspect.model.request import Request
 from qinspect.testing import assert_passes
@@ -15,7 +15,7 @@ from tests.gate.models import write_model
 
 
 def check(*paths):
-    return gate.check(paths, Request(""), lambda model: Settings())
+    return gate.check(paths, Request(""), lambda model: CheckSettings())
 
 
 def test_which_files_in_a_folder_are_models(tmp_path):
@@ -83,7 +83,7 @@ def test_a_process_with_threads_is_never_forked(tmp_path, monkeypatch):
     paths = [write_model(tmp_path / "bad.onnx", math.nan), write_model(tmp_path / "good.onnx")]
     monkeypatch.delattr(os, "fork")
     with ThreadPoolExecutor(1) as pool:
-        checked = pool.submit(gate.check, paths, Request(""), lambda model: Settings(), parallel=True).result()
+        checked = pool.submit(gate.check, paths, Request(""), lambda model: CheckSettings(), parallel=True).result()
     assert [each.findings for each in checked.inspections] == [each.findings for each in check(*paths).inspections]
 
 
@@ -106,7 +106,7 @@ def test_a_cluster_gives_the_same_results(tmp_path, monkeypatch):
     with distributed.LocalCluster(
         n_workers=1, protocol="tcp://", processes=False, host="127.0.0.1", dashboard_address=None
     ) as cluster:
-        remote = gate.check(paths, Request("", scheduler=cluster.scheduler_address), lambda model: Settings())
+        remote = gate.check(paths, Request("", scheduler=cluster.scheduler_address), lambda model: CheckSettings())
     assert [(each.model, each.findings, each.coverage) for each in remote.inspections] == [
         (each.model, each.findings, each.coverage) for each in check(*paths).inspections
     ]

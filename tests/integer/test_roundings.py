@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 from qinspect_kernels import maximum, minimum, requantize, scale, select
 from qinspect_kernels.integer.accumulators import AccumulatorSummary
 from qinspect_kernels.integer.fixed_point import quantize_multiplier
-from qinspect_kernels.integer.rescale import Bounds, Rescaler
+from qinspect_kernels.integer.rescale import CodeLimits, Rescaler
 from qinspect_kernels.integer.roundings import SCALINGS, Parameters
 from tests.integer import plain
 
@@ -109,7 +109,7 @@ def test_rescaler_equals_the_exact_formulas(dtype, channels, random):
         name: np.vectorize(plain.scaled, [int])(values.astype(object), in_float32, in_float64, name) + 3
         for name in roundings
     }
-    rescaler = Rescaler(sx, weight_scales, Parameters.of(sy, 3), Bounds(-20, 127, -np.inf, 127), np.int8, False)
+    rescaler = Rescaler(sx, weight_scales, Parameters.of(sy, 3), CodeLimits(-20, 127, -np.inf, 127), np.int8, False)
     for name in roundings:
         result = rescaler(values, name)
         assert_array_equal(result.codes, exact[name].clip(-20, 127))

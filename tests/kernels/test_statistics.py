@@ -8,7 +8,8 @@ from pytest import approx
 from qinspect_kernels.formulas import codes_of, dynamic_grid, outputs_of, reals_of
 from qinspect_kernels.grids import AffineGrid, RangeGrid
 from qinspect_kernels.number_types import NUMBER_TYPES
-from qinspect_kernels.statistics import CodeMeter, Distance, Meter, PairMeter, base, compare, tally
+from qinspect_kernels.statistics import CodeMeter, Distance, Meter, PairMeter, base, compare
+from qinspect_kernels.statistics import sums as tally
 
 
 def affine(scale, zero_point=0, dtype="int8", **options):

@@ -9,7 +9,6 @@ import qinspect
 from qinspect.engines import RunOptions, open_session
 from qinspect.errors import RunError
 from qinspect.formats import read
-from qinspect.inputs import open_inputs
 from qinspect_kernels.integer.configs import CONFIGS
 from qinspect_samples import samples
 from tests.layers.files import EVERY_KIND, X, read_layers, read_text, run
@@ -107,20 +106,6 @@ def test_the_sample_is_a_damaged_copy_of_its_twin():
     assert np.abs(integer["conv1"] * step - real["conv1"]).mean() < step / 2
     assert 0.5 < np.mean(integer["logits"].argmax(1) == real["logits"].argmax(1)) < 0.9
     assert sample.extra is None
-
-
-def test_samples_are_joined_only_where_that_changes_no_value(tmp_path):
-    graph, x = read_text(tmp_path, EVERY_KIND), np.concatenate([X] * 8)
-    batches, session = list(open_inputs(graph, x)), open_session(graph, (), RunOptions(1))
-    assert [batch.samples for batch in batches] == [1, 1, 1, 1, 2, 3, 4, 6, 9, 12]
-    alone = [session.run({"x": sample[None]})["y"] for sample in x]
-    assert np.array_equal(np.concatenate([session.run(b.arrays)["y"] for b in batches]), np.concatenate(alone))
-    head = 'version = 1\n[[inputs]]\nname = "x"\nshape = ["?", 4]\n[[layers]]\nname = "y"\n'
-    for mixing in ("shape = [1, -1]", "shape = [-1, 2]", "shape = [-1]", "permutation = [1, 0]"):
-        kind = "reshape" if "shape" in mixing else "transpose"
-        assert not read_text(tmp_path, f'{head}kind = "{kind}"\n{mixing}').keeps_samples_apart
-    square = head.replace("[[layers]]", '[[inputs]]\nname = "z"\nshape = ["?", 4, 4]\n[[layers]]')
-    assert not read_text(tmp_path, f'{square}kind = "add"\ninputs = ["x", "z"]').keeps_samples_apart
 
 
 @pytest.mark.parametrize(("open_size", "fixed"), [('"?"', "1"), ("[-1, 256]", "[1, 256]")])

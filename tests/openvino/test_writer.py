@@ -137,7 +137,7 @@ def test_float16_bounds_neither_merge_nor_overflow(tmp_path, rewrite):
     graph = save(tmp_path, [fake_quantize(x, -1, 1)], [x], version=10)
     copy = rewrite(graph, Edit("quantizer", symmetric([[1e-9, 1e6]])))
     grid = copy.quantized["quantizer"].grid
-    assert not formulas.invalid_entries(grid).any() and grid.input_high[0, 1] == 65504
+    assert not grid.invalid.any() and grid.input_high[0, 1] == 65504
     assert np.isfinite(run(copy, normal(1, 2))).all()
 
 

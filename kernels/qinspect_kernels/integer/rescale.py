@@ -23,7 +23,7 @@ _TWICE, _UP = SCALINGS.index("tflite-double"), SCALINGS.index("tflite-double-hal
 _EXACT = np.dtype([("values", "i8", LANES)])
 
 
-class Bounds(NamedTuple):
+class CodeLimits(NamedTuple):
     """Results are held to the codes low..high. Only those below `floor` or above `ceiling` count as saturated."""
 
     low: float
@@ -46,7 +46,13 @@ class Rescaler:
 
     @np.errstate(all="ignore")
     def __init__(
-        self, input_scale: Array, weight_scales: Array, output: Parameters, bounds: Bounds, dtype: DTypeLike, away: Any
+        self,
+        input_scale: Array,
+        weight_scales: Array,
+        output: Parameters,
+        bounds: CodeLimits,
+        dtype: DTypeLike,
+        away: Any,
     ) -> None:
         """`away` marks the channels on which the half-up rounding sends ties away from zero after all."""
         self._zero_point, self._dtype = np.float32(output.zero_point), dtype

@@ -5,17 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from qinspect_kernels.formulas import (
-    invalid_entries,
-    number_type_of,
-)
 from qinspect_kernels.grids import AffineGrid, Grid, RangeGrid
 from qinspect_kernels.layout import SHORT_RUN, PreparedGrid, flat, in_threads, shares
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.statistics.distance import flat_like
 from qinspect_kernels.statistics.passes import fused_pass
 from qinspect_kernels.statistics.records import SETTINGS
-from qinspect_kernels.statistics.tally import MOST_AT_ONCE, Channels, Tally, channel_runs
+from qinspect_kernels.statistics.sums import MOST_AT_ONCE, ChannelSums, RunningSums, channel_runs
 
 _NOTHING = np.empty(0, np.float32)
 _MOST_COUNTED_LEVELS = 1 << 16
@@ -32,7 +28,7 @@ class BaseMeter:
         self._settings = np.zeros(1, SETTINGS)
         self._seed, levels = seed, self._prepared.levels
         self._counted_levels = levels if counted_from < levels <= _MOST_COUNTED_LEVELS else 0
-        self._tally = Tally(seed, self._counted_levels)
+        self._tally = RunningSums(seed, self._counted_levels)
         self._one_grid = True
 
     def _run(self, x: Array, other: Array | None, grid: Grid | None, threads: int) -> None:
@@ -54,12 +50,12 @@ class BaseMeter:
         seen = self._tally.count
         stride = min((seen + x.size) // _WELL_SAMPLED + 1, _LONGEST_STRIDE)
 
-        def measure(start: int, stop: int) -> Tally:
-            tally = Tally(self._seed + seen + start, self._counted_levels) if start else self._tally
+        def measure(start: int, stop: int) -> RunningSums:
+            tally = RunningSums(self._seed + seen + start, self._counted_levels) if start else self._tally
             whole = tally.channels_for(channels)
             # Short runs that come round often are measured place by place, as if each were a channel.
             by_place = whole.count and 1 < inner < SHORT_RUN and 16 * max(channels * inner, 2048) <= stop - start
-            figures = Channels(channels * inner) if by_place else whole
+            figures = ChannelSums(channels * inner) if by_place else whole
             for first in range(start, stop, MOST_AT_ONCE):
                 end = min(first + MOST_AT_ONCE, stop)
                 tally.make_room(end - first)
@@ -95,14 +91,15 @@ class BaseMeter:
         if not (self._one_grid and bits.size and (bits == bits[:, :1]).all()):
             return None
         first = [np.asarray(value) for value in parameters[:, 0]]
-        if isinstance(self.grid, RangeGrid):
-            return RangeGrid(first[0], first[1], first[2], first[3], self.grid.levels)
-        return replace(self.grid, scale=first[0].astype(self.grid.scale.dtype), zero_point=first[1], block=None)
+        grid = self.grid.with_parameters(*first)
+        if isinstance(grid, AffineGrid):  # the prepared parameters are float32, whatever the scale's own type
+            return replace(grid, scale=grid.scale.astype(self.grid.parameters[0].dtype), block=None)
+        return grid
 
 
 def is_rangeless(grid: Grid) -> bool:
     """Whether every entry is invalid or binarizes, which leaves no axis to count on."""
-    unusable = invalid_entries(grid)
+    unusable = grid.invalid
     if isinstance(grid, RangeGrid):
         unusable = unusable | (grid.input_low == grid.input_high) | (grid.levels < 2)
     return bool(unusable.all())
@@ -121,12 +118,6 @@ def input_line(grid: Grid | None) -> tuple[float, float] | None:
 def range_of(grid: Grid | None) -> tuple[float, float] | None:
     if grid is None or (line := input_line(grid)) is None:
         return None
-    dtype = number_type_of(grid)
+    dtype = grid.dtype
     low, high = sorted(line[0] * code + line[1] for code in (dtype.qmin, dtype.qmax))
     return low, high
-
-
-def on_output_range(grid: Grid) -> Grid:
-    return (
-        replace(grid, input_low=grid.output_low, input_high=grid.output_high) if isinstance(grid, RangeGrid) else grid
-    )

@@ -4,7 +4,7 @@ from math import nan
 
 import numpy as np
 
-from qinspect_kernels.formulas import is_per_tensor, reals_of, sqnr_db
+from qinspect_kernels.formulas import reals_of, sqnr_db
 from qinspect_kernels.grids import AffineGrid, Grid
 from qinspect_kernels.layout import flat, flat_codes
 from qinspect_kernels.number_types import Array
@@ -28,7 +28,7 @@ class Distance:
 
     def update(self, y: Array, reference: Array, *, grid: Grid | None = None) -> None:
         """With a `grid`, y holds its codes."""
-        if isinstance(grid, AffineGrid) and grid.scale.dtype == np.float32 and is_per_tensor(grid):
+        if isinstance(grid, AffineGrid) and grid.scale.dtype == np.float32 and grid.is_per_tensor:
             values, scale, zero_point = flat_codes(y), grid.scale.item(), grid.zero_point.item()
         else:
             values, scale, zero_point = flat(y if grid is None else reals_of(y, grid)), 1, 0

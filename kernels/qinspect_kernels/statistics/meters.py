@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 
 from qinspect_kernels.formulas import (
-    number_type_of,
     outputs_of,
     reals_of,
 )
-from qinspect_kernels.grids import AffineGrid, Grid, RangeGrid
+from qinspect_kernels.grids import AffineGrid, Grid
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.sketch import Sketch
-from qinspect_kernels.statistics.base import BaseMeter, input_line, is_rangeless, on_output_range, range_of
+from qinspect_kernels.statistics.base import BaseMeter, input_line, is_rangeless, range_of
 from qinspect_kernels.statistics.histograms import Cells, cells_for, compact, estimated, spikes
 from qinspect_kernels.summary import Summary
 
@@ -37,8 +36,8 @@ class _GridMeter(BaseMeter):
 
     def __init__(self, grid: Grid, channel_axis: int | None, seed: int) -> None:
         super().__init__(grid, channel_axis, seed, counted_from=256)
-        nearest = isinstance(grid, RangeGrid) or grid.rounding.startswith("half") or bool(grid.dtype.table)
-        self._cells: Cells = cells_for(number_type_of(grid), nearest)
+        nearest = grid.rounding.startswith("half") or bool(grid.dtype.table)
+        self._cells: Cells = cells_for(grid.dtype, nearest)
         self._settings["rows_per_level"] = 1 / self._cells.levels_per_row
         if self._prepared.levels > 2**24:  # float32 rounds the top level up, into a row of its own
             self._settings["rows_per_level"] *= 1 - 2**-23
@@ -120,8 +119,7 @@ class CodeMeter(_GridMeter):
     @np.errstate(all="ignore")
     def summary(self) -> Summary:
         grid = self._shared_grid()
-        if isinstance(grid, RangeGrid):
-            grid = on_output_range(grid)
+        grid = grid and grid.on_output_range()
         unknown = dict.fromkeys(("rmse_steps", "clipped", "clipping_share", "channel_sqnr_db", "channel_clipped"))
         fields: dict[str, Any] = self._tally.figures() | self._outputs(grid if input_line(grid) else None) | unknown
         return Summary(**fields, input=None, error=None, error_unit="step")

@@ -5,7 +5,7 @@ import numpy as np
 from qinspect_kernels.grids import AffineGrid, Grid
 from qinspect_kernels.layout import flat
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
-from qinspect_kernels.statistics.base import BaseMeter, on_output_range, range_of
+from qinspect_kernels.statistics.base import BaseMeter, range_of
 from qinspect_kernels.statistics.distance import flat_like
 from qinspect_kernels.statistics.histograms import even
 from qinspect_kernels.statistics.records import PAIR_BINS
@@ -31,7 +31,7 @@ class PairMeter(BaseMeter):
         grid: Grid | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__(on_output_range(grid or _UNIT_GRID), channel_axis, seed, counted_from=0)
+        super().__init__((grid or _UNIT_GRID).on_output_range(), channel_axis, seed, counted_from=0)
         self._settings["has_grid"] = self._has_grid = grid is not None
         self.limit, self.error_limit = (
             float(np.clip(v, 1e-35, 3.5e38)) if v > 0 else 1.0 for v in (limit, error_limit)
@@ -43,7 +43,7 @@ class PairMeter(BaseMeter):
         """Add a batch, or some whole rows. `grid` replaces the meter's with the entries for these rows."""
         if grid is not None and not self._has_grid:
             raise ValueError("a meter that was made without a grid cannot take one")
-        self._run(x, y, grid and on_output_range(grid), threads)
+        self._run(x, y, grid and grid.on_output_range(), threads)
 
     @np.errstate(all="ignore")
     def summary(self) -> Summary:

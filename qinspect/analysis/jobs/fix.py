@@ -7,14 +7,13 @@ some of them and `verify` judge on the rest.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from msgspec import structs
 
 from qinspect.analysis.jobs.child import Child
 from qinspect.analysis.jobs.job import Update, answers, for_child, open_inputs, read_quantized, resolve
-from qinspect.analysis.tune.editing import check_destination, model_files
+from qinspect.analysis.tune.editing import check_copy_name, model_files
 from qinspect.errors import FileError, QinspectError, RunError
 from qinspect.files import refuse_overwriting, scratch_folder, staged
 from qinspect.model.repair import Repair
@@ -32,10 +31,10 @@ def fix(
         raise QinspectError(f"the budget cannot be negative, as {budget} is")
     name, request, output = str(request.model), resolve(request), Path(output)
     graph = read_quantized(request.model)
-    inputs = open_inputs(replace(graph, keeps_samples_apart=False), request)  # even batches, to hold out a quarter
+    inputs = open_inputs(graph, request)
     protected = [*model_files(graph), *(inputs.files if inputs else ()), *filter(None, [request.reference])]
     refuse_overwriting([output], protected)
-    check_destination(graph, output)
+    check_copy_name(graph, output)
     task = "qinspect.analysis.jobs.repairing:repair_model"
     with (
         scratch_folder() as scratch,

@@ -65,8 +65,6 @@ def open_inputs(graph: Graph, request: Request) -> Inputs | None:
         return None
     from qinspect import inputs
 
-    if graph.keeps_samples_apart and request.reference is not None:  # it gets the same batches
-        graph = replace(graph, keeps_samples_apart=formats.read(Path(request.reference)).keeps_samples_apart)
     return inputs.open_inputs(
         graph, request.inputs, max_samples=request.max_samples, preprocessing=request.preprocessing
     )

@@ -13,7 +13,7 @@ from qinspect.analysis.tune.repair.mend import mend
 from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.backends.records import TARGETS
 from qinspect.model.findings import Finding
-from qinspect.model.repair import Left, Repair
+from qinspect.model.repair import RemainingFinding, Repair
 from qinspect.model.request import Request
 
 
@@ -30,11 +30,13 @@ def repair_model(link: Link, request: Request, budget: int | None, scratch: Path
         plan = mend(plan, verdict, {}, refusals, constants=False)
         repair = Repair(notes=("Without --inputs, only parameters are mended, and nothing is scored.",))
     else:
-        from qinspect.analysis.tune.repair.scored import repair_on_inputs  # it loads Numba
+        from qinspect.analysis.tune.repair.on_inputs import repair_on_inputs  # it loads Numba
 
         plan, repair = repair_on_inputs(link, request, plan, verdict, refusals)
     remaining = rules.check_file(plan.built, target).findings
-    left = tuple(Left(finding, _why_left(finding, refusals)) for finding in remaining if finding.severity != "note")
+    left = tuple(
+        RemainingFinding(finding, _why_left(finding, refusals)) for finding in remaining if finding.severity != "note"
+    )
     repair = structs.replace(repair, left=left)
     if repair.before and repair.after and repair.after.loss > repair.before.loss:
         repair = _unwritten(repair, "the repaired model scores worse on the held-out samples")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from qinspect.analysis.measure.activations.taps import Port
+from qinspect.analysis.measure.activations.taps import Readout
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.model.measurements import OutputResult
 from qinspect_kernels.formulas import sqnr_db
@@ -33,8 +33,8 @@ def unpadded(output: Array, mask: Array | None) -> Array:
 @dataclass
 class OutputTap:
     name: str
-    port: Port
-    twin: Port
+    port: Readout
+    twin: Readout
     distance: Distance = field(default_factory=Distance)
     batches: int = 0
     answers: int = 0
@@ -92,5 +92,5 @@ def graded(outputs: Sequence[OutputResult]) -> Sequence[OutputResult]:
 def output_taps(graph: Graph, pairs: Mapping[Tensor, Tensor] | None) -> list[OutputTap]:
     """Against each output's twin or, with no pairs, between two runs that hold real values by the outputs' keys."""
     if pairs is None:
-        return [OutputTap(output.name, Port(output.key), Port(output.key)) for output in graph.outputs]
-    return [OutputTap(out.name, Port.of(out), Port.of(pairs[out])) for out in graph.outputs if out in pairs]
+        return [OutputTap(output.name, Readout(output.key), Readout(output.key)) for output in graph.outputs]
+    return [OutputTap(out.name, Readout.of(out), Readout.of(pairs[out])) for out in graph.outputs if out in pairs]

@@ -13,12 +13,10 @@ from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.inspection import Parameter, TensorResult
 from qinspect.model.measurements import Measurement
-from qinspect.model.quantizers import Affine, Dynamic, FakeRange, Misfit, output_range, parameter_axis
 from qinspect.model.sizes import format_shape
 from qinspect_kernels.number_types import Array
 
 MAX_NEIGHBOURS = 8
-_SCHEMES = {Affine: "affine", FakeRange: "range", Dynamic: "dynamic"}
 
 
 def by_depth(graph: Graph) -> list[Tensor]:
@@ -57,16 +55,13 @@ def _parameter(name: str, array: Array, listed: bool) -> Parameter:
 
 
 def _axis_and_range(tensor: Tensor) -> tuple[int | None, tuple[float, float] | None]:
-    try:
-        grid = tensor.grid
-    except Misfit:
-        return None, None
+    grid = tensor.grid
     if grid is None:
         return None, None
-    low, high = output_range(grid)
+    low, high = grid.output_range
     if not low.ndim:
         return None, (float(low), float(high))
-    return parameter_axis(grid), (float(low.min()), float(high.max())) if low.size else None
+    return grid.channel_axis, (float(low.min()), float(high.max())) if low.size else None
 
 
 def describe(graph: Graph, proved: Mapping[str, tuple[float, float]], invalid: Mapping[str, str]) -> list[TensorResult]:
@@ -91,7 +86,7 @@ def describe(graph: Graph, proved: Mapping[str, tuple[float, float]], invalid: M
                 shape=format_shape(tensor.shape),
                 depth=depth,
                 op=layer.op if layer else "input" if tensor in graph.inputs else "",
-                scheme=_SCHEMES.get(type(quantizer), "packed"),  # type: ignore[arg-type]
+                scheme=quantizer.scheme,
                 levels=quantizer.levels,
                 parameters=tuple(_parameter(name, array, listed) for name, array in quantizer.parameters.items()),
                 axis=axis,
@@ -105,7 +100,7 @@ def describe(graph: Graph, proved: Mapping[str, tuple[float, float]], invalid: M
     return results
 
 
-def honest_sqnr_db(measurement: Measurement) -> float:
+def sqnr_for_ordering_db(measurement: Measurement) -> float:
     """The local SQNR or, if lower, that of a bell curve with as many values zeroed. Infinite if not measured.
 
     A few huge values can carry nearly all the signal, so that SQNR stays high while everything else is lost.
@@ -144,6 +139,6 @@ def worst_first(
     def order(tensor: TensorResult) -> tuple[float, ...]:
         if tensor.severity == "error":
             return 0, -(tensor.impact or 0), *places[tensor.name]
-        return 1, -(tensor.impact or 0), tensor.severity != "warning", honest_sqnr_db(tensor), tensor.depth
+        return 1, -(tensor.impact or 0), tensor.severity != "warning", sqnr_for_ordering_db(tensor), tensor.depth
 
     return tuple(sorted(results, key=order))

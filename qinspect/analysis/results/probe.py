@@ -6,8 +6,7 @@ import numpy as np
 
 from qinspect.model.inspection import TensorResult
 from qinspect.model.measurements import Histograms
-from qinspect.model.quantizers import input_range
-from qinspect_kernels.formulas import invalid_entries, outputs_of
+from qinspect_kernels.formulas import outputs_of
 from qinspect_kernels.grids import AffineGrid, Grid, RangeGrid
 from qinspect_kernels.histogram import Histogram
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
@@ -34,17 +33,14 @@ def channel_grid(tensor: TensorResult, channel: int | None = None) -> Grid | Non
     grid = channel_grids(tensor)
     if grid is None:
         return None
-    invalid, (low, high) = invalid_entries(grid), input_range(grid)
+    invalid, (low, high) = grid.invalid, grid.input_range
     if channel is None or invalid.size == 1:
         channel = int(np.argmax(invalid) if invalid.any() else np.argmax(high - low))
-    if isinstance(grid, AffineGrid):
-        return AffineGrid(np.asarray(grid.scale[channel]), np.asarray(grid.zero_point[channel]), grid.dtype)
-    bounds = [np.asarray(b[channel]) for b in (grid.input_low, grid.input_high, grid.output_low, grid.output_high)]
-    return RangeGrid(bounds[0], bounds[1], bounds[2], bounds[3], grid.levels)
+    return grid.take(channel)
 
 
 def _limits(grid: Grid) -> tuple[float, float] | None:
-    low, high = map(float, input_range(grid))
+    low, high = map(float, grid.input_range)
     return (low, high) if np.isfinite([low, high]).all() else None
 
 

@@ -8,8 +8,7 @@ from math import inf
 import numpy as np
 
 from qinspect.model.graph import Graph, Layer, Tensor
-from qinspect.model.quantizers import Affine, Limits, Misfit, input_range
-from qinspect_kernels.formulas import number_type_of
+from qinspect.model.quantizers import Limits
 from qinspect_kernels.grids import AffineGrid, Grid
 
 _USUAL_CLIPS = ((0.0, 6.0), (0.0, 1.0), (-1.0, 1.0))
@@ -24,9 +23,9 @@ def sole_clamp(graph: Graph, tensor: Tensor) -> Layer | None:
 
 def _limits(grid: Grid) -> tuple[float, float, float]:
     """The range over all channels, and its largest step."""
-    low, high = input_range(grid)
+    low, high = grid.input_range
     with np.errstate(invalid="ignore"):
-        return float(low.min()), float(high.max()), float(np.max(high - low)) / max(number_type_of(grid).levels - 1, 1)
+        return float(low.min()), float(high.max()), float(np.max(high - low)) / max(grid.levels - 1, 1)
 
 
 def keeps_within(grid: Grid, bounds: Limits) -> bool:
@@ -37,10 +36,7 @@ def keeps_within(grid: Grid, bounds: Limits) -> bool:
 
 def can_stand_for(tensor: Tensor, bounds: Limits) -> bool:
     """Whether the tensor's range cuts values off where this ReLU or clip does from below."""
-    try:
-        return tensor.grid is not None and keeps_within(tensor.grid, (bounds[0], inf))
-    except Misfit:
-        return False
+    return tensor.grid is not None and keeps_within(tensor.grid, (bounds[0], inf))
 
 
 def rectifier(graph: Graph, tensor: Tensor, reference: Graph | None, twin: Tensor | None) -> Limits | None:
@@ -76,7 +72,6 @@ def unproved_clips(graph: Graph, explained: Collection[Tensor]) -> dict[str, Lim
     clips = {}
     for name, tensor in graph.quantized.items():
         origin = graph.origin(tensor)
-        if isinstance(tensor.quantizer, Affine) and origin and origin.kind != "clamp" and tensor not in explained:
-            assert tensor.grid is not None
+        if isinstance(tensor.grid, AffineGrid) and origin and origin.kind != "clamp" and tensor not in explained:
             clips[name] = _limits(tensor.grid)[:2]
     return clips

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qinspect.model.quantizers import Affine, FakeRange, Limits, output_range
+from qinspect.model.quantizers import Affine, Limits
 from qinspect_kernels.formulas import integer_code, outputs_of
-from qinspect_kernels.grids import AffineGrid, Grid, RangeGrid, Rounding
-from qinspect_kernels.number_types import Array, NumberType, integer_type
+from qinspect_kernels.grids import Rounding
+from qinspect_kernels.number_types import Array, NumberType
 
 PERCENTILE = 99.99
 _SHRINKS = 2.0 ** -np.arange(0, 6.01, 0.25)
@@ -38,33 +38,6 @@ def covering(
     return Affine(
         dtype, np.asarray(scale, np.float32), np.asarray(zero_point, np.int32), axis if low.ndim else None, 0, rounding
     )
-
-
-def number_type(grid: Grid, bits: int | None = None) -> NumberType:
-    """The grid's type, or the integer type of the same kind with these bits."""
-    if isinstance(grid, RangeGrid):
-        signed, narrow = bool((grid.output_low < 0).any()), grid.levels % 2 == 1
-        return integer_type(bits or max((grid.levels - 1).bit_length(), 2), signed=signed, narrow=narrow)
-    return grid.dtype if bits is None else integer_type(bits, signed=grid.dtype.qmin < 0)
-
-
-def is_symmetric(grid: Grid) -> bool:
-    """Whether a signed type has its zero at code 0, as far as the parameters are numbers."""
-    if isinstance(grid, AffineGrid):
-        return bool(grid.dtype.qmin < 0 and not grid.zero_point.any())
-    with np.errstate(all="ignore"):
-        below_zero = (grid.output_low / (grid.output_low - grid.output_high) * (grid.levels - 1)).ravel()
-    known = below_zero[np.isfinite(below_zero)]
-    return bool(known.size and np.allclose(known, grid.levels // 2, rtol=2e-3, atol=0))
-
-
-def as_scheme_of(old: Affine | FakeRange, new: Affine, rank: int) -> Affine | FakeRange:
-    """`new`, stated the way that `old` is, for a tensor of this rank."""
-    if isinstance(old, Affine):
-        return new
-    shape = [-1 if new.axis is not None and dimension == new.axis % rank else 1 for dimension in range(rank)]
-    low, high = (np.asarray(end, np.float32).reshape(shape if end.ndim else ()) for end in output_range(new.grid(None)))
-    return FakeRange(low, high, low, high, new.levels)
 
 
 def _min_max(values: Array, weights: Array, dtype: NumberType, symmetric: bool) -> Limits:

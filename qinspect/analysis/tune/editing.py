@@ -11,11 +11,10 @@ import numpy as np
 from qinspect import formats
 from qinspect.analysis.study.clamps import keeps_within, rectifier
 from qinspect.analysis.study.matching import float_weights, match
-from qinspect.analysis.tune.calibration import as_scheme_of
 from qinspect.errors import FileError
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Layer, Tensor
-from qinspect.model.quantizers import Affine, FakeRange, Limits, rescales
+from qinspect.model.quantizers import Affine, Fixed, Limits
 from qinspect_kernels.number_types import Array
 
 _BIAS_HEADROOM = 0.5
@@ -43,7 +42,7 @@ class Editor:
         original = self.original(tensor)
         if original is not None:
             return original
-        stores_reals = not tensor.holds_codes and not rescales(tensor.quantizer)
+        stores_reals = not tensor.holds_codes and not tensor.rescales
         return tensor.load() if tensor.load and stores_reals else tensor.reals()
 
     def unrounded(self, tensor: Tensor) -> Array | None:
@@ -57,10 +56,10 @@ class Editor:
             return None
         return self.clips.get(tensor.name) or rectifier(self.graph, tensor, self.reference, self.pairs.get(tensor))
 
-    def edit(self, tensor: Tensor, quantizer: Affine | FakeRange | None) -> Edit:
+    def edit(self, tensor: Tensor, quantizer: Fixed | None) -> Edit:
         """Give the tensor this quantizer, in its own scheme, or leave it in float."""
-        if isinstance(quantizer, Affine) and isinstance(tensor.quantizer, FakeRange):
-            quantizer = as_scheme_of(tensor.quantizer, quantizer, len(tensor.shape or ()))
+        if isinstance(quantizer, Affine) and isinstance(tensor.quantizer, Fixed):
+            quantizer = tensor.quantizer.restated(quantizer, len(tensor.shape or ()))
         if tensor.is_constant:
             return Edit(tensor.name, quantizer, self.best_values(tensor))
         clamp = self.clamp(tensor)
@@ -125,6 +124,6 @@ def model_files(*graphs: Graph | None) -> list[Path]:
     return [file for graph in graphs if graph is not None for file in (graph.path, *graph.files)]
 
 
-def check_destination(graph: Graph, path: Path) -> None:
+def check_copy_name(graph: Graph, path: Path) -> None:
     if formats.format_of(path) != graph.format or path.is_dir():
         raise FileError(path, f"the copy has the model's format, so its name must end in {graph.path.suffix}")

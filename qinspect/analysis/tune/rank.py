@@ -14,7 +14,7 @@ from bisect import insort
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 
-from qinspect.analysis.results.describe import by_depth, honest_sqnr_db, nearest_producers
+from qinspect.analysis.results.describe import by_depth, nearest_producers, sqnr_for_ordering_db
 from qinspect.analysis.tune.editing import Editor
 from qinspect.analysis.tune.switchboard import Group, Scorer, Switchboard, can_switch, chains, stuck
 from qinspect.inputs import Batch
@@ -32,7 +32,7 @@ _EXHAUSTIVE_UP_TO = 24
 _TRIFLE = 0.03
 """A share of the leaders' loss. The worst one is left out of that, so that it cannot hide all the others."""
 
-Progress = Callable[[int, int], object]
+OnProgress = Callable[[int, int], object]
 OpenSet = tuple[float, list[Group]]
 """The joint loss of groups that have not been run alone."""
 
@@ -45,7 +45,7 @@ def batches_for_ranking(graph: Graph) -> int:
 
 
 def search(
-    board: Switchboard, groups: Sequence[Group], priors: Mapping[Group, float], progress: Progress
+    board: Switchboard, groups: Sequence[Group], priors: Mapping[Group, float], progress: OnProgress
 ) -> tuple[dict[Group, float], set[Group]]:
     """Each group's loss, and which were measured alone. The others share a joint loss by their priors."""
     count = len(board.batches)
@@ -62,7 +62,7 @@ def search(
 
 
 def _halve(
-    board: Switchboard, suspects: list[Group], slices: Sequence[range], progress: Progress
+    board: Switchboard, suspects: list[Group], slices: Sequence[range], progress: OnProgress
 ) -> tuple[dict[Group, float], list[OpenSet]]:
     """On the first slice, the losses of the groups that were run alone, and of the sets that hold the others."""
     budget = SEARCH_RUNS * SLICES // len(slices)
@@ -109,7 +109,7 @@ def _first_sets(suspects: list[Group]) -> list[list[Group]]:
 
 
 def _prior(measurement: Measurement | None) -> float:
-    return 1.0 if measurement is None else min(max(noise(honest_sqnr_db(measurement)), 1e-12), 1e3)
+    return 1.0 if measurement is None else min(max(noise(sqnr_for_ordering_db(measurement)), 1e-12), 1e3)
 
 
 def rank(
@@ -118,7 +118,7 @@ def rank(
     batches: Sequence[Batch],
     measured: Mapping[str, Measurement],
     suspects: set[str],
-    progress: Progress,
+    progress: OnProgress,
 ) -> tuple[dict[str, float], Ranking]:
     """`suspects` have findings, and are tried first whatever their local error."""
     graph, samples = editor.graph, sum(batch.samples for batch in batches)
@@ -145,7 +145,7 @@ def _estimate(graph: Graph, measured: Mapping[str, Measurement]) -> tuple[dict[s
     for tensor in by_depth(graph):
         measurement = measured.get(tensor.name)
         if measurement is not None and measurement.local is not None and tensor.role != "bias":
-            impacts[tensor.name] = noise(honest_sqnr_db(measurement))
+            impacts[tensor.name] = noise(sqnr_for_ordering_db(measurement))
         elif tensor.name in accumulated:
             before = max((accumulated.get(name, 0) for name in producers.get(tensor, ())), default=0)
             impacts[tensor.name] = max(accumulated[tensor.name] - before, 0) if before < math.inf else 0

@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 
 from qinspect import engines
-from qinspect.analysis.measure.activations.taps import Port
+from qinspect.analysis.measure.activations.taps import Readout
 from qinspect.analysis.measure.outputs import graded, mask_key, output_taps
 from qinspect.analysis.tune.editing import Editor
 from qinspect.inputs import Batch
@@ -60,7 +60,7 @@ class Scorer:
     def outputs(self, graph: Graph, values: Values, pairs: dict[Tensor, Tensor] | None = None) -> dict[str, Array]:
         """A run of `graph`, which is this model, an edited copy or, with `pairs`, its reference."""
         twins = dict(zip(self.graph.outputs, graph.outputs, strict=True)) if pairs is None else pairs
-        reals = {out.key: Port.of(twins[out]).reals(values) for out in self.graph.outputs if out in twins}
+        reals = {out.key: Readout.of(twins[out]).reals(values) for out in self.graph.outputs if out in twins}
         return {key: array for key, array in reals.items() if isinstance(array, np.ndarray)}
 
     def compare(

@@ -2,7 +2,7 @@
 
 from qinspect.backends.arithmetic.elementwise import Elementwise
 from qinspect.backends.arithmetic.operands import Computation, Outcome, Unsupported
-from qinspect.backends.arithmetic.products import Product
+from qinspect.backends.arithmetic.products import IntegerProduct
 from qinspect.backends.arithmetic.roundings import BACKENDS
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.quantizers import Limits
@@ -28,7 +28,7 @@ def compile_layer(
     if backend not in BACKENDS:
         raise Unsupported(f"the arithmetic of {backend} is not known")
     if len(layer.outputs) == 1 and layer.kind in ("dense", "conv"):
-        return Product(layer, backend, unrounded, rectifier, pairs)
+        return IntegerProduct(layer, backend, unrounded, rectifier, pairs)
     if len(layer.outputs) == 1 and layer.kind in ("add", "quantize", "minimum", "maximum", "where"):
         return Elementwise(layer, backend, rectifier)
     raise Unsupported("there is no kernel for this operator")

@@ -8,10 +8,10 @@ from typing import Protocol
 import numpy as np
 
 from qinspect.model.graph import Layer, Tensor
-from qinspect.model.quantizers import Affine, Dynamic, Limits, Misfit
+from qinspect.model.quantizers import Affine, Dynamic, Limits
 from qinspect_kernels.formulas import HALF_AWAY, codes_of, round_to_integer
 from qinspect_kernels.grids import AffineGrid
-from qinspect_kernels.integer.rescale import Bounds
+from qinspect_kernels.integer.rescale import CodeLimits
 from qinspect_kernels.integer.roundings import Parameters
 from qinspect_kernels.number_types import Array, NumberType
 
@@ -60,10 +60,9 @@ def number_type(tensor: Tensor | None, name: str) -> NumberType:
 
 def grid_of(tensor: Tensor | None, name: str) -> AffineGrid:
     dtype = number_type(tensor, name)
-    try:
-        grid = tensor and tensor.grid
-    except Misfit as error:
-        raise Unsupported(f"the parameters of the {name} do not fit its shape") from error
+    if tensor and tensor.misfit:
+        raise Unsupported(f"the parameters of the {name} do not fit its shape")
+    grid = tensor and tensor.grid
     if not isinstance(grid, AffineGrid):
         raise Unsupported(f"the parameters of the {name} are known only at run time")
     zero_point = grid.zero_point
@@ -94,13 +93,13 @@ def variable_keys(*tensors: Tensor | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(tensor.key for tensor in tensors if tensor is not None and not tensor.is_constant))
 
 
-def output_bounds(layer: Layer, rectifier: Limits | None) -> Bounds:
+def output_bounds(layer: Layer, rectifier: Limits | None) -> CodeLimits:
     output = layer.outputs[0]
     dtype, (scale, zero_point) = number_type(output, "output"), tensor_parameters(output, "output")
     with np.errstate(all="ignore"):
         steps = np.array([layer.clamp or (-inf, inf), layer.clamp or rectifier or (-inf, inf)], np.float32) / scale
         (low, high), (floor, ceiling) = round_to_integer(steps.clip(-(2**20), 2**20), HALF_AWAY) + zero_point
-    return Bounds(
+    return CodeLimits(
         low=min(low, dtype.qmax) if low > dtype.qmin else dtype.qmin,
         high=max(high, dtype.qmin) if high < dtype.qmax else dtype.qmax,
         floor=-inf if floor >= dtype.qmin else dtype.qmin,

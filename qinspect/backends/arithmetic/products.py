@@ -9,7 +9,7 @@ import numpy as np
 from qinspect.backends.arithmetic import operands
 from qinspect.backends.arithmetic.operands import Outcome, Unsupported
 from qinspect.backends.arithmetic.roundings import BACKENDS, ProductTraits, channels_rounded_away, product_rounding
-from qinspect.backends.arithmetic.sums import Filters, Sums
+from qinspect.backends.arithmetic.sums import PackedFilters, Sums
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.quantizers import Dynamic, Limits
 from qinspect_kernels import formulas
@@ -20,7 +20,7 @@ from qinspect_kernels.number_types import Array
 PAIR_SATURATION = "x86-avx2"
 
 
-class Product:
+class IntegerProduct:
     """Works on arrays with the channels last."""
 
     def __init__(
@@ -116,12 +116,12 @@ class Product:
         return batch, [Sums(self._filters(codes[at]), x[at], zero_point) for at in np.ndindex(batch)]
 
     @cached_property
-    def _fixed_filters(self) -> Filters:
+    def _fixed_filters(self) -> PackedFilters:
         return self._filters(self._by_output(operands.codes(self._weights, {})))
 
-    def _filters(self, codes: Array) -> Filters:
+    def _filters(self, codes: Array) -> PackedFilters:
         source = self._traits.source.container
-        return Filters(codes, self._weight.zero_point, self._bias_codes, self._layer.window, source)
+        return PackedFilters(codes, self._weight.zero_point, self._bias_codes, self._layer.window, source)
 
     def _by_output(self, array: Array) -> Array:
         """[outputs, inputs, *kernel], or [*batch, outputs, inputs]."""

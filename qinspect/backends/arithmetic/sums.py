@@ -17,7 +17,7 @@ from qinspect_kernels.number_types import Array
 
 
 @dataclass(eq=False)
-class Filters:
+class PackedFilters:
     """One matrix or set of filters, with all that can be worked out before the inputs come."""
 
     codes: Array
@@ -58,7 +58,7 @@ class Filters:
 class Sums:
     """Some filters on one batch of inputs. Accumulators are int64 wherever int32 could overflow."""
 
-    def __init__(self, filters: Filters, x: Array, zero_point: int) -> None:
+    def __init__(self, filters: PackedFilters, x: Array, zero_point: int) -> None:
         self._filters, self._x, self._zero_point = filters, x, zero_point
         self._staged = self._stage(filters.exact)
 

@@ -10,7 +10,7 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from qinspect.engines import RunOptions, Switches, switch_key
 from qinspect.engines.onnxruntime.session import OnnxSession
-from qinspect.formats.onnx.builder import Source
+from qinspect.formats.onnx.builder import OnnxSource
 from qinspect.formats.onnx.rewrite import Rewrite, rewritable
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.model.quantizers import Affine, Limits
@@ -67,7 +67,7 @@ class _SwitchedSession(OnnxSession):
                 rewrite.model.graph.input.append(_feed_constant(rewrite, tensor, float_type))
             else:
                 rewrite.model.graph.input.append(_switch_activation(rewrite, tensor, float_type, clamp))
-        super().__init__(replace(graph, source=Source(rewrite.finish())), keys, options)
+        super().__init__(replace(graph, source=OnnxSource(rewrite.finish())), keys, options)
 
     def run(self, feed: Values) -> Values:
         return super().run({**feed, **{key: np.asarray(feed[key], dtype) for key, dtype in self._float_types.items()}})

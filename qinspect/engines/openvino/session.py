@@ -13,9 +13,9 @@ import numpy as np
 
 from qinspect.engines import RunOptions
 from qinspect.errors import RunError, missing_extra
-from qinspect.formats.openvino.draft import Draft, changed
+from qinspect.formats.openvino.copy import IrCopy, changed
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.quantizers import FakeRange, Misfit
+from qinspect_kernels.grids import RangeGrid
 from qinspect_kernels.number_types import Array
 
 Detour = tuple[Tensor, Callable[[Any, Any, Any], Any]]
@@ -45,7 +45,7 @@ def _settings(options: RunOptions) -> dict[str, Any]:
 
 def _xml(graph: Graph, named: Iterable[Tensor], tapped: Iterable[Tensor]) -> bytes:
     """The model with a Result for each tap, and with some layers named by key, since their own names may repeat."""
-    draft = Draft(graph.source.net, graph.source.bodies[graph.source.net])
+    draft = IrCopy(graph.source.net, graph.source.bodies[graph.source.net])
     for node in draft.nodes:
         if node.type == "Result":
             draft.remove(node.id)
@@ -115,12 +115,9 @@ class OpenVinoSession:
 
 def _plugin_departs(tensor: Tensor) -> bool:
     """The plugin drops a 16-bit FakeQuantize, and gives NaN or a constant for an empty or inverted input range."""
-    if not isinstance(tensor.quantizer, FakeRange) or tensor.is_constant:
+    grid = tensor.grid
+    if not isinstance(grid, RangeGrid) or tensor.is_constant:
         return False
-    try:
-        grid = tensor.quantizer.grid(tensor.shape)
-    except Misfit:
-        return False  # OpenVINO will refuse it
     return grid.levels == 2**16 or bool((grid.input_low >= grid.input_high).any())
 
 

@@ -7,7 +7,6 @@ quantize layer after it.
 from __future__ import annotations
 
 from difflib import get_close_matches
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from qinspect.formats.layers.document import Invalid, load
 from qinspect.formats.layers.tensors import Arrays, activation, has_parameters, type_name
 from qinspect.model.graph import Graph, Kind, Layer, Tensor
 from qinspect.model.quantizers import Affine, same_quantizer
-from qinspect.model.sizes import ANY, Shape, format_shape, parse_size
+from qinspect.model.sizes import Shape, format_shape, parse_size
 from qinspect_kernels.integer.configs import CONFIGS
 
 _ELEMENTWISE: dict[str, Kind] = {"add": "add", "minimum": "minimum", "maximum": "maximum", "select": "where"}
@@ -48,7 +47,6 @@ def read(path: Path) -> Graph:
     return Graph(
         path, "layers", schema.BACKEND_TARGETS[document.backend], tuple(builder.tensors.values()),
         tuple(builder.layers), inputs, outputs, tuple(builder.arrays.files), source=document,
-        keeps_samples_apart=_keeps_samples_apart(builder),
     )  # fmt: skip
 
 
@@ -205,22 +203,6 @@ class _Builder:
 
     def _append(self, where: str, layer: Layer, output: Tensor) -> None:
         self.layers.append(replace(layer, outputs=(self.add(where, output),)))
-
-
-def _keeps_samples_apart(builder: _Builder) -> bool:
-    """Whether the first axis of every activation counts the samples, and no other size depends on them."""
-    shapes = [_shape(tensor) for tensor in builder.tensors.values() if not tensor.is_constant]
-    if not all(len(shape) > 1 and shape[0] == ANY and all(size.exact for size in shape[1:]) for shape in shapes):
-        return False
-    return not any(map(_mixes_samples, builder.layers))
-
-
-def _mixes_samples(layer: Layer) -> bool:
-    """A reshape does if it changes a sample's size, and broadcasting if it adds an axis in front of the samples."""
-    shapes = [_shape(tensor) for tensor in (*layer.inputs, *layer.outputs) if tensor and not tensor.is_constant]
-    if layer.kind == "reshape":
-        return len({prod(size.low for size in shape[1:]) for shape in shapes}) > 1
-    return len(set(map(len, shapes))) > 1
 
 
 def _is_plain(quantizer: object) -> bool:

@@ -12,7 +12,7 @@ from qinspect.files import refuse_lfs_pointer
 from qinspect.formats.layers import schema
 from qinspect.formats.layers.document import Invalid
 from qinspect.model.graph import Role, Tensor
-from qinspect.model.quantizers import Affine, FakeRange
+from qinspect.model.quantizers import Affine, FakeRange, Fixed
 from qinspect.model.sizes import Shape, shape_of
 from qinspect_kernels.number_types import NUMBER_TYPES, Array, NumberType
 from qinspect_kernels.unpack import unpacked_type
@@ -36,7 +36,7 @@ def has_parameters(stated: schema.Stated) -> bool:
     return any(getattr(stated, key) is not None for key in schema.Stated.__struct_fields__ if key != "type")
 
 
-def activation(name: str, shape: Shape, quantizer: Affine | FakeRange | None = None, plain: str = "float32") -> Tensor:
+def activation(name: str, shape: Shape, quantizer: Fixed | None = None, plain: str = "float32") -> Tensor:
     if isinstance(quantizer, Affine):
         return Tensor(name, name, shape, unpacked_type(quantizer.dtype.name).name, quantizer, holds_codes=True)
     return Tensor(name, name, shape, plain, quantizer)
@@ -161,9 +161,7 @@ def _misfits(values: Array, dtype: NumberType) -> Array:
         return values[(values < dtype.qmin) | (values >= dtype.qmax + 1.0) | (values % 1 != 0)]
 
 
-def _constant(
-    name: str, array: Array, role: Role, quantizer: Affine | FakeRange | None = None, holds_codes: bool = False
-) -> Tensor:
+def _constant(name: str, array: Array, role: Role, quantizer: Fixed | None = None, holds_codes: bool = False) -> Tensor:
     return Tensor(name, name, shape_of(*array.shape), array.dtype.name, quantizer, role, lambda: array, holds_codes)
 
 

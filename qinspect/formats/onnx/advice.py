@@ -7,7 +7,7 @@ from typing import Any
 
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.quantizers import Affine, output_range
+from qinspect.model.quantizers import Affine
 
 _QUANT_TYPES = {f"{sign}int{bits}": f"Q{sign.upper()}Int{bits}" for sign in ("", "u") for bits in (4, 8, 16)}
 
@@ -16,7 +16,7 @@ def _override(tensor: Tensor, quantizer: Affine) -> dict[str, Any]:
     override: dict[str, Any] = {"quant_type": _QUANT_TYPES.get(quantizer.type_name, "QInt8")}
     if tensor.is_constant:
         return override | ({"axis": quantizer.axis} if quantizer.granularity == "axis" else {})
-    low, high = output_range(quantizer.grid(tensor.shape))
+    low, high = quantizer.grid(tensor.shape).output_range
     return override | {"rmin": float(low.min()), "rmax": float(high.max())}
 
 

@@ -32,7 +32,7 @@ class Node:
 
 
 @dataclass
-class Source:
+class OnnxSource:
     """What the runtime and the writer need beyond the Graph."""
 
     model: ModelProto
@@ -49,7 +49,7 @@ def float_names(*names: str) -> tuple[str, ...]:
 
 class Builder:
     def __init__(self, path: Path, model: ModelProto) -> None:
-        self.source = Source(model)
+        self.source = OnnxSource(model)
         self.opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=1)
         self.constants = Constants(path)
         self.tensors: list[Tensor] = []

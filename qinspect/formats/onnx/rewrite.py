@@ -10,7 +10,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper, version_converter
 
 from qinspect.errors import FileError
-from qinspect.formats.onnx.builder import Source
+from qinspect.formats.onnx.builder import OnnxSource
 from qinspect.formats.onnx.nesting import all_nodes
 from qinspect.model.graph import Graph, Tensor, unique_name
 from qinspect.model.quantizers import Limits
@@ -31,7 +31,7 @@ def _before_casts(producers: Mapping[str, NodeProto], name: str) -> str:
 
 def rewritable(graph: Graph) -> set[str]:
     """The tensors whose codes only DequantizeLinear nodes of the main graph read."""
-    source: Source = graph.source
+    source: OnnxSource = graph.source
     main = source.model.graph
     dequantizers = {node.output[0]: node for node in main.node if node.op_type == "DequantizeLinear"}
     producers = {name: node for node in main.node for name in node.output}
@@ -51,7 +51,7 @@ def rewritable(graph: Graph) -> set[str]:
 
 class Rewrite:
     def __init__(self, graph: Graph, opset: int = _CLIP_INPUTS_OPSET) -> None:
-        self._source: Source = graph.source
+        self._source: OnnxSource = graph.source
         self.model = _at_opset(graph, max(opset, _CLIP_INPUTS_OPSET))
         main = self.model.graph
         self._producers = {name: node for node in main.node for name in node.output}

@@ -31,7 +31,7 @@ _GENERATED_NAME = re.compile(r"(Constant|Multiply)_\d+|.*/quantized\d+")
 
 
 @dataclass
-class Source:
+class IrSource:
     """What the runtime and the writer need of the file."""
 
     net: Element
@@ -57,7 +57,7 @@ class _Reader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.source = Source(parse(path), Weights(path))
+        self.source = IrSource(parse(path), Weights(path))
         self.constants: dict[Node, Constant] = {}
         self.at_port: dict[Port, Tensor] = {}
         self.tensors: list[Tensor] = []

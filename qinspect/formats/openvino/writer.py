@@ -16,13 +16,13 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.formats.encoding import checked_grid, encode
+from qinspect.formats.openvino.copy import IrCopy, Link, changed, output_port
 from qinspect.formats.openvino.document import BODY_TAGS, Node
-from qinspect.formats.openvino.draft import Draft, Link, changed, output_port
 from qinspect.formats.openvino.element_types import ELEMENT_TYPES, ElementType
-from qinspect.formats.openvino.reader import Source
+from qinspect.formats.openvino.reader import IrSource
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.quantizers import Affine, FakeRange, rescales
+from qinspect.model.quantizers import Affine, FakeRange, Fixed
 from qinspect.model.sizes import shape_of
 from qinspect_kernels import formulas
 from qinspect_kernels.number_types import Array
@@ -38,10 +38,10 @@ NewConstants = list[tuple[Element, bytes]]
 
 def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
     """Write the .xml to `path`, and the .bin beside it."""
-    source: Source = graph.source
+    source: IrSource = graph.source
     if path.suffix.lower() != ".xml":
         raise FileError(path.name, "the name of an OpenVINO IR must end in .xml")
-    drafts = {body: Draft(body, nodes) for body, nodes in source.bodies.items()}
+    drafts = {body: IrCopy(body, nodes) for body, nodes in source.bodies.items()}
     draft_of = {node: draft for draft in drafts.values() for node in draft.nodes}
     constants: NewConstants = []
     for edit in edits:
@@ -59,7 +59,7 @@ def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
 class _Rewrite:
     """Replaces the layer that gives one quantized tensor's real values."""
 
-    def __init__(self, graph: Graph, draft: Draft, node: Node, tensor: Tensor, constants: NewConstants) -> None:
+    def __init__(self, graph: Graph, draft: IrCopy, node: Node, tensor: Tensor, constants: NewConstants) -> None:
         self.graph, self.draft, self.node, self.tensor, self.constants = graph, draft, node, tensor, constants
         self.port = node.output_ports[0]
         self.float_type = ELEMENT_TYPES.get(self.port.get("precision", ""), ELEMENT_TYPES["f32"])
@@ -186,21 +186,21 @@ class _Rewrite:
         return FileError(self.graph.path, f"{self.tensor.name}: {holder} in an IR cannot be {wish}")
 
 
-def _stores_reals(tensor: Tensor, successor: Affine | FakeRange | None) -> bool:
+def _stores_reals(tensor: Tensor, successor: Fixed | None) -> bool:
     """Whether the stored values suit the new quantizer. POT stores levels, with the real range in the output bounds."""
-    return not tensor.holds_codes and (not rescales(tensor.quantizer) or rescales(successor))
+    return not tensor.holds_codes and (not tensor.rescales or (successor is not None and successor.rescales))
 
 
-def _on_input_range(reals: Array, quantizer: Affine | FakeRange | None) -> Array:
+def _on_input_range(reals: Array, quantizer: Fixed | None) -> Array:
     """The values to store, so that a FakeQuantize with two different ranges gives these."""
-    if not isinstance(quantizer, FakeRange) or not rescales(quantizer):
+    if not isinstance(quantizer, FakeRange) or not quantizer.rescales:
         return reals
     input_low, input_high, output_low, output_high = quantizer.parameters.values()
     inverse = FakeRange(output_low, output_high, input_low, input_high, quantizer.levels)
     return np.where(input_low == input_high, reals, formulas.outputs_of(reals, inverse.grid(shape_of(*reals.shape))))
 
 
-def _remove_unread(draft: Draft) -> Iterator[Node]:
+def _remove_unread(draft: IrCopy) -> Iterator[Node]:
     """Remove the layers that the edits left without a reader."""
     readers = Counter(source for layer_id in draft.layers for source in draft.sources(layer_id))
     for node in reversed(draft.nodes):
@@ -238,7 +238,7 @@ def _write_weights(graph: Graph, path: Path, constants: NewConstants, holes: dic
             data.set("offset", str(offsets[stored]))
 
 
-def _assemble(body: Element, drafts: dict[Element, Draft]) -> Element:
+def _assemble(body: Element, drafts: dict[Element, IrCopy]) -> Element:
     draft = drafts[body]
     for node in draft.nodes:
         if node.type in BODY_TAGS:

@@ -31,7 +31,7 @@ from qinspect.formats.safetensors.modules import (
     Module,
     Scheme,
     Selector,
-    Unsupported,
+    UnreadScheme,
 )
 from qinspect.model.packed import RowReader
 
@@ -59,7 +59,7 @@ class _Arguments(Struct):
             return 1, self.group_size if self.group_size > 0 else columns
         if self.strategy in ("channel", "tensor", None):
             return 1 if self.strategy == "channel" else rows, columns
-        raise Unsupported(f"the compressed-tensors strategy {self.strategy!r}")
+        raise UnreadScheme(f"the compressed-tensors strategy {self.strategy!r}")
 
 
 class _Group(Struct, dict=True):
@@ -101,7 +101,7 @@ class CompressedTensors(Scheme):
                 raise Disagreement("it is stored quantized, but no group in the config targets it")
             (group,) = groups  # its targets may be the name of a class
         if (stored_as := group.format or self.format) not in _FORMATS:
-            raise Unsupported(f"the compressed-tensors format {stored_as!r}")
+            raise UnreadScheme(f"the compressed-tensors format {stored_as!r}")
         assert group.weights is not None
         weight = _weight(module, group.weights)
         if (inputs := group.input_activations) and inputs.dynamic is not True:
@@ -139,7 +139,7 @@ def _codes(module: Module, arguments: _Arguments) -> tuple[tuple[int, ...], Code
         shape = (*packed.shape[:-1], 2 * packed.shape[-1])
         return shape, patterns(ml_dtypes.float4_e2m1fn, 4), PackedColumns(packed, 4, shape[-1])
     if not 1 <= bits <= 8 or (arguments.type != "int" and (arguments.type, bits) != ("float", 8)):
-        raise Unsupported(f"{bits}-bit {arguments.type} weights")
+        raise UnreadScheme(f"{bits}-bit {arguments.type} weights")
     if arguments.type == "int" and ("weight_packed" in module.parts or "weight" not in module.parts):
         rank = len(module.part("weight_packed", WORDS).shape)
         shape = tuple(module.part("weight_shape", INTEGERS, (rank,)).array().tolist())

@@ -30,7 +30,7 @@ class Disagreement(Exception):
     """A module's tensors are not what the config calls for."""
 
 
-class Unsupported(Exception):
+class UnreadScheme(Exception):
     """Names a scheme that qinspect does not decode."""
 
 
@@ -55,7 +55,7 @@ class Module:
             raise Disagreement(f"{name} is {found.dtype}, but the config calls for {expected}")
         if shape is None:
             if len(found.shape) < 2 or not found.size:
-                raise Unsupported(f"a {name} of shape {list(found.shape)}")
+                raise UnreadScheme(f"a {name} of shape {list(found.shape)}")
             return found
         if found.shape == shape:
             return found
@@ -105,7 +105,7 @@ class Scheme(Struct, dict=True):
     """The tensors that only a quantized module has."""
 
     def read(self, module: Module) -> Weight:
-        """Raises Disagreement or Unsupported."""
+        """Raises Disagreement or UnreadScheme."""
         raise NotImplementedError
 
     def requires(self, module: str) -> bool:
@@ -128,11 +128,11 @@ def _compile(pattern: str) -> re.Pattern[str]:
     """Configs are untrusted, so refuse what could backtrack without end."""
     repeats = max(len(re.findall(r"[.\]wS][*+{]", branch)) for branch in re.split(r"\|(?![^(]*\))", pattern))
     if re.search(r"\)[*+{]", pattern) or repeats > 5:
-        raise Unsupported(f"the pattern {pattern!r}, which could take too long to match")
+        raise UnreadScheme(f"the pattern {pattern!r}, which could take too long to match")
     try:
         return re.compile(pattern)
     except (re.error, RecursionError, OverflowError) as error:
-        raise Unsupported(f"the pattern {pattern!r}, which is not valid ({error})") from error
+        raise UnreadScheme(f"the pattern {pattern!r}, which is not valid ({error})") from error
 
 
 def mentioned(module: str, skipped: Iterable[str] | None) -> bool:

@@ -12,7 +12,16 @@ from qinspect.errors import FileError
 from qinspect.formats.extents import MAX_COLUMNS, Extent, plain_tensor
 from qinspect.formats.safetensors.fields import Constant, FlatScales, Floats, Weight
 from qinspect.formats.safetensors.files import Checkpoint, open_checkpoint
-from qinspect.formats.safetensors.modules import BYTES, FLOAT8, FLOATS, WORDS, Disagreement, Module, Scheme, Unsupported
+from qinspect.formats.safetensors.modules import (
+    BYTES,
+    FLOAT8,
+    FLOATS,
+    WORDS,
+    Disagreement,
+    Module,
+    Scheme,
+    UnreadScheme,
+)
 from qinspect.formats.safetensors.schemes import scheme_of
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.packed import Packed, RowReader, kind_of
@@ -32,7 +41,7 @@ def read(path: Path) -> Graph:
         tensors, unread = _tensors(checkpoint, scheme_of(checkpoint.settings))
     except msgspec.ValidationError as error:
         raise FileError(checkpoint.settings_file, f"quantization_config: {error}") from error
-    except Unsupported as scheme:
+    except UnreadScheme as scheme:
         raise FileError(checkpoint.settings_file, f"qinspect does not read {scheme}") from None
     sentences = tuple(f"qinspect does not read {scheme}: {listed(names, 1)}" for scheme, names in unread.items())
     if sentences and all(tensor.quantizer is None for tensor in tensors):
@@ -64,7 +73,7 @@ def _tensors(checkpoint: Checkpoint, scheme: Scheme) -> tuple[list[Tensor], dict
                 tensors.append(_packed(module, scheme.read(module)))
             except Disagreement as disagreement:
                 tensors.append(_undecodable(module, str(disagreement)))
-            except Unsupported as reason:
+            except UnreadScheme as reason:
                 unread[str(reason)].append(name)
         elif "weight" in parts and _was_skipped(module, kinds, checkpoint) and scheme.requires(name):
             stored = f"it is stored as {parts['weight'].dtype} with no scale, but the config says that it is quantized"
@@ -113,7 +122,7 @@ def _was_skipped(module: Module, quantized_kinds: set[str], checkpoint: Checkpoi
 def _packed(module: Module, weight: Weight) -> Tensor:
     rows, columns = prod(weight.shape[:-1]), weight.shape[-1]
     if columns > MAX_COLUMNS:
-        raise Unsupported(f"rows of more than {MAX_COLUMNS:,} values")
+        raise UnreadScheme(f"rows of more than {MAX_COLUMNS:,} values")
     others: dict[str, RowReader] = {
         name.replace("_", " "): Constant(value, rows) for name, value in module.scalars.items() if not isfinite(value)
     }

@@ -34,7 +34,7 @@ from qinspect.formats.safetensors.modules import (
     Length,
     Module,
     Scheme,
-    Unsupported,
+    UnreadScheme,
     mentioned,
 )
 
@@ -51,7 +51,7 @@ def _by_group(module: Module, outputs: int, groups: int, bits: int, **options: A
 
 def _matrix_shape(module: Module, name: str, types: frozenset[np.dtype]) -> tuple[int, ...]:
     if len(shape := module.part(name, types).shape) != 2:
-        raise Unsupported(f"a {name} of shape {list(shape)}")
+        raise UnreadScheme(f"a {name} of shape {list(shape)}")
     return shape
 
 
@@ -81,12 +81,12 @@ class Gptq(Scheme):
     def read(self, module: Module) -> Weight:
         version = "marlin" if self.is_marlin_format else (self.checkpoint_format or self.format or "gptq").lower()
         if version not in ("gptq", "gptq_v2") or self.pack_dtype != "int32":
-            raise Unsupported(f"the GPTQ format {version!r} in {self.pack_dtype} words")
+            raise UnreadScheme(f"the GPTQ format {version!r} in {self.pack_dtype} words")
         words, outputs = _matrix_shape(module, "qweight", WORDS)
         overridden = bool(self.dynamic or self.extra_config)
         bits = 32 * _matrix_shape(module, "qzeros", WORDS)[1] // outputs if overridden else self.bits
         if bits not in (2, 3, 4, 8):
-            raise Unsupported(f"{bits}-bit GPTQ")
+            raise UnreadScheme(f"{bits}-bit GPTQ")
         inputs = words * 32 // bits
         if "g_idx" in module.parts and words_for(module.parts["g_idx"].size, bits) == words:
             inputs = module.parts["g_idx"].size
@@ -128,7 +128,7 @@ class Awq(Scheme):
 
     def read(self, module: Module) -> Weight:
         if ((self.version or "gemm").lower(), self.bits) != ("gemm", 4):
-            raise Unsupported(f"{self.bits}-bit AWQ in the layout {self.version!r}")
+            raise UnreadScheme(f"{self.bits}-bit AWQ in the layout {self.version!r}")
         inputs, words = _matrix_shape(module, "qweight", WORDS)
         outputs, group = 8 * words, self.group_size if self.group_size > 0 else inputs
         scales, zero_points = _by_group(module, outputs, -(-inputs // group), 4, slots=(0, 4, 1, 5, 2, 6, 3, 7))
@@ -151,7 +151,7 @@ class Float8(Scheme):
 
     def read(self, module: Module) -> Weight:
         if "weight" in module.parts and module.parts["weight"].dtype in BYTES | {np.dtype(np.int8)}:
-            raise Unsupported("4-bit weights in an fp8 checkpoint")
+            raise UnreadScheme("4-bit weights in an fp8 checkpoint")
         stored = module.part("weight", FLOAT8)
         name = next((name for name in ("weight_scale", "scale") if name in module.parts), "weight_scale_inv")
         per_row = name in module.parts and module.parts[name].size == prod(stored.shape[:-1])
@@ -177,7 +177,7 @@ class Bitsandbytes(Scheme):
 
     def read(self, module: Module) -> Weight:
         if "SCB" in module.parts:
-            raise Unsupported("bitsandbytes' 8-bit LLM.int8")
+            raise UnreadScheme("bitsandbytes' 8-bit LLM.int8")
         name = next((name for name in self.states if name in module.parts), None)
         if name is None:
             raise Disagreement("weight.quant_state is missing")
@@ -187,7 +187,7 @@ class Bitsandbytes(Scheme):
             raise Disagreement(f"weight.quant_state is damaged: {error}") from error
         rows, columns = prod(state.shape[:-1]), state.shape[-1]
         if columns % 2:
-            raise Unsupported("bitsandbytes weights with an odd number of inputs")
+            raise UnreadScheme("bitsandbytes weights with an odd number of inputs")
         stored = module.part("weight", BYTES | FLOATS)  # any type may hold the bytes
         if 2 * stored.nbytes != rows * columns:
             raise Disagreement(f"weight has {stored.nbytes:,} bytes, but its state says shape {list(state.shape)}")
@@ -241,7 +241,7 @@ class Mlx(Scheme):
             scales, biases = module.floats("scales", shape, tile), module.floats("biases", shape, tile)
             return Weight(shape, integers(settings.bits), codes, tile[1], scales, biases=biases)
         if (settings.mode, settings.bits) not in _MLX_FLOATS or "global_scale" in module.parts:
-            raise Unsupported(f"MLX's {settings.bits}-bit mode {settings.mode!r} with these tensors")
+            raise UnreadScheme(f"MLX's {settings.bits}-bit mode {settings.mode!r} with these tensors")
         code_type, scale_type = _MLX_FLOATS[settings.mode, settings.bits]
         scales = module.floats("scales", shape, tile, BYTES, byte_type=scale_type)
         return Weight(shape, patterns(code_type, settings.bits), codes, tile[1], scales)
@@ -257,7 +257,7 @@ class Undeclared(Scheme):
             return Bitsandbytes().read(module)
         stored = module.parts.get("weight")
         if stored is None or stored.dtype not in FLOAT8 or not module.parts.keys() <= {"weight", "bias"}:
-            raise Unsupported("quantized tensors with no quantization_config in a config.json beside them")
+            raise UnreadScheme("quantized tensors with no quantization_config in a config.json beside them")
         shape = module.part("weight", FLOAT8).shape
         codes = PackedColumns(stored, 8, shape[-1])
         return Weight(shape, patterns(stored.dtype), codes, shape[-1], Constant(1.0, prod(shape[:-1])))
@@ -273,7 +273,7 @@ _SCHEMES: dict[str, type[Scheme]] = {
 
 
 def scheme_of(settings: dict[str, Any]) -> Scheme:
-    """Raises Unsupported, or msgspec.ValidationError."""
+    """Raises UnreadScheme, or msgspec.ValidationError."""
     if not settings:
         return Undeclared()
     method = str(settings.get("quant_method", "")).lower()
@@ -282,5 +282,5 @@ def scheme_of(settings: dict[str, Any]) -> Scheme:
         modules = {name: usual | own for name, own in settings.items() if isinstance(own, dict)}
         return msgspec.convert({"usual": settings, "modules": modules}, Mlx, strict=False)
     if method not in _SCHEMES:
-        raise Unsupported(f"the quant_method {method!r}")
+        raise UnreadScheme(f"the quant_method {method!r}")
     return msgspec.convert(settings, _SCHEMES[method], strict=False)

@@ -59,8 +59,8 @@ def bias_scale_mismatch(model: Subject) -> Iterator[Hit]:
         advice = "requantize the bias with input scale x weight scale"
         channels = order if ratio.size > 1 else ()
         severity: Severity = "error" if steps[worst] >= 1 else "warning"
-        spoils = _spoiled(model, product) if severity == "error" else ()
-        yield Hit(severity, bias.name, message, advice, channels, np.fmax(steps[worst], 0), product.names, spoils)
+        explains = _spoiled(model, product) if severity == "error" else ()
+        yield Hit(severity, bias.name, message, advice, channels, np.fmax(steps[worst], 0), product.names, explains)
 
 
 @rule("bias-saturated", unless=("non-finite-range", "degenerate-range"))
@@ -97,5 +97,5 @@ def bias_saturated(model: Subject) -> Iterator[Hit]:
             f"{number(np.sign(codes[worst]) * reach[worst])}{', which is under one output step' if harmless else ''}"
         )
         advice = "enlarge the weight scale of these channels until the bias fits"
-        spoils = _spoiled(model, product) if product and not harmless else None
-        yield Hit("warning" if harmless else "error", bias.name, message, advice, channels, reach[worst], (), spoils)
+        explains = _spoiled(model, product) if product and not harmless else None
+        yield Hit("warning" if harmless else "error", bias.name, message, advice, channels, reach[worst], (), explains)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from qinspect.model.graph import Tensor
-from qinspect.model.quantizers import Affine, FakeRange, Misfit
+from qinspect.model.quantizers import Affine, FakeRange, Fixed
 from qinspect.rules.facts.quantized import Quantized
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Subject
@@ -16,13 +16,10 @@ _HAIR = 0.01  # float zero points are often a rounding error away from an intege
 _FLOAT16_MAX = 65504.0
 
 
-def _misfits(model: Subject, scheme: type[Affine | FakeRange]) -> Iterator[tuple[Tensor, str]]:
+def _misfits(model: Subject, scheme: type[Fixed]) -> Iterator[tuple[Tensor, str]]:
     for tensor in model.graph.quantized.values():
-        if tensor not in model.fitted and isinstance(tensor.quantizer, scheme):
-            try:
-                tensor.quantizer.grid(tensor.shape)
-            except Misfit as misfit:
-                yield tensor, str(misfit)
+        if tensor.misfit and isinstance(tensor.quantizer, scheme):
+            yield tensor, str(tensor.misfit)
 
 
 @rule("axis-mismatch")
@@ -136,11 +133,15 @@ def float16_unsafe(model: Subject) -> Iterator[Hit]:
     """
     for quantized in model.fitted.values() if model.target.float16_parameters else ():
         if quantized.affine:
-            size = quantized.step if quantized.levels > 2**16 else np.maximum(quantized.step, quantized.gives.magnitude)
+            size = (
+                quantized.step
+                if quantized.levels > 2**16
+                else np.maximum(quantized.step, quantized.output_range.magnitude)
+            )
             vanishes = (quantized.step > 0) & (quantized.step.astype(np.float16) == 0)
         else:
-            accepts = quantized.accepts
-            size = np.maximum(accepts.magnitude, quantized.gives.magnitude)
+            accepts = quantized.input_range
+            size = np.maximum(accepts.magnitude, quantized.output_range.magnitude)
             vanishes = (np.float16(accepts.low) == np.float16(accepts.high)) & (accepts.width > 0)
         if quantized.tensor.is_constant and vanishes.any():
             vanishes = vanishes & quantized.live

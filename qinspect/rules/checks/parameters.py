@@ -5,12 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from qinspect.model.intervals import UNBOUNDED
-from qinspect.model.quantizers import parameter_axis
 from qinspect.rules.facts.quantized import Quantized
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Evidence, Subject
 from qinspect.wording import number, span
-from qinspect_kernels.formulas import parameters_of
 from qinspect_kernels.grids import AffineGrid
 from qinspect_kernels.number_types import Array
 
@@ -24,7 +22,7 @@ def _precedence(quantized: Quantized) -> float:
 
 
 def _non_finite(quantized: Quantized) -> Array:
-    return np.asarray(~np.isfinite(np.array(parameters_of(quantized.grid), np.float64)).all(axis=0))
+    return np.asarray(~np.isfinite(np.array(quantized.grid.parameters, np.float64)).all(axis=0))
 
 
 @rule("non-finite-range")
@@ -90,7 +88,7 @@ def degenerate_range(model: Subject) -> Iterator[Hit]:
             entry, channels, extent = quantized.locate(empty)
             message = f"{quantized.describe(entry)}{extent}: the range is empty, as on a dead channel"
             advice = "give empty ranges a small positive width: some kernels refuse them, or give NaN"
-            yield Hit("warning", quantized.name, message, advice, channels, _precedence(quantized), spoils=())
+            yield Hit("warning", quantized.name, message, advice, channels, _precedence(quantized), explains=())
             continue
         entry, channels, extent = quantized.locate(faulty)
         advice = "quantize again with a minimum scale; for an activation, calibrate on data that reaches it"
@@ -110,7 +108,7 @@ def _carries_values(model: Subject, quantized: Quantized, empty: Array) -> Array
 def _channel_is_alive(hit: Hit, evidence: Evidence) -> str | None:
     tensor, measured = evidence.graph.quantized[hit.tensor], evidence.of(hit.tensor)
     seen = measured.channels
-    if tensor.is_constant or tensor.grid is None or seen is None or seen.axis != parameter_axis(tensor.grid):
+    if tensor.is_constant or tensor.grid is None or seen is None or seen.axis != tensor.grid.channel_axis:
         return None
     alive = next((channel for channel in hit.channels if seen.minimum[channel] < seen.maximum[channel]), None)
     if alive is None:

@@ -50,7 +50,7 @@ def sentinel_range(model: Subject) -> Iterator[Hit]:
         padded = high < -low / 2 or (origin is not None and origin.kind == "pad")
         if not certain and (end is None or low > -_LIKELY_MASK or (pooled and not padded)):
             continue
-        faulty = np.asarray(quantized.accepts.magnitude >= (_SENTINEL if certain else _LIKELY_MASK))
+        faulty = np.asarray(quantized.input_range.magnitude >= (_SENTINEL if certain else _LIKELY_MASK))
         entry, channels, extent = quantized.locate(faulty)
         if end is None or pooled:
             cause, loss = "a mask or padding constant", ""
@@ -123,7 +123,7 @@ def range_crushed(model: Subject) -> Iterator[Hit]:
                 )
                 named, both = tensor.name if tensor.quantizer else result.name, (tensor.name, result.name)
                 severity: Severity = "error" if levels < 1 else "warning"
-                yield Hit(severity, named, message, advice, harm=-levels, related=both, spoils=both)
+                yield Hit(severity, named, message, advice, harm=-levels, related=both, explains=both)
 
 
 def _own_range(model: Subject, tensor: Tensor) -> Interval | None:
@@ -152,14 +152,14 @@ def range_unreachable(model: Subject) -> Iterator[Hit]:
         reaching = model.bounds.reaching.get(quantized.tensor)
         if reaching is None or reaching is UNBOUNDED or quantized.levels <= _FEWEST_LEVELS or not quantized.is_even:
             continue
-        accepts = quantized.accepts
+        accepts = quantized.input_range
         if not reaching.shape or not accepts.shape or reaching.shape != by_channel(accepts).shape:
             reaching = reaching.hull()
         yield from _unreachable(model, quantized, reaching)
 
 
 def _unreachable(model: Subject, quantized: Quantized, reaching: Interval) -> Iterator[Hit]:
-    accepts = quantized.accepts
+    accepts = quantized.input_range
     used = np.divide((reaching & accepts).width, accepts.width)
     if not np.count_nonzero(used <= 0.25):
         return

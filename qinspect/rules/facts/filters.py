@@ -12,7 +12,7 @@ import numpy as np
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.intervals import Interval
 from qinspect.rules.facts.quantized import Quantized
-from qinspect_kernels.formulas import parameters_of, range_ratio
+from qinspect_kernels.formulas import range_ratio
 from qinspect_kernels.grids import RangeGrid
 from qinspect_kernels.number_types import Array
 
@@ -110,7 +110,7 @@ class Filters:
         elif isinstance(tensor.grid, RangeGrid) and tensor.load and not tensor.holds_codes:
             # For a valid range this equals `tensor.codes()`, in a third of the passes.
             top = SimpleNamespace(top=np.float32(tensor.grid.levels - 1))
-            stored = range_ratio(tensor.load().astype(np.float32), parameters_of(tensor.grid), top)
+            stored = range_ratio(tensor.load().astype(np.float32), tensor.grid.parameters, top)
             stored = np.rint(stored, out=stored).clip(0, top.top, out=stored)
         else:
             stored = tensor.codes()

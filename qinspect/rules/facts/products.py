@@ -89,19 +89,19 @@ class Product:
             return self.bias.affine.dtype.bits
         return self._target.wide_accumulator_bits
 
-    def steps(self, tensor: Tensor) -> Interval | None:
+    def code_range(self, tensor: Tensor) -> Interval | None:
         """The integers that an operand can hold, counted from its zero point."""
         quantizer, quantized = tensor.quantizer, self._fitted.get(tensor)
         if isinstance(quantizer, Dynamic):
             return Interval(1.0 - quantizer.levels, quantizer.levels - 1.0)
         if quantized is None or not quantized.is_valid or not quantized.is_even:
             return None
-        return quantized.steps
+        return quantized.code_range
 
     @cached_property
     def overflow(self) -> Interval | None:
         """The worst-case accumulators, if they can leave the accumulator's type."""
-        x, weights = self.steps(self.x), self.steps(self.weights)
+        x, weights = self.code_range(self.x), self.code_range(self.weights)
         if x is None or weights is None or self.length.high == ANY.high:
             return None
         largest = round(max(-x.low, x.high) * max(-weights.low, weights.high))

@@ -10,9 +10,10 @@ import numpy as np
 
 from qinspect.model.graph import Tensor
 from qinspect.model.intervals import Interval
-from qinspect.model.quantizers import Affine, FakeRange, Misfit, input_range, output_range, parameter_axis, rescales
+from qinspect.model.quantizers import (
+    Fixed,
+)
 from qinspect.wording import number, out_of, span
-from qinspect_kernels.formulas import invalid_entries, parameters_of
 from qinspect_kernels.grids import AffineGrid, Grid
 from qinspect_kernels.number_types import Array
 
@@ -36,64 +37,62 @@ class Quantized:
     def __init__(self, tensor: Tensor, grid: Grid) -> None:
         self.tensor, self.grid, self.name = tensor, grid, tensor.name
         self.affine = grid if isinstance(grid, AffineGrid) else None
-        self.levels = grid.dtype.levels if isinstance(grid, AffineGrid) else grid.levels
-        self.is_even = self.affine is None or self.affine.dtype.is_integer
+        self.levels = grid.levels
+        self.is_even = grid.dtype.is_integer
         """Its levels are evenly spaced, unlike those of a float or table type."""
         narrow = self.affine is not None and self.affine.scale.itemsize < 4
         self.precision = PRECISION[self.affine.scale.dtype.name if self.affine and narrow else "float32"]
-        self.shape = parameters_of(grid)[0].shape
+        self.shape = grid.shape
         """Of the entries: () if there is one for the whole tensor."""
 
     @cached_property
     def invalid(self) -> Array:
-        return invalid_entries(self.grid)
+        return self.grid.invalid
 
     @cached_property
     def is_valid(self) -> bool:
         return not np.count_nonzero(self.invalid)
 
     @cached_property
-    def gives(self) -> Interval:
-        return Interval(*output_range(self.grid))
+    def output_range(self) -> Interval:
+        return Interval(*self.grid.output_range)
 
     @cached_property
-    def accepts(self) -> Interval:
-        return Interval(*input_range(self.grid)) if self.rescales else self.gives
+    def input_range(self) -> Interval:
+        return Interval(*self.grid.input_range) if self.rescales else self.output_range
 
     @cached_property
     def limits(self) -> tuple[float, float]:
         """The values that pass unclipped, over all entries."""
-        return self.accepts.extremes()
+        return self.input_range.extremes()
 
     @cached_property
     def step(self) -> Array:
         """The distance between two output levels."""
-        if self.affine:
-            return np.abs(self.affine.scale, dtype=np.float64)
-        return self.gives.width / np.float64(max(self.levels - 1, 1))
+        return self.grid.step
 
     @cached_property
-    def steps(self) -> Interval:
+    def code_range(self) -> Interval:
         """The codes, counted from real zero, over all entries."""
         if self.affine:
             zero_point = self.affine.zero_point.astype(np.float64)
             low, high = Interval(zero_point, zero_point).extremes()
             return Interval(self.affine.dtype.qmin - high, self.affine.dtype.qmax - low)
         step = np.where(self.step > 0, self.step, np.inf) if self.shape else self.step or np.inf
-        return Interval(self.gives.low / step, self.gives.high / step).hull()
+        return Interval(self.output_range.low / step, self.output_range.high / step).hull()
 
     @cached_property
     def rescales(self) -> bool:
-        return rescales(self.tensor.quantizer)
+        return self.tensor.rescales
 
     def shift_to(self, other: "Quantized") -> float:
         """By how many of the other's steps a value moves, at most, if its code is read with the other's parameters."""
-        ours, theirs = self.gives.hull(), other.gives.hull()
+        ours, theirs = self.output_range.hull(), other.output_range.hull()
         return float(max(abs(ours.low - theirs.low), abs(ours.high - theirs.high)) / other.step.max())
 
     def locate(self, faulty: Array) -> Place:
         entries = np.argwhere(faulty)
-        entry, axis = tuple(entries[0].tolist()), parameter_axis(self.grid)
+        entry, axis = tuple(entries[0].tolist()), self.grid.channel_axis
         if axis is None:
             return Place(entry, (), "")
         channels = tuple(dict.fromkeys(entries[:, axis].tolist()))
@@ -111,8 +110,8 @@ class Quantized:
     def reduce(self, how: np.ufunc, values: Array) -> Array:
         """Combine the values that share an entry. They have the tensor's shape, or broadcast against it."""
         shape = self.shape
-        if self.affine and self.affine.block and np.ndim(values) == len(shape):
-            axis, size = self.affine.block
+        if self.grid.block and np.ndim(values) == len(shape):
+            axis, size = self.grid.block
             values = how.reduceat(values, np.arange(0, values.shape[axis], size), axis)
         rank = max(len(shape), np.ndim(values))
         values = np.array(values, ndmin=rank, copy=None)
@@ -129,17 +128,14 @@ class Quantized:
             return np.zeros_like(self.invalid)
         low, high = self.reduce(np.minimum, stored), self.reduce(np.maximum, stored)
         if self.affine is None:
-            return (low != high) | (low != self.gives.low)
+            return (low != high) | (low != self.output_range.low)
         at_zero_point = np.abs(low - self.affine.zero_point) < 0.5 * self.tensor.holds_codes
         return (low != high) | ((low != 0) & ~at_zero_point)
 
 
 def fit(tensor: Tensor) -> Quantized | None:
     """None unless the tensor's parameters are fixed, in memory and of the right shape."""
-    try:
-        return Quantized(tensor, tensor.grid) if tensor.grid and parameters_of(tensor.grid)[0].size else None
-    except Misfit:
-        return None
+    return Quantized(tensor, tensor.grid) if tensor.grid and tensor.grid.size else None
 
 
 def precompute(everything: Iterable[Quantized]) -> None:
@@ -149,15 +145,20 @@ def precompute(everything: Iterable[Quantized]) -> None:
         if not quantized.shape:
             alike[quantized.affine.dtype.name if quantized.affine else quantized.levels].append(quantized)
     for group in alike.values():
-        first, columns = group[0], np.array([parameters_of(quantized.grid) for quantized in group], np.float64).T
+        first, columns = group[0], np.array([quantized.grid.parameters for quantized in group], np.float64).T
         quantizer = first.tensor.quantizer
-        assert isinstance(quantizer, Affine | FakeRange)
+        assert isinstance(quantizer, Fixed)
         parameters = dict(zip(quantizer.parameters, columns, strict=True))
         together = Quantized(first.tensor, replace(first.grid, **parameters))
-        facts = together.invalid.tolist(), together.gives.low.tolist(), together.gives.high.tolist(), together.step
-        none_rescales = isinstance(quantizer, Affine) or not rescales(replace(quantizer, **parameters))
+        facts = (
+            together.invalid.tolist(),
+            together.output_range.low.tolist(),
+            together.output_range.high.tolist(),
+            together.step,
+        )
+        none_rescales = not replace(quantizer, **parameters).rescales
         for quantized, invalid, low, high, step in zip(group, *facts, strict=True):
-            quantized.is_valid, quantized.gives, quantized.step = not invalid, Interval(low, high), step
+            quantized.is_valid, quantized.output_range, quantized.step = not invalid, Interval(low, high), step
             if none_rescales:
                 quantized.rescales = False
 

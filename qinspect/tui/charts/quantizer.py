@@ -10,7 +10,6 @@ from textual.message import Message
 
 from qinspect.analysis.results.probe import channel_grids, transfer_curve
 from qinspect.model.inspection import TensorResult
-from qinspect.model.quantizers import input_range
 from qinspect.report.content.axes import HIGHEST_DB, finite_span, padded
 from qinspect.report.content.words import GUIDE
 from qinspect.tui.charts.canvas import Canvas
@@ -67,7 +66,7 @@ class ChannelsChart(Chart):
 
     def show(self, tensor: TensorResult, flagged: tuple[int, ...], keep_view: bool) -> None:
         seen, grid = tensor.channels, channel_grids(tensor)
-        limits = None if grid is None else input_range(grid)
+        limits = None if grid is None else grid.input_range
         count = seen.minimum.size if seen else limits[0].size if limits else 0
         if count < 2:
             return self.show_nothing("No figures by channel were measured, and the range is not per channel.")

@@ -8,7 +8,7 @@ from qinspect.model.inspection import TensorResult
 from qinspect.report.content import columns
 from qinspect.tui.inks import MARKS, Cell
 from qinspect.tui.shown import Shown
-from qinspect.tui.table import Column
+from qinspect.tui.table import TableColumn
 from qinspect.wording import UNMEASURED
 
 _WIDTHS = {
@@ -20,7 +20,7 @@ _HIGH_IS_BAD = {"impact", "zeroed", "clipped"}
 _LONGEST_NAME = 44
 
 
-def _adapt(column: columns.Column) -> Column:
+def _adapt(column: columns.Column) -> TableColumn:
     def cell(tensor: TensorResult) -> Cell:
         text = column.text(tensor)
         return text, "muted" if text == UNMEASURED or column.is_text else ""
@@ -34,10 +34,10 @@ def _adapt(column: columns.Column) -> Column:
         return value
 
     priority = [*_WIDTHS, column.title].index(column.title) + 2
-    return Column(column.title, _WIDTHS.get(column.title, 10), cell, key, not column.is_text, priority=priority)
+    return TableColumn(column.title, _WIDTHS.get(column.title, 10), cell, key, not column.is_text, priority=priority)
 
 
-def tensor_table_columns(shown: Shown) -> list[Column]:
+def tensor_table_columns(shown: Shown) -> list[TableColumn]:
     def mark(tensor: TensorResult) -> Cell:
         return ("⊘", "error") if shown.inspection.refuses(tensor) else (MARKS[tensor.severity], tensor.severity or "")
 
@@ -52,12 +52,12 @@ def tensor_table_columns(shown: Shown) -> list[Column]:
 
     longest = max((len(tensor.name) for tensor in shown.inspection.tensors[:500]), default=0)
     first = [
-        Column("", 1, mark),
-        Column("tensor", min(max(longest, 8), _LONGEST_NAME), name, lambda tensor: tensor.name, stretch=True),
+        TableColumn("", 1, mark),
+        TableColumn("tensor", min(max(longest, 8), _LONGEST_NAME), name, lambda tensor: tensor.name, stretch=True),
     ]
     if shown.inspection.findings or shown.refused:
         width = max([len("finding↓"), *(len(finding.rule) for finding in shown.inspection.findings)])
         first.append(
-            Column("finding", width, finding, lambda t: t.severity and SEVERITIES.index(t.severity), priority=1)
+            TableColumn("finding", width, finding, lambda t: t.severity and SEVERITIES.index(t.severity), priority=1)
         )
     return first + [_adapt(column) for column in shown.columns if column.title not in ("tensor", "finding")]

@@ -22,7 +22,7 @@ from qinspect.tui.inks import Cell
 from qinspect.tui.pane import Jump, View
 from qinspect.tui.prose import Line, Prose
 from qinspect.tui.shown import Shown
-from qinspect.tui.table import Column, Table
+from qinspect.tui.table import Table, TableColumn
 from qinspect.wording import UNMEASURED, counted, decibels, listed, printable
 
 
@@ -38,8 +38,12 @@ class Compare(View):
 
     def __init__(self) -> None:
         super().__init__()
-        name = Column("tensor", 30, lambda change: (change.name, ""), stretch=True)
-        columns = Column("change", 7, change_status), name, Column("SQNR", 21, _sqnr, numeric=True, priority=1)
+        name = TableColumn("tensor", 30, lambda change: (change.name, ""), stretch=True)
+        columns = (
+            TableColumn("change", 7, change_status),
+            name,
+            TableColumn("SQNR", 21, _sqnr, numeric=True, priority=1),
+        )
         self._summary = Static(id="summary")
         self._changes = Table(columns, empty="No tensor differs.", moved=self._show_change)
         self._detail, self._old, self._new = Prose(), ValuesChart(), ValuesChart()

@@ -17,15 +17,15 @@ from qinspect.tui.inks import MARKS
 from qinspect.tui.pane import MEDIUM, Jump, View
 from qinspect.tui.prose import Line, Prose
 from qinspect.tui.shown import Shown
-from qinspect.tui.table import Column, Table
+from qinspect.tui.table import Table, TableColumn
 from qinspect.tui.views.columns import tensor_table_columns
 from qinspect.wording import listed, printable
 
 _CAUSES = (
-    Column("severity", 9, lambda f: (f"{MARKS[f.severity]} {f.severity}", f.severity)),
-    Column("cause", 24, lambda f: (f.rule, "")),
-    Column("where", 20, lambda f: (phrases.place(f), "muted"), stretch=True, priority=1),
-    Column("tensors", 7, lambda f: (f"{len(f.tensors):,}", ""), numeric=True, priority=2),
+    TableColumn("severity", 9, lambda f: (f"{MARKS[f.severity]} {f.severity}", f.severity)),
+    TableColumn("cause", 24, lambda f: (f.rule, "")),
+    TableColumn("where", 20, lambda f: (phrases.place(f), "muted"), stretch=True, priority=1),
+    TableColumn("tensors", 7, lambda f: (f"{len(f.tensors):,}", ""), numeric=True, priority=2),
 )
 
 

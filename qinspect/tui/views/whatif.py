@@ -22,7 +22,7 @@ from qinspect.tui.inks import Cell
 from qinspect.tui.pane import LARGE, View
 from qinspect.tui.prose import Line, Prose
 from qinspect.tui.shown import Shown
-from qinspect.tui.table import Column, Table
+from qinspect.tui.table import Table, TableColumn
 from qinspect.tui.tasks import Task
 from qinspect.tui.views.knobs import KNOBS, Knob, with_limits
 from qinspect.tui.workbench import Workbench
@@ -58,9 +58,9 @@ class WhatIf(View):
         self._on_error = False
         self._knobs = Knobs(
             [
-                Column("setting", 10, lambda knob: (knob.label, "")),
-                Column("before", 10, lambda knob: (knob.text(Settings(), self._before), "muted")),
-                Column("after", 11, self._after_cell, stretch=True),
+                TableColumn("setting", 10, lambda knob: (knob.label, "")),
+                TableColumn("before", 10, lambda knob: (knob.text(Settings(), self._before), "muted")),
+                TableColumn("after", 11, self._after_cell, stretch=True),
             ]
         )
         self._effect = Prose()

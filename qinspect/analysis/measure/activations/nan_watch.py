@@ -8,8 +8,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from qinspect.model.graph import Graph, Tensor, Values
-from qinspect.model.quantizers import Misfit
-from qinspect_kernels.formulas import invalid_entries, number_type_of
 
 _KEEP_FINITE = frozenset(("conv", "dense", "add", "sub", "identity", "reshape", "transpose", "clamp", "max_pool"))
 
@@ -49,9 +47,6 @@ def _surely_finite(graph: Graph) -> set[Tensor]:
 def _starts_finite(tensor: Tensor) -> bool:
     if tensor.quantizer is None:
         return tensor.load is not None and bool(np.isfinite(tensor.load()).all())
-    try:
-        grid = tensor.grid
-    except Misfit:
-        return False
+    grid = tensor.grid
     # A float8 code can itself be NaN.
-    return grid is not None and number_type_of(grid).is_integer and not invalid_entries(grid).any()
+    return grid is not None and grid.dtype.is_integer and not grid.invalid.any()

@@ -13,7 +13,7 @@ from qinspect.analysis.measure.summaries import measurement_of
 from qinspect.analysis.study.clamps import rectifier, sole_clamp
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.model.measurements import Accumulated, Measurement
-from qinspect.model.quantizers import Affine, Dynamic, Misfit, parameter_axis
+from qinspect.model.quantizers import Affine, Dynamic
 from qinspect.model.sizes import shape_of
 from qinspect_kernels import formulas
 from qinspect_kernels.grids import Grid
@@ -22,14 +22,14 @@ from qinspect_kernels.statistics import CodeMeter, Distance, Meter
 
 
 @dataclass(frozen=True)
-class Port:
+class Readout:
     """A tensor of a run, and how to get real values from what the runtime returns for it."""
 
     key: str
     grid: Grid | None = None
 
     @classmethod
-    def of(cls, tensor: Tensor) -> Port:
+    def of(cls, tensor: Tensor) -> Readout:
         return cls(tensor.key, tensor.grid if tensor.holds_codes else None)
 
     def reals(self, values: Values) -> Array | None:
@@ -42,9 +42,9 @@ class Tap:
     """Holds no Tensor, so that it pickles."""
 
     name: str
-    port: Port
+    port: Readout
     meter: Meter | CodeMeter
-    twin: Port | None
+    twin: Readout | None
     regrid: Affine | Dynamic | None = None
     """A quantizer whose grid only a batch can tell: a dynamic one, or one along an axis of a tensor of unknown rank."""
     fed: bool = False
@@ -59,7 +59,7 @@ class Tap:
         return (
             self.regrid is None
             and self.meter.channel_axis not in (0, -len(shapes[self.port.key]))
-            and all(formulas.is_per_tensor(grid) for grid in grids if grid)
+            and all(grid.is_per_tensor for grid in grids if grid)
         )
 
     def update_distance(self, values: Values, reference: Values) -> None:
@@ -112,7 +112,7 @@ def fed_key(key: str) -> str:
 
 
 def _channel_axis(tensor: Tensor, channels_last: bool) -> int | None:
-    if tensor.grid is not None and (axis := parameter_axis(tensor.grid)) is not None:
+    if tensor.grid is not None and (axis := tensor.grid.channel_axis) is not None:
         return axis
     if tensor.shape is None:
         return -1
@@ -132,18 +132,18 @@ def _tap(graph: Graph, tensor: Tensor, reference: Graph | None, twin: Tensor | N
     if reference is not None and twin is not None and sole_clamp(graph, tensor) and source is not None:
         after = sole_clamp(reference, twin)  # the meter clamps its values, so the reference's must be clamped too
         twin, clamp = (after.outputs[0], clamp) if after else (twin, None)
-    twin_port = None if twin is None else Port.of(twin)
+    twin_port = None if twin is None else Readout.of(twin)
     if isinstance(tensor.quantizer, Dynamic):
         assert source is not None
         grid = formulas.dynamic_grid(np.zeros(1), tensor.quantizer.dtype)
-        return Tap(tensor.name, Port.of(source), Meter(grid, channel_axis=axis), twin_port, tensor.quantizer)
+        return Tap(tensor.name, Readout.of(source), Meter(grid, channel_axis=axis), twin_port, tensor.quantizer)
     assert tensor.grid is not None
     regrid = None
     if isinstance(tensor.quantizer, Affine) and tensor.shape is None and tensor.quantizer.granularity != "tensor":
         regrid, axis = tensor.quantizer, tensor.quantizer.axis
     if source is None and tensor not in graph.inputs:
-        return Tap(tensor.name, Port(tensor.key), CodeMeter(tensor.grid, channel_axis=axis), twin_port, regrid)
-    port = Port(fed_key(tensor.key)) if source is None else Port.of(source)
+        return Tap(tensor.name, Readout(tensor.key), CodeMeter(tensor.grid, channel_axis=axis), twin_port, regrid)
+    port = Readout(fed_key(tensor.key)) if source is None else Readout.of(source)
     meter = Meter(tensor.grid, channel_axis=axis, clamp=clamp)
     return Tap(tensor.name, port, meter, twin_port, regrid, fed=source is None)
 
@@ -159,9 +159,8 @@ def plan_taps(
             continue
         if tensor.scope:
             gaps[name] = "it is inside a subgraph, where the runtime cannot capture it"
-            continue
-        try:
-            taps.append(_tap(graph, tensor, reference, pairs.get(tensor), channels_last))
-        except Misfit:
+        elif tensor.misfit or (graph.unrounded(tensor) or tensor).misfit:
             gaps[name] = "its parameters do not fit its shape"
+        else:
+            taps.append(_tap(graph, tensor, reference, pairs.get(tensor), channels_last))
     return taps, gaps

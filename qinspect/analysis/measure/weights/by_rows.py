@@ -10,7 +10,7 @@ from msgspec import structs
 
 from qinspect.analysis.measure.summaries import measurement_of
 from qinspect.analysis.measure.weights.storage import storage_of
-from qinspect.analysis.measure.weights.twins import Weight, paired_weights
+from qinspect.analysis.measure.weights.twins import PairedWeight, paired_weights
 from qinspect.analysis.pools.scheduler import run_tasks
 from qinspect.model.graph import Graph
 from qinspect.model.measurements import Measurement, noise
@@ -54,7 +54,7 @@ def _quality(measurement: Measurement) -> float:
     return local.sqnr_db if local else storage.code_entropy_bits or 0.0
 
 
-def _batches(weights: Iterable[Weight]) -> Iterator[list[Weight]]:
+def _batches(weights: Iterable[PairedWeight]) -> Iterator[list[PairedWeight]]:
     batch, values = [], 0
     for weight in weights:
         batch.append(weight)
@@ -66,12 +66,12 @@ def _batches(weights: Iterable[Weight]) -> Iterator[list[Weight]]:
         yield batch
 
 
-def _measure_all(weights: list[Weight]) -> list[Result]:
+def _measure_all(weights: list[PairedWeight]) -> list[Result]:
     with np.errstate(all="ignore"):
         return [(weight.name, _measure(weight)) for weight in weights]
 
 
-def _measure(weight: Weight) -> Measurement:
+def _measure(weight: PairedWeight) -> Measurement:
     packed, twin, gap = weight.packed, None, weight.gap
     if not packed.readable:
         return Measurement(gap=f"it cannot be decoded: {packed.disagreement}")

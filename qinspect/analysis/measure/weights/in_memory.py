@@ -15,7 +15,6 @@ from qinspect.analysis.study.matching import float_weights, output_axis, spot_co
 from qinspect.errors import FileError
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.measurements import Measurement
-from qinspect.model.quantizers import Misfit, parameter_axis, rescales
 from qinspect_kernels.cores import CORES
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.quantizers import dequantize
@@ -30,13 +29,12 @@ _MOST_THREADS = 4
 
 def measure_weight(graph: Graph, tensor: Tensor, twin: Tensor | None) -> tuple[Measurement, float]:
     """The measurement, and the cosine between the stored weights and the twin's, which is NaN if unknown."""
-    try:
-        grid = tensor.grid
-    except Misfit:
+    grid = tensor.grid
+    if tensor.misfit:
         return Measurement(gap="its parameters do not fit its shape"), math.nan
     if grid is None or tensor.load is None or 0 in (tensor.static_shape or ()):
         return Measurement(gap="it holds no values"), math.nan
-    axis = parameter_axis(grid)
+    axis = grid.channel_axis
     axis = output_axis(graph, tensor) if axis is None else axis
     if twin is not None:
         is_large = tensor.holds_codes and math.prod(tensor.static_shape or ()) > _WORTH_A_KERNEL
@@ -51,7 +49,7 @@ def measure_weight(graph: Graph, tensor: Tensor, twin: Tensor | None) -> tuple[M
         # Some exporters round the weights and store them as floats, which leaves no trace of the error.
         if summary.rmse_steps is None or not summary.rmse_steps < _ALREADY_ROUNDED_STEPS:
             measurement = measurement_of(summary, "file", axis)
-            return measurement if rescales(tensor.quantizer) else _with_own_sketch(measurement, tensor.load()), math.nan
+            return measurement if tensor.rescales else _with_own_sketch(measurement, tensor.load()), math.nan
     codes = CodeMeter(grid, channel_axis=axis)
     codes.update(tensor.codes())
     gap = "weight error is unknown without float values from a --reference"

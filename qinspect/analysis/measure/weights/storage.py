@@ -4,7 +4,7 @@ from math import inf, isfinite
 
 import numpy as np
 
-from qinspect.analysis.measure.weights.twins import Weight
+from qinspect.analysis.measure.weights.twins import PairedWeight
 from qinspect.model.packed import row_slices
 from qinspect.model.storage import OutlierRow, ScaleSpread, Storage, WorstBlock
 from qinspect_kernels.blocks.rows import RUN, widen
@@ -16,7 +16,7 @@ _CODE_BINS = 32
 _VALUES_AT_ONCE = 1 << 22
 
 
-def storage_of(weight: Weight, rows: Array, rmse: float | None) -> tuple[Storage, int | None]:
+def storage_of(weight: PairedWeight, rows: Array, rmse: float | None) -> tuple[Storage, int | None]:
     """The figures, and how many levels are used if the sampled rows settle that. `rows` holds a ROW for each."""
     packed, entropy, shares, levels_used = weight.packed, None, [], None
     if packed.codes is not None:
@@ -63,7 +63,7 @@ def _worst_blocks(rows: Array, columns: int, rmse: float) -> tuple[WorstBlock, .
     return tuple(blocks)
 
 
-def _spread(weight: Weight) -> ScaleSpread | None:
+def _spread(weight: PairedWeight) -> ScaleSpread | None:
     """Exact, but for the median, which is that of an even sample."""
     count = zero = negative = 0
     low, high, sampled = inf, 0.0, []

@@ -33,7 +33,7 @@ _MOST_LEFT = 0.6
 
 
 @dataclass(frozen=True)
-class Stored:
+class FloatRows:
     """Float weights, read in the quantized weight's order of rows."""
 
     loads: tuple[Callable[[], Array], ...]
@@ -58,7 +58,7 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Weight:
+class PairedWeight:
     """A quantized weight, with all that a worker needs to measure it."""
 
     name: str
@@ -95,14 +95,14 @@ class Weight:
         return UNRELATED if self.may_be_rotated and _cosine(reference, sampled) < _LEAST_COSINE else None
 
 
-def paired_weights(graph: Graph, reference: Graph | None) -> list[Weight]:
+def paired_weights(graph: Graph, reference: Graph | None) -> list[PairedWeight]:
     weights = []
     exact = {tensor.name: tensor for tensor in reference.tensors} if reference else {}
     loose = {_WRAPPERS.sub("", name): tensor for name, tensor in exact.items()}
     for tensor in graph.quantized.values():
         packed = tensor.quantizer
         assert isinstance(packed, Packed)
-        weight = Weight(tensor.name, tensor.static_shape or (), packed)
+        weight = PairedWeight(tensor.name, tensor.static_shape or (), packed)
         if reference is not None and packed.readable:
             same = [exact[name] for name in (tensor.name, *tensor.aliases) if name in exact]
             names = [] if same else [_WRAPPERS.sub("", name) for name in (*tensor.aliases, *packed.source_names())]
@@ -122,22 +122,22 @@ def _unmatched(found: Sequence[Tensor]) -> str:
     return f"the reference's {found[0].name} has another shape, {list(found[0].static_shape)}"
 
 
-def _arrangements(weight: Weight, other: Tensor) -> Iterator[RowReader]:
+def _arrangements(weight: PairedWeight, other: Tensor) -> Iterator[RowReader]:
     shape, heads = weight.shape, weight.packed.rotary_heads
     if isinstance(other.quantizer, Packed):
         if other.static_shape == shape:
             yield other.quantizer.decode
     elif other.load is not None:
         if other.static_shape == shape:
-            yield Stored((other.load,), shape)
+            yield FloatRows((other.load,), shape)
             if heads and len(shape) == 2 and shape[0] % (2 * heads) == 0 and other.name != weight.name:
-                yield Stored((other.load,), shape, heads=heads)
+                yield FloatRows((other.load,), shape, heads=heads)
         flipped = len(shape) > 1 and other.static_shape == (*shape[:-2], shape[-1], shape[-2])
         if flipped and (other.static_shape != shape or _CONV1D.search(other.name)):
-            yield Stored((other.load,), shape, transposed=True)
+            yield FloatRows((other.load,), shape, transposed=True)
 
 
-def _experts(weight: Weight, names: Sequence[str], tensors: dict[str, Tensor]) -> Iterator[RowReader]:
+def _experts(weight: PairedWeight, names: Sequence[str], tensors: dict[str, Tensor]) -> Iterator[RowReader]:
     """The reference may keep apart the experts that a converter stacked."""
     for name in names if len(weight.shape) == 3 else ():
         before, stacked, after = name.replace(".switch_mlp.", ".experts.").partition(".experts.")
@@ -145,10 +145,10 @@ def _experts(weight: Weight, names: Sequence[str], tensors: dict[str, Tensor]) -
             parts = [tensors.get(f"{before}.experts.{expert}.{after}") for expert in range(weight.shape[0])]
             loads = tuple(part.load for part in parts if part and part.load and part.static_shape == weight.shape[1:])
             if len(loads) == len(parts):
-                yield Stored(loads, weight.shape)
+                yield FloatRows(loads, weight.shape)
 
 
-def _surveyed(weights: list[Weight]) -> list[Weight]:
+def _surveyed(weights: list[PairedWeight]) -> list[PairedWeight]:
     """A method changes a projection in every layer. What sets one weight apart is damage, which must show as error."""
     kinds = defaultdict(list)
     for weight in weights:

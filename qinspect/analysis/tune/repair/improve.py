@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from qinspect.analysis.measure.outputs import graded
-from qinspect.analysis.results.describe import honest_sqnr_db
+from qinspect.analysis.results.describe import sqnr_for_ordering_db
 from qinspect.analysis.study.matching import output_axis
 from qinspect.analysis.tune.calibration import CALIBRATORS
 from qinspect.analysis.tune.editing import Editor
@@ -22,7 +22,7 @@ from qinspect.analysis.tune.repair.trials import Trials
 from qinspect.analysis.tune.switchboard import Group, Scorer, Switchboard, can_switch, chains
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.measurements import Measurement, noise
-from qinspect.model.quantizers import Affine, FakeRange, output_range, parameter_axis, rescales
+from qinspect.model.quantizers import Fixed
 from qinspect.model.repair import Action, Score
 from qinspect.wording import decibels
 from qinspect_kernels.formulas import sqnr_db
@@ -145,10 +145,10 @@ class Search:
         """None unless the chain has one range for the whole tensor, and the calibrator's differs from it."""
         tensor, seen = self._tensors[group[0]], self.seen.get(group[0])
         old = self.plan.quantizer(tensor)
-        if not _is_plain(old) or seen is None or seen.sketch is None or not seen.sketch.values.size:
+        if old is None or not old.only_rounds or seen is None or seen.sketch is None or not seen.sketch.values.size:
             return None
-        assert isinstance(old, Affine | FakeRange)
-        axis = parameter_axis(old.grid(tensor.shape))
+        assert isinstance(old, Fixed)
+        axis = old.grid(tensor.shape).channel_axis
         if axis is None:
             low, high = CALIBRATORS[calibrator](seen.sketch.values, seen.sketch.weights, *style(self.plan, tensor))
         elif seen.channels is not None and calibrator == "min-max":
@@ -157,7 +157,7 @@ class Search:
             return None
         edits = [fitted(self.plan, self._tensors[name], low, high, axis=axis) for name in group]
         assert edits[0].quantizer is not None
-        before, after = (np.array(output_range(q.grid(tensor.shape))) for q in (old, edits[0].quantizer))
+        before, after = (np.array(q.grid(tensor.shape).output_range) for q in (old, edits[0].quantizer))
         if np.abs(before - after).max() <= 0.1 * np.ptp(after):
             return None
         return step("recalibrate", edits, f"{described(tensor, edits[0])}, by {calibrator}", why)
@@ -172,9 +172,9 @@ class Search:
         groups = [
             group
             for group in chains(self.plan.built, [name for name in self.seen if name in self._tensors])
-            if honest_sqnr_db(self.seen[group[0]]) < _SOUND_DB and not any(map(self._is_fixed_by_target, group))
+            if sqnr_for_ordering_db(self.seen[group[0]]) < _SOUND_DB and not any(map(self._is_fixed_by_target, group))
         ]
-        whys = {group: f"its own SQNR was {decibels(honest_sqnr_db(self.seen[group[0]]))}" for group in groups}
+        whys = {group: f"its own SQNR was {decibels(sqnr_for_ordering_db(self.seen[group[0]]))}" for group in groups}
         for calibrator in _CANDIDATES[:2]:
             self._adopt([offer for group in groups if (offer := self._calibrated(group, calibrator, whys[group]))])
 
@@ -191,7 +191,7 @@ class Search:
         if axis is None and values.ndim == 2 and all(layer.kind == "pick" for layer in graph.consumers(tensor)):
             axis = 0  # a table of embeddings
         if axis is None and old.granularity == "axis" and tensor.grid is not None:
-            axis = parameter_axis(tensor.grid)
+            axis = tensor.grid.channel_axis
         if axis is not None:
             edit = fitted(self.plan, tensor, *extremes(values, axis), axis=axis)
             action: Action = "per-channel" if old.granularity == "tensor" else "recalibrate"
@@ -236,7 +236,7 @@ class Search:
     def _widened(self, group: Group) -> Step | None:
         tensor, seen = self._tensors[group[0]], self.seen.get(group[0])
         old = self.plan.quantizer(tensor)
-        if seen is None or seen.observed is None or old is None or not _is_plain(old) or old.levels > 256:
+        if seen is None or seen.observed is None or old is None or not old.only_rounds or old.levels > 256:
             return None
         low, high = seen.observed.minimum * _HEADROOM_AT_16_BITS, seen.observed.maximum * _HEADROOM_AT_16_BITS
         edits = [fitted(self.plan, self._tensors[name], low, high, bits=16) for name in group]
@@ -260,10 +260,3 @@ class Search:
 
 def _error_of(score: Score) -> float:
     return max((noise(output.sqnr_db) for output in graded(score.outputs)), default=0.0)
-
-
-def _is_plain(quantizer: object) -> bool:
-    """Whether it only rounds. A FakeQuantize can also rescale or binarize, and then its range is part of the model."""
-    if isinstance(quantizer, FakeRange):
-        return quantizer.levels > 2 and not rescales(quantizer)
-    return isinstance(quantizer, Affine) and quantizer.dtype.is_integer and quantizer.granularity != "block"

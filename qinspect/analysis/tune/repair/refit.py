@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from qinspect.analysis.tune.calibration import covering, is_symmetric, number_type
+from qinspect.analysis.tune.calibration import covering
 from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Tensor
-from qinspect.model.quantizers import Affine, FakeRange, output_range
+from qinspect.model.quantizers import Fixed
 from qinspect.wording import span
 from qinspect_kernels.number_types import Array, NumberType, integer_type
 
@@ -16,13 +16,13 @@ from qinspect_kernels.number_types import Array, NumberType, integer_type
 def style(plan: Plan, tensor: Tensor, bits: int | None = None) -> tuple[NumberType, bool]:
     """The number type, and whether the range is symmetric: as in the file, unless the target demands otherwise."""
     quantizer = plan.quantizer(tensor) or tensor.quantizer
-    assert isinstance(quantizer, Affine | FakeRange)
+    assert isinstance(quantizer, Fixed)
     grid, target = quantizer.grid(None), plan.target
-    dtype = number_type(grid, bits)
+    dtype = grid.integer_type(bits)
     demands = target.symmetric_filters if tensor.is_constant else target.symmetric_activations
     if target.symmetric and dtype.is_integer:
         return integer_type(dtype.bits, signed=True), True
-    return dtype, dtype.name in demands or is_symmetric(grid)
+    return dtype, dtype.name in demands or grid.is_symmetric
 
 
 def fitted(
@@ -49,6 +49,6 @@ def described(tensor: Tensor, edit: Edit) -> str:
     """Such as "int8 over [-1, 2]"."""
     if edit.quantizer is None:
         return "left in float"
-    low, high = output_range(edit.quantizer.grid(tensor.shape))
+    low, high = edit.quantizer.grid(tensor.shape).output_range
     each = "" if edit.quantizer.granularity == "tensor" else ", per channel"
     return f"{edit.quantizer.type_name} over {span(low.min(), high.max())}{each}"

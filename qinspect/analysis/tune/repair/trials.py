@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from qinspect import engines
 from qinspect.analysis.measure.activations.runner import Runner
-from qinspect.analysis.measure.activations.taps import Port, Tap, plan_taps
+from qinspect.analysis.measure.activations.taps import Readout, Tap, plan_taps
 from qinspect.analysis.tune.editing import Editor
 from qinspect.analysis.tune.switchboard import Scorer, Switchboard, can_switch
 from qinspect.inputs import Batch, feed_for
@@ -62,9 +62,9 @@ def _refed(original: Graph, graph: Graph, batch: Batch) -> Values:
     return feed_for(graph, original, batch) if any(tensor.quantizer for tensor in graph.inputs) else batch.arrays
 
 
-def _on_twin(tap: Tap, twin: Port) -> Tap:
+def _on_twin(tap: Tap, twin: Readout) -> Tap:
     """The same quantizer, measured on the reference's values."""
-    return Tap(tap.name, Port(twin.key, twin.grid), Meter(tap.meter.grid, channel_axis=tap.meter.channel_axis), None)
+    return Tap(tap.name, Readout(twin.key, twin.grid), Meter(tap.meter.grid, channel_axis=tap.meter.channel_axis), None)
 
 
 def observe(editor: Editor, scorer: Scorer, batches: Sequence[Batch], resolver: str | None) -> dict[str, Measurement]:

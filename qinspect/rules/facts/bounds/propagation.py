@@ -101,7 +101,11 @@ class Bounds:
             return UNBOUNDED if tensor.quantizer else _BYTES.get(tensor.storage, UNBOUNDED)
         if not quantized.is_valid or (quantized.affine and not quantized.affine.saturate and not quantized.is_even):
             return UNBOUNDED
-        gives = quantized.gives.hull() if quantized.affine and quantized.affine.block else by_channel(quantized.gives)
+        gives = (
+            quantized.output_range.hull()
+            if quantized.affine and quantized.affine.block
+            else by_channel(quantized.output_range)
+        )
         return gives.widened(gives.magnitude * quantized.precision)
 
     def _rounded(self, tensor: Tensor, reaching: Interval, layer: Layer) -> Interval:

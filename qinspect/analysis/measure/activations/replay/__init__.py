@@ -8,7 +8,6 @@ from qinspect.analysis.study.clamps import rectifier
 from qinspect.backends.arithmetic import Unsupported, compile_layer
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.measurements import Measurement
-from qinspect.model.quantizers import Misfit
 from qinspect.wording import counted, listed
 
 __all__ = ["Replayer", "disagreements", "plan_replays"]
@@ -62,8 +61,7 @@ def _replayer(graph: Graph, layer: Layer, backend: str, reference: Graph | None,
     x, output = layer.input(0), layer.outputs[0]
     if output.scope:
         raise Unsupported("the runtime cannot capture tensors inside a subgraph")
-    try:
-        clamp = layer.clamp or rectifier(graph, output, reference, twin)
-    except Misfit as error:
-        raise Unsupported("the parameters of the output do not fit its shape") from error
+    if output.misfit:
+        raise Unsupported("the parameters of the output do not fit its shape")
+    clamp = layer.clamp or rectifier(graph, output, reference, twin)
     return Replayer(layer, backend, compile_layer(layer, backend, x and graph.unrounded(x), clamp, pairs=True), clamp)

@@ -17,7 +17,7 @@ _NARROWEST_ROW = 128
 MOST_AT_ONCE = 1 << 31
 
 
-class Channels:
+class ChannelSums:
     """Figures for each channel, as `add_channels` lays them out. With no channels, there are none."""
 
     def __init__(self, count: int) -> None:
@@ -27,14 +27,14 @@ class Channels:
         self.extremes[:pitch], self.extremes[pitch:] = np.inf, -np.inf
         self.clipped = aligned_zeros(pitch, np.int32)
 
-    def merge(self, other: "Channels") -> None:
+    def merge(self, other: "ChannelSums") -> None:
         mine, theirs = self.extremes.reshape(2, -1), other.extremes.reshape(2, -1)
         mine[:] = np.minimum(mine[0], theirs[0]), np.maximum(mine[1], theirs[1])
         self.sums += other.sums
         self.clipped += other.clipped
 
     @np.errstate(invalid="ignore")
-    def add_places(self, places: "Channels") -> None:
+    def add_places(self, places: "ChannelSums") -> None:
         """Add figures that were kept for each place in a channel's run."""
         lows, highs = self.extremes.reshape(2, -1)[:, : self.count]
         extremes, sums, clipped = (
@@ -58,10 +58,10 @@ class Channels:
         return figures.reshape(kinds, -1)[:, :-LANES].reshape(kinds, -1, self.count)
 
 
-_NO_CHANNELS = Channels(0)
+_NO_CHANNELS = ChannelSums(0)
 
 
-class Tally:
+class RunningSums:
     def __init__(self, seed: int, levels: int) -> None:
         """`levels` is how many levels to tick off one by one, where the histogram cannot tell which were used."""
         self.count = 0
@@ -71,7 +71,7 @@ class Tally:
         self.sampler["random"] = seed % 2**64
         self.distance = Distance()
         self.levels_seen = np.zeros(levels and levels + 1, np.bool_)
-        self.channels: Channels | None = None
+        self.channels: ChannelSums | None = None
         self._carried: Array | int = 0
         self._room = MOST_AT_ONCE
 
@@ -86,16 +86,16 @@ class Tally:
         self._room -= count
         self.count += count
 
-    def channels_for(self, count: int) -> Channels:
+    def channels_for(self, count: int) -> ChannelSums:
         """The figures for a batch with this many channels. Once that number changes, they are dropped for good."""
         if self.channels is None:
-            self.channels = Channels(count)
+            self.channels = ChannelSums(count)
         elif self.channels.count != count:
             self.channels = _NO_CHANNELS
         return self.channels
 
     @np.errstate(invalid="ignore")
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: "RunningSums") -> None:
         mine, theirs = self.totals[0], other.totals[0]
         for name in (*SUMS, *COUNTS):
             mine[name] += theirs[name]

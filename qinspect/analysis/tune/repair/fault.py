@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from qinspect.model.edits import Edit
 from qinspect.model.findings import Finding
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.measurements import Measurement
-from qinspect.model.quantizers import Affine, FakeRange, Limits
+from qinspect.model.quantizers import Fixed, Limits
 from qinspect.model.repair import Action, Change
-from qinspect_kernels.formulas import parameters_of
 from qinspect_kernels.grids import Grid
 from qinspect_kernels.number_types import Array
 
@@ -25,7 +24,7 @@ class Cannot(Exception):
 
 
 @dataclass(frozen=True)
-class Case:
+class Fault:
     """One tensor of one finding."""
 
     plan: Plan
@@ -38,7 +37,7 @@ class Case:
     @property
     def grid(self) -> Grid:
         if self.tensor.grid is None:
-            raise Cannot("its parameters are not stored in the file")
+            raise Cannot(str(self.tensor.misfit or "its parameters are not stored in the file"))
         return self.tensor.grid
 
     def step(self, edit: Edit, what: str | None = None, action: Action = "mend") -> Step:
@@ -51,15 +50,12 @@ class Case:
         layers = self.plan.editor.graph.consumers(self.tensor)
         return [layer for layer in layers if layer.kind in ("dense", "conv") and layer.input(position) is self.tensor]
 
-    def with_entries(self, chosen: Array, *parameters: Array | float) -> Affine | FakeRange:
+    def with_entries(self, chosen: Array, *parameters: Array | float) -> Fixed:
         """The quantizer with these parameters where `chosen`, and its own elsewhere."""
         grid, old = self.grid, self.tensor.quantizer
-        new = [np.where(chosen, p, q).astype(q.dtype) for p, q in zip(parameters, parameters_of(grid), strict=True)]
-        if isinstance(old, FakeRange):
-            return FakeRange(new[0], new[1], new[2], new[3], old.levels)
-        assert isinstance(old, Affine)
-        shape = old.scale.shape if old.scale.size == new[0].size else (-1,)
-        return replace(old, scale=new[0].reshape(shape), zero_point=new[1].reshape(shape))
+        new = [np.where(chosen, p, q).astype(q.dtype) for p, q in zip(parameters, grid.parameters, strict=True)]
+        assert isinstance(old, Fixed)
+        return old.with_parameters(*new)
 
     def left_in_float(self, otherwise: str) -> Step:
         if self.tensor.name not in engines.liftable(self.plan.editor.graph):

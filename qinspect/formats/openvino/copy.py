@@ -26,7 +26,7 @@ def output_port(port_id: str, element: ElementType, shape: Sequence[int]) -> Ele
     return port
 
 
-class Draft:
+class IrCopy:
     def __init__(self, body: Element, nodes: Sequence[Node]) -> None:
         self.body, self.nodes = body, nodes
         self.layers = {layer.attrib["id"]: layer for layer in body.iterfind("layers/layer")}
