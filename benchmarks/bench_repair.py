@@ -9,11 +9,13 @@ import numpy as np
 import qinspect
 from benchmarks.harness import QINSPECT, WORK, Row, peak_memory_mb, time_calls
 from benchmarks.models import prepared
-from qinspect import engines, formats
+from qinspect import engines
 from qinspect.analysis import whatif
+from qinspect.analysis.measure.scoring import Scorer
+from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.analysis.tune import rank
 from qinspect.analysis.tune.editing import Editor
-from qinspect.analysis.tune.switchboard import Scorer, Switchboard
+from qinspect.analysis.tune.switchboard import Switchboard
 from qinspect.inputs import open_inputs
 from qinspect_kernels.cores import CORES
 
@@ -25,15 +27,16 @@ def _ranking(name: str, file: str) -> Row:
     model, inputs = folder / file, folder / "inputs.npz"
     reference = model.with_stem("float")
     inspection = qinspect.inspect(model, reference, inputs, max_samples=8)
-    graph = formats.read(model)
-    editor, batches = Editor(graph, formats.read(reference)), list(open_inputs(graph, inputs, max_samples=8))
+    study = Study(StudySpec(model, reference))
+    graph = study.graph
+    editor, batches = Editor(study), list(open_inputs(graph, inputs, max_samples=8))
     measured = {tensor.name: tensor for tensor in inspection.tensors}
     suspects = {tensor.name for tensor in inspection.tensors if tensor.severity == "error"}
     rank.rank(editor, Scorer(graph), batches[:1], measured, set(), lambda *_: None)  # loads the kernels
     start = time.perf_counter()
     impacts, ranking = rank.rank(editor, Scorer(graph), batches, measured, suspects, lambda *_: None)
     seconds = time.perf_counter() - start
-    plain = engines.open_session(graph, (), engines.RunOptions(CORES, optimize=True))
+    plain = study.engine.open((), engines.RunOptions(CORES, optimize=True))
     (pass_s,) = time_calls(lambda: [plain.run(batch.arrays) for batch in batches], rounds=3)
     board = Switchboard(editor, Scorer(graph), batches)
     exact = {tensor: board.loss([tensor], range(len(batches))) for tensor in board.names}

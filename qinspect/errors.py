@@ -22,6 +22,14 @@ class NothingQuantized(FileError):
     """The model was read, but it is a float model."""
 
 
+class WrongReference(FileError):
+    """The reference is not the model that was quantized."""
+
+
+def wrong_reference(reference: Path, model: Path, why: str) -> WrongReference:
+    return WrongReference(reference, f"it is not the float twin of {model.name}: {why}")
+
+
 class MissingExtra(FileError):
     """The job needs an optional dependency."""
 

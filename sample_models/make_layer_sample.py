@@ -50,7 +50,7 @@ def float_network(weights: Weights) -> Table:
 def run(path: Path, images: Array) -> dict[str, Array]:
     graph = formats.read(path)
     keys = [tensor.key for tensor in graph.tensors]
-    return dict(engines.open_session(graph, keys, engines.RunOptions(1)).run({"pixels": images}))
+    return dict(engines.engine_for(graph).open(keys, engines.RunOptions(1)).run({"pixels": images}))
 
 
 def uint8_range(values: Array) -> Table:

@@ -17,10 +17,12 @@ import numpy as np
 from msgspec import structs
 
 from qinspect import formats
-from qinspect.analysis.jobs.job import Update, read_quantized, resolve, run
+from qinspect.analysis.jobs.job import Update, run
 from qinspect.analysis.results.probe import channel_grids, histogram_of
+from qinspect.analysis.study.opening import resolve, spec_of
+from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.calibration import CALIBRATORS, covering
-from qinspect.analysis.tune.editing import Editor, check_copy_name, model_files
+from qinspect.analysis.tune.editing import Editor, check_copy_name
 from qinspect.errors import QinspectError
 from qinspect.files import scratch_folder, staged
 from qinspect.model.inspection import Inspection, TensorResult
@@ -207,12 +209,13 @@ def save(request: Request, draft: Draft, path: Path | str) -> None:
     """Write a copy of the model with the draft's quantizers. Biases follow. Raises QinspectError."""
     if not draft.edited:
         raise QinspectError("there is no edit to save")
-    request, path = resolve(request), Path(path)
-    graph = read_quantized(request.model)
+    path = Path(path)
+    study = Study(spec_of(resolve(request)))
+    graph = study.graph
     check_copy_name(graph, path)
-    editor = Editor(graph, None if request.reference is None else formats.read(Path(request.reference)))
+    editor = Editor(study)
     edits = editor.with_biases(editor.edit(graph.quantized[name], new) for name, new in draft.quantizers().items())
-    with staged(path, model_files(graph, editor.reference)) as copy:
+    with staged(path, [*graph.all_files, *(study.reference.all_files if study.reference else ())]) as copy:
         formats.write(graph, edits, copy)
 
 

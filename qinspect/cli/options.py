@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from qinspect.model.request import Preprocessing, Request, ScoreName, numbers
+
 if TYPE_CHECKING:
     from qinspect.gate.config import CheckSettings
-    from qinspect.model.request import Request
 
 
 def complete_rule(incomplete: str) -> list[str]:
@@ -52,7 +53,7 @@ class JobOptions:
         str | None, option("NAME", "The backend that will run the model.", autocompletion=_complete_target)
     ] = None
     rank: Annotated[bool, Option("--rank", help="Measure each quantizer's effect on the outputs.")] = False
-    score: Annotated[Literal["sqnr", "cosine", "top1"], Option(help="How ranking and repair judge outputs.")] = "sqnr"
+    score: Annotated[ScoreName, Option(help="How ranking and repair judge outputs.")] = "sqnr"
     resolver: Annotated[str | None, option("NAME", "Which of LiteRT's kernel sets runs a TFLite model.")] = None
     scheduler: Annotated[str | None, option("ADDRESS", "Spread the work over this Dask cluster.")] = None
     timeout: Annotated[float, Option(metavar="SECONDS", min=1, help="Stop a runtime that is silent this long.")] = 600
@@ -64,9 +65,7 @@ class JobOptions:
 
         return settings_for(model, self.config, {"strict": self.strict, "target": self.target, **flags})
 
-    def request(self, model: Path | str, settings: "CheckSettings | None" = None) -> "Request":
-        from qinspect.model.request import Preprocessing, Request, numbers
-
+    def request(self, model: Path | str, settings: "CheckSettings | None" = None) -> Request:
         request = Request(
             model,
             self.reference,

@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import qinspect_kernels as kernels
 from qinspect.backends.arithmetic import Unsupported, compile_layer
-from qinspect.engines import RunOptions
-from qinspect.errors import FileError, RunError
+from qinspect.engines.base import Engine, RunOptions
+from qinspect.errors import RunError
 from qinspect.formats.layers import schema
 from qinspect.formats.layers.shapes import pool_window
 from qinspect.model.graph import Graph, Layer, Tensor, Values
@@ -32,20 +32,23 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
 }
 
 
+class LayerEngine(Engine):
+    def open(self, keys: Collection[str], options: RunOptions) -> LayerSession:
+        return LayerSession(self.graph, keys)
+
+
 class LayerSession:
-    def __init__(self, graph: Graph, keys: Collection[str], options: RunOptions) -> None:
+    def __init__(self, graph: Graph, keys: Collection[str]) -> None:
         document: schema.Document = graph.source
-        self.backend = document.backend
-        self.runtime = f"qinspect's kernels, in {self.backend} arithmetic"
-        if options.resolver is not None and graph.quantized:
-            raise FileError(graph.path, "--resolver is for TFLite models; a layer file names its own `backend`")
+        self.arithmetic = document.backend
+        self.runtime = f"qinspect's kernels, in {self.arithmetic} arithmetic"
         self._graph, self._wanted = graph, {*keys, *(tensor.key for tensor in graph.outputs)}
         self._last_readers = {tensor.key: layer for layer in graph.layers for tensor in layer.inputs if tensor}
         stated = {layer.name: layer for layer in document.layers}
         self._steps = {}
         for layer in graph.layers:
             with self._refusing(layer):
-                self._steps[layer] = _step(layer, stated[layer.name], self.backend)
+                self._steps[layer] = _step(layer, stated[layer.name], self.arithmetic)
 
     def run(self, feed: Values) -> Values:
         values = dict(feed) | {tensor.key: tensor.load() for tensor in self._graph.outputs if tensor.load}
@@ -65,10 +68,6 @@ class LayerSession:
                 yield
         except (Unsupported, ValueError, MemoryError) as error:
             raise RunError(f"layer {layer.name!r} of {self._graph.path} cannot run: {error}") from error
-
-
-def open_session(graph: Graph, keys: Collection[str], options: RunOptions) -> LayerSession:
-    return LayerSession(graph, keys, options)
 
 
 def _step(layer: Layer, stated: schema.AnyLayer, backend: str) -> Compute:

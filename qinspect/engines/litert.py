@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from qinspect.engines import RunOptions
+from qinspect.engines.base import Engine, RunOptions
 from qinspect.errors import FileError, RunError, missing_extra
 from qinspect.formats.tflite.reader import location
 from qinspect.model.graph import Graph
@@ -22,17 +22,25 @@ RESOLVERS = {
 """Our name to LiteRT's, and to the arithmetic that it follows. The first is what an interpreter uses unless told."""
 
 
+class LiteRtEngine(Engine):
+    def __init__(self, graph: Graph, resolver: str | None) -> None:
+        super().__init__(graph)
+        self._resolver = (resolver or "xnnpack").lower()
+        if self._resolver not in RESOLVERS:
+            raise FileError(graph.path, f"there is no resolver {resolver!r}; choose from {', '.join(RESOLVERS)}")
+
+    def open(self, keys: Collection[str], options: RunOptions) -> LiteRtSession:
+        return LiteRtSession(self.graph, keys, options, "xnnpack" if options.optimize else self._resolver)
+
+
 class LiteRtSession:
-    def __init__(self, graph: Graph, keys: Collection[str], options: RunOptions) -> None:
+    def __init__(self, graph: Graph, keys: Collection[str], options: RunOptions, resolver: str) -> None:
         try:
             import ai_edge_litert
             from ai_edge_litert import interpreter
         except ImportError as error:
             raise missing_extra(graph.path, "running a TFLite model", "litert") from error
-        resolver = ("xnnpack" if options.optimize else options.resolver or "xnnpack").lower()
-        if resolver not in RESOLVERS:
-            raise FileError(graph.path, f"there is no resolver {resolver!r}; choose from {', '.join(RESOLVERS)}")
-        kernels, self.backend = RESOLVERS[resolver]
+        kernels, self.arithmetic = RESOLVERS[resolver]
         self.runtime = f"LiteRT {ai_edge_litert.__version__}, {resolver} kernels"
         self._graph, self._module = graph, interpreter
         outputs = {tensor.key for tensor in graph.outputs}
@@ -94,7 +102,3 @@ class LiteRtSession:
         cause = textwrap.shorten(str(error), 300, placeholder=" ...") or "out of memory"
         advice = " Try --resolver optimized, which leaves XNNPACK out." if "xnnpack" in str(error).lower() else ""
         return RunError(f"LiteRT cannot {job} {self._graph.path}: {cause}{advice}")
-
-
-def open_session(graph: Graph, keys: Collection[str], options: RunOptions) -> LiteRtSession:
-    return LiteRtSession(graph, keys, options)

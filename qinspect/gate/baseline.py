@@ -17,6 +17,7 @@ from qinspect.gate.config import CheckSettings, known_name
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.model.measurements import OutputResult
+from qinspect.model.request import sample_name
 from qinspect.report.content.phrases import figure_change
 from qinspect.report.content.rulebook import REGRESSION, THRESHOLD, rule_docs
 from qinspect.report.document import plain, read_text
@@ -89,7 +90,7 @@ def write_baseline(path: Path, inspections: Iterable[Inspection]) -> None:
 
 
 def model_key(baseline: Path, model: Path | str) -> str:
-    key = str(model) if str(model).startswith("sample:") else Path(os.path.relpath(model, baseline.parent)).as_posix()
+    key = str(model) if sample_name(model) else Path(os.path.relpath(model, baseline.parent)).as_posix()
     return key.encode(errors="backslashreplace").decode()  # as the file spells a name that is not UTF-8
 
 

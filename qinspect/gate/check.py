@@ -18,7 +18,7 @@ from qinspect.gate.discovery import models_in
 from qinspect.gate.verdict import judge
 from qinspect.model.checked import Checked
 from qinspect.model.inspection import Coverage, Inspection
-from qinspect.model.request import Request
+from qinspect.model.request import Request, sample_name
 
 OnProgress = Callable[[str, int, int | None], None]
 
@@ -79,7 +79,7 @@ def accept(checked: Checked, baseline: Path) -> Checked:
 def static_unless_given_data(request: Request) -> Request:
     """With nothing to measure on, the rules need neither Numba nor a runtime. A sample brings its own data."""
     given = request.inputs is not None or request.reference is not None or request.rank
-    return dataclasses.replace(request, measure=given or str(request.model).startswith("sample:"))
+    return dataclasses.replace(request, measure=given or sample_name(request.model) is not None)
 
 
 def _inspect_all(tasks: list[_Task], progress: OnProgress, parallel: bool) -> Iterator[Inspection | None]:
@@ -100,7 +100,7 @@ def _on_cluster(tasks: list[_Task], scheduler: str) -> Iterator[Inspection | Non
     def portable(task: _Task) -> _Task:
         paths: dict[str, Any] = {name: getattr(task.request, name) for name in ("model", "reference", "inputs")}
         for name, path in paths.items():
-            if isinstance(path, str | Path) and not str(path).startswith("sample:"):
+            if isinstance(path, str | Path) and sample_name(path) is None:
                 paths[name] = Path(path).absolute()
         return _Task(dataclasses.replace(task.request, scheduler=None, **paths), task.named)
 

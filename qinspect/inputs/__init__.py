@@ -4,7 +4,7 @@ Data flows through the modules in this order: `sources` finds it, `arrays` and `
 samples, `values` converts it to the input's type, and `batches` groups it.
 """
 
-from qinspect.inputs.batches import Batch, Inputs, next_few, open_inputs
+from qinspect.inputs.batches import Batch, Inputs, open_inputs
 from qinspect.inputs.twin import feed_for
 
-__all__ = ["Batch", "Inputs", "feed_for", "next_few", "open_inputs"]
+__all__ = ["Batch", "Inputs", "feed_for", "open_inputs"]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -38,16 +37,6 @@ class Batch:
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.reals.values())
-
-
-def next_few(batches: Iterator[Batch], most: int, enough_bytes: int) -> list[Batch]:
-    """Take batches until there are `most` of them, or they hold more than `enough_bytes`. At the end, none."""
-    few, size = [], 0
-    for batch in islice(batches, most):
-        few.append(batch)
-        if (size := size + batch.nbytes) > enough_bytes:
-            break
-    return few
 
 
 class Inputs:

@@ -1,6 +1,6 @@
 """Feeds the float reference the data that the quantized model gets."""
 
-from qinspect.errors import FileError
+from qinspect.errors import FileError, wrong_reference
 from qinspect.inputs.batches import Batch
 from qinspect.inputs.layout import fits, wanted
 from qinspect.inputs.values import store
@@ -38,8 +38,5 @@ def _takes_indices(tensor: Tensor) -> bool:
 
 
 def _not_a_twin(reference: Graph, graph: Graph) -> FileError:
-    return FileError(
-        reference.path,
-        f"it is not the float twin of {graph.path.name}: it takes {wanted(reference.inputs) or 'no inputs'}, "
-        f"and the model takes {wanted(graph.inputs)}",
-    )
+    why = f"it takes {wanted(reference.inputs) or 'no inputs'}, and the model takes {wanted(graph.inputs)}"
+    return wrong_reference(reference.path, graph.path, why)

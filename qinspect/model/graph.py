@@ -174,6 +174,8 @@ class Layer(Struct, frozen=True, eq=False):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
+    """One model as its reader found it: tensors, the layers between them, and the files that hold them."""
+
     path: Path
     format: str
     """The name in the table of formats."""
@@ -191,6 +193,10 @@ class Graph:
     """A sentence for each thing that may be quantized but could not be read."""
     source: Any = None
     """Private to the format's package."""
+
+    @property
+    def all_files(self) -> tuple[Path, ...]:
+        return self.path, *self.files
 
     @cached_property
     def quantized(self) -> Mapping[str, Tensor]:

@@ -55,6 +55,15 @@ class TensorResult(Measurement, frozen=True, kw_only=True):
     impact: float | None = None
 
 
+class FloatTensorResult(Measurement, frozen=True, kw_only=True):
+    """A tensor that has no quantizer, and what was measured on it."""
+
+    name: str
+    role: Role
+    shape: str
+    op: str
+
+
 class Coverage(Struct, frozen=True, kw_only=True):
     """What was looked at, and what was not."""
 
@@ -92,6 +101,8 @@ class Inspection(Struct, frozen=True, kw_only=True):
     """Worst first."""
     tensors: tuple[TensorResult, ...] = ()
     """Worst first."""
+    float_tensors: tuple[FloatTensorResult, ...] = ()
+    """Those that were measured, in the order of computing."""
     outputs: tuple[OutputResult, ...] = ()
     """Against the float reference."""
     ranking: Ranking | None = None

@@ -1,10 +1,13 @@
 """What was measured. None always means "not measured"; shares are in 0..1."""
 
+from __future__ import annotations
+
 from math import inf, isnan
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from qinspect.model.graph import Tensor
 from qinspect.model.storage import Storage
 from qinspect_kernels.histogram import Histogram
 from qinspect_kernels.number_types import Array
@@ -111,6 +114,17 @@ class Measurement(Struct, frozen=True, kw_only=True):
     gap: str | None = None
     """Why something that users would expect here was not measured."""
 
+    @property
+    def is_compared(self) -> bool:
+        """Whether the tensor was compared with the reference."""
+        return self.accumulated is not None or (self.local is not None and self.local.source == "reference")
+
+    def over(self, base: Measurement | None) -> Measurement:
+        """`base`, with each part that this one has in place of its own."""
+        if base is None:
+            return self
+        return structs.replace(base, **{name: part for name, part in structs.asdict(self).items() if part is not None})
+
 
 class OutputResult(Struct, frozen=True, kw_only=True):
     """One of the model's outputs, against the same output of another run."""
@@ -141,17 +155,18 @@ class Measurements(Struct, frozen=True, kw_only=True):
 
     tensors: dict[str, Measurement] = {}
     """By the names in `Graph.quantized`."""
+    float_tensors: dict[str, Measurement] = {}
+    """Those that have no quantizer, by `Tensor.key`."""
     samples: int = 0
     outputs: tuple[OutputResult, ...] = ()
     """Against the float reference."""
     optimized: tuple[OutputResult, ...] = ()
     """With the runtime's optimizations on, against the run without them."""
-    float_nans: dict[str, int] = {}
-    """By `Tensor.key`, the NaNs in float tensors that no quantizer takes: the model's outputs and ReLUs' inputs."""
-    matched: tuple[str, ...] = ()
-    """The tensors that were compared with the reference."""
     notes: tuple[str, ...] = ()
     runtime: str | None = None
     reference_files: tuple[str, ...] = ()
     impacts: dict[str, float] = {}
     ranking: Ranking | None = None
+
+    def of(self, tensor: Tensor) -> Measurement | None:
+        return self.float_tensors.get(tensor.key) if tensor.quantizer is None else self.tensors.get(tensor.name)

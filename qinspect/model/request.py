@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from qinspect.errors import QinspectError
 
-SCORES = ("sqnr", "cosine", "top1")
+ScoreName = Literal["sqnr", "cosine", "top1"]
+SCORES = get_args(ScoreName)
+
+
+def sample_name(model: Path | str) -> str | None:
+    """The NAME of a model given as `sample:NAME`, or None for a path."""
+    prefix, _, name = str(model).partition(":")
+    return name if prefix == "sample" else None
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ class Request:
     resolver: str | None = None
     """Which of the runtime's kernel sets runs the model, where it has several."""
     rank: bool = False
-    score: str | Callable[..., float] = "sqnr"
+    score: ScoreName | Callable[..., float] = "sqnr"
     """How ranking and repair judge outputs: one of SCORES, or a function of one batch's outputs, the float model's
     outputs and the inputs, each a dict by name, that gives more for better."""
     scheduler: str | None = None

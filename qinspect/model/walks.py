@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from qinspect.model.graph import Graph, Layer, Tensor
 
+MAX_NEIGHBOURS = 8
 _KEEPS_A_MASK = frozenset(
     {"quantize", "identity", "reshape", "transpose", "pick", "pad", "concat", "add", "sub", "mul", "div", "where",
      "minimum", "maximum", "scale"}
@@ -56,3 +57,27 @@ def _reads_shape(layer: Layer, sources: list[Tensor]) -> bool:
     if layer.kind != "other" or len(layer.inputs) != 1 or len(layer.outputs) != 1 or sources[0].shape is None:
         return False
     return "int" in layer.outputs[0].storage and layer.outputs[0].static_shape == (len(sources[0].shape),)
+
+
+def by_depth(graph: Graph) -> list[Tensor]:
+    """The quantized tensors in the order of computing, each constant just before the layer that uses it."""
+    ordered = dict.fromkeys(graph.inputs)
+    for layer in graph.layers:
+        ordered.update(dict.fromkeys(tensor for tensor in (*layer.inputs, *layer.outputs) if tensor is not None))
+    ordered.update(dict.fromkeys(graph.tensors))
+    return [tensor for tensor in ordered if tensor.quantizer is not None]
+
+
+def nearest_producers(graph: Graph) -> dict[Tensor, tuple[str, ...]]:
+    """For each computed tensor, the nearest quantized tensors before it."""
+    nearest: dict[Tensor, tuple[str, ...]] = {}
+    for layer in graph.layers:
+        names: tuple[str, ...] = ()
+        for tensor in layer.inputs:
+            if tensor is not None:
+                names += (tensor.name,) if tensor.quantizer is not None else nearest.get(tensor, ())
+        if len(names) > 1:
+            names = tuple(dict.fromkeys(names))[:MAX_NEIGHBOURS]
+        for tensor in layer.outputs:
+            nearest[tensor] = names
+    return nearest

@@ -83,15 +83,12 @@ class Evidence:
     measurements: Measurements
     thresholds: Thresholds
 
-    def of(self, name: str) -> Measurement:
-        """A tensor's measurement, which is empty if there is none or it comes from a synthetic probe."""
-        found = self.measurements.tensors.get(name)
-        if found is None or any(part and part.source == "synthetic" for part in (found.local, found.histograms)):
-            return Measurement()
-        return found
+    def of(self, tensor: Tensor) -> Measurement:
+        """A tensor's measurement, which is empty if it was not measured."""
+        return self.measurements.of(tensor) or Measurement()
 
     def local_errors(self) -> Iterator[tuple[Tensor, Local]]:
-        """The tensors whose local error was measured on real values."""
-        for name in self.measurements.tensors:
-            if (local := self.of(name).local) is not None:
-                yield self.graph.quantized[name], local
+        """The quantized tensors whose local error was measured, each with that error."""
+        for name, measurement in self.measurements.tensors.items():
+            if measurement.local is not None:
+                yield self.graph.quantized[name], measurement.local

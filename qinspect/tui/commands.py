@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
+from qinspect.model.request import sample_name
 from qinspect.tui.workbench import TABS, Workbench
 from qinspect.wording import printable
 
@@ -101,7 +102,7 @@ class Commands(Workbench):
             self.say(f"Copied {tensor.name}")
 
     def action_rank(self) -> None:
-        if self.request.inputs is None and not str(self.request.model).startswith("sample:"):
+        if self.request.inputs is None and not sample_name(self.request.model):
             self.say("Ranking runs the model, so it needs inputs. Add them with ctrl+o.")
         else:
             self.inspect(replace(self.request, rank=True))
@@ -112,7 +113,7 @@ class Commands(Workbench):
 
         def chosen(target: str | None) -> None:
             if target is not None:
-                self.inspect(replace(self.request, target=target))
+                self.retarget(target)
 
         choices = {f"{name:14}{target.summary}": name for name, target in TARGETS.items()}
         self.app.push_screen(Menu("Target", choices, self.shown and self.shown.inspection.target), chosen)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from os.path import expanduser, lexists
 from pathlib import Path
 
-from qinspect.analysis.jobs.job import resolve
+from qinspect.analysis.study.opening import resolve
 from qinspect.errors import QinspectError
-from qinspect.model.request import numbers
+from qinspect.model.request import numbers, sample_name
 from qinspect.report.document import is_report, load_report
 from qinspect.report.export import SUFFIXES, write_report
 from qinspect.report.writers.style import Style
@@ -72,7 +72,7 @@ def ask_where_to_write(screen: Workbench, form: Form, write: Callable[..., None]
 
 
 def _stem(screen: Workbench) -> str:
-    return Path(str(screen.request.model).removeprefix("sample:")).stem
+    return sample_name(screen.request.model) or Path(screen.request.model).stem
 
 
 def copy_name(screen: Workbench, word: str) -> str:

@@ -5,6 +5,7 @@ widget has a queue of its own, and from there a change could cut into another th
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -29,7 +30,7 @@ from qinspect.tui.tasks import Task
 from qinspect.wording import printable
 
 if TYPE_CHECKING:
-    from qinspect.analysis.jobs.job import Update
+    from qinspect.analysis.jobs.job import Job, Update
 
 TABS = {
     "Overview": "overview:Overview",
@@ -57,6 +58,9 @@ class Workbench(Screen[None]):
         self.busy: Task | None = None
         self._streaming = False
         """The work in progress is a job whose partial results are on show."""
+        self._job: Job | None = None
+        """The job whose result is on show."""
+        self._next_target: str | None = None
         self._title, self._tabs, self._progress = TitleBar(), TabBar(), ProgressBar()
         self._body, self._notice = Container(id="body"), Static(id="notice")
 
@@ -97,6 +101,8 @@ class Workbench(Screen[None]):
     def open(self, request: Request, saved: Inspection | None = None) -> None:
         """Start afresh."""
         self.request, self.saved, self.shown = request, saved, None
+        self._job = None
+        self._next_target = None
         self.set_focus(None)
         self.views.clear()
         self._body.remove_children()
@@ -116,15 +122,24 @@ class Workbench(Screen[None]):
             return task.tell(self._received, request, self.prepare(self.saved))
         from qinspect.analysis.jobs.job import Job
 
-        job = Job(request, partial_results=stream)
+        job = Job(request, partial_results=stream, earlier=self._job)
         task.stop_with(job.cancel)
         for update in job:
             task.tell(self.show_progress, update.stage, update.done, update.total)
             if update.inspection is not None:
-                task.tell(self._received, request, self.prepare(self._judge(update.inspection)))
+                task.tell(self._received, request, self.prepare(self._judge(update.inspection)), job)
 
-    async def _received(self, request: Request, shown: Shown) -> None:
+    def retarget(self, target: str) -> None:
+        """Judge the same measurements for another backend. If they are still coming in, that waits for their end."""
+        if self._streaming:
+            self._next_target = target
+            self.say(f"The target becomes {target} when measuring ends.")
+        else:
+            self.inspect(replace(self.request, target=target))
+
+    async def _received(self, request: Request, shown: Shown, job: "Job | None" = None) -> None:
         self.request = request
+        self._job = job
         await self.present(shown if shown.inspection.strict == self.strict else self.prepare(shown.result))
 
     def prepare(self, result: Inspection) -> Shown:
@@ -171,6 +186,9 @@ class Workbench(Screen[None]):
             self._announce(failure)
         self._streaming = False
         self._show_bars()
+        if self._next_target is not None:
+            self.retarget(self._next_target)
+            self._next_target = None
 
     async def present(self, shown: Shown) -> None:
         self.shown = shown

@@ -3,18 +3,35 @@
 import os
 import signal
 import time
+from dataclasses import dataclass
+
+from qinspect.analysis.jobs.child import Question
 
 
-def crash(link):
-    link.tell("so far")
-    os.kill(os.getpid(), signal.SIGSEGV)
+class Crash:
+    def run(self, link):
+        link.tell("so far")
+        os.kill(os.getpid(), signal.SIGSEGV)
 
 
-def hang(link):
-    link.tell(os.getpid())
-    time.sleep(600)
+class Hang:
+    def run(self, link):
+        link.tell(os.getpid())
+        time.sleep(600)
 
 
-def chatter(link, word):
-    print("runtimes print")
-    link.tell(link.ask("double", word))
+@dataclass
+class Double(Question[str]):
+    word: str
+
+
+class Chatter:
+    def run(self, link):
+        print("runtimes print")
+        link.tell(link.ask(Double("ab")))
+
+
+class Ask:
+    def run(self, link):
+        link.tell(os.getpid())
+        link.ask(Question())

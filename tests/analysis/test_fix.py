@@ -140,7 +140,7 @@ def test_each_case_is_repaired_or_explained(shared, tmp_path):
         graph = formats.read(output)
         assert not graph.quantized or not errors(output, target=target)
         feed = {t.key: np.ones([size.exact or 1 for size in t.shape], t.storage) for t in graph.inputs}
-        outputs = engines.open_session(graph, (), engines.RunOptions(1, optimize=True)).run(feed)
+        outputs = engines.engine_for(graph).open((), engines.RunOptions(1, optimize=True)).run(feed)
         assert all(np.isfinite(array).all() for array in outputs.values()), row["file"]
     assert set(left) == {"bias_saturated.onnx", "long_accumulation.onnx"}
     assert "--reference" in left["bias_saturated.onnx"] and "fewer bits" in left["long_accumulation.onnx"]

@@ -1,4 +1,4 @@
-from qinspect.analysis.results.describe import sqnr_for_ordering_db
+from qinspect.analysis.results.ordering import sqnr_for_ordering_db
 from qinspect.model.measurements import Local, Measurement
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from qinspect.engines import RunOptions, open_session
+from qinspect.engines import RunOptions, engine_for
 from qinspect.errors import FileError
 from qinspect.formats import read
 from qinspect.inputs import feed_for, open_inputs
@@ -97,5 +97,5 @@ def test_a_trained_model_and_its_twin_recognise_the_photos(shared):
     graph, twin = (read(shared / f"corpus/tflite/tflm_mnist_lstm_{kind}.tflite") for kind in ("int8", "float"))
     batches = list(open_inputs(graph, shared / "corpus/inputs/mnist"))
     for each, feeds in (graph, [b.arrays for b in batches]), (twin, [feed_for(twin, graph, b) for b in batches]):
-        session = open_session(each, [], RunOptions(1))
+        session = engine_for(each).open([], RunOptions(1))
         assert [session.run(feed)[each.outputs[0].key].argmax() for feed in feeds] == list(range(10))

@@ -7,10 +7,8 @@ from qinspect.analysis.measure.activations.replay import plan_replays
 def replay(path, feeds, resolver=None):
     """The measurements by tensor, and the notes. `feeds` makes the batches' arrays from the graph's inputs."""
     graph = formats.read(path)
-    session = engines.open_session(
-        graph, [tensor.key for tensor in graph.tensors], engines.RunOptions(1, resolver=resolver)
-    )
-    replayers, notes = plan_replays(graph, session.backend)
+    session = engines.engine_for(graph, resolver).open([tensor.key for tensor in graph.tensors], engines.RunOptions(1))
+    replayers, notes = plan_replays(graph, session.arithmetic)
     for arrays in feeds(graph.inputs):
         feed = {tensor.key: array for tensor, array in zip(graph.inputs, arrays, strict=True)}
         values = {**feed, **session.run(feed)}

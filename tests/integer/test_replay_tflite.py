@@ -146,7 +146,7 @@ def test_overflow_shows_as_negative_spare_bits(tmp_path, feeds):
 def test_pickled_replayers_merge_and_count_disagreements(tmp_path, draw):
     graph = formats.read(cnn(tmp_path / "m.tflite"))
     whole, first, second = (plan_replays(graph, "tflite-reference")[0][0] for _ in range(3))
-    session = engines.open_session(graph, whole.keys, engines.RunOptions(1, resolver="reference"))
+    session = engines.engine_for(graph, "reference").open(whole.keys, engines.RunOptions(1))
     for part in (first, second, second):
         values = session.run({graph.inputs[0].key: draw("f4", 1, 6, 8, 2) / 10})
         values[whole.keys[-1]].flat[0] ^= 1

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from qinspect import formats
 from qinspect.analysis.measure.activations import runner
 from qinspect.analysis.measure.activations.stacking import alike, stacked
+from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.inputs import open_inputs
 
 
@@ -18,11 +18,12 @@ def test_only_neighbours_of_one_shape_are_stacked():
 
 
 def test_groups_give_what_single_batches_without_replay_give(shared, random, monkeypatch):
-    graph, twin = (formats.read(shared / f"corpus/tflite/mlperf_resnet_{kind}.tflite") for kind in ("int8", "float"))
-    batches = list(open_inputs(graph, random.random((9, 32, 32, 3), np.float32) * 255))
+    files = (shared / f"corpus/tflite/mlperf_resnet_{kind}.tflite" for kind in ("int8", "float"))
+    study = Study(StudySpec(*files, "reference"))
+    batches = list(open_inputs(study.graph, random.random((9, 32, 32, 3), np.float32) * 255))
 
     def measure(replays):
-        running = runner.Runner(graph, twin, "reference")
+        running = runner.Runner(study)
         tally = running.new_tally()
         tally.replayers = tally.replayers if replays else []
         assert [batch for batch, _ in running.run(batches, tally)] == batches

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from qinspect.engines import RunOptions, open_session
+from qinspect.engines import RunOptions, engine_for
 from qinspect.formats import read
 
 EVERY_KIND = """\
@@ -133,4 +133,4 @@ def read_layers(folder, x, *layers, **top):
 
 
 def run(graph, x=X):
-    return open_session(graph, [tensor.key for tensor in graph.tensors], RunOptions(1)).run({"x": x})
+    return engine_for(graph).open([tensor.key for tensor in graph.tensors], RunOptions(1)).run({"x": x})

@@ -6,7 +6,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import qinspect
-from qinspect.engines import RunOptions, open_session
+from qinspect.engines import RunOptions, engine_for
 from qinspect.errors import RunError
 from qinspect.formats import read
 from qinspect_kernels.integer.configs import CONFIGS
@@ -100,7 +100,7 @@ def test_the_sample_is_a_damaged_copy_of_its_twin():
     sample = samples()["digits-layers"]
     feed = {"pixels": np.load(sample.inputs)}
     integer, real = (
-        open_session(read(path), ["conv1"], RunOptions(1)).run(feed) for path in (sample.model, sample.reference)
+        engine_for(read(path)).open(["conv1"], RunOptions(1)).run(feed) for path in (sample.model, sample.reference)
     )
     step = read(sample.model).quantized["conv1"].quantizer.scale
     assert np.abs(integer["conv1"] * step - real["conv1"]).mean() < step / 2

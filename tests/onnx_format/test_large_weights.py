@@ -39,7 +39,7 @@ def test_they_load_and_run(model, tmp_path, name, link, optimize):
     loaded = {tensor.name: tensor.load() for tensor in graph.tensors if tensor.load}
     assert np.array_equal(loaded["codes"], CODES) and np.array_equal(loaded["floats"], FLOATS)
     assert loaded["floats"].flags.aligned and graph.files == ()
-    session = engines.open_session(graph, (), engines.RunOptions(1, optimize))
+    session = engines.engine_for(graph).open((), engines.RunOptions(1, optimize))
     np.testing.assert_allclose(session.run({"x": X})["y"], expected, atol=0.01)
 
 
@@ -51,14 +51,14 @@ def test_a_download_cache_may_link_the_model_and_its_external_data(model, tmp_pa
         file.symlink_to(file.rename(store / str(number)))
     graph = formats.read(snapshot / "m.onnx")
     for optimize in False, True:
-        session = engines.open_session(graph, (), engines.RunOptions(1, optimize))
+        session = engines.engine_for(graph).open((), engines.RunOptions(1, optimize))
         np.testing.assert_allclose(session.run({"x": X})["y"], run(model, {"x": X})["y"], atol=0.01)
 
 
 def test_the_folder_need_not_have_a_name_in_utf8(model, tmp_path):
     expected, folder = run(model, {"x": X})["y"], tmp_path / os.fsdecode(b"mod\xe8les")
     folder.mkdir()
-    session = engines.open_session(formats.read(model.rename(folder / model.name)), (), engines.RunOptions(1))
+    session = engines.engine_for(formats.read(model.rename(folder / model.name))).open((), engines.RunOptions(1))
     np.testing.assert_allclose(session.run({"x": X})["y"], expected, atol=0.01)
 
 

@@ -6,10 +6,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import qinspect
 from qinspect import formats
 from qinspect.analysis.jobs import job
 from qinspect.errors import FileError, QinspectError
-from qinspect.model.quantizers import Dynamic, Misfit
+from qinspect.model.quantizers import Dynamic
 from qinspect.model.request import Request
 from qinspect.model.sizes import format_shape
 from tests.onnx_format.models import dense, run, save
@@ -75,13 +76,14 @@ def test_a_bad_scale_on_the_dequantize_side_alone_is_seen(tmp_path):
 def test_parameters_computed_at_run_time_are_named_as_unread(tmp_path):
     text = "m (float[2] x, float s) => (float[2] y) { q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }"
     with pytest.raises(FileError, match="its parameters are not constants"):
-        job.read_quantized(save(tmp_path / "m.onnx", text))
+        qinspect.inspect(save(tmp_path / "m.onnx", text), measure=False)
 
 
 def test_a_wrong_axis_survives_reading(tmp_path):
     dense(tmp_path / "m.onnx", sw=np.ones(4, "f4"))
-    with pytest.raises(Misfit, match=r"4 values, but axis 1 of \[4, 8\] has 8"):
-        _ = formats.read(tmp_path / "m.onnx").quantized["w_quantized"].grid
+    tensor = formats.read(tmp_path / "m.onnx").quantized["w_quantized"]
+    assert tensor.grid is None
+    assert "4 values, but axis 1 of [4, 8] has 8" in str(tensor.misfit)
 
 
 def test_dynamic_quantization_finds_the_weight_scale_after_the_product(tmp_path):

@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 from qinspect import engines, formats
+from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.analysis.tune.calibration import covering
 from qinspect.analysis.tune.editing import Editor
 from qinspect.errors import FileError
@@ -16,8 +17,8 @@ X = np.random.default_rng(1).normal(size=(64, 8)).astype("f4")
 @pytest.fixture
 def layer(tmp_path):
     weights, bias = dense(tmp_path / "m.onnx", opset=11)
-    reference = formats.read(dense_twin(tmp_path / "float.onnx", weights, bias))
-    return Editor(formats.read(tmp_path / "m.onnx"), reference), np.maximum(X @ weights.T + bias, 0)
+    reference = dense_twin(tmp_path / "float.onnx", weights, bias)
+    return Editor(Study(StudySpec(tmp_path / "m.onnx", reference))), np.maximum(X @ weights.T + bias, 0)
 
 
 def written(editor, path, quantizers):
@@ -74,7 +75,7 @@ def test_switches_give_the_file_when_on_and_the_float_model_when_off(layer):
     editor, expected = layer
     graph, tensors = editor.graph, editor.graph.quantized
     switches = {name: editor.clamp(tensor) for name, tensor in tensors.items()}
-    session = engines.open_switched(graph, switches, (), engines.RunOptions(1))
+    session = engines.engine_for(graph).open_switched(switches, (), engines.RunOptions(1))
     for on, wanted in ((True, run(graph.path, {"x": X})["out"]), (False, expected)):
         constant = (lambda tensor: tensor.reals()) if on else editor.original
         feed = {engines.switch_key(n): constant(t) if t.is_constant else np.array(on) for n, t in tensors.items()}

@@ -4,7 +4,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from qinspect.engines import RunOptions, open_session
+from qinspect.engines import RunOptions, engine_for
 from qinspect.formats import read
 
 ELEMENT_BITS = {"u1": 1, "u2": 2, "u3": 3, "u4": 4, "u6": 6, "i4": 4, "nf4": 4, "f4e2m1": 4, "u8": 8, "i8": 8}
@@ -64,7 +64,7 @@ def evaluate(path, *inputs):
 
 
 def run(graph, *inputs, optimize=False):
-    session = open_session(graph, (), RunOptions(1, optimize))
+    session = engine_for(graph).open((), RunOptions(1, optimize))
     arrays = session.run({tensor.key: x for tensor, x in zip(graph.inputs, inputs, strict=True)})
     return [arrays[tensor.key] for tensor in graph.outputs]
 

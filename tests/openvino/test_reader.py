@@ -8,7 +8,6 @@ import pytest
 
 from qinspect.formats import read
 from qinspect.model.graph import Window
-from qinspect.model.quantizers import Misfit
 from qinspect.model.sizes import format_shape
 from qinspect_kernels import formulas
 from qinspect_samples import samples
@@ -104,8 +103,7 @@ def test_what_cannot_be_read_is_named(tmp_path):
 def test_a_scale_that_does_not_fit_survives_reading(tmp_path):
     path = save(tmp_path, [compressed("i8", [4, 6], normal(4, 1))], []).path
     path.write_text(path.read_text().replace('shape="4, 1"', 'shape="1, 4"'))
-    with pytest.raises(Misfit, match="size 4 on dimension 1"):
-        _ = read(path).quantized["weight"].grid
+    assert "size 4 on dimension 1" in str(read(path).quantized["weight"].misfit)
 
 
 def test_branches_are_read_with_their_scope(tmp_path):

@@ -5,7 +5,7 @@ import openvino as ov
 import openvino.opset13 as ops
 import pytest
 
-from qinspect.engines import RunOptions, open_session
+from qinspect.engines import RunOptions, engine_for
 from qinspect.errors import MissingExtra, RunError
 from qinspect.formats import read
 from qinspect_kernels import formulas
@@ -25,7 +25,7 @@ def test_taps_are_the_values_that_reach_each_fake_quantize(cnn):
     graph, images = cnn
     layers = [layer for layer in graph.layers if layer.kind == "quantize"]
     keys = [tensor.key for layer in layers for tensor in (*layer.inputs, *layer.outputs)]
-    arrays = open_session(graph, keys, PLAIN).run({graph.inputs[0].key: images})
+    arrays = engine_for(graph).open(keys, PLAIN).run({graph.inputs[0].key: images})
     assert set(arrays) == {*keys, graph.outputs[0].key}
     for layer in layers:
         (x,), (y,) = layer.inputs, layer.outputs
@@ -50,14 +50,14 @@ def test_later_runs_leave_results_and_their_views_alone(tmp_path, batch):
     x = parameter(batch, 4)
     graph = save(tmp_path, [ops.relu(ops.negative(x))], [x])
     tap = graph.layers[0].outputs[0].key
-    session = open_session(graph, [tap], PLAIN)
+    session = engine_for(graph).open([tap], PLAIN)
     views = [session.run({graph.inputs[0].key: normal(2, 4, seed=seed)})[tap][1] for seed in range(6)]
     np.testing.assert_array_equal(views, [-normal(2, 4, seed=seed)[1] for seed in range(6)])
 
 
 def test_keeping_the_outputs_keeps_no_buffers(cnn):
     graph, images = cnn
-    session = open_session(graph, [graph.layers[0].outputs[0].key], PLAIN)
+    session = engine_for(graph).open([graph.layers[0].outputs[0].key], PLAIN)
     kept = [session.run({graph.inputs[0].key: images})[graph.outputs[0].key] for _ in range(3)]
     assert len(session._requests) == 1 and not np.shares_memory(kept[0], kept[1])
 
@@ -98,7 +98,7 @@ def test_layers_with_the_same_name(tmp_path):
     graph = read(path)
     first, second = (tensor.key for tensor in graph.quantized.values())
     feed = dict(zip((tensor.key for tensor in graph.inputs), np.float32([[2.2, 9], [0.1, 0.9]]), strict=True))
-    arrays = open_session(graph, [first, second], PLAIN).run(feed)
+    arrays = engine_for(graph).open([first, second], PLAIN).run(feed)
     assert (arrays[first].tolist(), arrays[second].tolist()) == ([2, 4], [0, 1])
 
 
@@ -106,14 +106,14 @@ def test_state_is_reset(tmp_path):
     x = parameter(1, 2)
     total = ops.read_value(ops.constant(np.zeros((1, 2), np.float32)), "total") + x
     graph = save(tmp_path, [total], [x], [ops.assign(total, "total")])
-    session = open_session(graph, (), PLAIN)
+    session = engine_for(graph).open((), PLAIN)
     for _ in range(3):
         assert session.run({graph.inputs[0].key: np.float32([[1, 2]])})[graph.outputs[0].key].tolist() == [[1, 2]]
 
 
 def test_a_subgraphs_tensors_are_left_out(tmp_path):
     graph = branches(tmp_path)
-    session = open_session(graph, [tensor.key for tensor in graph.quantized.values()], PLAIN)
+    session = engine_for(graph).open([tensor.key for tensor in graph.quantized.values()], PLAIN)
     arrays = session.run({graph.inputs[0].key: np.float32([[-3, 0.4, 1, 3]]), graph.inputs[1].key: np.array(False)})
     assert {key: array.tolist() for key, array in arrays.items()} == {graph.outputs[0].key: [[-2, 0, 1, 2]]}
 
@@ -132,4 +132,4 @@ def test_refusals_give_the_cause_in_one_line(tmp_path):
 def test_the_missing_extra_is_named(cnn, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino", None)
     with pytest.raises(MissingExtra, match="openvino extra"):
-        open_session(cnn[0], (), PLAIN)
+        engine_for(cnn[0]).open((), PLAIN)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import qinspect_samples
-from qinspect.engines import RunOptions, open_session
+from qinspect.engines import RunOptions, engine_for
 from qinspect.formats import read
 from qinspect_samples import default_sample, samples
 
@@ -12,7 +12,7 @@ TRAINED_HERE = [name for name, sample in samples().items() if sample.extra]
 def predictions(path, inputs):
     graph, arrays = read(path), np.load(inputs)
     feed = {tensor.key: arrays if inputs.suffix == ".npy" else arrays[tensor.name] for tensor in graph.inputs}
-    return open_session(graph, (), RunOptions(1)).run(feed)[graph.outputs[0].key].argmax(1)
+    return engine_for(graph).open((), RunOptions(1)).run(feed)[graph.outputs[0].key].argmax(1)
 
 
 @pytest.mark.parametrize("name", TRAINED_HERE)

@@ -14,7 +14,9 @@ PLAIN = engines.RunOptions(threads=1)
 def compare_with_written_copies(graph, x, tap, folder, rounds):
     """Pairs of results, of random switch positions and of a copy with the same quantizers lifted."""
     rng = random.Random(0)
-    session = engines.open_switched(graph, dict.fromkeys(engines.liftable(graph)), [tap.key], PLAIN)
+    session = engines.engine_for(graph).open_switched(
+        dict.fromkeys(engines.engine_for(graph).switchable), [tap.key], PLAIN
+    )
     for _ in range(rounds):
         edits, feed = [], {graph.inputs[0].key: x}
         for name, tensor in graph.quantized.items():
@@ -24,7 +26,7 @@ def compare_with_written_copies(graph, x, tap, folder, rounds):
             if tensor.is_constant or not on:
                 edits.append(Edit(name, None, values))
         formats.write(graph, edits, folder / "lifted.xml")
-        written = engines.open_session(formats.read(folder / "lifted.xml"), [tap.key], PLAIN)
+        written = engines.engine_for(formats.read(folder / "lifted.xml")).open([tap.key], PLAIN)
         yield session.run(feed)[tap.key], written.run(feed)[tap.key]
 
 
@@ -46,11 +48,11 @@ def test_switches_in_a_float16_model_with_group_convolutions(shared, tmp_path):
 def test_a_switch_on_a_dead_range_keeps_its_clamp(tmp_path, dtype, version):
     x, values = parameter(3, dtype=dtype), np.float32([-1, 0.5, 9])
     graph = save(tmp_path, [fake_quantize(x, 0, 0)], [x], version=version)
-    session = engines.open_switched(graph, {"quantizer": (0, np.inf)}, (), PLAIN)
+    session = engines.engine_for(graph).open_switched({"quantizer": (0, np.inf)}, (), PLAIN)
     for on, expected in ((False, [0, 0.5, 9]), (True, run(graph, values)[0].tolist())):
         arrays = session.run({graph.inputs[0].key: values, engines.switch_key("quantizer"): np.array(on)})
         assert arrays[graph.outputs[0].key].tolist() == expected
 
 
 def test_a_subgraphs_quantizers_have_no_switch(tmp_path):
-    assert engines.liftable(branches(tmp_path)) == set()
+    assert engines.engine_for(branches(tmp_path)).switchable == set()

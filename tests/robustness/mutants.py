@@ -25,16 +25,16 @@ def outcomes(kind, seeds, folder, measure):
     """How often each outcome came, and the faults by seed. A runtime may crash; our own code may not."""
     counts, faults, left = Counter(), {}, list(seeds)
     while left:
-        with child.Child(f"{__name__}:work", kind, left, folder, measure) as worker:
+        with child.Child(_Work(kind, left, folder, measure)) as worker:
             try:
-                for outcome, fault in worker.messages({}, MOST_SECONDS):
+                for outcome, fault in worker.messages(None, MOST_SECONDS):
                     counts[outcome] += 1
                     faults |= {left[0]: fault} if fault else {}
                     left = left[1:]
             except RunError as error:
                 frames = (folder / "crash.txt").read_text().partition("Current thread")[2].splitlines()[1:4]
                 counts["crashed"] += 1
-                if not measure or not any("runtime.py" in frame for frame in frames):
+                if not measure or not any("engines" in frame for frame in frames):
                     faults[left[0]] = f"{error} {frames}"
                 left = left[1:]
     return counts, faults
@@ -43,14 +43,14 @@ def outcomes(kind, seeds, folder, measure):
 class _SameProcess:
     """Stands in for the job's child, whose start would take longer than a mutant does."""
 
-    def __init__(self, task, *arguments):
-        self._task, self._arguments = child.resolve_name(task), arguments
+    def __init__(self, assignment):
+        self._assignment = assignment
 
-    def messages(self, answers, timeout_s):
+    def messages(self, answer, timeout_s):
         told = []
-        link = SimpleNamespace(tell=told.append, ask=lambda question, *given: answers[question](*given))
+        link = SimpleNamespace(tell=told.append, ask=answer)
         try:
-            self._task(link, *self._arguments)
+            self._assignment.run(link)
         except MemoryError:
             raise RunError("not enough memory") from None
         return told
@@ -62,7 +62,15 @@ class _SameProcess:
         pass
 
 
-def work(link, kind, seeds, folder, measure):
+class _Work:
+    def __init__(self, *arguments):
+        self._arguments = arguments
+
+    def run(self, link):
+        _work(link, *self._arguments)
+
+
+def _work(link, kind, seeds, folder, measure):
     faulthandler.enable((folder / "crash.txt").open("w"))
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     child.Child = _SameProcess

@@ -14,6 +14,7 @@ from benchmarks.harness import QINSPECT
 from benchmarks.terminal import Terminal
 from qinspect.analysis.jobs.child import Child
 from qinspect.errors import RunError
+from tests.analysis.tasks import Ask
 from tests.robustness.commands import JOBS, leftovers, run
 
 CRASH = "import ctypes; ctypes.string_at(0)"
@@ -68,20 +69,15 @@ def test_a_hang_ends_at_the_timeout(job, runtime):
     assert result.returncode == 2 and "stopped after 2 s" in result.stderr and "4 quantized tensors" in result.stdout
 
 
-def ask_and_freeze(link):
-    link.tell(os.getpid())
-    link.ask("batch")
-
-
 def test_a_child_that_hangs_before_it_takes_its_batch():
-    def batch():
+    def batch(question):
         os.kill(pid, signal.SIGSTOP)
         return np.zeros(1 << 20)
 
-    with Child("tests.robustness.test_interruptions:ask_and_freeze") as child:
-        pid = next(child.messages({}, 60))
+    with Child(Ask()) as child:
+        pid = next(child.messages(None, 60))
         with pytest.raises(RunError, match="without progress"):
-            next(child.messages({"batch": batch}, 0.5))
+            next(child.messages(batch, 0.5))
 
 
 @pytest.mark.parametrize(

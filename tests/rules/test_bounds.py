@@ -124,7 +124,7 @@ def test_onnxruntime_never_leaves_the_proved_intervals(tmp_path, first_seed):
         graph = formats.read(model.save(tmp_path / f"{seed}.onnx"))
         proved = proved_intervals(graph, graph.target)
         per_channel += sum(bool(interval.shape) for interval in proved.values())
-        session = engines.open_session(graph, [tensor.key for tensor in proved], engines.RunOptions(threads=1))
+        session = engines.engine_for(graph).open([tensor.key for tensor in proved], engines.RunOptions(threads=1))
         for shape in [(), (), (4, 1, 1), (4, 1, 1), (4, 1, 1), (4, 4, 4), (4, 4, 4)]:
             for x in (model.reals(*shape), np.sign(model.reals(*shape)) * 1e3):
                 assert escapes(session, proved, {"x": np.zeros((1, 4, 4, 4), "f") + x}) == [], seed

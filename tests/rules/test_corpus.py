@@ -84,7 +84,7 @@ def test_no_observed_value_leaves_its_proved_interval(shared, folder):
         proved = {t: i for t, i in proved_intervals(graph, graph.target).items() if np.isfinite([i.low, i.high]).any()}
         for resolver in ("reference", "optimized", "xnnpack") if folder == "tflite" and proved else (None,):
             keys = [tensor.key for tensor in proved if not tensor.scope]
-            session = engines.open_session(graph, keys, engines.RunOptions(threads=1, resolver=resolver))
+            session = engines.engine_for(graph, resolver).open(keys, engines.RunOptions(threads=1))
             for feed in feeds(graph, shared, rng):
                 assert escapes(session, proved, feed) == [], (row["path"], resolver)
             bounded += len(keys)

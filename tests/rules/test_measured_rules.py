@@ -55,9 +55,8 @@ def inner(before="other", quantizer=None, after=None):
         (inner(after="softmax"), {"inf": 3}, None),
     ],
 )
-def test_a_figure_trips_its_rule_unless_it_is_synthetic(net, figures, rule):
+def test_a_figure_trips_its_rule(net, figures, rule):
     assert [found[0] for found in summary(net, {"q": measured(**figures)})] == [rule] * bool(rule)
-    assert summary(net, {"q": measured("synthetic", **figures)}) == []
 
 
 def test_only_the_first_nan_on_a_path_is_named():
@@ -65,7 +64,9 @@ def test_only_the_first_nan_on_a_path_is_named():
     net.layer("quantize", [net.tensors[-1]], "later", affine(0.02))
     both = {"q": measured(nan=1), "later": measured(nan=50)}
     assert summary(net, both) == [("non-finite-activation", "error", "q")]
-    assert summary(net, both, float_nans={"before": 1}) == [("non-finite-activation", "error", "before")]
+    assert summary(net, both, float_tensors={"before": measured(nan=1)}) == [
+        ("non-finite-activation", "error", "before")
+    ]
 
 
 def test_symptoms_are_not_repeated():
@@ -124,7 +125,7 @@ def test_thresholds(thresholds, failing):
 
 
 @pytest.mark.parametrize("thresholds", [Thresholds(min_sqnr=0), Thresholds(max_clipped=1), Thresholds(min_cosine=0)])
-@pytest.mark.parametrize("tensors", [{}, {"w": measured("reference")}, {"x": measured("synthetic")}])
+@pytest.mark.parametrize("tensors", [{}, {"w": measured("reference")}])
 def test_a_threshold_that_was_not_measured_fails(thresholds, tensors):
     assert summary(dense(), tensors, thresholds) == [("low-sqnr", "error")]
 

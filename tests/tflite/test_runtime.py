@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from qinspect.engines import RunOptions, open_session
+from qinspect.engines import RunOptions, engine_for
 from qinspect.errors import FileError, MissingExtra, RunError
 from qinspect.formats import read
 from tests.tflite.models import Model, blockwise, cnn
@@ -28,20 +28,20 @@ def test_the_resolver_decides_the_rounding(tmp_path, resolver, backend, expected
     x, weights = model.tensor("x", "int8", [8, 1], 1), model.constant("w", np.int8([[1]]), 1)
     y = model.op("FULLY_CONNECTED", [x, weights, -1], model.tensor("y", "int8", [8, 1], 4), "FullyConnectedOptions")
     graph = read(model.save(tmp_path / "m.tflite", [x], [y]))
-    session = open_session(graph, [], RunOptions(1, resolver=resolver))
+    session = engine_for(graph, resolver).open([], RunOptions(1))
     result = session.run({graph.inputs[0].key: np.int8([1, 2, 5, 6, 10, -2, -6, -10])[:, None]})
-    assert (session.backend, result[graph.outputs[0].key].ravel().tolist()) == (backend, expected)
+    assert (session.arithmetic, result[graph.outputs[0].key].ravel().tolist()) == (backend, expected)
 
 
 def test_the_default_resolver_captures_every_tensor_and_keeps_the_deployed_output(tmp_path):
     graph = read(cnn(tmp_path / "m.tflite"))
     keys, output = activations(graph), graph.outputs[0].key
     feed = {graph.inputs[0].key: np.random.default_rng(0).normal(size=(1, 6, 8, 2)).astype(np.float32)}
-    session = open_session(graph, keys, RunOptions(1))
+    session = engine_for(graph).open(keys, RunOptions(1))
     captured = session.run(feed)
     session.run({key: -array for key, array in feed.items()})
-    reference = open_session(graph, keys, RunOptions(1, resolver="reference")).run(feed)
-    plain = open_session(graph, keys, RunOptions(1, optimize=True)).run(feed)
+    reference = engine_for(graph, "reference").open(keys, RunOptions(1)).run(feed)
+    plain = engine_for(graph).open(keys, RunOptions(1, optimize=True)).run(feed)
     assert set(captured) == set(keys) and set(plain) == {output}
     np.testing.assert_array_equal(captured[output], plain[output])
     for key in keys:
@@ -51,7 +51,7 @@ def test_the_default_resolver_captures_every_tensor_and_keeps_the_deployed_outpu
 def test_blockwise_weights_mean_what_the_runtime_computes(tmp_path):
     graph = read(blockwise(tmp_path / "m.tflite")[0])
     x = np.eye(64, dtype=np.float32)[None, 37]
-    y = open_session(graph, [], RunOptions(1)).run({graph.inputs[0].key: x})[graph.outputs[0].key]
+    y = engine_for(graph).open([], RunOptions(1)).run({graph.inputs[0].key: x})[graph.outputs[0].key]
     np.testing.assert_allclose(y, x @ graph.quantized["w"].reals().T, rtol=0.01)
 
 
@@ -59,7 +59,7 @@ def test_open_sizes_follow_the_data(tmp_path):
     model = Model()
     x, y = (model.tensor(name, "int8", [1, 1], 1, shapeSignature=[1, -1]) for name in "xy")
     graph = read(model.save(tmp_path / "m.tflite", [x], [model.op("RELU", [x], y)]))
-    session = open_session(graph, [], RunOptions(1))
+    session = engine_for(graph).open([], RunOptions(1))
     for length in (5, 2):
         codes = np.arange(-1, length - 1, dtype=np.int8)[None]
         np.testing.assert_array_equal(session.run({"0:0": codes})["0:1"], codes.clip(0))
@@ -70,7 +70,7 @@ def test_open_sizes_follow_the_data(tmp_path):
 def test_state_is_reset_between_runs(shared, name, resolver):
     graph = read(shared / f"corpus/tflite/{name}.tflite")
     feed = {x.key: np.random.default_rng(0).integers(-128, 128, x.static_shape, np.int8) for x in graph.inputs}
-    session = open_session(graph, activations(graph), RunOptions(1, resolver=resolver))
+    session = engine_for(graph, resolver).open(activations(graph), RunOptions(1))
     np.testing.assert_equal(session.run(feed), session.run(feed))
 
 
@@ -80,15 +80,15 @@ def test_refusals(tmp_path, monkeypatch):
     graph = read(model.save(tmp_path / "m.tflite", [x], [model.op("CUSTOM", [x], y)]))
     assert (graph.layers[0].op, len(graph.quantized)) == ("CUSTOM mine", 2)
     with pytest.raises(RunError, match="custom op: mine"):
-        open_session(graph, [], RunOptions(1))
+        engine_for(graph).open([], RunOptions(1))
     with pytest.raises(FileError, match="choose from xnnpack, optimized, reference"):
-        open_session(graph, [], RunOptions(1, resolver="fast"))
+        engine_for(graph, "fast").open([], RunOptions(1))
     monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
     with pytest.raises(MissingExtra, match="litert"):
-        open_session(graph, [], RunOptions(1))
+        engine_for(graph).open([], RunOptions(1))
 
 
 def test_the_file_need_not_have_a_name_in_utf8(tmp_path):
     graph = read(cnn(tmp_path / os.fsdecode(b"mod\xe8le.tflite")))
     feed = {graph.inputs[0].key: np.zeros((1, 6, 8, 2), np.float32)}
-    assert set(open_session(graph, (), RunOptions(1)).run(feed)) == {graph.outputs[0].key}
+    assert set(engine_for(graph).open((), RunOptions(1)).run(feed)) == {graph.outputs[0].key}

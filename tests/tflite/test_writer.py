@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from qinspect.engines import RunOptions, open_session
+from qinspect.engines import RunOptions, engine_for
 from qinspect.errors import FileError, MissingExtra
 from qinspect.formats import read
 from qinspect.formats.tflite.writer import write
@@ -18,7 +18,7 @@ from tests.tflite.models import Model, blockwise, cnn
 
 def output(graph):
     x = np.random.default_rng(0).normal(size=graph.inputs[0].static_shape).astype(np.float32)
-    return open_session(graph, [], RunOptions(1)).run({graph.inputs[0].key: x})[graph.outputs[0].key]
+    return engine_for(graph).open([], RunOptions(1)).run({graph.inputs[0].key: x})[graph.outputs[0].key]
 
 
 def rescaled(graph, name, factor):

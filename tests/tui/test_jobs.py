@@ -75,7 +75,7 @@ async def test_keys_still_work_after_a_model_fails_to_open():
         assert "Reference" in user.screen
 
 
-async def test_target_and_rank_run_the_job_again(jobs):
+async def test_target_and_rank_ask_for_a_new_result(jobs):
     result = results.broken()
     jobs.send(done(result))
     async with running(size=MEDIUM, request=WITH_INPUTS) as user:

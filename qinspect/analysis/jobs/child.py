@@ -15,11 +15,10 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pkgutil import resolve_name
 from queue import Empty, SimpleQueue
-from typing import IO, Any, NoReturn
+from typing import IO, Any, Generic, NoReturn, Protocol, TypeVar
 
 from qinspect.errors import QinspectError, RunError
 from qinspect.files import replace_unwritable_caches, scratch_in_use
@@ -27,6 +26,27 @@ from qinspect.telemetry import disable_telemetry
 
 _TUNING = {"OPENBLAS_NUM_THREADS": "1"}
 """BLAS threads would only compete with the runtime's, and each costs memory."""
+
+
+Answer = TypeVar("Answer")
+
+
+class Assignment(Protocol):
+    """Work for a child process. It is pickled, so `run` imports what only the child needs."""
+
+    def run(self, link: Link) -> None: ...
+
+
+class Question(Generic[Answer]):
+    """A message after which the child waits for the parent's answer."""
+
+
+class _Done:
+    """The assignment has returned."""
+
+
+class _Exited:
+    """The child's end of the pipe has closed."""
 
 
 class Cancelled(QinspectError):
@@ -46,16 +66,16 @@ def _pump(stream: IO[bytes], queue: SimpleQueue[Any], at_end: Callable[[], objec
 
 
 class Child:
-    """Starts `task(link, *arguments)` at once. The task is named as "module:function"."""
+    """A process that starts on its assignment at once."""
 
-    def __init__(self, task: str, *arguments: object) -> None:
-        opening = pickle.dumps((task, arguments))
+    def __init__(self, assignment: Assignment) -> None:
+        opening = pickle.dumps(assignment)
         try:
             self._log = tempfile.TemporaryFile()  # noqa: SIM115
         except OSError as error:
             raise QinspectError(f"measuring needs a temporary folder with room; set TMPDIR ({error})") from error
         self._cancelled = False
-        self._inbox: SimpleQueue[tuple[str, Any]] = SimpleQueue()
+        self._inbox: SimpleQueue[object] = SimpleQueue()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", *scratch_in_use.copy()],
             stdin=subprocess.PIPE,
@@ -66,11 +86,11 @@ class Child:
         )
         self._outbox: SimpleQueue[tuple[object] | None] = SimpleQueue()
         threading.Thread(target=self._reply, args=[opening], daemon=True).start()
-        receiving = self._process.stdout, self._inbox, lambda: self._inbox.put(("exit", None))
+        receiving = self._process.stdout, self._inbox, lambda: self._inbox.put(_Exited())
         threading.Thread(target=_pump, args=receiving, daemon=True).start()
 
     def _reply(self, opening: bytes) -> None:
-        """On a thread, since a hung child reads nothing, and the timeout must still come."""
+        """Write the assignment and the answers. This runs on a thread, since writing to a hung child never ends."""
         assert self._process.stdin is not None
         with suppress(OSError), self._process.stdin as stream:  # `messages` reports a child that has died
             stream.write(opening)
@@ -78,23 +98,26 @@ class Child:
             for answer in iter(self._outbox.get, None):
                 _send(stream, answer[0])
 
-    def messages(self, answers: Mapping[str, Callable[..., object]], timeout_s: float) -> Iterator[Any]:
-        """What the task tells, until it returns. Its questions go to the function of that name in `answers`."""
+    def messages(self, answer: Callable[[Question[Any]], object], timeout_s: float) -> Iterator[object]:
+        """Yield what the child tells until it is done, and pass its questions to `answer`. Raises its errors."""
         while True:
             try:
-                kind, content = self._inbox.get(timeout=timeout_s)
+                message = self._inbox.get(timeout=timeout_s)
             except Empty:
                 raise RunError(f"the runtime was stopped after {timeout_s:g} s without progress") from None
             if self._cancelled:
                 raise Cancelled("cancelled")
-            if kind == "tell":
-                yield content
-            elif kind == "ask":
-                self._outbox.put((answers[content[0]](*content[1]),))
-            elif kind == "done":
-                return
-            else:
-                raise content if kind == "error" else self._crash()
+            match message:
+                case _Done():
+                    return
+                case _Exited():
+                    raise self._crash()
+                case QinspectError():
+                    raise message
+                case Question():
+                    self._outbox.put((answer(message),))
+                case _:
+                    yield message
 
     def _crash(self) -> RunError:
         status = self._process.wait()
@@ -119,25 +142,22 @@ class Child:
 
 
 class Link:
-    """The task's line to the parent."""
+    """The child's line to the parent."""
 
     def __init__(self, outbox: IO[bytes], inbox: SimpleQueue[Any]) -> None:
         self._outbox, self._inbox = outbox, inbox
         self._lock = threading.Lock()
 
-    def post(self, kind: str, content: object) -> None:
+    def tell(self, message: object) -> None:
         try:
             with self._lock:
-                _send(self._outbox, (kind, content))
+                _send(self._outbox, message)
         except BrokenPipeError:
             _clean_up_after_parent()
 
-    def tell(self, message: object) -> None:
-        self.post("tell", message)
-
-    def ask(self, question: str, *arguments: object) -> Any:
+    def ask(self, question: Question[Answer]) -> Answer:
         with self._lock:
-            _send(self._outbox, ("ask", (question, arguments)))
+            _send(self._outbox, question)
             return self._inbox.get()
 
 
@@ -161,19 +181,18 @@ def serve() -> None:
         target=_pump, args=(os.fdopen(os.dup(0), "rb"), inbox, _clean_up_after_parent), daemon=True
     ).start()
     link = Link(outbox, inbox)
-    task, arguments = inbox.get()
     try:
-        resolve_name(task)(link, *arguments)
+        inbox.get().run(link)
     except QinspectError as error:
-        link.post("error", error)
+        link.tell(error)
     except MemoryError:
-        link.post("error", RunError("there is not enough memory to measure this model"))
+        link.tell(RunError("there is not enough memory to measure this model"))
     except OSError as error:  # such as a full disk
-        link.post("error", RunError(": ".join(map(str, filter(None, [error.filename, error.strerror or error])))))
+        link.tell(RunError(": ".join(map(str, filter(None, [error.filename, error.strerror or error])))))
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{os.path.basename(place.filename)}:{place.lineno}"  # noqa: PTH119
-        link.post("error", RunError(f"qinspect failed at {where}, which is a bug: {type(error).__name__}: {error}"))
+        link.tell(RunError(f"qinspect failed at {where}, which is a bug: {type(error).__name__}: {error}"))
     else:
-        link.post("done", None)
+        link.tell(_Done())
     os._exit(0)

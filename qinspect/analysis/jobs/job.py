@@ -1,27 +1,25 @@
-"""One inspection from start to end: file, Graph, measurements and findings, Inspection."""
+"""The parent process's side of an inspection: it applies the rules while a child measures, and assembles the result."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msgspec import structs
-
-from qinspect import formats
 from qinspect.analysis.results.assembly import Assembly
-from qinspect.backends.records import TARGETS
-from qinspect.errors import FileError, MissingExtra, NothingQuantized, QinspectError, RunError
-from qinspect.model.graph import Graph
+from qinspect.analysis.study.opening import RequestedStudy, resolve, spec_of
+from qinspect.errors import FileError, MissingExtra, RunError
 from qinspect.model.inspection import Inspection
 from qinspect.model.measurements import Measurements
-from qinspect.model.request import SCORES, Request
+from qinspect.model.request import Request
 
 if TYPE_CHECKING:
-    from qinspect.analysis.jobs.child import Child
-    from qinspect.inputs import Batch, Inputs
+    from qinspect.analysis.jobs.child import Child, Question
+    from qinspect.analysis.jobs.gathered import Gathered
+
+STOPPED = "Stopped before the end."
 
 
 @dataclass(frozen=True)
@@ -33,58 +31,32 @@ class Update:
     """The result so far, in default mode, if it has changed."""
 
 
-def resolve(request: Request) -> Request:
-    """The request with paths in place of `sample:NAME`. A sample brings its reference and inputs."""
-    if request.target is not None and request.target not in TARGETS:
-        raise QinspectError(f"unknown target {request.target!r}; choose from {', '.join(TARGETS)}")
-    if not callable(request.score) and request.score not in SCORES:
-        raise QinspectError(f"unknown score {request.score!r}; choose from {', '.join(SCORES)}")
-    prefix, _, name = str(request.model).partition(":")
-    if prefix != "sample":
-        return request
-    from qinspect_samples import samples
-
-    if name not in (known := samples()):
-        raise FileError(request.model, f"there is no such sample; choose from {', '.join(known)}")
-    sample = known[name]
-    inputs = sample.inputs if request.inputs is None else request.inputs
-    return replace(request, model=sample.model, reference=request.reference or sample.reference, inputs=inputs)
-
-
-def read_quantized(path: Path | str) -> Graph:
-    graph = formats.read(Path(path))
-    if not graph.quantized and graph.unread:
-        raise FileError(path, f"no quantized tensor could be read: {'; '.join(graph.unread)}")
-    if not graph.quantized:
-        raise NothingQuantized(path, "nothing in it is quantized; a float model goes after --reference")
-    return graph
-
-
-def open_inputs(graph: Graph, request: Request) -> Inputs | None:
-    if request.inputs is None:
-        return None
-    from qinspect import inputs
-
-    return inputs.open_inputs(
-        graph, request.inputs, max_samples=request.max_samples, preprocessing=request.preprocessing
-    )
-
-
-def for_child(request: Request) -> Request:
-    """The request without what may not pickle. The child asks for those, and needs only to know that they exist."""
-    score = "" if callable(request.score) else request.score
-    return replace(request, inputs=None if request.inputs is None else True, score=score)
-
-
 class Job:
-    """Iterate it for updates. The last one holds the whole result, in default mode."""
+    """One inspection. Iterate it for updates; the last one holds the whole result, in default mode.
 
-    def __init__(self, request: Request, *, partial_results: bool = True) -> None:
-        self._name = str(request.model)
+    If `earlier` had the same request apart from the target and ranking, its measurements are used again. So a new
+    target runs no model, and a ranking runs only what ranking needs.
+    """
+
+    def __init__(self, request: Request, *, partial_results: bool = True, earlier: Job | None = None) -> None:
         self._request = request
         self._partial_results = partial_results
         self._child: Child | None = None
         self._cancelled = False
+        self._study: RequestedStudy | None = None
+        self._gathered: Gathered | None = None
+        self._failure: str | None = None
+        if earlier is not None and earlier._serves(request):
+            self._study = earlier._study
+            self._gathered = copy(earlier._gathered)
+            self._failure = earlier._failure
+
+    def _serves(self, request: Request) -> bool:
+        """Whether what this job has measured holds for that request too."""
+        mine = self._request
+        same_data = mine.inputs is request.inputs
+        same_options = replace(mine, inputs=None) == replace(request, inputs=None, target=mine.target, rank=mine.rank)
+        return same_data and same_options and (self._failure is None or request.target != mine.target)
 
     def cancel(self) -> None:
         """End the child process, so that the iteration raises Cancelled. Any thread may call this."""
@@ -93,53 +65,79 @@ class Job:
             self._child.cancel()
 
     def __iter__(self) -> Iterator[Update]:
-        request, measured, failure = resolve(self._request), Measurements(), None
+        request = resolve(self._request)
         if request.rank and request.inputs is None:
             raise FileError(request.model, "ranking runs the model, so it needs --inputs")
         with ExitStack() as stack:
-            if request.measure:
-                from qinspect.analysis.jobs.child import Child
-
+            self._child = None
+            if self._has_work_for_a_child(request):
                 # It starts first, to load Numba and the runtime while this process applies the rules.
-                task = "qinspect.analysis.jobs.measuring:measure_model"
-                self._child = stack.enter_context(Child(task, for_child(request), self._partial_results))
+                self._child = stack.enter_context(self._start_child(request))
                 if self._cancelled:
                     self._child.cancel()
             yield Update("reading the model")
-            graph = read_quantized(request.model)
-            assembly = Assembly(self._name, request, graph, open_inputs(graph, request) if request.measure else None)
+            self._study = self._study or RequestedStudy(request)
+            assembly = Assembly(str(self._request.model), request, self._study)
             if self._child is not None:
-                if self._partial_results:
-                    yield Update("loading kernels", inspection=assembly.inspection(measured, final=False))
-                total = assembly.inputs.total if assembly.inputs else None
-                questions = answers(assembly.inputs, request) | {"suspects": assembly.suspects}
-                try:
-                    for message in self._child.messages(questions, request.timeout_s):
-                        if not isinstance(message, Measurements):
-                            update = Update(*message)
-                            yield replace(update, total=total) if update.stage == "running samples" else update
-                            continue
-                        measured = structs.replace(message, tensors=measured.tensors | message.tensors)
-                        if self._partial_results:
-                            stage = "running samples" if measured.samples else "measuring weights"
-                            yield Update(stage, measured.samples, total, assembly.inspection(measured, final=False))
-                except (RunError, MissingExtra) as error:
-                    failure = str(error)
-        yield Update("done", 1, 1, assembly.inspection(measured, final=True, failure=failure))
+                yield from self._follow(self._child, assembly)
+        yield Update("done", 1, 1, assembly.inspection(self._measurements(), final=True, failure=self._failure))
 
+    def _measurements(self) -> Measurements:
+        return Measurements() if self._gathered is None else self._gathered.measurements()
 
-def answers(inputs: Inputs | None, request: Request) -> dict[str, Callable[..., Any]]:
-    """What a child may ask for: the next batches, none at the end; and the user's score of two runs' outputs."""
-    batches, score = iter(inputs or ()), request.score
-    scoring = {"score": lambda *runs: float(score(*runs))} if callable(score) else {}
-    return {"batches": lambda: _next_few(batches), **scoring}
+    def _has_work_for_a_child(self, request: Request) -> bool:
+        if self._gathered is None:
+            return request.measure
+        return request.rank and self._failure is None and self._measurements().ranking is None
 
+    def _start_child(self, request: Request) -> Child:
+        from qinspect.analysis.jobs.asking import score_name
+        from qinspect.analysis.jobs.child import Child
+        from qinspect.analysis.jobs.messages import MeasureSpec
 
-def _next_few(batches: Iterator[Batch]) -> list[Batch]:
-    """A question costs as much as running a small batch does, so small ones travel together."""
-    from qinspect.inputs import next_few
+        spec = MeasureSpec(
+            study=spec_of(request),
+            has_inputs=request.inputs is not None,
+            score=score_name(request),
+            rank=request.rank,
+            scheduler=request.scheduler,
+            partial_results=self._partial_results,
+            measured=None if self._gathered is None else self._measurements().tensors,
+        )
+        return Child(spec)
 
-    return next_few(batches, 32, 1 << 22)
+    def _follow(self, child: Child, assembly: Assembly) -> Iterator[Update]:
+        """Answer the child and gather its measurements, until it is done or its runtime fails."""
+        from qinspect.analysis.jobs.asking import answering
+        from qinspect.analysis.jobs.gathered import Gathered
+        from qinspect.analysis.jobs.messages import NeedSuspects, Progress, ReferenceRead, SamplesRun
+
+        study = assembly.study
+        answer_for_data = answering(study, assembly.request)
+
+        def answer(question: Question[Any]) -> object:
+            return assembly.suspects() if isinstance(question, NeedSuspects) else answer_for_data(question)
+
+        gathered = self._gathered = self._gathered or Gathered()
+        self._failure = STOPPED
+        if self._partial_results:
+            yield Update("loading kernels", inspection=assembly.inspection(gathered.measurements(), final=False))
+        latest = Update("measuring weights")
+        try:
+            for message in child.messages(answer, assembly.request.timeout_s):
+                if isinstance(message, Progress):
+                    latest = Update(message.stage, message.done, message.total)
+                    yield latest
+                elif isinstance(message, SamplesRun):
+                    latest = Update("running samples", message.count, study.inputs.total if study.inputs else None)
+                    yield latest
+                else:
+                    gathered.add(message)
+                    if self._partial_results and not isinstance(message, ReferenceRead):
+                        yield replace(latest, inspection=assembly.inspection(gathered.measurements(), final=False))
+            self._failure = None
+        except (RunError, MissingExtra) as error:
+            self._failure = str(error)
 
 
 def run(request: Request, on_update: Callable[[Update], object] | None = None) -> Inspection:

@@ -1,38 +1,147 @@
-"""The child process's side of an inspection. It sends progress, and Measurements as they grow."""
+"""The child process's side of an inspection: the weights, then the inputs, then the ranking."""
 
 from __future__ import annotations
 
-from pathlib import Path
+import time
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
+from typing import TYPE_CHECKING
 
-from qinspect import formats
+from qinspect.analysis.jobs.asking import open_in_child, score_in_child
 from qinspect.analysis.jobs.child import Link
-from qinspect.analysis.jobs.reporter import Reporter
-from qinspect.model.graph import Graph
-from qinspect.model.packed import Packed
-from qinspect.model.request import Request
+from qinspect.analysis.jobs.gathered import Gathered
+from qinspect.analysis.jobs.messages import (
+    InputsMeasured,
+    MeasureSpec,
+    NeedSuspects,
+    OptimizedRun,
+    Progress,
+    Ranked,
+    SamplesRun,
+    WeightsMeasured,
+)
+from qinspect.analysis.measure.weights import measure_weights
+from qinspect.analysis.study.study import Study
+from qinspect.errors import RunError
+from qinspect.model.graph import Values
+from qinspect.model.measurements import Measurement
+
+if TYPE_CHECKING:
+    from qinspect.inputs import Batch
+
+OPTIMIZED_BATCHES = 2
+"""How many batches also run with the runtime's optimizations on."""
+_PROGRESS_EVERY_S = 0.05
 
 
-def measure_model(link: Link, request: Request, partial_results: bool) -> None:
-    graph = formats.read(Path(request.model))
-    reference = None if request.reference is None else formats.read(Path(request.reference))
-    reporter = Reporter(link, reference, partial_results)
-    reporter.progress("measuring weights")
-    if any(isinstance(tensor.quantizer, Packed) for tensor in graph.quantized.values()):
-        _measure_checkpoint(reporter, graph, reference, request.scheduler)
-    else:  # each kind imports its own kernels and libraries, which take tenths of a second
-        from qinspect.analysis.jobs.network import measure_network
+class _Sender:
+    """Sends results to the parent and keeps them, and holds back progress that comes too fast to read."""
 
-        measure_network(reporter, link, request, graph, reference)
+    def __init__(self, link: Link, partial_results: bool, tensors: int) -> None:
+        self.sent = Gathered()
+        self._link = link
+        self._partial_results = partial_results
+        self._result_every_s = 1 + tensors / 1000  # the parent's work on a result grows with the model
+        self._next_result_at = 0.0
+        self._next_progress_at = 0.0
+
+    def begin(self, stage: str) -> None:
+        self._link.tell(Progress(stage))
+
+    def progress(self, message: Progress | SamplesRun) -> None:
+        if time.monotonic() > self._next_progress_at:
+            self._link.tell(message)
+            self._next_progress_at = time.monotonic() + _PROGRESS_EVERY_S
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the screen would like a partial result now."""
+        return self._partial_results and time.monotonic() > self._next_result_at
+
+    def send(self, result: object) -> None:
+        self.sent.add(result)
+        self._link.tell(result)
+        self._next_result_at = time.monotonic() + self._result_every_s
 
 
-def _measure_checkpoint(reporter: Reporter, graph: Graph, reference: Graph | None, scheduler: str | None) -> None:
-    from qinspect.analysis.measure.weights.by_rows import measure_checkpoint
+def measure(link: Link, spec: MeasureSpec) -> None:
+    """Each step imports its own kernels and libraries, which takes tenths of a second."""
+    study = open_in_child(link, spec)
+    sender = _Sender(link, spec.partial_results, len(study.graph.quantized))
+    if spec.measured is None:
+        _measure_weights(sender, study, spec.scheduler)
+    if study.inputs is None:
+        return
+    from qinspect.analysis.tune.rank import batches_for_ranking
 
+    batches = iter(study.inputs)
+    ranked_on = list(islice(batches, batches_for_ranking(study.graph) if spec.rank else 0))
+    if spec.measured is None:
+        _measure_inputs(sender, study, chain(ranked_on, batches), spec.scheduler)
+    if spec.rank:
+        _rank(sender, link, spec, study, ranked_on, spec.measured or sender.sent.measurements().tensors)
+
+
+def _measure_weights(sender: _Sender, study: Study, scheduler: str | None) -> None:
+    sender.begin("measuring weights")
+    total = sum(tensor.role != "activation" for tensor in study.graph.quantized.values())
     new = {}
-    for done, (name, measurement) in enumerate(measure_checkpoint(graph, reference, scheduler), 1):
+    for done, (name, measurement) in enumerate(measure_weights(study, scheduler), 1):
         new[name] = measurement
-        reporter.progress("measuring weights", done, len(graph.quantized))
-        if reporter.is_due:
-            reporter.send(new)
+        sender.progress(Progress("measuring weights", done, total))
+        if sender.is_due:
+            sender.send(WeightsMeasured(new))
             new = {}
-    reporter.send(new)
+    sender.send(WeightsMeasured(new))
+
+
+def _measure_inputs(sender: _Sender, study: Study, batches: Iterator[Batch], scheduler: str | None) -> None:
+    from qinspect.analysis.measure.activations.runner import Runner
+
+    sender.begin("loading the runtime")
+    runner = Runner(study)
+    tally = runner.new_tally()
+    runtime = runner.runtime
+
+    def tick() -> None:
+        sender.progress(SamplesRun(tally.samples))
+        if sender.is_due:
+            sender.send(InputsMeasured(tally.result(), runtime))
+
+    first_runs: list[tuple[Batch, Values]] = []
+    for run in runner.run(batches if scheduler is None else islice(batches, OPTIMIZED_BATCHES), tally):
+        if len(first_runs) < OPTIMIZED_BATCHES:
+            first_runs.append(run)
+        tick()
+    if scheduler is not None:
+        from qinspect.analysis.measure.activations.cluster import tallies
+
+        for share in tallies(study.spec, batches, scheduler):
+            tally.merge(share)
+            tick()
+    runner.close()
+    sender.send(InputsMeasured(tally.result(), runtime))
+    try:  # this run comes last, so that a crash in it cannot cost the measurements
+        sender.send(OptimizedRun(runner.optimized(first_runs)))
+    except RunError as error:
+        raise RunError(f"{error} (only with the runtime's default optimizations; it ran without them)") from error
+
+
+def _rank(
+    sender: _Sender,
+    link: Link,
+    spec: MeasureSpec,
+    study: Study,
+    batches: list[Batch],
+    measured: Mapping[str, Measurement],
+) -> None:
+    from qinspect.analysis.measure.scoring import Scorer
+    from qinspect.analysis.tune.editing import Editor
+    from qinspect.analysis.tune.rank import rank
+
+    def progress(done: int, total: int) -> None:
+        sender.progress(Progress("ranking", done, total))
+
+    sender.begin("ranking")
+    scorer = Scorer(study.graph, score_in_child(link, spec))
+    sender.send(Ranked(*rank(Editor(study), scorer, batches, measured, link.ask(NeedSuspects()), progress)))

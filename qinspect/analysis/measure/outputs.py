@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from qinspect.analysis.measure.activations.taps import Readout
+from qinspect.analysis.measure.readout import Readout
+from qinspect.inputs import Batch
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.model.measurements import OutputResult
 from qinspect_kernels.formulas import sqnr_db
@@ -89,8 +90,25 @@ def graded(outputs: Sequence[OutputResult]) -> Sequence[OutputResult]:
     return [output for output in outputs if not output.labels] or outputs
 
 
-def output_taps(graph: Graph, pairs: Mapping[Tensor, Tensor] | None) -> list[OutputTap]:
-    """Against each output's twin or, with no pairs, between two runs that hold real values by the outputs' keys."""
-    if pairs is None:
-        return [OutputTap(output.name, Readout(output.key), Readout(output.key)) for output in graph.outputs]
-    return [OutputTap(out.name, Readout.of(out), Readout.of(pairs[out])) for out in graph.outputs if out in pairs]
+class OutputComparison:
+    """Compares each of a model's outputs with its counterpart in another run. It streams, pickles and merges."""
+
+    def __init__(self, graph: Graph, pairs: Mapping[Tensor, Tensor] | None) -> None:
+        """`pairs` gives each output's counterpart. With None, both runs hold real values under the outputs' keys."""
+        if pairs is None:
+            self.taps = [OutputTap(out.name, Readout(out.key), Readout(out.key)) for out in graph.outputs]
+        else:
+            paired = [output for output in graph.outputs if output in pairs]
+            self.taps = [OutputTap(out.name, Readout.of(out), Readout.of(pairs[out])) for out in paired]
+        self._mask = mask_key(graph)
+
+    def update(self, batch: Batch, values: Values, expected: Values) -> None:
+        for tap in self.taps:
+            tap.update(values, expected, batch.reals.get(self._mask or ""))
+
+    def merge(self, other: OutputComparison) -> None:
+        for mine, theirs in zip(self.taps, other.taps, strict=True):
+            mine.merge(theirs)
+
+    def results(self) -> tuple[OutputResult, ...]:
+        return tuple(tap.result() for tap in self.taps if tap.batches)

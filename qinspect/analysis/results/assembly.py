@@ -4,33 +4,33 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from qinspect import __version__, rules
-from qinspect.analysis.results.describe import describe, worst_first
-from qinspect.model.graph import Graph
+from qinspect.analysis.results.describe import describe, describe_floats
+from qinspect.analysis.results.ordering import worst_first
+from qinspect.analysis.study.opening import RequestedStudy
 from qinspect.model.inspection import Coverage, Inspection, Provenance
 from qinspect.model.measurements import Measurements
 from qinspect.model.request import Request, Thresholds
 
-if TYPE_CHECKING:
-    from qinspect.inputs import Inputs
-
 
 class Assembly:
-    """What stays the same while measurements come in."""
+    """Holds what the file alone shows, and makes an Inspection of it with any measurements."""
 
-    def __init__(self, name: str, request: Request, graph: Graph, inputs: Inputs | None) -> None:
-        self.name, self.request, self.graph, self.inputs = name, request, graph, inputs
+    def __init__(self, name: str, request: Request, study: RequestedStudy) -> None:
+        self.name = name
+        self.request = request
+        self.study = study
+        self.graph = study.graph
         self.target = request.target or self.graph.target
-        self.verdict = rules.check_file(self.graph, self.target)
+        self.verdict = study.verdict(self.target)
         self.tensors = describe(self.graph, self.verdict.proved, self.verdict.invalid)
 
     def inspection(self, measured: Measurements, *, final: bool, failure: str | None = None) -> Inspection:
         graph, request = self.graph, self.request
         thresholds = request.thresholds if final else Thresholds()
         findings = rules.review(graph, self.target, self.verdict, measured, thresholds)
-        matched = set(measured.matched)
+        matched = {name for name, measurement in measured.tensors.items() if measurement.is_compared}
         compared = request.reference is not None and bool(measured.tensors)
         coverage = Coverage(
             samples=measured.samples,
@@ -45,6 +45,7 @@ class Assembly:
             target=self.target,
             findings=findings,
             tensors=worst_first(self.tensors, findings, measured.tensors, measured.impacts),
+            float_tensors=describe_floats(graph, measured.float_tensors),
             outputs=measured.outputs,
             ranking=measured.ranking,
             coverage=coverage,
@@ -55,13 +56,8 @@ class Assembly:
         return {name for finding in self.verdict.findings if finding.severity != "note" for name in finding.tensors}
 
     def _provenance(self, measured: Measurements) -> Provenance:
-        request, inputs = self.request, self.inputs
-        files = [
-            self.graph.path,
-            *self.graph.files,
-            *map(Path, measured.reference_files),
-            *(inputs.files if inputs else ()),
-        ]
+        request, inputs = self.request, self.study.inputs
+        files = [*self.graph.all_files, *map(Path, measured.reference_files), *(inputs.files if inputs else ())]
         options = {
             "score": getattr(request.score, "__name__", request.score) if request.rank else None,
             "max_samples": request.max_samples,

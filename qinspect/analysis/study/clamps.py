@@ -29,7 +29,7 @@ def _limits(grid: Grid) -> tuple[float, float, float]:
 
 
 def keeps_within(grid: Grid, bounds: Limits) -> bool:
-    """To within a step, since a range shifts to hold zero exactly. A range of NaN cannot be shown not to."""
+    """Whether the grid's range lies within the bounds, give or take a step. A NaN range counts as within."""
     low, high, step = _limits(grid)
     return not (low < bounds[0] - (step if bounds[0] else 0) or high > bounds[1] + step)
 

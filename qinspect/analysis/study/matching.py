@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from statistics import median
 
 import numpy as np
 
 from qinspect.analysis.study.clamps import can_stand_for, sole_clamp
+from qinspect.errors import wrong_reference
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Affine
 from qinspect_kernels.number_types import Array
 
 _TRANSPARENT = ("quantize", "identity")
 _REARRANGING = (*_TRANSPARENT, "reshape", "transpose")
+_SURVEYED_WEIGHTS = 16
 _OUTPUT_AXES = {"OI": 0, "OI*": 0, "O*I": 0, "GOI*": 0, "IO": -1, "IO*": 1, "1*O": -1}
 
 
@@ -144,13 +147,31 @@ class _Matcher:
 
 
 def match(graph: Graph, reference: Graph) -> dict[Tensor, Tensor]:
-    """The reference's tensor for each of the graph's that has one."""
+    """The reference's tensor for each of the graph's that has one. Raises WrongReference."""
     matcher = _Matcher(graph, reference)
     matcher.by_name()
     matcher.by_position(graph.inputs, reference.inputs)
     matcher.by_structure()
     matcher.by_position(graph.outputs, reference.outputs)
+    _refuse_another_model(graph, reference, matcher.pairs)
     return matcher.pairs
+
+
+def _refuse_another_model(graph: Graph, reference: Graph, pairs: Mapping[Tensor, Tensor]) -> None:
+    if not any(tensor in pairs for tensor in (*graph.quantized.values(), *graph.outputs)):
+        raise wrong_reference(reference.path, graph.path, "no tensor matches")
+    weights = [t for t in graph.quantized.values() if t.role == "weight" and t.grid and t.is_constant and t in pairs]
+    cosines = []
+    for tensor in weights[:: len(weights) // _SURVEYED_WEIGHTS + 1]:
+        stored = tensor.reals()
+        cosine = spot_cosine(float_weights(pairs[tensor], stored), stored)
+        if abs(cosine) >= 0.999:  # no other model's weights come so close
+            return
+        if not math.isnan(cosine):
+            cosines.append(abs(cosine))
+    if cosines and median(cosines) < 0.5:
+        why = f"the layers match, but the weights are unrelated (median cosine {median(cosines):.2f})"
+        raise wrong_reference(reference.path, graph.path, f"{why}; give the model that was quantized")
 
 
 def output_axis(graph: Graph, tensor: Tensor) -> int | None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from qinspect import formats
 from qinspect.analysis.study.clamps import keeps_within, rectifier
-from qinspect.analysis.study.matching import float_weights, match
+from qinspect.analysis.study.matching import float_weights
+from qinspect.analysis.study.study import Study
 from qinspect.errors import FileError
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Layer, Tensor
@@ -25,10 +26,13 @@ _SCALE_TOLERANCE = 5e-4
 class Editor:
     """Makes edits for one model, from its reference's values where it has them."""
 
-    def __init__(self, graph: Graph, reference: Graph | None, clips: Mapping[str, Limits] | None = None) -> None:
+    def __init__(self, study: Study, clips: Mapping[str, Limits] | None = None) -> None:
         """`clips` are bounds that edits must keep, by tensor name."""
-        self.graph, self.reference, self.clips = graph, reference, clips or {}
-        self.pairs = {} if reference is None else match(graph, reference)
+        self.study = study
+        self.graph = study.graph
+        self.reference = study.reference
+        self.pairs = study.pairs
+        self.clips = clips or {}
 
     def original(self, tensor: Tensor) -> Array | None:
         """A constant's values before rounding, if the reference has them."""
@@ -68,7 +72,7 @@ class Editor:
         return Edit(tensor.name, quantizer, clamp=clamp)
 
     def with_biases(self, edits: Iterable[Edit], also: Iterable[str] = ()) -> list[Edit]:
-        """Integer kernels take a bias's scale to be input scale x weight scale, so it follows those two.
+        """The edits, and those that keep each bias's scale at input scale x weight scale, as integer kernels assume.
 
         `also` names biases to requantize even if neither scale changes.
         """
@@ -118,10 +122,6 @@ class Editor:
             *edits,
             Edit(bias.name, Affine(old.dtype, scale.reshape(shape), np.zeros(shape, np.int32), axis), reals),
         ]
-
-
-def model_files(*graphs: Graph | None) -> list[Path]:
-    return [file for graph in graphs if graph is not None for file in (graph.path, *graph.files)]
 
 
 def check_copy_name(graph: Graph, path: Path) -> None:

@@ -14,12 +14,14 @@ from bisect import insort
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 
-from qinspect.analysis.results.describe import by_depth, nearest_producers, sqnr_for_ordering_db
+from qinspect.analysis.measure.scoring import Scorer
+from qinspect.analysis.results.ordering import sqnr_for_ordering_db
 from qinspect.analysis.tune.editing import Editor
-from qinspect.analysis.tune.switchboard import Group, Scorer, Switchboard, can_switch, chains, stuck
+from qinspect.analysis.tune.switchboard import Group, Switchboard, can_switch, chains, describe_unswitchable
 from qinspect.inputs import Batch
 from qinspect.model.graph import Graph
 from qinspect.model.measurements import Measurement, Ranking, noise
+from qinspect.model.walks import by_depth, nearest_producers
 from qinspect.wording import counted
 
 SLICES = 8
@@ -29,8 +31,8 @@ FIRST_GROUPS = 24
 FINALISTS = ((16, 3), (10, SLICES))
 """How many leaders go on to be measured on how many slices."""
 _EXHAUSTIVE_UP_TO = 24
-_TRIFLE = 0.03
-"""A share of the leaders' loss. The worst one is left out of that, so that it cannot hide all the others."""
+_NEGLIGIBLE_SHARE = 0.03
+"""A loss under this share of the leaders' sum is not searched for. The worst may dwarf all, so it is left out."""
 
 OnProgress = Callable[[int, int], object]
 OpenSet = tuple[float, list[Group]]
@@ -38,7 +40,7 @@ OpenSet = tuple[float, list[Group]]
 
 
 def batches_for_ranking(graph: Graph) -> int:
-    """Few batches do where each gives many output values, and a classifier needs more."""
+    """How many batches to rank on. Few are enough where each gives many output values; a classifier needs more."""
     shapes = [tensor.shape for tensor in graph.outputs if tensor.shape is not None]
     values = sum(math.prod(size.exact or (64 if axis else 1) for axis, size in enumerate(shape)) for shape in shapes)
     return min(max(8192 // (values or 1024), SLICES), 64)
@@ -78,16 +80,16 @@ def _halve(
                 losses[members[0]] = loss
             else:
                 insort(open_sets, (loss, members))
-        if not open_sets or runs >= budget or open_sets[-1][0] < _bar(losses.values(), FINALISTS[-1][0]):
+        if not open_sets or runs >= budget or open_sets[-1][0] < _least_leading_loss(losses.values(), FINALISTS[-1][0]):
             return losses, open_sets
         _, members = open_sets.pop()
         waiting = [members[: len(members) // 2], members[len(members) // 2 :]]
 
 
-def _bar(losses: Iterable[float], places: int) -> float:
-    """The least loss that takes one of the first places and is more than a trifle beside them."""
+def _least_leading_loss(losses: Iterable[float], places: int) -> float:
+    """The loss that a chain needs to be among the worst `places`, and not negligible beside them."""
     leaders = heapq.nlargest(places, filter(math.isfinite, losses))
-    return max(leaders[-1] if len(leaders) == places else 0, _TRIFLE * sum(leaders[1:]))
+    return max(leaders[-1] if len(leaders) == places else 0, _NEGLIGIBLE_SHARE * sum(leaders[1:]))
 
 
 def _repeat_leaders(board: Switchboard, losses: dict[Group, float], slices: Sequence[range]) -> None:
@@ -95,7 +97,7 @@ def _repeat_leaders(board: Switchboard, losses: dict[Group, float], slices: Sequ
     done = 1
     for places, wanted in FINALISTS:
         seen, more = sum(map(len, slices[:done])), list(chain(*slices[done:wanted]))
-        bar = _bar(losses.values(), places)
+        bar = _least_leading_loss(losses.values(), places)
         for group in heapq.nlargest(places, losses, key=losses.__getitem__):
             if more and losses[group] >= bar:
                 losses[group] = (losses[group] * seen + board.loss(group, more) * len(more)) / (seen + len(more))
@@ -120,9 +122,9 @@ def rank(
     suspects: set[str],
     progress: OnProgress,
 ) -> tuple[dict[str, float], Ranking]:
-    """`suspects` have findings, and are tried first whatever their local error."""
+    """Each tensor's impact, and how it was found. `suspects` have findings, so they are tried first."""
     graph, samples = editor.graph, sum(batch.samples for batch in batches)
-    if not can_switch(graph):
+    if not can_switch(editor.study):
         return _estimate(graph, measured)
     board = Switchboard(editor, scorer, batches)
     groups = chains(graph, board.names)
@@ -133,7 +135,7 @@ def rank(
         method += f" The {sum(map(len, alone))} likeliest were run alone; the rest share the loss of their group."
     if len(board.names) < len(graph.quantized):
         method += " A weight has an impact only if its float values are known."
-    method = " ".join([method, *stuck(graph)])
+    method = " ".join([method, *describe_unswitchable(editor.study)])
     impacts = {name: loss for group, loss in losses.items() for name in group}
     return impacts, Ranking(estimated=False, method=method, samples=samples, passes=board.runs / len(batches))
 

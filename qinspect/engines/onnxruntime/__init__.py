@@ -1,1 +1,23 @@
 """Runs ONNX models in onnxruntime."""
+
+from collections.abc import Collection
+from functools import cached_property
+
+from qinspect.engines.base import Engine, RunOptions, Session, Switches
+from qinspect.engines.onnxruntime.session import OnnxSession
+from qinspect.engines.onnxruntime.switches import SwitchedSession
+from qinspect.formats.onnx.rewrite import rewritable
+from qinspect.model.quantizers import Affine
+
+
+class OnnxRuntimeEngine(Engine):
+    def open(self, keys: Collection[str], options: RunOptions) -> Session:
+        return OnnxSession(self.graph, keys, options)
+
+    @cached_property
+    def switchable(self) -> frozenset[str]:
+        quantized = self.graph.quantized
+        return frozenset(name for name in rewritable(self.graph) if isinstance(quantized[name].quantizer, Affine))
+
+    def open_switched(self, switches: Switches, keys: Collection[str], options: RunOptions) -> Session:
+        return SwitchedSession(self.graph, switches, keys, options)

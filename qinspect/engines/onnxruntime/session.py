@@ -11,7 +11,7 @@ from typing import Any
 
 from onnx import ModelProto, TensorProto, helper
 
-from qinspect.engines import RunOptions
+from qinspect.engines.base import RunOptions
 from qinspect.errors import RunError, missing_extra
 from qinspect.formats.onnx.constants import Constants, set_external
 from qinspect.formats.onnx.nesting import external_tensors
@@ -28,9 +28,9 @@ def _refusal(graph: Graph, error: Exception) -> RunError:
     return RunError(f"onnxruntime cannot run {graph.path}: {' '.join(_SOURCE_LOCATION.sub('', str(error)).split())}")
 
 
-def _taps(graph: Graph, keys: Collection[str]) -> tuple[ModelProto, dict[str, str]]:
+def _taps(graph: Graph, model: ModelProto, keys: Collection[str]) -> tuple[ModelProto, dict[str, str]]:
     """A fragment that adds the outputs, and each output's key by its name."""
-    source = graph.source.model.graph
+    source = model.graph
     edges = {name for node in source.node for name in node.output}
     present = {output.name for output in source.output}
     fragment, names = ModelProto(), {}
@@ -49,16 +49,16 @@ def _taps(graph: Graph, keys: Collection[str]) -> tuple[ModelProto, dict[str, st
     return fragment, names
 
 
-def _without_links(graph: Graph) -> tuple[ModelProto, Path]:
+def _without_links(graph: Graph, model: ModelProto) -> tuple[ModelProto, Path]:
     """The model, and the folder in which its external data really lies.
 
     A download cache links each file into one store, and onnxruntime follows no link out of the folder it is given.
     """
     folder, files = graph.path.parent, [file.resolve() for file in graph.files]
     if all(file.is_relative_to(folder.resolve()) for file in files):
-        return graph.source.model, folder
+        return model, folder
     folder = Path(commonpath([file.parent for file in (graph.path.resolve(), *files)]))
-    model, constants = deepcopy(graph.source.model), Constants(graph.path)
+    model, constants = deepcopy(model), Constants(graph.path)
     for tensor in external_tensors(model.graph):
         extent = constants.external(tensor)
         set_external(tensor, str(extent.path.resolve().relative_to(folder)), extent.offset, extent.nbytes)
@@ -66,9 +66,12 @@ def _without_links(graph: Graph) -> tuple[ModelProto, Path]:
 
 
 class OnnxSession:
-    backend = "onnxruntime"
+    arithmetic = "onnxruntime"
 
-    def __init__(self, graph: Graph, keys: Collection[str], options: RunOptions) -> None:
+    def __init__(
+        self, graph: Graph, keys: Collection[str], options: RunOptions, rewritten: ModelProto | None = None
+    ) -> None:
+        """`rewritten` is a changed copy of the graph's model, to run in its place."""
         try:
             import onnxruntime
         except ImportError:
@@ -76,8 +79,8 @@ class OnnxSession:
         self.runtime = f"onnxruntime {onnxruntime.__version__}"
         self._graph = graph
         self._fed = {tensor.key for tensor in graph.inputs} & set(keys)
-        fragment, self._keys = _taps(graph, set(keys))
-        source, folder = _without_links(graph)
+        source, folder = _without_links(graph, graph.source.model if rewritten is None else rewritten)
+        fragment, self._keys = _taps(graph, source, set(keys))
         settings = onnxruntime.SessionOptions()
         settings.log_severity_level = 4
         settings.intra_op_num_threads = options.threads
@@ -88,7 +91,8 @@ class OnnxSession:
             # This level fuses no quantizer into a layer, but dequantizes the weights once instead of on every run.
             settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
             settings.add_session_config_entry("session.disable_quant_qdq", "1")
-            if graph.source.dequantized_edges:  # packing those weights would sum in another order than a plain run
+            # Packing the dequantized weights would sum in another order than a plain run does.
+            if rewritten is None and graph.source.dequantized_edges:
                 settings.add_session_config_entry("session.disable_prepacking", "1")
         # Protobuf merges messages that follow each other, so the model itself needs no copy.
         model = source.SerializeToString() + fragment.SerializeToString()
@@ -104,7 +108,3 @@ class OnnxSession:
         except Exception as error:
             raise _refusal(self._graph, error) from None
         return {key: feed[key] for key in self._fed} | dict(zip(self._keys.values(), arrays, strict=True))
-
-
-def open_session(graph: Graph, keys: Collection[str], options: RunOptions) -> OnnxSession:
-    return OnnxSession(graph, keys, options)

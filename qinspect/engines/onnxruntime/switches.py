@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from qinspect.engines import RunOptions, Switches, switch_key
+from qinspect.engines.base import RunOptions, Switches, switch_key
 from qinspect.engines.onnxruntime.session import OnnxSession
-from qinspect.formats.onnx.builder import OnnxSource
-from qinspect.formats.onnx.rewrite import Rewrite, rewritable
+from qinspect.formats.onnx.rewrite import Rewrite
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.model.quantizers import Affine, Limits
-
-
-def liftable(graph: Graph) -> set[str]:
-    return {name for name in rewritable(graph) if isinstance(graph.quantized[name].quantizer, Affine)}
 
 
 def _branch(*nodes: NodeProto) -> GraphProto:
@@ -54,7 +48,7 @@ def _switch_activation(rewrite: Rewrite, tensor: Tensor, float_type: np.dtype, c
     return helper.make_tensor_value_info(key, TensorProto.BOOL, [])
 
 
-class _SwitchedSession(OnnxSession):
+class SwitchedSession(OnnxSession):
     def __init__(self, graph: Graph, switches: Switches, keys: Collection[str], options: RunOptions) -> None:
         rewrite = Rewrite(graph)
         self._float_types = {}
@@ -67,11 +61,7 @@ class _SwitchedSession(OnnxSession):
                 rewrite.model.graph.input.append(_feed_constant(rewrite, tensor, float_type))
             else:
                 rewrite.model.graph.input.append(_switch_activation(rewrite, tensor, float_type, clamp))
-        super().__init__(replace(graph, source=OnnxSource(rewrite.finish())), keys, options)
+        super().__init__(graph, keys, options, rewrite.finish())
 
     def run(self, feed: Values) -> Values:
         return super().run({**feed, **{key: np.asarray(feed[key], dtype) for key, dtype in self._float_types.items()}})
-
-
-def open_switched(graph: Graph, switches: Switches, keys: Collection[str], options: RunOptions) -> OnnxSession:
-    return _SwitchedSession(graph, switches, keys, options)

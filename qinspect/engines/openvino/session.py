@@ -11,7 +11,7 @@ from xml.etree.ElementTree import tostring
 
 import numpy as np
 
-from qinspect.engines import RunOptions
+from qinspect.engines.base import RunOptions
 from qinspect.errors import RunError, missing_extra
 from qinspect.formats.openvino.copy import IrCopy, changed
 from qinspect.model.graph import Graph, Tensor
@@ -59,7 +59,7 @@ def _xml(graph: Graph, named: Iterable[Tensor], tapped: Iterable[Tensor]) -> byt
 
 
 class OpenVinoSession:
-    backend = "openvino"
+    arithmetic = "openvino"
 
     def __init__(
         self, graph: Graph, keys: Collection[str], options: RunOptions, detours: Sequence[Detour] = ()
@@ -153,7 +153,3 @@ def _at_float32(openvino: Any, model: Any) -> Any:
             if port.get_element_type().is_real():
                 side(index).tensor().set_element_type(openvino.Type.f32)
     return steps.build()
-
-
-def open_session(graph: Graph, keys: Collection[str], options: RunOptions) -> OpenVinoSession:
-    return OpenVinoSession(graph, keys, options)

@@ -6,14 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from qinspect.engines import RunOptions, Switches, switch_key
+from qinspect.engines.base import RunOptions, Switches, switch_key
 from qinspect.engines.openvino.session import OpenVinoSession
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
-
-
-def liftable(graph: Graph) -> set[str]:
-    return {name for name, tensor in graph.quantized.items() if not tensor.scope}
 
 
 def _switch(tensor: Tensor, clamp: Limits | None, ops: Any, model: Any, layer: Any) -> Any:
@@ -27,6 +23,6 @@ def _switch(tensor: Tensor, clamp: Limits | None, ops: Any, model: Any, layer: A
     return ops.select(fed, layer, x if clamp is None else ops.clamp(x, *clamp))
 
 
-def open_switched(graph: Graph, switches: Switches, keys: Collection[str], options: RunOptions) -> OpenVinoSession:
+def switched_session(graph: Graph, switches: Switches, keys: Collection[str], options: RunOptions) -> OpenVinoSession:
     clamps = {graph.quantized[name]: clamp for name, clamp in switches.items()}
     return OpenVinoSession(graph, keys, options, [(t, partial(_switch, t, clamp)) for t, clamp in clamps.items()])

@@ -50,8 +50,9 @@ def accumulator_overflow(model: Subject) -> Iterator[Hit]:
 
 @accumulator_overflow.confirmed_by
 def _overflow_seen(hit: Hit, evidence: Evidence) -> str | None:
-    """A replay is kept with the layer's output or, if that is not quantized, with its weights."""
-    replay = evidence.of(hit.related[-1]).replay or evidence.of(hit.tensor).replay
+    """How the replay shows an overflow, if it does. It is kept with the layer's output, or else with its weights."""
+    holders = (evidence.measurements.tensors.get(name) for name in (hit.related[-1], hit.tensor))
+    replay = next((holder.replay for holder in holders if holder and holder.replay), None)
     if replay is None or replay.spare_bits is None or replay.spare_bits >= 0:
         return None
     return f"on your inputs it does, with sums in {span(replay.accumulator_min or 0, replay.accumulator_max or 0)}"

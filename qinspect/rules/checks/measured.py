@@ -22,7 +22,7 @@ _OUTLIER_RATIO = 8  # of the range's end to the values' RMS; a bell curve's extr
 
 def _activations(evidence: Evidence) -> Iterator[tuple[Tensor, Local, Observed]]:
     for tensor, local in evidence.local_errors():
-        if tensor.role == "activation" and (observed := evidence.of(tensor.name).observed):
+        if tensor.role == "activation" and (observed := evidence.of(tensor).observed):
             yield tensor, local, observed
 
 
@@ -61,10 +61,12 @@ def non_finite_activation(evidence: Evidence) -> Iterator[Hit]:
     """
     graph, counts = evidence.graph, {}
     for tensor in graph.tensors if evidence.measurements.samples else ():
-        seen = evidence.of(tensor.name).observed if tensor.quantizer and not tensor.is_constant else None
-        nan = seen.nan if seen else evidence.measurements.float_nans.get(tensor.key, 0)
-        if nan or (seen and (seen.inf or seen.non_finite_out)):
-            counts[tensor] = (nan, seen.inf if seen else 0, seen.non_finite_out if seen else 0)
+        seen = None if tensor.is_constant else evidence.of(tensor).observed
+        if seen is None:
+            continue
+        inf = seen.inf if tensor.quantizer else 0  # a float tensor can hold Inf, and masked scores do
+        if seen.nan or inf or seen.non_finite_out:
+            counts[tensor] = (seen.nan, inf, seen.non_finite_out)
     if not counts:
         return
     masks = masked_layers(graph)
@@ -164,7 +166,7 @@ def calibration_mismatch(evidence: Evidence) -> Iterator[Hit]:
     Source: the input quantizer's range, against your inputs.
     """
     for tensor in _first_quantized(evidence.graph) if evidence.measurements.samples else ():
-        quantized, measured = fit(tensor), evidence.of(tensor.name)
+        quantized, measured = fit(tensor), evidence.of(tensor)
         if quantized is None or measured.observed is None or quantized.levels < _LEVELS_TO_JUDGE:
             continue
         seen, local, (low, high) = measured.observed, measured.local, quantized.limits

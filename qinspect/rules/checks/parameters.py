@@ -106,7 +106,8 @@ def _carries_values(model: Subject, quantized: Quantized, empty: Array) -> Array
 
 @degenerate_range.confirmed_by
 def _channel_is_alive(hit: Hit, evidence: Evidence) -> str | None:
-    tensor, measured = evidence.graph.quantized[hit.tensor], evidence.of(hit.tensor)
+    tensor = evidence.graph.quantized[hit.tensor]
+    measured = evidence.of(tensor)
     seen = measured.channels
     if tensor.is_constant or tensor.grid is None or seen is None or seen.axis != tensor.grid.channel_axis:
         return None

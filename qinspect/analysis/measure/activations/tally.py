@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from msgspec import structs
-
-from qinspect.analysis.measure.activations.nan_watch import NanWatch
+from qinspect.analysis.measure.activations.float_taps import FloatTap, plan_float_taps
 from qinspect.analysis.measure.activations.stacking import Capture, alike, stacked
 from qinspect.analysis.measure.activations.taps import Tap, fed_key, plan_taps
-from qinspect.analysis.measure.outputs import mask_key, output_taps
-from qinspect.model.graph import Graph, Tensor
+from qinspect.analysis.measure.outputs import OutputComparison
+from qinspect.analysis.study.study import Study
 from qinspect.model.measurements import Measurement, Measurements
 from qinspect.model.quantizers import Dynamic
 from qinspect_kernels.statistics import CodeMeter
@@ -23,32 +21,35 @@ if TYPE_CHECKING:
 
 
 class Tally:
-    def __init__(self, graph: Graph, reference: Graph | None, pairs: Mapping[Tensor, Tensor]) -> None:
-        self.taps, self._gaps = plan_taps(graph, reference, pairs)
-        self.outputs = output_taps(graph, pairs)
+    """The meters of one study: taps on its tensors, replayers for its integer layers, and the outputs' comparison."""
+
+    def __init__(self, study: Study) -> None:
+        graph = study.graph
+        self.taps, self._gaps = plan_taps(graph, study.reference, study.pairs)
+        self.float_taps = plan_float_taps(graph, study.pairs)
+        self.outputs = OutputComparison(graph, study.pairs)
         self.replayers: list[Replayer] = []
+        self.samples = 0
         self._notes: list[str] = []
         operands = [t for layer in graph.layers if layer.integer for t in (*layer.inputs, *layer.outputs) if t]
         operands += filter(None, [graph.unrounded(t) for t in operands if isinstance(t.quantizer, Dynamic)])
         self._replay_keys = {t.key for t in operands if not t.is_constant and not t.scope}
-        self._mask = mask_key(graph)
-        self._nans = NanWatch(graph)
-        self.samples = 0
 
-    def plan_replays(self, graph: Graph, backend: str, reference: Graph | None, pairs: Mapping[Tensor, Tensor]) -> None:
+    def plan_replays(self, study: Study, arithmetic: str) -> None:
         if self._replay_keys:
             from qinspect.analysis.measure.activations.replay import plan_replays
 
-            self.replayers, self._notes = plan_replays(graph, backend, reference, pairs)
+            self.replayers, self._notes = plan_replays(study.graph, arithmetic, study.reference, study.pairs)
 
     @property
     def keys(self) -> set[str]:
-        """What to capture from the model."""
-        return {*(tap.port.key for tap in self.taps), *self._replay_keys, *self._nans.counts}
+        """The keys of the tensors to capture from the model."""
+        return {tap.port.key for tap in self.taps} | {tap.key for tap in self.float_taps} | self._replay_keys
 
     @property
     def reference_keys(self) -> set[str]:
-        return {tap.twin.key for tap in self.taps if tap.twin} | {output.twin.key for output in self.outputs}
+        twins = [tap.twin for taps in (self.taps, self.float_taps, self.outputs.taps) for tap in taps]
+        return {twin.key for twin in twins if twin}
 
     def updates(self, batches: Sequence[Batch], captures: Sequence[Capture]) -> Iterator[Callable[[], None]]:
         """The work for some batches, as calls that may run on different threads."""
@@ -57,8 +58,11 @@ class Tally:
             ({**batch.arrays, **values, **{fed_key(key): reals for key, reals in batch.reals.items()}}, reference)
             for batch, (values, reference) in zip(batches, captures, strict=True)
         ]
-        calls, groups = [partial(self._update_outputs, batches, captures)], alike(captures)
-        return iter(calls + [partial(_update_tensor, tap, replayer, groups) for tap, replayer in self._by_tensor()])
+        groups = alike(captures)
+        calls = [partial(self._update_outputs, batches, captures)]
+        calls += [partial(_update_tensor, tap, replayer, groups) for tap, replayer in self._by_tensor()]
+        calls += [partial(_update_float, tap, captures) for tap in self.float_taps]
+        return iter(calls)
 
     def _by_tensor(self) -> list[tuple[Tap | None, Replayer | None]]:
         replayers = {replayer.tensor: replayer for replayer in self.replayers}
@@ -67,24 +71,24 @@ class Tally:
 
     def _update_outputs(self, batches: Sequence[Batch], captures: Sequence[Capture]) -> None:
         for batch, (values, reference) in zip(batches, captures, strict=True):
-            for output in self.outputs:
-                output.update(values, reference, batch.reals.get(self._mask or ""))
-            self._nans.update(values)
+            self.outputs.update(batch, values, reference)
 
     def merge(self, other: Tally) -> None:
-        for mine, theirs in zip(
-            (*self.taps, *self.outputs, *self.replayers), (*other.taps, *other.outputs, *other.replayers), strict=True
-        ):
-            mine.merge(theirs)  # type: ignore[attr-defined]
-        self._nans.merge(other._nans)
+        for mine, theirs in zip(self._meters(), other._meters(), strict=True):
+            mine.merge(theirs)
         self.samples += other.samples
 
+    def _meters(self) -> list[Any]:
+        return [*self.taps, *self.float_taps, *self.replayers, self.outputs]
+
     def result(self) -> Measurements:
-        """A weight's entry holds only the replay of its layer."""
-        tensors = {tap.name: tap.result(_is_covered(tap, replayer)) for tap, replayer in self._by_tensor() if tap}
+        """What has been measured so far. A weight's entry holds only the replay of its layer."""
+        tensors = {
+            tap.name: tap.result(_is_metered_by_replay(tap, replayer)) for tap, replayer in self._by_tensor() if tap
+        }
         tensors |= {name: Measurement(gap=gap) for name, gap in self._gaps.items()}
         for replayer in self.replayers:
-            tensors[replayer.tensor] = overlay(tensors.get(replayer.tensor), replayer.result())
+            tensors[replayer.tensor] = replayer.result().over(tensors.get(replayer.tensor))
         notes = list(self._notes)
         if self.replayers:
             from qinspect.analysis.measure.activations.replay import disagreements
@@ -93,14 +97,19 @@ class Tally:
         return Measurements(
             tensors=tensors,
             samples=self.samples,
-            outputs=tuple(output.result() for output in self.outputs if output.batches),
-            float_nans=dict(+self._nans.counts),
+            outputs=self.outputs.results(),
+            float_tensors={tap.key: tap.result() for tap in self.float_taps if tap.count},
             notes=tuple(notes),
         )
 
 
-def _is_covered(tap: Tap, replayer: Replayer | None) -> bool:
+def _is_metered_by_replay(tap: Tap, replayer: Replayer | None) -> bool:
     return replayer is not None and replayer.meters_output and isinstance(tap.meter, CodeMeter)
+
+
+def _update_float(tap: FloatTap, captures: Sequence[Capture]) -> None:
+    for values, reference in captures:
+        tap.update(values, reference)
 
 
 def _update_tensor(tap: Tap | None, replayer: Replayer | None, groups: Sequence[Sequence[Capture]]) -> None:
@@ -112,10 +121,4 @@ def _update_tensor(tap: Tap | None, replayer: Replayer | None, groups: Sequence[
             if replayer:
                 replayer.update(values)
             if tap:
-                (tap.update_distance if _is_covered(tap, replayer) else tap.update)(values, reference)
-
-
-def overlay(base: Measurement | None, top: Measurement) -> Measurement:
-    """`base`, with whatever `top` measured in its place."""
-    measured = {name: value for name, value in structs.asdict(top).items() if value is not None}
-    return structs.replace(base or Measurement(), **measured)
+                (tap.update_distance if _is_metered_by_replay(tap, replayer) else tap.update)(values, reference)

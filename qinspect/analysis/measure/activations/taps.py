@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from qinspect.analysis.measure.activations.stacking import Shapes
+from qinspect.analysis.measure.readout import Readout
 from qinspect.analysis.measure.summaries import measurement_of
 from qinspect.analysis.study.clamps import rectifier, sole_clamp
 from qinspect.model.graph import Graph, Tensor, Values
@@ -16,30 +17,13 @@ from qinspect.model.measurements import Accumulated, Measurement
 from qinspect.model.quantizers import Affine, Dynamic
 from qinspect.model.sizes import shape_of
 from qinspect_kernels import formulas
-from qinspect_kernels.grids import Grid
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.statistics import CodeMeter, Distance, Meter
 
 
-@dataclass(frozen=True)
-class Readout:
-    """A tensor of a run, and how to get real values from what the runtime returns for it."""
-
-    key: str
-    grid: Grid | None = None
-
-    @classmethod
-    def of(cls, tensor: Tensor) -> Readout:
-        return cls(tensor.key, tensor.grid if tensor.holds_codes else None)
-
-    def reals(self, values: Values) -> Array | None:
-        array = values.get(self.key)
-        return array if array is None or self.grid is None else formulas.reals_of(array, self.grid)
-
-
 @dataclass
 class Tap:
-    """Holds no Tensor, so that it pickles."""
+    """Measures one quantized activation, batch by batch. It holds no Tensor, so that it pickles."""
 
     name: str
     port: Readout
@@ -51,7 +35,7 @@ class Tap:
     """It is a model input whose real values were quantized for it."""
     batches: int = 0
     distance: Distance = field(default_factory=Distance)
-    """That of the batches which a replay metered."""
+    """The distance from the twin, for the batches whose other figures come from a replay of the layer."""
 
     def stacks(self, shapes: Shapes) -> bool:
         """Whether nothing that it measures runs along the first axis, or depends on the batch."""
@@ -63,7 +47,7 @@ class Tap:
         )
 
     def update_distance(self, values: Values, reference: Values) -> None:
-        """For codes whose other figures come from their layer's replay."""
+        """Measure only the distance from the twin, for codes whose other figures come from their layer's replay."""
         codes = values[self.port.key]
         if (twin := self._twin_of(codes, reference)) is not None:
             self.distance.update(codes, twin, grid=self.meter.grid)

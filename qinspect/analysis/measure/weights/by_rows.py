@@ -11,6 +11,7 @@ from msgspec import structs
 from qinspect.analysis.measure.summaries import measurement_of
 from qinspect.analysis.measure.weights.storage import storage_of
 from qinspect.analysis.measure.weights.twins import PairedWeight, paired_weights
+from qinspect.analysis.pools.groups import in_groups
 from qinspect.analysis.pools.scheduler import run_tasks
 from qinspect.model.graph import Graph
 from qinspect.model.measurements import Measurement, noise
@@ -31,7 +32,8 @@ Result = tuple[str, Measurement]
 def measure_checkpoint(graph: Graph, reference: Graph | None, scheduler: str | None) -> Iterator[Result]:
     """Each quantized weight's name and measurement, as it is done."""
     weights = paired_weights(graph, reference)
-    results = chain.from_iterable(run_tasks(_measure_all, _batches(weights), scheduler))
+    groups = in_groups(iter(weights), _TASK_WEIGHTS, _TASK_VALUES, lambda weight: prod(weight.shape))
+    results = chain.from_iterable(run_tasks(_measure_all, groups, scheduler))
     return results if len(weights) <= _MOST_HISTOGRAMS else _histograms_of_the_worst(results)
 
 
@@ -52,18 +54,6 @@ def _quality(measurement: Measurement) -> float:
     if observed is None or storage is None or observed.nan + observed.inf + observed.non_finite_out:
         return -inf
     return local.sqnr_db if local else storage.code_entropy_bits or 0.0
-
-
-def _batches(weights: Iterable[PairedWeight]) -> Iterator[list[PairedWeight]]:
-    batch, values = [], 0
-    for weight in weights:
-        batch.append(weight)
-        values += prod(weight.shape)
-        if values >= _TASK_VALUES or len(batch) == _TASK_WEIGHTS:
-            yield batch
-            batch, values = [], 0
-    if batch:
-        yield batch
 
 
 def _measure_all(weights: list[PairedWeight]) -> list[Result]:

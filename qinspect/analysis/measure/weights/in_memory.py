@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from statistics import median
 
 from msgspec import structs
 
 from qinspect.analysis.measure.summaries import measurement_of
 from qinspect.analysis.measure.weights.sketch import weight_sketch
-from qinspect.analysis.study.matching import float_weights, output_axis, spot_cosine
-from qinspect.errors import FileError
+from qinspect.analysis.study.matching import float_weights, output_axis
+from qinspect.analysis.study.study import Study
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.measurements import Measurement
 from qinspect_kernels.cores import CORES
@@ -27,13 +26,12 @@ _MOST_THREADS = 4
 """Each holds a few float copies of one tensor."""
 
 
-def measure_weight(graph: Graph, tensor: Tensor, twin: Tensor | None) -> tuple[Measurement, float]:
-    """The measurement, and the cosine between the stored weights and the twin's, which is NaN if unknown."""
+def measure_weight(graph: Graph, tensor: Tensor, twin: Tensor | None) -> Measurement:
     grid = tensor.grid
     if tensor.misfit:
-        return Measurement(gap="its parameters do not fit its shape"), math.nan
+        return Measurement(gap="its parameters do not fit its shape")
     if grid is None or tensor.load is None or 0 in (tensor.static_shape or ()):
-        return Measurement(gap="it holds no values"), math.nan
+        return Measurement(gap="it holds no values")
     axis = grid.channel_axis
     axis = output_axis(graph, tensor) if axis is None else axis
     if twin is not None:
@@ -41,7 +39,7 @@ def measure_weight(graph: Graph, tensor: Tensor, twin: Tensor | None) -> tuple[M
         stored = dequantize(tensor.load(), grid, threads=1) if is_large else tensor.reals()
         original = float_weights(twin, stored)
         summary = compare(original, stored, channel_axis=axis, grid=grid)
-        return _with_own_sketch(measurement_of(summary, "reference", axis), original), spot_cosine(original, stored)
+        return _with_own_sketch(measurement_of(summary, "reference", axis), original)
     if not tensor.holds_codes:
         meter = Meter(grid, channel_axis=axis)
         meter.update(tensor.load())
@@ -49,11 +47,11 @@ def measure_weight(graph: Graph, tensor: Tensor, twin: Tensor | None) -> tuple[M
         # Some exporters round the weights and store them as floats, which leaves no trace of the error.
         if summary.rmse_steps is None or not summary.rmse_steps < _ALREADY_ROUNDED_STEPS:
             measurement = measurement_of(summary, "file", axis)
-            return measurement if tensor.rescales else _with_own_sketch(measurement, tensor.load()), math.nan
+            return measurement if tensor.rescales else _with_own_sketch(measurement, tensor.load())
     codes = CodeMeter(grid, channel_axis=axis)
     codes.update(tensor.codes())
     gap = "weight error is unknown without float values from a --reference"
-    return structs.replace(measurement_of(codes.summary(), "file", axis), gap=gap), math.nan
+    return structs.replace(measurement_of(codes.summary(), "file", axis), gap=gap)
 
 
 def _with_own_sketch(measurement: Measurement, values: Array) -> Measurement:
@@ -62,16 +60,10 @@ def _with_own_sketch(measurement: Measurement, values: Array) -> Measurement:
     return structs.replace(measurement, sketch=weight_sketch(values, measurement.channels))
 
 
-def measure_weights(graph: Graph, reference: Graph | None, pairs: Mapping[Tensor, Tensor]) -> dict[str, Measurement]:
-    """Raises FileError if the reference's weights show that it is another model."""
-    constants = [tensor for tensor in graph.quantized.values() if tensor.is_constant]
+def measure_in_memory(study: Study) -> Iterator[tuple[str, Measurement]]:
+    """Each quantized constant's name and measurement."""
+    graph, pairs = study.graph, study.pairs
+    constants = {name: tensor for name, tensor in graph.quantized.items() if tensor.is_constant}
     with ThreadPoolExecutor(min(CORES, _MOST_THREADS)) as pool:
-        found = dict(zip(constants, pool.map(lambda t: measure_weight(graph, t, pairs.get(t)), constants), strict=True))
-    cosines = [abs(cosine) for t, (_, cosine) in found.items() if t.role == "weight" and not math.isnan(cosine)]
-    if reference is not None and cosines and median(cosines) < 0.5 and max(cosines) < 0.999:
-        raise FileError(
-            reference.path,
-            f"it is not the float twin of {graph.path.name}: the layers match, but the weights are unrelated "
-            f"(median cosine {median(cosines):.2f}); give the model that was quantized",
-        )
-    return {tensor.name: measurement for tensor, (measurement, _) in found.items()}
+        measured = pool.map(lambda tensor: measure_weight(graph, tensor, pairs.get(tensor)), constants.values())
+        yield from zip(constants, measured, strict=True)

@@ -1,4 +1,5 @@
 """Repairs a copy of a model.
 
-`mend` needs only the file. With inputs, `improve` searches on some of them and `verify` judges on the rest.
+`whole` runs the steps. `mend` needs only the file.
+With inputs, `improve` searches on some of them and `verify` judges on the rest.
 """

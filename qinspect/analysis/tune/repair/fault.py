@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qinspect import engines
-from qinspect.analysis.tune.repair.plan import Plan, Step, step
+from qinspect.analysis.tune.repair.plan import Plan, Step, make_step
 from qinspect.analysis.tune.repair.refit import described
 from qinspect.model.edits import Edit
 from qinspect.model.findings import Finding
@@ -43,7 +42,7 @@ class Fault:
     def step(self, edit: Edit, what: str | None = None, action: Action = "mend") -> Step:
         if action != "mend" and not self.plan.affords([edit.tensor]):
             raise Cannot("it needs more bits, and the budget is used up")
-        return step(action, [edit], what or described(self.tensor, edit), self.finding.rule)
+        return make_step(action, [edit], what or described(self.tensor, edit), self.finding.rule)
 
     def products(self, position: int) -> list[Layer]:
         """The dense and convolution layers that take the tensor as this input."""
@@ -58,7 +57,7 @@ class Fault:
         return old.with_parameters(*new)
 
     def left_in_float(self, otherwise: str) -> Step:
-        if self.tensor.name not in engines.liftable(self.plan.editor.graph):
+        if self.tensor.name not in self.plan.editor.study.engine.switchable:
             raise Cannot(otherwise)
         return self.step(self.plan.editor.edit(self.tensor, None), action="float")
 

@@ -11,16 +11,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from qinspect.analysis.measure.outputs import graded
-from qinspect.analysis.results.describe import sqnr_for_ordering_db
+from qinspect.analysis.measure.scoring import Scorer
+from qinspect.analysis.results.ordering import sqnr_for_ordering_db
 from qinspect.analysis.study.matching import output_axis
+from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.calibration import CALIBRATORS
 from qinspect.analysis.tune.editing import Editor
 from qinspect.analysis.tune.rank import SLICES, batches_for_ranking
-from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules, step
-from qinspect.analysis.tune.repair.refit import described, extremes, fitted, style
+from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules, make_step
+from qinspect.analysis.tune.repair.refit import described, extremes, fitted, type_and_symmetry
 from qinspect.analysis.tune.repair.trials import Trials
-from qinspect.analysis.tune.switchboard import Group, Scorer, Switchboard, can_switch, chains
-from qinspect.model.graph import Graph, Tensor
+from qinspect.analysis.tune.switchboard import Group, Switchboard, can_switch, chains
+from qinspect.model.graph import Tensor
 from qinspect.model.measurements import Measurement, noise
 from qinspect.model.quantizers import Fixed
 from qinspect.model.repair import Action, Score
@@ -34,17 +36,23 @@ _NEGLIGIBLE = 1 / 500
 """A quantizer whose loss is under this share of the goal is left alone."""
 _WORTHWHILE = 0.8
 """A new range must cut a quantizer's loss to this share."""
+_LEAST_SHARE_OF_GOAL = 0.25
+"""The activations may keep this share of the goal, however much of it the weights have used up."""
+_MARGIN = 0.8
+"""Losses measured alone only roughly add up, so the search aims at this share of what would be enough."""
 _CANDIDATES = ("min-max", "mse", "percentile")
 _HEADROOM_AT_16_BITS = 2.0
 _SOUND_DB = 30
 """Where losses cannot be measured, a tensor with a lower SQNR of its own is recalibrated."""
 
 
-def _alone(loss: float) -> str:
+def _describe_solo_loss(loss: float) -> str:
     return f"alone it held the outputs to {decibels(float(sqnr_db(1, loss))) if 0 < loss < math.inf else 'noise'}"
 
 
 class Search:
+    """A greedy search in four stages: recalibrate, requantize the weights, widen, and leave in float."""
+
     def __init__(
         self,
         plan: Plan,
@@ -54,13 +62,14 @@ class Search:
         progress: Callable[[str, int, int | None], object],
     ) -> None:
         self.plan, self.trials, self.seen, self.goal, self.progress = plan, trials, seen, goal, progress
-        self.refusals: dict[str, str] = {}
+        self.unwritable: list[str] = []
+        """The writer's reason for each proposed change that it refused."""
         self._tensors = plan.editor.graph.quantized
         self._score = trials.score(self.plan.built)
-        count = min(batches_for_ranking(self.plan.built), len(trials.batches))
+        count = min(batches_for_ranking(self.plan.built.graph), len(trials.batches))
         self._screening, self._deciding = range(max(count // SLICES, 1)), range(max(count // 2, 1))
         self._losses: dict[Group, float] = {}
-        """Of each chain of quantizers alone, as the plan has it."""
+        """For each chain of quantizers, the loss at the outputs when only that chain is on."""
 
     @property
     def _error(self) -> float:
@@ -79,13 +88,19 @@ class Search:
         return self.plan
 
     def _wants_free_changes(self) -> bool:
-        """They cost nothing at run time, so changed answers justify them even when the error is small."""
+        """Whether to try the changes that cost no time. Changed answers justify those even when the error is small."""
         agreements = [output.top1_agreement for output in self._score.outputs if output.top1_agreement is not None]
         return self._error > self.goal or min(agreements, default=1) < _GOOD_AGREEMENT
 
+    def _with_writable(self, steps: Sequence[Step]) -> Plan:
+        trial = self.plan.with_writable(steps)
+        self.unwritable += [why for name, why in trial.refusals.items() if self.plan.refusals.get(name) != why]
+        return trial
+
     def _adopt(self, steps: Sequence[Step]) -> bool:
-        trial = self.plan.writable(steps, self.refusals)
-        if trial is self.plan:
+        """Take the steps into the plan if they cause no new error and lower the loss. Returns whether they did."""
+        trial = self._with_writable(steps)
+        if trial.steps == self.plan.steps:
             return False
         target = self.plan.target.name
         if error_rules(trial.built, target) - error_rules(self.plan.built, target):
@@ -96,9 +111,9 @@ class Search:
         self.plan, self._score = trial, score
         return True
 
-    def _board(self, graph: Graph) -> Switchboard:
+    def _board(self, study: Study) -> Switchboard:
         return Switchboard(
-            Editor(graph, self.plan.editor.reference, self.plan.editor.clips),
+            Editor(study, self.plan.editor.clips),
             Scorer(self.trials.scorer.graph),
             self.trials.batches,
         )
@@ -111,7 +126,7 @@ class Search:
         return losses
 
     def _notable(self, *, constant: bool) -> list[Group]:
-        """Worst first."""
+        """The chains of constants, or else of activations, whose loss is not negligible. The worst comes first."""
         groups = (g for g, loss in self._losses.items() if loss > self.goal * _NEGLIGIBLE)
         return sorted(
             (g for g in groups if self._tensors[g[0]].is_constant == constant),
@@ -121,7 +136,7 @@ class Search:
 
     def _screen(self) -> None:
         board = self._board(self.plan.built)
-        groups = chains(self.plan.built, [name for name in board.names if name in self._tensors])
+        groups = chains(self.plan.built.graph, [name for name in board.names if name in self._tensors])
         self._losses = self._measure("finding what matters", board, groups, self._screening)
         notable = self._notable(constant=True) + self._notable(constant=False)
         self._losses |= self._measure("weighing it", board, notable, self._deciding)
@@ -131,7 +146,7 @@ class Search:
         best: dict[Group, tuple[float, Step]] = {}
         for each in offers:
             offer = {group: offered for group, offered in each.items() if offered}
-            trial = self.plan.writable(list(offer.values()), self.refusals)
+            trial = self._with_writable(list(offer.values()))
             groups = [group for group, offered in offer.items() if trial.latest.get(group[0]) is offered]
             if not groups:
                 continue
@@ -142,7 +157,7 @@ class Search:
             self._losses |= {group: loss for group, (loss, _) in best.items()}
 
     def _calibrated(self, group: Group, calibrator: str, why: str) -> Step | None:
-        """None unless the chain has one range for the whole tensor, and the calibrator's differs from it."""
+        """The step that gives the chain this calibrator's range. None if it has none, or nearly the same as before."""
         tensor, seen = self._tensors[group[0]], self.seen.get(group[0])
         old = self.plan.quantizer(tensor)
         if old is None or not old.only_rounds or seen is None or seen.sketch is None or not seen.sketch.values.size:
@@ -150,7 +165,9 @@ class Search:
         assert isinstance(old, Fixed)
         axis = old.grid(tensor.shape).channel_axis
         if axis is None:
-            low, high = CALIBRATORS[calibrator](seen.sketch.values, seen.sketch.weights, *style(self.plan, tensor))
+            low, high = CALIBRATORS[calibrator](
+                seen.sketch.values, seen.sketch.weights, *type_and_symmetry(self.plan, tensor)
+            )
         elif seen.channels is not None and calibrator == "min-max":
             low, high = seen.channels.minimum, seen.channels.maximum  # type: ignore[assignment]
         else:
@@ -160,18 +177,21 @@ class Search:
         before, after = (np.array(q.grid(tensor.shape).output_range) for q in (old, edits[0].quantizer))
         if np.abs(before - after).max() <= 0.1 * np.ptp(after):
             return None
-        return step("recalibrate", edits, f"{described(tensor, edits[0])}, by {calibrator}", why)
+        return make_step("recalibrate", edits, f"{described(tensor, edits[0])}, by {calibrator}", why)
 
     def _recalibrate(self) -> None:
         if self._losses:
             groups = self._notable(constant=False)
-            offers = ({g: self._calibrated(g, name, _alone(self._losses[g])) for g in groups} for name in _CANDIDATES)
+            offers = (
+                {g: self._calibrated(g, name, _describe_solo_loss(self._losses[g])) for g in groups}
+                for name in _CANDIDATES
+            )
             self._choose("recalibrating", offers)
             return
         self.progress("recalibrating", 0, None)
         groups = [
             group
-            for group in chains(self.plan.built, [name for name in self.seen if name in self._tensors])
+            for group in chains(self.plan.built.graph, [name for name in self.seen if name in self._tensors])
             if sqnr_for_ordering_db(self.seen[group[0]]) < _SOUND_DB and not any(map(self._is_fixed_by_target, group))
         ]
         whys = {group: f"its own SQNR was {decibels(sqnr_for_ordering_db(self.seen[group[0]]))}" for group in groups}
@@ -179,7 +199,7 @@ class Search:
             self._adopt([offer for group in groups if (offer := self._calibrated(group, calibrator, whys[group]))])
 
     def _is_fixed_by_target(self, name: str) -> bool:
-        layer = self.plan.built.origin(self.plan.built.quantized[name])
+        layer = self.plan.built.graph.origin(self.plan.built.graph.quantized[name])
         return layer is not None and (layer.kind, self._tensors[name].storage) in self.plan.target.fixed_outputs
 
     def _weight_step(self, tensor: Tensor, why: str) -> Step | None:
@@ -195,18 +215,19 @@ class Search:
         if axis is not None:
             edit = fitted(self.plan, tensor, *extremes(values, axis), axis=axis)
             action: Action = "per-channel" if old.granularity == "tensor" else "recalibrate"
-            return step(action, [edit], described(tensor, edit), why)
+            return make_step(action, [edit], described(tensor, edit), why)
         if values.squeeze().ndim > 1 or not self._losses:
             return None
         if not self.plan.target.sixteen_bits:  # a vector is too small to be worth its error
-            return step("float", [self.plan.editor.edit(tensor, None)], "left in float", why)
+            return make_step("float", [self.plan.editor.edit(tensor, None)], "left in float", why)
         edit = fitted(self.plan, tensor, *extremes(values, None), bits=16)
-        return step("widen", [edit], described(tensor, edit), why)
+        return make_step("widen", [edit], described(tensor, edit), why)
 
     def _requantize_weights(self) -> None:
         if self._losses:
             offers = {
-                g: self._weight_step(self._tensors[g[0]], _alone(self._losses[g])) for g in self._notable(constant=True)
+                g: self._weight_step(self._tensors[g[0]], _describe_solo_loss(self._losses[g]))
+                for g in self._notable(constant=True)
             }
             self._choose("requantizing weights", [offers])
             return
@@ -217,18 +238,18 @@ class Search:
             [offer for tensor in coarse if (offer := self._weight_step(tensor, "one scale served all its channels"))]
         )
 
-    def _dearest(self, error: float) -> list[Group]:
-        """The chains that the budget allows, by loss for each quantizer, until the rest meets the goal."""
+    def _costliest_chains(self, error: float) -> list[Group]:
+        """The chains to give more bits: those that lose most for each quantizer, until the others meet the goal."""
         groups = sorted(
             self._notable(constant=False),
             key=lambda g: self._losses[g] / max(len(set(g) - self.plan.spent), 1),
             reverse=True,
         )
         left = sum(min(self._losses[group], 1) for group in groups)
-        enough = max(self.goal - max(error - left, 0), self.goal / 4)
+        enough = max(self.goal - max(error - left, 0), self.goal * _LEAST_SHARE_OF_GOAL)
         chosen: list[Group] = []
         for group in groups:
-            if left > enough * 0.8 and self.plan.affords([*group, *(name for g in chosen for name in g)]):
+            if left > enough * _MARGIN and self.plan.affords([*group, *(name for g in chosen for name in g)]):
                 chosen.append(group)
                 left -= min(self._losses[group], 1)
         return chosen
@@ -240,21 +261,24 @@ class Search:
             return None
         low, high = seen.observed.minimum * _HEADROOM_AT_16_BITS, seen.observed.maximum * _HEADROOM_AT_16_BITS
         edits = [fitted(self.plan, self._tensors[name], low, high, bits=16) for name in group]
-        return step("widen", edits, described(tensor, edits[0]), _alone(self._losses[group]))
+        return make_step("widen", edits, described(tensor, edits[0]), _describe_solo_loss(self._losses[group]))
 
     def _widen(self) -> None:
         if self.plan.target.sixteen_bits:
-            offers = {group: self._widened(group) for group in self._dearest(self._error)}
+            offers = {group: self._widened(group) for group in self._costliest_chains(self._error)}
             self._choose("widening", [offers])
 
     def _leave_in_float(self) -> None:
         self.progress("leaving the rest in float", 0, None)
         lifted = {
             group: [self.plan.editor.edit(self._tensors[name], None) for name in group]
-            for group in self._dearest(self._error)
+            for group in self._costliest_chains(self._error)
         }
         self._adopt(
-            [step("float", edits, "left in float", _alone(self._losses[group])) for group, edits in lifted.items()]
+            [
+                make_step("float", edits, "left in float", _describe_solo_loss(self._losses[group]))
+                for group, edits in lifted.items()
+            ]
         )
 
 

@@ -19,7 +19,7 @@ _SENTINEL = 1e30
 
 
 def _scale_from_bias(fault: Fault) -> Array | None:
-    """A bias's scale is input scale x weight scale, so it still holds whichever of the two was lost."""
+    """The tensor's scale, worked out from its layer's bias, whose scale is input scale x weight scale."""
     position = int(fault.tensor.is_constant)
     for layer in fault.products(position):
         bias, other = layer.input(2), layer.input(1 - position)
@@ -33,7 +33,7 @@ def _scale_from_bias(fault: Fault) -> Array | None:
 
 
 def _recovered(fault: Fault, bad: Array) -> Step | None:
-    """From where the file holds the lost parameters a second time."""
+    """Restore the lost parameters from a second copy in the file: a bias's scale, or the other pair of bounds."""
     tensor, grid = fault.tensor, fault.grid
     candidates: dict[str, tuple[Array, ...]] = {}
     if isinstance(grid, AffineGrid):
@@ -77,7 +77,7 @@ def _from_inputs(fault: Fault) -> Step | None:
 
 
 def invalid_range(fault: Fault) -> Step:
-    """From the best source that there is."""
+    """Replace an invalid range. Measured values are tried first, then a second copy in the file, then float."""
     tensor, bad, is_dead = fault.tensor, fault.grid.invalid, fault.finding.severity == "warning"
     if tensor.role == "bias" and fault.products(2):
         known = is_dead or fault.plan.editor.original(tensor) is not None
@@ -97,7 +97,7 @@ def invalid_range(fault: Fault) -> Step:
 
 
 def _dead_channels(fault: Fault, bad: Array) -> Step:
-    """A valid range that gives the same constant."""
+    """Give dead channels a valid range under which they hold the same constant."""
     grid = fault.grid
     if isinstance(grid, RangeGrid):
         quantizer = fault.with_entries(bad, grid.input_low, grid.input_low + 1, grid.output_low, grid.output_high)

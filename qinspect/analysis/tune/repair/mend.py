@@ -10,12 +10,11 @@ import numpy as np
 from qinspect.analysis.study.matching import output_axis
 from qinspect.analysis.tune.repair.fault import Cannot, Fault
 from qinspect.analysis.tune.repair.lost_ranges import invalid_range
-from qinspect.analysis.tune.repair.plan import Plan, Step, step
+from qinspect.analysis.tune.repair.plan import Plan, Step, make_step
 from qinspect.analysis.tune.repair.refit import described, extremes, fitted
 from qinspect.model.edits import Edit
 from qinspect.model.measurements import Measurement
 from qinspect.model.quantizers import Affine, Misfit
-from qinspect.rules import FileVerdict
 from qinspect_kernels.formulas import reals_of
 from qinspect_kernels.grids import AffineGrid, RangeGrid
 
@@ -37,7 +36,7 @@ def _inverted_range(fault: Fault) -> Step:
 
 
 def _same_range(fault: Fault, stretch: float = 1.0) -> Step:
-    """The same real values, under the parameters that the target wants."""
+    """Cover the same real values, times `stretch`, with the parameters that the target wants."""
     tensor, axis = fault.tensor, fault.grid.channel_axis
     if tensor.quantizer is None or tensor.quantizer.granularity == "block":
         raise Cannot("its blocks need quantizing again from the float weights")
@@ -74,7 +73,7 @@ def _axis_mismatch(fault: Fault) -> Step:
 
 
 def _range_crushed(fault: Fault) -> Step:
-    """The finding names the input that suffers, but it is the joint range after it that needs the bits."""
+    """Leave the joint range in float. The finding names the input that suffers, but the range after it is the cause."""
     graph = fault.plan.editor.graph
     for layer in graph.consumers(fault.tensor):
         joints = [
@@ -108,7 +107,7 @@ def _shared_parameters(fault: Fault) -> Step:
         fault.plan, fault.tensor, min(low.min() for low, _ in ranges), max(high.max() for _, high in ranges)
     )
     edits = [fault.plan.editor.edit(tensor, widest.quantizer) for tensor in tied]
-    return step("mend", edits, f"all {described(fault.tensor, widest)}", fault.finding.rule)
+    return make_step("mend", edits, f"all {described(fault.tensor, widest)}", fault.finding.rule)
 
 
 def _multiplier(fault: Fault) -> Step:
@@ -141,16 +140,12 @@ REMEDIES: dict[str, Callable[[Fault], Step]] = {
 
 
 @np.errstate(all="ignore")
-def mend(
-    plan: Plan,
-    verdict: FileVerdict,
-    seen: Mapping[str, Measurement],
-    refusals: dict[str, str],
-    *,
-    constants: bool,
-) -> Plan:
-    """Mend the faults of the constants, or else of the activations. Why a tensor is left goes to `refusals`."""
-    trial, quantized = plan, plan.editor.graph.quantized
+def mend(plan: Plan, seen: Mapping[str, Measurement], *, constants: bool) -> Plan:
+    """The plan with the faults of the constants mended, or else those of the activations."""
+    verdict = plan.editor.study.verdict(plan.target.name)
+    quantized = plan.editor.graph.quantized
+    trial = plan
+    refusals = {}
     faults = [
         (finding, quantized[name]) for finding in verdict.findings for name in finding.tensors if name in quantized
     ]
@@ -165,4 +160,4 @@ def mend(
             trial += [REMEDIES[finding.rule](fault)]
         except (Cannot, Misfit) as reason:
             refusals[tensor.name] = str(reason)
-    return plan.writable(trial.steps[len(plan.steps) :], refusals)
+    return plan.refusing(refusals).with_writable(trial.steps[len(plan.steps) :])

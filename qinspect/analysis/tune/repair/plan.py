@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import shutil
 import weakref
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import mkdtemp
 
-from qinspect import formats, rules
+from qinspect import formats
+from qinspect.analysis.study.study import EditedStudy, Study
 from qinspect.analysis.tune.editing import Editor
 from qinspect.backends.records import Target
 from qinspect.errors import FileError
 from qinspect.model.edits import Edit
-from qinspect.model.graph import Graph, Tensor
+from qinspect.model.graph import Tensor
 from qinspect.model.quantizers import Quantizer
 from qinspect.model.repair import Action, Change
 
@@ -27,25 +28,30 @@ class Step:
     stale_biases: tuple[str, ...] = ()
 
 
-def step(action: Action, edits: Iterable[Edit], what: str, why: str) -> Step:
+def make_step(action: Action, edits: Iterable[Edit], what: str, why: str) -> Step:
     edits = tuple(edits)
     return Step(Change(action, tuple(edit.tensor for edit in edits), what, why), edits)
 
 
-def error_rules(graph: Graph, target: str) -> set[str]:
+def error_rules(study: Study, target: str) -> set[str]:
     """The rules that the file alone fails."""
-    return {finding.rule for finding in rules.check_file(graph, target).findings if finding.severity == "error"}
+    return {finding.rule for finding in study.verdict(target).findings if finding.severity == "error"}
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Immutable, so that a stage that does not help can be dropped. A later step overrides an earlier one."""
+    """The steps of a repair, of which a later one overrides an earlier one.
+
+    A plan is immutable, so that a stage which does not help can be dropped.
+    """
 
     editor: Editor
     target: Target
     budget: int | None
     scratch: Path
     steps: tuple[Step, ...] = ()
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    """By tensor name, why a change could not be made."""
 
     def __add__(self, steps: Iterable[Step]) -> Plan:
         return replace(self, steps=(*self.steps, *steps))
@@ -70,8 +76,8 @@ class Plan:
     @cached_property
     def spent(self) -> set[str]:
         """The activations that are widened or removed."""
-        dear = (name for name, step in self.latest.items() if step.change.action in ("widen", "float"))
-        return {name for name in dear if not self.editor.graph.quantized[name].is_constant}
+        costly = (name for name, step in self.latest.items() if step.change.action in ("widen", "float"))
+        return {name for name in costly if not self.editor.graph.quantized[name].is_constant}
 
     def affords(self, names: Iterable[str]) -> bool:
         activations = {name for name in names if not self.editor.graph.quantized[name].is_constant}
@@ -82,22 +88,26 @@ class Plan:
         formats.write(self.editor.graph, self.editor.with_biases(self.edits.values(), stale), path)
 
     @cached_property
-    def built(self) -> Graph:
-        """The model, written to a scratch folder that lasts as long as the Graph does, and read back."""
+    def built(self) -> Study:
+        """The model with the steps applied. Its files are in a scratch folder that lasts as long as its Graph does."""
         if not self.steps:
-            return self.editor.graph
+            return self.editor.study
         path = Path(mkdtemp(dir=self.scratch)) / self.editor.graph.path.name
         try:
             self.write(path)
-            graph = formats.read(path)
+            study = EditedStudy(self.editor.study, path)
         except FileError:
             shutil.rmtree(path.parent)
             raise
-        weakref.finalize(graph, shutil.rmtree, path.parent, ignore_errors=True)
-        return graph
+        weakref.finalize(study.graph, shutil.rmtree, path.parent, ignore_errors=True)
+        return study
 
-    def writable(self, steps: Sequence[Step], refusals: dict[str, str]) -> Plan:
-        """The plan with those of the steps that the format can state. Its reasons for the others go to `refusals`."""
+    def refusing(self, refusals: Mapping[str, str]) -> Plan:
+        """The same plan, with more reasons why tensors were left as they are."""
+        return replace(self, refusals={**self.refusals, **refusals}) if refusals else self
+
+    def with_writable(self, steps: Sequence[Step]) -> Plan:
+        """The plan with those of the steps that the format can state, and the writer's reasons for the others."""
         if not steps:
             return self
         trial = self + steps
@@ -105,8 +115,7 @@ class Plan:
             _ = trial.built
         except FileError as error:
             if len(steps) == 1:
-                refusals.update(dict.fromkeys(steps[0].change.tensors, error.cause))
-                return self
+                return self.refusing(dict.fromkeys(steps[0].change.tensors, error.cause))
             half = len(steps) // 2
-            return self.writable(steps[:half], refusals).writable(steps[half:], refusals)
+            return self.with_writable(steps[:half]).with_writable(steps[half:])
         return trial

@@ -13,7 +13,7 @@ from qinspect.wording import span
 from qinspect_kernels.number_types import Array, NumberType, integer_type
 
 
-def style(plan: Plan, tensor: Tensor, bits: int | None = None) -> tuple[NumberType, bool]:
+def type_and_symmetry(plan: Plan, tensor: Tensor, bits: int | None = None) -> tuple[NumberType, bool]:
     """The number type, and whether the range is symmetric: as in the file, unless the target demands otherwise."""
     quantizer = plan.quantizer(tensor) or tensor.quantizer
     assert isinstance(quantizer, Fixed)
@@ -34,7 +34,7 @@ def fitted(
     axis: int | None = None,
     bits: int | None = None,
 ) -> Edit:
-    dtype, symmetric = style(plan, tensor, bits)
+    dtype, symmetric = type_and_symmetry(plan, tensor, bits)
     if (clamp := plan.editor.clamp(tensor)) is not None:
         low, high = np.maximum(low, clamp[0]), np.minimum(high, clamp[1])
     return plan.editor.edit(tensor, covering(low, high, dtype, symmetric=symmetric, axis=axis))
@@ -46,7 +46,7 @@ def extremes(values: Array, axis: int | None) -> tuple[Array, Array]:
 
 
 def described(tensor: Tensor, edit: Edit) -> str:
-    """Such as "int8 over [-1, 2]"."""
+    """The edit in words, such as "int8 over [-1, 2]"."""
     if edit.quantizer is None:
         return "left in float"
     low, high = edit.quantizer.grid(tensor.shape).output_range

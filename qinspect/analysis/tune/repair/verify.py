@@ -5,10 +5,10 @@ from __future__ import annotations
 from math import isnan
 
 from qinspect.analysis.measure.outputs import graded
+from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.repair.plan import Plan, error_rules
 from qinspect.analysis.tune.repair.trials import Trials
 from qinspect.errors import RunError
-from qinspect.model.graph import Graph
 from qinspect.model.repair import Repair, Score
 
 _CLOSE_COSINE, _FAR_COSINE = 0.99, 0.9
@@ -16,9 +16,9 @@ _CLOSE_COSINE, _FAR_COSINE = 0.99, 0.9
 
 def verify(mended: Plan, improved: Plan, held_out: Trials, least_cosine: float | None) -> tuple[Plan, Repair]:
     """The better of the two plans, and its scores."""
-    before, notes = _score_before(held_out, mended.editor.graph, mended.target.name)
+    before, notes = _score_before(held_out, mended.editor.study, mended.target.name)
     plan, after = improved, held_out.score(improved.built)
-    if improved is not mended and (plain := held_out.score(mended.built)).loss <= after.loss:
+    if improved.steps != mended.steps and (plain := held_out.score(mended.built)).loss <= after.loss:
         plan, after = mended, plain
         notes.append("What the search found did not help on the held-out samples, and was dropped.")
     cosine = min((-1 if isnan(output.cosine) else output.cosine for output in graded(after.outputs)), default=1)
@@ -33,11 +33,11 @@ def verify(mended: Plan, improved: Plan, held_out: Trials, least_cosine: float |
     )
 
 
-def _score_before(held_out: Trials, graph: Graph, target: str) -> tuple[Score | None, list[str]]:
-    """None if the model does not run: here, or on the target, whose limits the vendor's runtime does not have."""
-    if target != graph.target and error_rules(graph, target) - error_rules(graph, graph.target):
+def _score_before(held_out: Trials, study: Study, target: str) -> tuple[Score | None, list[str]]:
+    """The original's score, or None and a note if it does not run here or breaks a limit of the target."""
+    if error_rules(study, target) - error_rules(study, study.graph.target):
         return None, [f"The original has no score, as it does not work on {target}."]
     try:
-        return held_out.score(graph), []
+        return held_out.score(study), []
     except (RunError, ValueError) as error:
         return None, [f"The original has no score: {error}"]

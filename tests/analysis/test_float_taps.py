@@ -3,7 +3,7 @@ import openvino.opset13 as ops
 import pytest
 
 import qinspect
-from qinspect.analysis.measure.activations.nan_watch import NanWatch
+from qinspect.analysis.measure.activations.float_taps import plan_float_taps
 from tests.openvino.models import fake_quantize, named, normal, parameter, save
 
 
@@ -24,9 +24,20 @@ def plus(bias):
 def test_only_what_could_be_nan_is_captured(tmp_path, layer, high, watched):
     graph = rectified(tmp_path, layer, high)
     (hidden,) = (tensor for tensor in graph.tensors if tensor.name == "hidden")
-    assert (hidden.key in NanWatch(graph).counts) == watched
+    assert (hidden.key in [tap.key for tap in plan_float_taps(graph, {})]) == watched
 
 
 def test_a_nan_that_a_relu_hides_is_found(tmp_path):
     findings = qinspect.inspect(rectified(tmp_path, ops.sqrt).path, inputs=normal(8, 4)).findings
     assert [finding.tensors for finding in findings if finding.rule == "non-finite-activation"] == [("hidden",)]
+
+
+def test_a_float_tensor_holds_a_measurement(tmp_path):
+    x = normal(8, 4)
+    (hidden,) = qinspect.inspect(rectified(tmp_path, ops.sqrt).path, inputs=x).float_tensors
+    step = 8 / 255
+    rounded = np.rint((x + 4) / step) * step - 4
+    roots = np.sqrt(rounded[rounded > 0])
+    assert (hidden.name, hidden.observed.count, hidden.observed.nan) == ("hidden", 32, (rounded < 0).sum())
+    assert hidden.observed.maximum == pytest.approx(roots.max(), rel=1e-4)
+    assert hidden.observed.rms == pytest.approx(np.sqrt(np.mean(roots**2)), rel=1e-4)

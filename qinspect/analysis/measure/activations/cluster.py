@@ -1,0 +1,37 @@
+"""Spreads batches of inputs over a Dask cluster. Each worker fills a Tally as a local run does, and these merge."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
+from uuid import uuid4
+
+from qinspect.analysis.measure.activations.runner import Runner
+from qinspect.analysis.measure.activations.tally import Tally
+from qinspect.analysis.pools.groups import in_groups
+from qinspect.analysis.pools.scheduler import run_tasks
+from qinspect.analysis.study.study import Study, StudySpec
+from qinspect.inputs import Batch
+from qinspect.telemetry import disable_telemetry
+
+_SHARE_BATCHES, _SHARE_BYTES = 32, 2**25
+
+
+@lru_cache(maxsize=4)
+def _runner(spec: StudySpec, job: str, thread: int) -> Runner:
+    """The runner of one job on one worker thread. Threads share none, since a session takes one batch at a time."""
+    disable_telemetry()
+    return Runner(Study(spec))
+
+
+def _tally(spec: StudySpec, job: str, batches: list[Batch]) -> Tally:
+    return _runner(spec, job, threading.get_ident()).measure(batches)
+
+
+def tallies(spec: StudySpec, batches: Iterable[Batch], scheduler: str) -> Iterator[Tally]:
+    """Yield a tally for each share of the batches, in their order. The workers read the models from shared storage."""
+    absolute = replace(spec, model=spec.model.absolute(), reference=spec.reference and spec.reference.absolute())
+    shares = in_groups(iter(batches), _SHARE_BATCHES, _SHARE_BYTES, lambda batch: batch.nbytes)
+    return run_tasks(partial(_tally, absolute, uuid4().hex), shares, scheduler)

@@ -1,0 +1,61 @@
+"""Opens the study that a Request asks for, in the user's own process."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from qinspect.analysis.study.study import Study, StudySpec
+from qinspect.backends.records import TARGETS
+from qinspect.errors import FileError, QinspectError
+from qinspect.model.request import SCORES, Request, sample_name
+
+if TYPE_CHECKING:
+    from qinspect.inputs import Inputs
+
+
+def resolve(request: Request) -> Request:
+    """The request with paths in place of `sample:NAME`. A sample brings its reference and inputs."""
+    if request.target is not None and request.target not in TARGETS:
+        raise QinspectError(f"unknown target {request.target!r}; choose from {', '.join(TARGETS)}")
+    if not callable(request.score) and request.score not in SCORES:
+        raise QinspectError(f"unknown score {request.score!r}; choose from {', '.join(SCORES)}")
+    name = sample_name(request.model)
+    if name is None:
+        return request
+    from qinspect_samples import samples
+
+    known = samples()
+    if name not in known:
+        raise FileError(request.model, f"there is no such sample; choose from {', '.join(known)}")
+    sample = known[name]
+    inputs = sample.inputs if request.inputs is None else request.inputs
+    return replace(request, model=sample.model, reference=request.reference or sample.reference, inputs=inputs)
+
+
+def spec_of(request: Request) -> StudySpec:
+    """The files of a resolved request."""
+    reference = None if request.reference is None else Path(request.reference)
+    return StudySpec(Path(request.model), reference, request.resolver)
+
+
+class RequestedStudy(Study):
+    """A study whose inputs are the user's own data. A child process asks this one for its batches."""
+
+    inputs: Inputs | None
+
+    def __init__(self, request: Request) -> None:
+        """`request` must be resolved. If it asks for no measuring, its inputs stay closed."""
+        super().__init__(spec_of(request))
+        if request.inputs is not None and request.measure:
+            from qinspect.inputs import open_inputs
+
+            self.inputs = open_inputs(
+                self.graph, request.inputs, max_samples=request.max_samples, preprocessing=request.preprocessing
+            )
+
+    @property
+    def files(self) -> list[Path]:
+        """The files of the model and of the inputs. Only a process that reads the reference knows all of its files."""
+        return [*self.graph.all_files, *(self.inputs.files if self.inputs else ())]

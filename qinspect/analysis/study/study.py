@@ -1,0 +1,102 @@
+"""A model with all that it is judged against."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from qinspect import formats, rules
+from qinspect.engines import Engine, engine_for
+from qinspect.errors import FileError, NothingQuantized
+from qinspect.model.graph import Graph, Tensor
+
+if TYPE_CHECKING:
+    from qinspect.inputs import Batch
+    from qinspect.rules import FileVerdict
+
+
+@dataclass(frozen=True)
+class StudySpec:
+    """What another process needs to open the same study."""
+
+    model: Path
+    reference: Path | None = None
+    resolver: str | None = None
+
+
+class Study:
+    """A model, its reference, their pairing, the engines that run them, and the inputs.
+
+    A process opens one study for a job, and hands it to every step. Each part is worked out when it is first used, so
+    a process that only applies the rules never reads the reference.
+    """
+
+    def __init__(
+        self,
+        spec: StudySpec,
+        inputs: Iterable[Batch] | None = None,
+        choose_engine: Callable[[Graph], Engine] | None = None,
+    ) -> None:
+        self.spec = spec
+        self.inputs = inputs
+        self._choose_engine = choose_engine or partial(engine_for, resolver=spec.resolver)
+        self._verdicts: dict[str, FileVerdict] = {}
+
+    @cached_property
+    def graph(self) -> Graph:
+        graph = formats.read(self.spec.model)
+        if not graph.quantized and graph.unread:
+            raise FileError(graph.path, f"no quantized tensor could be read: {'; '.join(graph.unread)}")
+        if not graph.quantized:
+            raise NothingQuantized(graph.path, "nothing in it is quantized; a float model goes after --reference")
+        return graph
+
+    @cached_property
+    def reference(self) -> Graph | None:
+        return None if self.spec.reference is None else formats.read(self.spec.reference)
+
+    @cached_property
+    def pairs(self) -> Mapping[Tensor, Tensor]:
+        """The reference's tensor for each of the model's that has one. Raises WrongReference."""
+        from qinspect.analysis.study.matching import match
+
+        return {} if self.reference is None else match(self.graph, self.reference)
+
+    @cached_property
+    def engine(self) -> Engine:
+        return self._choose_engine(self.graph)
+
+    @cached_property
+    def reference_engine(self) -> Engine | None:
+        return None if self.reference is None else self._choose_engine(self.reference)
+
+    def verdict(self, target: str) -> FileVerdict:
+        """What the rules find in the file alone, for this target."""
+        if target not in self._verdicts:
+            self._verdicts[target] = rules.check_file(self.graph, target)
+        return self._verdicts[target]
+
+
+class EditedStudy(Study):
+    """The study of an edited copy of a model. It shares the original's reference and pairing."""
+
+    def __init__(self, original: Study, path: Path) -> None:
+        spec = StudySpec(path, original.spec.reference, original.spec.resolver)
+        super().__init__(spec, original.inputs, original._choose_engine)
+        self.graph = formats.read(path)
+        self.reference = original.reference
+        self._original = original
+
+    @cached_property
+    def pairs(self) -> Mapping[Tensor, Tensor]:
+        """The twins of the quantized tensors and the outputs. Writers keep the first's names and the second's order."""
+        before = self._original.graph
+        originals = {
+            tensor: before.quantized[name] for name, tensor in self.graph.quantized.items() if name in before.quantized
+        }
+        originals |= dict(zip(self.graph.outputs, before.outputs, strict=True))
+        twins = self._original.pairs
+        return {tensor: twins[original] for tensor, original in originals.items() if original in twins}

@@ -1,0 +1,67 @@
+"""What every engine offers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from qinspect.errors import FileError
+from qinspect.model.graph import Graph, Values
+from qinspect.model.quantizers import Limits
+
+Switches = Mapping[str, Limits | None]
+"""By tensor name, the bounds that still apply when the tensor is left in float."""
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    threads: int
+    optimize: bool = False
+    """Let the runtime fuse layers, as it does in deployment. Off, it computes what the file says."""
+
+
+class Session(Protocol):
+    """A loaded model. Raises RunError when the runtime refuses."""
+
+    runtime: str
+    """The runtime's name and version, and the kernel set where there is a choice."""
+    arithmetic: str
+    """The name of the integer arithmetic that the runtime follows."""
+
+    def run(self, feed: Values) -> Values:
+        """Run one batch from a fresh state. Both mappings are by `Tensor.key`, and hold arrays as stored.
+
+        The result has the model's outputs, and those of the session's keys that the runtime can capture. Later runs
+        leave it unchanged.
+        """
+        ...
+
+
+class Engine(ABC):
+    """A way to run one model. Making an engine loads no runtime; opening a session does."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    @abstractmethod
+    def open(self, keys: Collection[str], options: RunOptions) -> Session:
+        """Load the model to capture the tensors with these keys. Call it in a child process: runtimes can crash."""
+
+    @property
+    def switchable(self) -> frozenset[str]:
+        """The names of the quantized tensors that this engine can leave in float."""
+        return frozenset()
+
+    def open_switched(self, switches: Switches, keys: Collection[str], options: RunOptions) -> Session:
+        """Load the model with one more input for each of these switchable tensors, named by its `switch_key`.
+
+        For an activation, that input is a boolean, and False leaves the tensor in float. For a constant, it is the
+        values to use.
+        """
+        raise FileError(self.graph.path, "its quantizers cannot be left in float")
+
+
+def switch_key(name: str) -> str:
+    return f"{name}/switch"
