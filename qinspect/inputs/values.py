@@ -16,6 +16,7 @@ from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Fixed, Misfit
 from qinspect.model.request import Preprocessing
 from qinspect.model.sizes import shape_of
+from qinspect.model.walks import MOVES_AND_CASTS, first_quantized, walk_forward
 from qinspect_kernels import formulas
 from qinspect_kernels.grids import Grid
 from qinspect_kernels.number_types import Array
@@ -98,17 +99,12 @@ class Converter:
 
     def _usual_scaling(self) -> tuple[float, float] | None:
         """The mean and std, if the input's type or its quantizer's range leaves no doubt about them."""
-        tensor = self.tensor
-        if tensor.storage == "uint8" and tensor.quantizer is None:
+        if self.tensor.storage == "uint8" and self.tensor.quantizer is None:
             return 0.0, 1.0
-        while tensor.quantizer is None:
-            layers = self.graph.consumers(tensor)
-            if len(layers) != 1 or layers[0].kind not in ("quantize", "identity", "transpose", "reshape"):
-                return None
-            tensor = layers[0].outputs[0]
-        if tensor.grid is None:
+        quantized = first_quantized(walk_forward(self.graph, self.tensor, MOVES_AND_CASTS))
+        if quantized is None or quantized.grid is None:
             return None
-        low, high = tensor.grid.input_range
+        low, high = quantized.grid.input_range
         for (usual_low, usual_high), scaling in _USUAL_SCALINGS.items():
             slack = (usual_high - usual_low) / 100
             if np.all(abs(low - usual_low) <= slack) and np.all(abs(high - usual_high) <= slack):

@@ -1,20 +1,73 @@
-"""Short walks through the graph."""
+"""Walks through the graph, and the sets of layer kinds that they pass through."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from qinspect.model.graph import Graph, Layer, Tensor
 
+PRODUCTS = frozenset({"dense", "conv"})
+"""Layers that sum products of inputs and weights."""
+CASTS = frozenset({"quantize", "identity"})
+"""Layers that leave each value in its place, and at most round it."""
+MOVES = frozenset({"reshape", "transpose", "identity"})
+"""Layers that keep every value exactly, and at most put it elsewhere."""
+MOVES_AND_CASTS = MOVES | CASTS
+CASTS_AND_CLAMPS = CASTS | {"clamp"}
+"""What may stand between a layer and its quantized result: casts, and an activation function such as ReLU."""
+KEEPS_GRID = MOVES_AND_CASTS | {"max_pool", "clamp"}
+"""Layers after which values that were rounded need no rounding again with the same parameters."""
+_KEEPS_A_MASK = MOVES_AND_CASTS | {
+    "pick", "pad", "concat", "add", "sub", "mul", "div", "where", "minimum", "maximum", "scale"
+}  # fmt: skip
+
 MAX_NEIGHBOURS = 8
-_KEEPS_A_MASK = frozenset(
-    {"quantize", "identity", "reshape", "transpose", "pick", "pad", "concat", "add", "sub", "mul", "div", "where",
-     "minimum", "maximum", "scale"}
-)  # fmt: skip
+
+
+def walk_back(
+    graph: Graph, tensor: Tensor | None, kinds: Collection[str], *, or_passes_codes: bool = False
+) -> Iterator[Tensor]:
+    """The tensor, then the first input of its producer, and so on while the producers are of these kinds.
+
+    With `or_passes_codes`, the walk also goes through any layer that moves codes without requantizing them. It ends
+    at a constant, and where a loop's state would bring it back to a tensor that it has given.
+    """
+    seen: set[Tensor] = set()
+    while tensor is not None and tensor not in seen:
+        yield tensor
+        seen.add(tensor)
+        layer = None if tensor.is_constant else graph.producer(tensor)
+        if layer is None or not (layer.kind in kinds or (or_passes_codes and layer.passes_codes)):
+            return
+        tensor = layer.input(0)
+
+
+def walk_forward(
+    graph: Graph, tensor: Tensor | None, kinds: Collection[str], *, past_branches: bool = False
+) -> Iterator[Tensor]:
+    """The tensor, then the first output of its consumer, and so on while the consumers are of these kinds.
+
+    The walk ends at a tensor with several consumers. With `past_branches`, it follows the first of these kinds.
+    """
+    seen: set[Tensor] = set()
+    while tensor is not None and tensor not in seen:
+        yield tensor
+        seen.add(tensor)
+        consumers = graph.consumers(tensor)
+        if len(consumers) > 1 and not past_branches:
+            return
+        tensor = next((layer.outputs[0] for layer in consumers if layer.kind in kinds and layer.outputs), None)
+
+
+def first_quantized(tensors: Iterator[Tensor]) -> Tensor | None:
+    """The first tensor of a walk that has a quantizer."""
+    return next((tensor for tensor in tensors if tensor.quantizer is not None), None)
 
 
 def computed_from(graph: Graph, sources: Collection[Tensor]) -> set[Tensor]:
     """Every tensor that depends on one of these."""
     after: set[Tensor] = set()
-    for layer in graph.layers if sources else ():
+    if not sources:
+        return after
+    for layer in graph.layers:
         if any(tensor in sources or tensor in after for tensor in layer.inputs):
             after.update(layer.outputs)
     return after
@@ -39,13 +92,13 @@ def may_be_reordered(graph: Graph) -> set[Tensor]:
         sources = [tensor for tensor in layer.inputs if tensor in computed]
         if not chosen.isdisjoint(layer.inputs) or (sources and _may_choose(layer, sources)):
             chosen.update(layer.outputs)
-        elif layer.kind in ("dense", "conv") or (sources and not _reads_shape(layer, sources)):
+        elif layer.kind in PRODUCTS or (sources and not _reads_shape(layer, sources)):
             computed.update(layer.outputs)
     return chosen
 
 
 def _may_choose(layer: Layer, sources: list[Tensor]) -> bool:
-    """An unknown operator that gives indices, or makes a new shape of several inputs, such as boxes and scores."""
+    """Whether it is an unknown operator that gives indices, or a new shape from several inputs (boxes and scores)."""
     if layer.kind != "other" or not layer.outputs or _reads_shape(layer, sources):
         return False
     gives_indices = any(output.quantizer is None and "int" in output.storage for output in layer.outputs)
@@ -54,6 +107,7 @@ def _may_choose(layer: Layer, sources: list[Tensor]) -> bool:
 
 
 def _reads_shape(layer: Layer, sources: list[Tensor]) -> bool:
+    """Whether it is an unknown operator that gives one integer for each axis of its input, as Shape does."""
     if layer.kind != "other" or len(layer.inputs) != 1 or len(layer.outputs) != 1 or sources[0].shape is None:
         return False
     return "int" in layer.outputs[0].storage and layer.outputs[0].static_shape == (len(sources[0].shape),)

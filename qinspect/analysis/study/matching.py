@@ -12,10 +12,9 @@ from qinspect.analysis.study.clamps import can_stand_for, sole_clamp
 from qinspect.errors import wrong_reference
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Affine
+from qinspect.model.walks import CASTS, CASTS_AND_CLAMPS, MOVES_AND_CASTS, walk_back
 from qinspect_kernels.number_types import Array
 
-_TRANSPARENT = ("quantize", "identity")
-_REARRANGING = (*_TRANSPARENT, "reshape", "transpose")
 _SURVEYED_WEIGHTS = 16
 _OUTPUT_AXES = {"OI": 0, "OI*": 0, "O*I": 0, "GOI*": 0, "IO": -1, "IO*": 1, "1*O": -1}
 
@@ -38,12 +37,7 @@ def _size(constant: Tensor) -> int:
 
 def stored_constant(graph: Graph, tensor: Tensor | None) -> Tensor | None:
     """The constant that this tensor is, or merely rearranges."""
-    for _ in range(8):
-        layer = None if tensor is None or tensor.is_constant else graph.producer(tensor)
-        if layer is None or layer.kind not in _REARRANGING:
-            break
-        tensor = layer.inputs[0]
-    return tensor if tensor is not None and tensor.is_constant else None
+    return next((source for source in walk_back(graph, tensor, MOVES_AND_CASTS) if source.is_constant), None)
 
 
 class _Matcher:
@@ -75,7 +69,7 @@ class _Matcher:
         for layer in self.graph.layers:
             if not layer.outputs:
                 continue
-            if layer.kind in _TRANSPARENT:
+            if layer.kind in CASTS:
                 if layer.inputs[0] in self.pairs and _compatible(layer.outputs[0], self.pairs[layer.inputs[0]]):
                     self._pair(layer.outputs[0], self._rounded(self.pairs[layer.inputs[0]]))
             elif (twin := self._named_twin(layer) or self._structural_twin(layer)) is not None:
@@ -99,7 +93,7 @@ class _Matcher:
         """The reference's layers that take this tensor, looking through casts and ReLUs."""
         for layer in self.reference.consumers(tensor):
             yield layer
-            if layer.kind in (*_TRANSPARENT, "clamp") and depth < 4:
+            if layer.kind in CASTS_AND_CLAMPS and depth < 4:
                 yield from self._followers(layer.outputs[0], depth + 1)
 
     def _structural_twin(self, layer: Layer) -> Layer | None:

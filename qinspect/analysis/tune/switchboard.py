@@ -13,6 +13,7 @@ from qinspect.analysis.tune.editing import Editor
 from qinspect.inputs import Batch
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.model.quantizers import Limits, same_quantizer
+from qinspect.model.walks import KEEPS_GRID, first_quantized, walk_back
 from qinspect.wording import listed
 from qinspect_kernels.cores import CORES
 from qinspect_kernels.number_types import Array
@@ -20,10 +21,10 @@ from qinspect_kernels.number_types import Array
 Group = tuple[str, ...]
 
 _ON, _OFF = np.array(True), np.array(False)
-_KEEPS_VALUES = ("reshape", "transpose", "identity", "max_pool", "quantize", "clamp")
 
 
 def _repeats(source: Tensor, tensor: Tensor) -> bool:
+    """Whether the tensor's quantizer is the source's, with one set of parameters for all values."""
     per_tensor = source.quantizer is not None and source.quantizer.granularity == "tensor"
     return per_tensor and same_quantizer(source.quantizer, tensor.quantizer)
 
@@ -31,14 +32,13 @@ def _repeats(source: Tensor, tensor: Tensor) -> bool:
 def chains(graph: Graph, names: Iterable[str]) -> list[Group]:
     """The tensors, grouped where one merely repeats another's rounding, so that changing it alone changes nothing."""
     groups = {name: [name] for name in names}
-    upstream: dict[Tensor, Tensor] = {}
     for layer in graph.layers:
-        x = layer.input(0)
-        if x is None or x.is_constant or not (layer.kind in _KEEPS_VALUES or layer.passes_codes):
+        if layer.kind not in KEEPS_GRID and not layer.passes_codes:
             continue
-        for output in layer.outputs:
-            source = upstream[output] = x if x.quantizer is not None else upstream.get(x, x)
-            if source.name in groups and output.name in groups and _repeats(source, output):
+        outputs = [output for output in layer.outputs if output.name in groups]
+        for output in outputs:
+            source = first_quantized(walk_back(graph, layer.input(0), KEEPS_GRID, or_passes_codes=True))
+            if source is not None and not source.is_constant and source.name in groups and _repeats(source, output):
                 groups[output.name] = groups[source.name]
                 groups[source.name].append(output.name)
     return list(dict.fromkeys(tuple(group) for group in groups.values()))

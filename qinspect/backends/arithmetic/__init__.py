@@ -6,6 +6,7 @@ from qinspect.backends.arithmetic.products import IntegerProduct
 from qinspect.backends.arithmetic.roundings import BACKENDS
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.quantizers import Limits
+from qinspect.model.walks import PRODUCTS
 
 __all__ = ["BACKENDS", "Computation", "Outcome", "Unsupported", "compile_layer"]
 
@@ -27,7 +28,7 @@ def compile_layer(
     """
     if backend not in BACKENDS:
         raise Unsupported(f"the arithmetic of {backend} is not known")
-    if len(layer.outputs) == 1 and layer.kind in ("dense", "conv"):
+    if len(layer.outputs) == 1 and layer.kind in PRODUCTS:
         return IntegerProduct(layer, backend, unrounded, rectifier, pairs)
     if len(layer.outputs) == 1 and layer.kind in ("add", "quantize", "minimum", "maximum", "where"):
         return Elementwise(layer, backend, rectifier)

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.measurements import Local, Observed
-from qinspect.model.walks import computed_from, masked_layers
-from qinspect.rules.facts.filters import MOVES
+from qinspect.model.walks import MOVES_AND_CASTS, computed_from, masked_layers, walk_back
 from qinspect.rules.facts.quantized import fit
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Evidence
@@ -14,7 +13,7 @@ from qinspect.wording import number, percent, span
 _RANGE_FAULTS = (*BROKEN, "collapsed-range", "range-crushed", "range-unreachable", "requantize-multiplier")
 _LAYER_FAULTS = ("bias-saturated", "bias-scale-mismatch", "fixed-output-params")
 _POISONS = ("non-finite-range", "non-finite-activation", "calibration-mismatch")
-_PREPROCESSING = frozenset({"quantize", "scale", "add", "sub", "mul", "div", "pad", "resize", *MOVES})
+_PREPROCESSING = MOVES_AND_CASTS | {"scale", "add", "sub", "mul", "div", "pad", "resize"}
 _LEVELS_TO_JUDGE = 64
 _FEWEST_INPUT_STEPS = 8
 _OUTLIER_RATIO = 8  # of the range's end to the values' RMS; a bell curve's extremes reach about 5
@@ -37,12 +36,10 @@ def _clips_heavily(local: Local) -> bool:
     return (local.clipping_share or 0) > 0.5 and local.sqnr_db < harmful_db
 
 
-def _holds_probabilities(graph: Graph, tensor: Tensor | None) -> bool:
-    layer = graph.producer(tensor) if tensor else None
-    for _ in range(8):
-        if layer is None or layer.kind not in ("quantize", "pick", *MOVES) or not (source := layer.input(0)):
-            break
-        layer = graph.producer(source)
+def _holds_probabilities(graph: Graph, tensor: Tensor) -> bool:
+    """Whether the tensor's values come from a softmax or a sigmoid, and were only moved or rounded since."""
+    *_, source = walk_back(graph, tensor, MOVES_AND_CASTS | {"pick"})
+    layer = graph.producer(source)
     return layer is not None and layer.kind in ("softmax", "sigmoid")
 
 

@@ -11,27 +11,26 @@ import numpy as np
 
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.intervals import Interval
+from qinspect.model.walks import MOVES, walk_back
 from qinspect.rules.facts.quantized import Quantized
 from qinspect_kernels.formulas import range_ratio
 from qinspect_kernels.grids import RangeGrid
 from qinspect_kernels.number_types import Array
 
-MOVES = ("reshape", "transpose", "identity")
 _VALUES_AT_ONCE = 1 << 18  # as float32, they stay in the core's cache
-_MOST_MOVES = 8
 
 
 def find_constant(graph: Graph, tensor: Tensor) -> tuple[Tensor, list[Layer]] | None:
     """The constant that this tensor is, with the layers that reshape or transpose it on the way."""
     moves: list[Layer] = []
-    while not tensor.is_constant:
-        layer = graph.producer(tensor)
-        if layer is None or layer.kind not in MOVES or len(moves) > _MOST_MOVES:
+    for source in walk_back(graph, tensor, MOVES):
+        if source.is_constant:
+            return source, moves
+        layer = graph.producer(source)
+        if layer is None or (source.quantizer is not None and not layer.passes_codes):
             return None
-        if (source := layer.input(0)) is None or (tensor.quantizer is not None and not layer.passes_codes):
-            return None
-        tensor, moves = source, [layer, *moves]
-    return tensor, moves
+        moves.insert(0, layer)
+    return None
 
 
 def rearrange(values: Array, moves: list[Layer]) -> Array:

@@ -9,9 +9,9 @@ import numpy as np
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.intervals import UNBOUNDED, ZERO, Interval
 from qinspect.model.quantizers import Dynamic
+from qinspect.model.walks import MOVES
 from qinspect.rules.facts.bounds.channels import MOST_CHANNELS, aligned, by_channel, channel_axis_of
 from qinspect.rules.facts.bounds.layers import INEXACT, ROUNDING, TRANSFERS
-from qinspect.rules.facts.filters import MOVES
 from qinspect.rules.facts.products import Product
 from qinspect.rules.facts.quantized import PRECISION, Quantized
 from qinspect_kernels.formulas import real_value
