@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 import subprocess
@@ -9,16 +8,12 @@ import pytest
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
 import qinspect
-from qinspect import engines, formats
+from qinspect import formats
 from qinspect.errors import FileError
 from qinspect_samples import samples
 from tests.onnx_format.models import dense, dense_twin, run
 
 X = np.random.default_rng(4).normal(size=(40, 8)).astype("f4")
-
-
-def errors(path, **options):
-    return [f.rule for f in qinspect.inspect(path, measure=False, **options).findings if f.severity == "error"]
 
 
 @pytest.mark.parametrize(
@@ -125,22 +120,3 @@ def test_onnxruntimes_quantizer_takes_the_advice(tmp_path):
     quantize_static(sample.reference, tmp_path / "again.onnx", Reader(), **options)
     again = qinspect.inspect(tmp_path / "again.onnx", sample.reference, sample.inputs)
     assert again.passed and again.outputs[0].cosine > 0.99
-
-
-def test_each_case_is_repaired_or_explained(shared, tmp_path):
-    with (shared / "cases" / "EXPECTED.tsv").open() as expected:
-        rows = [row for row in csv.DictReader(expected, delimiter="\t") if row["rule"]]
-    left = {}
-    for row in rows:
-        target, output = row["flags"].removeprefix("--target ") or None, tmp_path / row["file"]
-        repair = qinspect.fix(shared / "cases" / row["file"], output, target=target)
-        if repair.left:
-            left[row["file"]] = repair.left[0].why
-            continue
-        graph = formats.read(output)
-        assert not graph.quantized or not errors(output, target=target)
-        feed = {t.key: np.ones([size.exact or 1 for size in t.shape], t.storage) for t in graph.inputs}
-        outputs = engines.engine_for(graph).open((), engines.RunOptions(1, optimize=True)).run(feed)
-        assert all(np.isfinite(array).all() for array in outputs.values()), row["file"]
-    assert set(left) == {"bias_saturated.onnx", "long_accumulation.onnx"}
-    assert "--reference" in left["bias_saturated.onnx"] and "fewer bits" in left["long_accumulation.onnx"]

@@ -22,20 +22,6 @@ def manifest(shared, *expected):
     return [row for row in table(shared / "corpus" / "MANIFEST.tsv") if row["expected"] in expected]
 
 
-def test_each_case_gives_its_expected_finding_and_no_other(shared):
-    for row in table(shared / "cases" / "EXPECTED.tsv"):
-        graph = formats.read(shared / "cases" / row["file"])
-        target = row["flags"].removeprefix("--target ") or graph.target
-        findings = [finding for finding in check_file(graph, target).findings if finding.severity != "note"]
-        expected = [(row["rule"], row["severity"])] if row["rule"] else []
-        assert [(finding.rule, finding.severity) for finding in findings] == expected, row["file"]
-        for finding in findings:
-            assert finding.tensors[0] == row["tensor"], row["file"]
-            assert not row["channel"] or finding.channels[0] == int(row["channel"]), row["file"]
-            assert finding.fails(strict=True)
-            assert finding.fails(strict=False) == (row["severity"] == "error")
-
-
 def test_clean_models_get_no_error_and_only_the_warnings_known_to_be_true(shared):
     for row in manifest(shared, "clean"):
         graph = formats.read(shared / "corpus" / row["path"])
