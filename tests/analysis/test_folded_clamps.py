@@ -13,7 +13,10 @@ HEAD = "g (float[N, 8] x) => (float[N, 8] y)"
 
 
 def quantized(folder, body, calibration=X, **constants):
-    """By onnxruntime's defaults, which fold ReLUs and clips into ranges."""
+    """The model as onnxruntime quantizes it, which folds ReLUs and clips into ranges.
+
+    The weights have 7 bits, since its fused kernels saturate with 8 on x86 without VNNI.
+    """
 
     class Reader(CalibrationDataReader):
         batches = iter([{"x": calibration}])
@@ -21,7 +24,8 @@ def quantized(folder, body, calibration=X, **constants):
         def get_next(self):
             return next(self.batches, None)
 
-    quantize_static(save(folder / "f.onnx", f"{HEAD} {{ {body} }}", 17, **constants), folder / "q.onnx", Reader())
+    original = save(folder / "f.onnx", f"{HEAD} {{ {body} }}", 17, **constants)
+    quantize_static(original, folder / "q.onnx", Reader(), reduce_range=True)
     return folder / "q.onnx"
 
 

@@ -16,7 +16,8 @@ from tests.onnx_format.models import run, save
 
 RANDOM = np.random.default_rng(0)
 X, FLOATS = RANDOM.normal(size=(2, 301)).astype("f4"), RANDOM.normal(size=(255, 67)).astype("f4")
-CODES = RANDOM.integers(-127, 128, (301, 255), np.int8)
+CODES = RANDOM.integers(-63, 64, (301, 255), np.int8)
+"""7 bits, since onnxruntime's fused kernels saturate with 8 on x86 without VNNI."""
 TEXT = """m (float[2, 301] x) => (float[2, 67] y) {
     q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) w = DequantizeLinear(codes, s, z)
     h = MatMul(d, w) y = MatMul(h, floats)
