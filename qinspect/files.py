@@ -1,11 +1,15 @@
-"""Care with files: no reader sees half of one, no scratch folder stays, and no placeholder passes for data."""
+"""Atomic writes, scratch folders, memory-mapped reads, and a home for caches."""
 
+import atexit
+import gc
 import mmap
 import os
+import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory, gettempdir
+from tempfile import gettempdir, mkdtemp
 
 from qinspect.errors import FileError
 
@@ -17,12 +21,26 @@ scratch_in_use: set[str] = set()
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    with TemporaryDirectory(dir=parent, prefix=".qinspect-") as folder:
-        scratch_in_use.add(folder)
-        try:
-            yield Path(folder)
-        finally:
-            scratch_in_use.discard(folder)
+    """Yield a new folder, and remove it afterwards. If a file in it is still in use, it goes when the process ends."""
+    folder = mkdtemp(dir=parent, prefix=".qinspect-")
+    scratch_in_use.add(folder)
+    try:
+        yield Path(folder)
+    finally:
+        if not _remove_scratch(folder):
+            atexit.register(_remove_scratch, folder)
+
+
+def _remove_scratch(folder: str) -> bool:
+    """Remove the folder, and return whether it has gone. Windows cannot delete a file that is mapped into memory."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if Path(folder).exists():
+        gc.collect()  # a Graph has reference cycles, so only this unmaps the files of one that is no longer used
+        shutil.rmtree(folder, ignore_errors=True)
+    if Path(folder).exists():
+        return False
+    scratch_in_use.discard(folder)
+    return True
 
 
 @contextmanager
@@ -56,14 +74,19 @@ def refuse_lfs_pointer(path: Path) -> None:
 
 
 def mapped(path: Path) -> mmap.mmap | bytes:
-    """A model file's bytes, which are read only where they are used."""
+    """Return the file's bytes as a read-only memory map, so that only the parts in use are loaded."""
     refuse_lfs_pointer(path)
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.read(1) else b""
 
 
 def replace_unwritable_caches() -> None:
-    """Give Numba and matplotlib a folder where the user's home offers none. Only for a process of our own."""
+    """Give Numba and matplotlib a private cache folder if the user's home is read-only.
+
+    This changes the environment, so call it only in a process of our own.
+    """
+    if sys.platform == "win32":  # there they use the user's profile, and not these variables
+        return
     homes = {"XDG_CACHE_HOME": "~/.cache", "XDG_CONFIG_HOME": "~/.config"}
     for variable, default in homes.items():
         usual = Path(os.path.expanduser(os.environ.get(variable) or default))  # noqa: PTH111

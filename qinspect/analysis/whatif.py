@@ -40,7 +40,7 @@ BITS = (2, 3, 4, 5, 6, 7, 8, 16)
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults change nothing."""
+    """A choice of quantizer for one tensor. The defaults leave the file's quantizer as it is."""
 
     calibrator: str = "file"
     """Where the range comes from: one of CALIBRATOR_NAMES. If the file's is invalid, the data's is taken."""
@@ -59,7 +59,7 @@ class Settings:
 class Preview:
     quantizer: Affine
     range: Limits
-    """Over all channels."""
+    """The lowest and highest value that any channel can hold."""
     symmetric: bool
     local: Local
     histograms: Histograms
@@ -78,7 +78,7 @@ def why_not(tensor: TensorResult) -> str | None:
 def _limits(
     tensor: TensorResult, settings: Settings, grid: Grid, dtype: NumberType, symmetric: bool
 ) -> tuple[Array, Array]:
-    """One pair for the tensor, or a pair of arrays for the channels."""
+    """The low and high limits that the settings give: scalars for a tensor, or arrays with a value for each channel."""
     sketch, channels = tensor.sketch, tensor.channels
     assert sketch is not None
     if settings.limits is not None:
@@ -110,9 +110,10 @@ def _point_grid(grid: Grid, channels: Array) -> Grid:
 
 
 def _noise_over_channels(sketch: Sketch, squares: Array, clipped: Array, steps: Array) -> float:
-    """An activation's squared error. A few wide channels can cause most of it, and the sketch has few points of theirs.
+    """Estimate the summed squared error of an activation that is quantized by channel.
 
-    So wherever a channel's step is fine against the values, its rounding counts as step² / 12 for each value.
+    A few wide channels can cause most of the error, and the sketch has few points of theirs. So wherever a channel's
+    step is small against the values, its rounding counts as step² / 12 for each value.
     """
     sizes, count = np.abs(sketch.values), sketch.weights.sum()
     if sketch.weights[sizes == 0].sum() > 0.01 * count:  # zeros have no error, and their channels are unknown
@@ -124,7 +125,7 @@ def _noise_over_channels(sketch: Sketch, squares: Array, clipped: Array, steps: 
 
 @np.errstate(all="ignore")
 def preview(tensor: TensorResult, settings: Settings) -> Preview:
-    """Raises QinspectError with the text of `why_not`."""
+    """The quantizer that the settings give, with its estimated error. Raises QinspectError, as `why_not` says."""
     if reason := why_not(tensor):
         raise QinspectError(f"{tensor.name}: {reason}")
     grid, sketch = channel_grids(tensor), tensor.sketch
@@ -206,7 +207,7 @@ class Draft:
 
 
 def save(request: Request, draft: Draft, path: Path | str) -> None:
-    """Write a copy of the model with the draft's quantizers. Biases follow. Raises QinspectError."""
+    """Write a copy of the model with the draft's quantizers, and biases rescaled to match. Raises QinspectError."""
     if not draft.edited:
         raise QinspectError("there is no edit to save")
     path = Path(path)

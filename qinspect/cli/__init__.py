@@ -2,36 +2,45 @@
 
 import atexit
 import gc
-import io
 import os
-import signal
 import sys
+from glob import glob
+from itertools import pairwise
 
-from qinspect.cli.terminal import COULD_NOT, complain
+from qinspect.cli.terminal import COULD_NOT, complain, prepare_streams
 from qinspect.errors import QinspectError
 from qinspect.files import replace_unwritable_caches
+from qinspect.signals import ending_with
 
 
 def _prepare_process() -> None:
     gc.set_threshold(1_000_000)  # imports and graphs make many lasting objects, and searching them finds no garbage
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and no product here is large
     atexit.register(gc.freeze)  # spares the last collections
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
-            signal.signal(ending, lambda number, frame: sys.exit(128 + number))  # unwinds, so partial files go
     replace_unwritable_caches()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    prepare_streams()
+
+
+def _arguments() -> list[str]:
+    """The command's arguments, with patterns such as *.onnx expanded on Windows, whose shells leave that to us.
+
+    Typer would expand that of --inputs too, which takes its pattern whole.
+    """
+    arguments = []
+    for before, argument in pairwise(sys.argv):
+        is_pattern = sys.platform == "win32" and before != "--inputs" and ("*" in argument or "?" in argument)
+        matches = sorted(glob(argument, recursive=True)) if is_pattern else []  # noqa: PTH207
+        arguments += matches or [argument]
+    return arguments
 
 
 def main() -> None:
     _prepare_process()
     try:
-        from qinspect.cli.app import app  # here, so that an early Ctrl-C is as quiet as a later one
+        with ending_with(sys.exit):  # unwinds the stack, so partial files go
+            from qinspect.cli.app import app  # here, so that an early Ctrl-C is as quiet as a later one
 
-        app(prog_name="qinspect")
-    except KeyboardInterrupt:
-        sys.exit(130)
+            app(_arguments(), prog_name="qinspect")
     except (QinspectError, OSError) as error:
         complain(str(error))
         sys.exit(COULD_NOT)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import os
 import shutil
 import sys
@@ -20,6 +22,20 @@ PASSED, FAILED, COULD_NOT = 0, 1, 2
 
 _BAR = 24
 _ERASE_LINE = "\r\x1b[K"
+_CLOSED_PIPE = (errno.EPIPE, errno.EINVAL)
+"""Windows gives the second."""
+
+
+def prepare_streams() -> None:
+    """Make redirected results the same UTF-8 on every platform, and let a Windows console show colours."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+        if not sys.stdout.isatty() and "PYTHONIOENCODING" not in os.environ:
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+    if sys.platform == "win32":
+        from colorama import just_fix_windows_console
+
+        just_fix_windows_console()
 
 
 def _write(stream: TextIO, text: str) -> None:
@@ -34,7 +50,7 @@ def emit(text: str) -> None:
     try:
         _write(sys.stdout, text)
     except OSError as error:
-        if not isinstance(error, BrokenPipeError):  # a reader that has seen enough does not change the verdict
+        if error.errno not in _CLOSED_PIPE:  # a reader that has seen enough does not change the verdict
             raise FileError("standard output", error.strerror or str(error)) from None
 
 
@@ -50,7 +66,7 @@ def complain(message: str) -> None:
 
 
 def style() -> Style:
-    """Colour and wrapping on a terminal, and whole plain lines anywhere else."""
+    """The style for stdout: coloured and wrapped on a terminal, and plain unwrapped lines anywhere else."""
     from qinspect.report.writers.style import Style
 
     if not sys.stdout.isatty():

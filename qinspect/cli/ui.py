@@ -1,6 +1,7 @@
 import os
 import select
 import signal
+import sys
 import time
 from threading import Thread
 from typing import TYPE_CHECKING, Annotated
@@ -37,14 +38,17 @@ def open_ui(job: JobOptions, request: "Request", other: "Inspection | None" = No
     from qinspect.report.document import is_report, load_report
     from qinspect.tui import run_app
 
-    if os.isatty(0):
+    if sys.platform != "win32" and os.isatty(0):  # Windows itself ends the processes of a closed console
         Thread(target=_end_with_terminal, daemon=True).start()
     saved = load_report(request.model) if is_report(request.model) else None
     run_app(request, saved=saved, other=other, judge=lambda result: judge(result, job.settings(result.model)))
 
 
 def _end_with_terminal() -> None:
-    """A process in a session of its own gets no SIGHUP, and Textual would read the closed terminal for ever."""
+    """Wait until the terminal closes, and then end the process.
+
+    A process in a session of its own gets no SIGHUP, and Textual would read the closed terminal for ever.
+    """
     watch = select.poll()
     watch.register(0, select.POLLHUP)
     if any(events & select.POLLHUP for _, events in watch.poll()):

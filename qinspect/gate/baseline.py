@@ -26,7 +26,7 @@ from qinspect.wording import counted
 VERSION = 1
 
 Figures = dict[str, dict[str, float]]
-"""By figure, then by tensor or output, so that a changed line shows the name and the value together."""
+"""Values by figure, then by tensor or output, so that a changed line shows the name and the value together."""
 
 
 class Accepted(Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,6 +64,7 @@ def read_baseline(path: Path) -> dict[str, Accepted]:
 
 
 def _respelled(accepted: Accepted) -> Accepted:
+    """The entry with its rules and severities in their usual spelling. Raises QinspectError for an unknown name."""
     if unknown := (accepted.tensors.keys() | accepted.outputs.keys()) - FIGURES.keys():
         raise QinspectError(f"unknown figure {min(unknown)!r}; the choices are {', '.join(FIGURES)}")
     findings = {
@@ -86,12 +87,21 @@ def write_baseline(path: Path, inspections: Iterable[Inspection]) -> None:
         )
     text = json.dumps(plain(_Baseline(VERSION, models)), indent=2, sort_keys=True)
     with staged(path) as scratch:
-        scratch.write_text(text + "\n", encoding="utf-8")
+        scratch.write_text(text + "\n", encoding="utf-8", newline="\n")
 
 
 def model_key(baseline: Path, model: Path | str) -> str:
-    key = str(model) if sample_name(model) else Path(os.path.relpath(model, baseline.parent)).as_posix()
+    """The name under which the baseline lists the model."""
+    key = str(model) if sample_name(model) else _path_from(baseline.parent, model).as_posix()
     return key.encode(errors="backslashreplace").decode()  # as the file spells a name that is not UTF-8
+
+
+def _path_from(folder: Path, file: Path | str) -> Path:
+    """The file's path relative to the folder, or its absolute path if the two are on different Windows drives."""
+    try:
+        return Path(os.path.relpath(file, folder))
+    except ValueError:
+        return Path(file).absolute()
 
 
 def _figures(results: Sequence[TensorResult | OutputResult]) -> Figures:
@@ -122,7 +132,10 @@ def against_baseline(inspection: Inspection, accepted: Accepted, settings: Check
 def _regressions(
     accepted: Figures, results: Sequence[TensorResult | OutputResult], settings: CheckSettings, *, all_needed: bool
 ) -> list[Finding]:
-    """A tensor may leave the model, as when it is kept in float. An output may not."""
+    """Findings for the figures that became worse than the baseline's, or that were not measured.
+
+    With `all_needed`, as for outputs, a name that has left the model counts as not measured. A tensor may leave it.
+    """
     now = {result.name: {name: _rounded(name, x) for name, x in figures(result).items()} for result in results}
     before: Figures = {}
     for figure, values in accepted.items():

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import os
-import signal
 import sys
 from functools import partial
 from typing import ClassVar
@@ -16,6 +15,7 @@ from textual.theme import Theme
 
 from qinspect.model.inspection import Inspection
 from qinspect.model.request import Request
+from qinspect.signals import ending_with
 from qinspect.tui.commands import Commands
 from qinspect.tui.pane import Jump
 from qinspect.tui.workbench import Judge
@@ -78,7 +78,7 @@ class QinspectApp(App[None]):
         return self.main
 
     async def on_event(self, event: events.Event) -> None:
-        """Once the app is quitting nothing can be mounted, so the keys and results that still wait are dropped."""
+        """Drop the keys and results that arrive while the app quits, since no widget can be mounted then."""
         if self.return_code is None or not isinstance(event, events.InputEvent | events.Callback):
             await super().on_event(event)
 
@@ -87,12 +87,14 @@ class QinspectApp(App[None]):
 
 
 async def _run_until_quit(app: QinspectApp) -> None:
-    """A signal quits as a key does. An exception from its handler would land in the middle of anything."""
-    for ending in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        if signal.getsignal(ending) != signal.SIG_IGN:
-            leave = partial(app.exit, return_code=128 + ending)
-            asyncio.get_running_loop().add_signal_handler(ending, app.call_later, leave)
-    await app.run_async()
+    """Run the app. A signal quits it as a key does, since an exception from a handler could land anywhere."""
+    loop = asyncio.get_running_loop()
+
+    def leave(status: int) -> None:
+        loop.call_soon_threadsafe(app.call_later, partial(app.exit, return_code=status))
+
+    with ending_with(leave):
+        await app.run_async()
 
 
 def run_app(request: Request, *, saved: Inspection | None, other: Inspection | None, judge: Judge) -> None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import gc
 import os
 import pickle
-import shutil
 import signal
 import subprocess
 import sys
@@ -18,8 +17,9 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import IO, Any, Generic, NoReturn, Protocol, TypeVar
+from typing import IO, Any, Generic, Protocol, TypeVar
 
+from qinspect.analysis.pools.parent import end_as_orphan, follow_parent
 from qinspect.errors import QinspectError, RunError
 from qinspect.files import replace_unwritable_caches, scratch_in_use
 from qinspect.telemetry import disable_telemetry
@@ -58,11 +58,11 @@ def _send(stream: IO[bytes], message: object) -> None:
     stream.flush()
 
 
-def _pump(stream: IO[bytes], queue: SimpleQueue[Any], at_end: Callable[[], object]) -> None:
+def _pump(stream: IO[bytes], queue: SimpleQueue[Any]) -> None:
+    """Put each message on the queue, until the other process's end of the pipe closes."""
     with suppress(EOFError, OSError, pickle.UnpicklingError), stream:
         while True:
             queue.put(pickle.load(stream))
-    at_end()
 
 
 class Child:
@@ -82,12 +82,16 @@ class Child:
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=_TUNING | os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            start_new_session=True,  # Ctrl-C goes to the parent alone, which then ends the child
+            start_new_session=True,  # where there are sessions, Ctrl-C goes to the parent alone, which ends the child
         )
         self._outbox: SimpleQueue[tuple[object] | None] = SimpleQueue()
         threading.Thread(target=self._reply, args=[opening], daemon=True).start()
-        receiving = self._process.stdout, self._inbox, lambda: self._inbox.put(_Exited())
-        threading.Thread(target=_pump, args=receiving, daemon=True).start()
+        threading.Thread(target=self._receive, daemon=True).start()
+
+    def _receive(self) -> None:
+        assert self._process.stdout is not None
+        _pump(self._process.stdout, self._inbox)
+        self._inbox.put(_Exited())
 
     def _reply(self, opening: bytes) -> None:
         """Write the assignment and the answers. This runs on a thread, since writing to a hung child never ends."""
@@ -152,8 +156,8 @@ class Link:
         try:
             with self._lock:
                 _send(self._outbox, message)
-        except BrokenPipeError:
-            _clean_up_after_parent()
+        except OSError:  # the parent has gone; a closed pipe is EPIPE, but EINVAL on Windows
+            end_as_orphan(sys.argv[1:])
 
     def ask(self, question: Question[Answer]) -> Answer:
         with self._lock:
@@ -161,26 +165,28 @@ class Link:
             return self._inbox.get()
 
 
-def _clean_up_after_parent() -> NoReturn:
-    for folder in sys.argv[1:]:
-        shutil.rmtree(folder, ignore_errors=True)
-    os._exit(1)
+def _take_pipes() -> tuple[IO[bytes], IO[bytes]]:
+    """Return the pipes from and to the parent, after moving them off standard input and output.
+
+    Runtimes print to standard output. On Windows, loading a library waits for any pending read of standard input.
+    """
+    from_parent = os.fdopen(os.dup(0), "rb")
+    to_parent = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return from_parent, to_parent
 
 
 def serve() -> None:
-    """The child's main function."""
+    """The child's main function. Its arguments are the parent's scratch folders."""
     disable_telemetry()
     replace_unwritable_caches()
     gc.set_threshold(200_000)  # importing and compiling make many objects, and little garbage
     sys.modules["scipy.linalg"] = None  # type: ignore[assignment]  # Numba would import it, for BLAS that no kernel uses
-    outbox = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # runtimes print
+    from_parent, to_parent = _take_pipes()
     inbox: SimpleQueue[Any] = SimpleQueue()
-    # Standard input ends when the parent does, however it died, so no orphan is left.
-    threading.Thread(
-        target=_pump, args=(os.fdopen(os.dup(0), "rb"), inbox, _clean_up_after_parent), daemon=True
-    ).start()
-    link = Link(outbox, inbox)
+    follow_parent(lambda: _pump(from_parent, inbox), sys.argv[1:])  # the pipe closes however the parent ends
+    link = Link(to_parent, inbox)
     try:
         inbox.get().run(link)
     except QinspectError as error:

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
-import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from typing import TypeVar
 
+from qinspect.analysis.pools.parent import follow_parent
 from qinspect_kernels.cores import CORES
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+_MOST_WORKERS = 61
+"""ProcessPoolExecutor refuses more on Windows."""
+
 
 def in_processes(
     work: Callable[[Task], Result], tasks: Sequence[Task], died: Callable[[Task], Result]
 ) -> Iterator[Result]:
-    """Each task's result, in order. `died` gives one for a task that ends its process."""
+    """Yield each task's result, in order. For a task that kills its process, the result is `died(task)`."""
     done = 0
     while done < len(tasks):
         for result in _until_a_death(work, tasks[done:]):
@@ -31,10 +33,11 @@ def in_processes(
 
 
 def _until_a_death(work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+    """Yield the tasks' results in order, and stop early if a worker dies."""
     # A fork spares the imports, but it would copy the locks that other threads hold.
     context = multiprocessing.get_context("spawn" if threading.active_count() > 1 else None)
     others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(min(len(tasks), CORES), context, _follow_parent)
+    pool = ProcessPoolExecutor(min(len(tasks), CORES, _MOST_WORKERS), context, _start_worker)
     try:
         for future in [pool.submit(work, task) for task in tasks]:
             yield future.result()
@@ -46,13 +49,7 @@ def _until_a_death(work: Callable[[Task], Result], tasks: Sequence[Task]) -> Ite
         pool.shutdown()
 
 
-def _follow_parent() -> None:
-    """Leave signals to the parent, and end when it does, however it died."""
-
-    def watch() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+def _start_worker() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    follow_parent(parent.join)
