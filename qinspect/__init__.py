@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,14 @@ _HOMES = {
 
 __all__ = ["QinspectError", "fix", "inspect", *_HOMES]
 
+_NOT_FOR_FIX = {
+    "rank": "it ranks the quantizers whenever it needs to",
+    "scheduler": "it runs on this machine only",
+    "strict": "it repairs a model in the same way in either mode",
+    "measure": "it measures the model whenever it has inputs",
+}
+"""The fields of a Request that `fix` refuses unless they have their defaults, and why."""
+
 
 def inspect(
     model: Path | str, reference: Path | str | None = None, inputs: Any = None, strict: bool = False, **options: Any
@@ -54,14 +63,21 @@ def fix(
     budget: int | None = None,
     **options: Any,
 ) -> Repair:
-    """Write a repaired copy of a model, unless it would score worse. The options are as for `inspect`.
+    """Write a repaired copy of a model, unless it would score worse.
 
-    `budget` caps how many activation quantizers are widened or removed.
+    The options are those of `inspect`, without `rank`, `scheduler`, `strict` and `measure`. `budget` caps how many
+    activation quantizers are widened or removed.
     """
     from qinspect.analysis.jobs.fix import fix as run_fix
     from qinspect.model.request import Request
 
-    return run_fix(Request(model, reference, inputs, **options), output, budget)
+    request = Request(model, reference, inputs, **options)
+    for name, reason in _NOT_FOR_FIX.items():
+        if getattr(request, name) != getattr(Request, name):
+            raise QinspectError(f"fix does not take {name}={options[name]!r}, since {reason}; leave it out")
+    if request.thresholds.min_sqnr is not None or request.thresholds.max_clipped is not None:
+        warnings.warn("min_sqnr and max_clipped have no effect on fix, which aims at min_cosine", stacklevel=2)
+    return run_fix(request, output, budget)
 
 
 def __getattr__(name: str) -> Any:

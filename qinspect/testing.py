@@ -19,7 +19,9 @@ def assert_passes(
     The keywords are those of the settings file, such as `strict=True` or `min_sqnr=20`, and override the nearest one.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
-    checked = check([model], Request(model, reference, inputs), lambda found: settings_for(found, None, settings))
+    checked = check(
+        [model], lambda found: Request(found, reference, inputs), lambda found: settings_for(found, None, settings)
+    )
     if not checked.passed:
-        causes = "".join(about(each.model, f"{each.coverage.failure}\n") for each in checked.unfinished)
+        causes = "".join(about(name, f"{cause}\n") for name, cause in checked.unfinished)
         raise AssertionError(f"{model} does not pass qinspect check\n\n{check_text(checked, Style())}{causes}")

@@ -1,11 +1,14 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
 from qinspect.cli.options import FindingOptions, JobOptions, Verbose, option, with_shared_options
 from qinspect.cli.terminal import COULD_NOT, FAILED, PASSED, complain, emit, progress_bar, style, tell
 from qinspect.errors import about
+
+if TYPE_CHECKING:
+    from qinspect.gate.config import CheckSettings
 
 
 @with_shared_options
@@ -29,14 +32,18 @@ def check(
 
     It needs only the model files. With --inputs or --reference it also measures them.
     """
-    from qinspect.gate import check as gate
-    from qinspect.gate.config import CheckSettings
+    from msgspec import structs
 
-    flags = vars(limits) | {"tolerance_db": tolerance_db, "tolerance_share": tolerance_share}
-    flags["baseline"] = "" if write_baseline else baseline
-    request = job.request("", CheckSettings())
+    from qinspect.gate import check as gate
+
+    def settings_of(model: Path | str) -> "CheckSettings":
+        settings = job.settings(
+            model, **vars(limits), baseline=baseline, tolerance_db=tolerance_db, tolerance_share=tolerance_share
+        )
+        return structs.replace(settings, baseline=None) if write_baseline else settings
+
     with progress_bar() as progress:
-        checked = gate.check(models, request, lambda model: job.settings(model, **flags), progress, parallel=True)
+        checked = gate.check(models, job.request_without_settings, settings_of, progress, parallel=True)
     if write_baseline and checked.unfinished:
         tell(f"{write_baseline} was not written, since not every model could be checked")
     elif write_baseline:
@@ -53,6 +60,6 @@ def check(
         emit(FORMATS[format](checked))
         for model in checked.skipped:
             tell(f"skipped {model}: nothing is quantized")
-    for inspection in checked.unfinished:
-        complain(about(inspection.model, inspection.coverage.failure or ""))
+    for model, cause in checked.unfinished:
+        complain(about(model, cause))
     raise Exit(COULD_NOT if checked.unfinished else PASSED if checked.passed else FAILED)

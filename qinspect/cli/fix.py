@@ -3,14 +3,14 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from qinspect.cli.options import JobOptions, Model, option, with_shared_options
-from qinspect.cli.terminal import FAILED, emit, progress_bar, style
+from qinspect.cli.options import Model, StudyOptions, option, with_shared_options
+from qinspect.cli.terminal import FAILED, emit, progress_bar, style, tell
 
 
 @with_shared_options
 def fix(
     model: Model,
-    job: JobOptions,
+    study: StudyOptions,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write the repaired copy.")],
     budget: Annotated[int | None, option("N", "Widen or remove at most N activation quantizers.", min=0)] = None,
     min_cosine: Annotated[
@@ -29,13 +29,15 @@ def fix(
     from qinspect.files import refuse_overwriting, staged
     from qinspect.report.writers.repair import repair_text
 
-    others: list[Path | str] = [model, output, *filter(None, [job.reference, job.inputs])]
+    others: list[Path | str] = [model, output, *filter(None, [study.reference, study.inputs])]
     refuse_overwriting(filter(None, [advice]), others)
-    request = job.request(model, job.settings(model, min_cosine=min_cosine))
+    request = study.request(model, study.settings(model, min_cosine=min_cosine))
     with progress_bar() as draw:
         result = run_fix(request, output, budget, lambda update: draw(update.stage, update.done, update.total))
     emit(repair_text(result, style()))
-    if advice is not None and result.output is not None:
+    if advice is not None and result.output is None:
+        tell(f"{advice} was not written, since no model was")
+    elif advice is not None:
         with staged(advice, others) as draft:
             draft.write_text(json.dumps(result.advice, indent=2) + "\n", encoding="utf-8")
     if not result.passed:

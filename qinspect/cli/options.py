@@ -7,8 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+from qinspect.cli.terminal import tell
+from qinspect.cli.unused import Call, unused_options
 from qinspect.model.request import Preprocessing, Request, ScoreName, numbers
 
 if TYPE_CHECKING:
@@ -36,8 +38,8 @@ Verbose = Annotated[bool, Option("--verbose", "-v", help="Show everything, howev
 
 
 @dataclasses.dataclass(frozen=True)
-class JobOptions:
-    """What to inspect a model with."""
+class StudyOptions:
+    """What a model is compared with, run on and scored by. Every command that opens a model takes these."""
 
     reference: Annotated[str | None, option("FLOAT_MODEL", "The model before it was quantized.")] = None
     inputs: Annotated[str | None, option("DATA", "Samples to run: arrays or images, as a file, folder or glob.")] = None
@@ -45,40 +47,54 @@ class JobOptions:
     mean: Annotated[str | None, option("M[,M,M]", "For images: subtract this from pixels in 0..255.")] = None
     std: Annotated[str | None, option("S[,S,S]", "For images: then divide by this.")] = None
     channel_order: Annotated[Literal["rgb", "bgr"], Option(case_sensitive=False, help="For images.")] = "rgb"
-    strict: Annotated[
-        bool | None,
-        Option("--strict/--no-strict", show_default=False, help="Fail on warnings, and refuse invalid ranges."),
-    ] = None
     target: Annotated[
         str | None, option("NAME", "The backend that will run the model.", autocompletion=_complete_target)
     ] = None
-    rank: Annotated[bool, Option("--rank", help="Measure each quantizer's effect on the outputs.")] = False
     score: Annotated[ScoreName, Option(help="How ranking and repair judge outputs.")] = "sqnr"
     resolver: Annotated[str | None, option("NAME", "Which of LiteRT's kernel sets runs a TFLite model.")] = None
-    scheduler: Annotated[str | None, option("ADDRESS", "Spread the work over this Dask cluster.")] = None
     timeout: Annotated[float, Option(metavar="SECONDS", min=1, help="Stop a runtime that is silent this long.")] = 600
     config: Annotated[Path | None, option("FILE", "Settings to use in place of the nearest qinspect.toml.")] = None
 
     def settings(self, model: Path | str, **flags: Any) -> "CheckSettings":
-        """The settings file's values for this model, under those given as flags."""
+        """The settings file's values for this model, overridden by those given as flags."""
         from qinspect.gate.config import settings_for
 
-        return settings_for(model, self.config, {"strict": self.strict, "target": self.target, **flags})
+        return settings_for(model, self.config, {"target": self.target, **flags})
 
-    def request(self, model: Path | str, settings: "CheckSettings | None" = None) -> Request:
-        request = Request(
+    def request_without_settings(self, model: Path | str) -> Request:
+        """The request for this model, without the options that a settings file can also give."""
+        return Request(
             model,
             self.reference,
             self.inputs,
             max_samples=self.max_samples,
             preprocessing=Preprocessing(numbers("--mean", self.mean), numbers("--std", self.std), self.channel_order),
             resolver=self.resolver,
-            rank=self.rank,
             score=self.score,
-            scheduler=self.scheduler,
             timeout_s=self.timeout,
         )
-        return (settings or self.settings(model)).apply_to(request)
+
+    def request(self, model: Path | str, settings: "CheckSettings | None" = None) -> Request:
+        """The whole request for this model, under these settings or else its own."""
+        return (settings or self.settings(model)).apply_to(self.request_without_settings(model))
+
+
+@dataclasses.dataclass(frozen=True)
+class JobOptions(StudyOptions):
+    """The options of the commands that inspect a model: those of a study, and those that `fix` has no use for."""
+
+    strict: Annotated[
+        bool | None,
+        Option("--strict/--no-strict", show_default=False, help="Fail on warnings; hide invalid ranges' figures."),
+    ] = None
+    rank: Annotated[bool, Option("--rank", help="Measure each quantizer's effect on the outputs.")] = False
+    scheduler: Annotated[str | None, option("ADDRESS", "Spread the work over this Dask cluster.")] = None
+
+    def settings(self, model: Path | str, **flags: Any) -> "CheckSettings":
+        return super().settings(model, strict=self.strict, **flags)
+
+    def request_without_settings(self, model: Path | str) -> Request:
+        return dataclasses.replace(super().request_without_settings(model), rank=self.rank, scheduler=self.scheduler)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,15 +117,33 @@ class FindingOptions:
     min_cosine: Annotated[float | None, option("COSINE", "Fail if an output is further from the reference's.")] = None
 
 
+def _typed_flags(context: Context) -> dict[str, str]:
+    """The flag of each option that was on the command line, by its parameter's name."""
+    flags = {}
+    for parameter in context.command.params:
+        name = parameter.name or ""
+        source = context.get_parameter_source(name)
+        if source is not None and source.name == "COMMANDLINE":
+            is_turned_off = context.params[name] is False
+            flags[name] = (parameter.secondary_opts if is_turned_off else parameter.opts)[0]
+    return flags
+
+
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show each parameter whose type is a dataclass, such as `JobOptions`, as one option for each of its fields."""
+    """Show each parameter whose type is a dataclass, such as `JobOptions`, as one option for each of its fields.
+
+    The command also warns of the options that were typed and cannot take effect.
+    """
     parameters = inspect.signature(command).parameters.values()
     groups: dict[str, Any] = {p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)}
-    shown = [p for p in parameters if p.name not in groups]
+    shown = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)]
+    shown += [p for p in parameters if p.name not in groups]
     shown += [p for group in groups.values() for p in inspect.signature(group).parameters.values()]
 
     @functools.wraps(command)
-    def expanded(**values: Any) -> None:
+    def expanded(context: Context, **values: Any) -> None:
+        for sentence in unused_options(Call(command.__name__, values), _typed_flags(context)):
+            tell(f"warning: {sentence}")
         for name, group in groups.items():
             values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
         command(**values)

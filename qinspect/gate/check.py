@@ -14,10 +14,10 @@ from qinspect.analysis.jobs.job import run
 from qinspect.errors import FileError, NothingQuantized, QinspectError
 from qinspect.gate.baseline import read_baseline, write_baseline
 from qinspect.gate.config import CheckSettings
-from qinspect.gate.discovery import models_in
+from qinspect.gate.discovery import models_at
 from qinspect.gate.verdict import judge
-from qinspect.model.checked import Checked
-from qinspect.model.inspection import Coverage, Inspection
+from qinspect.model.checked import Checked, Unreadable
+from qinspect.model.inspection import Inspection
 from qinspect.model.request import Request, sample_name
 
 OnProgress = Callable[[str, int, int | None], None]
@@ -32,69 +32,76 @@ class _Task:
 
 def check(
     paths: Sequence[Path | str],
-    request: Request,
+    request_of: Callable[[str], Request],
     settings_of: Callable[[Path | str], CheckSettings],
     progress: OnProgress = lambda stage, done, total: None,
     *,
     parallel: bool = False,
 ) -> Checked:
-    """Check these models, and those in these folders. `request` says what to check each with; its model is not used.
+    """Check these models, and those in these folders. Each is checked with its own request and settings.
 
     `parallel` is only for a program of our own, since `multiprocessing` forks the caller or runs its script again.
     """
-    models: dict[str, bool] = {}
-    inspections, skipped = [], []
+    is_named: dict[str, bool] = {}
+    results: list[Inspection | Unreadable] = []
     for path in map(Path, paths):
-        found = models_in(path) if path.is_dir() else [path]
-        models |= {str(model): models.get(str(model), False) or model == path for model in found}
+        found = models_at(path)
         if not found:
-            inspections.append(_unread(path, "there is no model in this folder"))
-    settings = {model: settings_of(model) for model in models}
+            results.append(Unreadable(str(path), "there is no model in this folder"))
+        for each in found:
+            is_named[str(each)] = is_named.get(str(each), False) or each == path
+    settings = {model: settings_of(model) for model in is_named}
     baselines = {file: read_baseline(Path(file)) for file in {each.baseline for each in settings.values()} if file}
     tasks = [
-        _Task(settings[model].apply_to(static_unless_given_data(dataclasses.replace(request, model=model))), named)
-        for model, named in models.items()
+        _Task(settings[model].apply_to(static_unless_given_data(request_of(model))), named)
+        for model, named in is_named.items()
     ]
-    for done, (model, result) in enumerate(zip(models, _inspect_all(tasks, progress, parallel), strict=True), 1):
+    skipped = []
+    for done, (model, result) in enumerate(zip(is_named, _inspect_all(tasks, progress, parallel), strict=True), 1):
         if result is None:
             skipped.append(model)
-        elif result.format:
-            baseline = baselines.get(settings[model].baseline or "")
-            inspections.append(judge(result, settings[model], baseline, alone=len(models) == 1))
+        elif isinstance(result, Unreadable):
+            results.append(result)
         else:
-            inspections.append(result)
+            baseline = baselines.get(settings[model].baseline or "")
+            results.append(judge(result, settings[model], baseline, alone=len(tasks) == 1))
         progress("checking models", done, len(tasks))
-    if not inspections:
+    if not results:
         raise QinspectError(f"{', '.join(map(str, paths))}: nothing is quantized in any model here")
-    return Checked(tuple(inspections), tuple(skipped))
+    return Checked(tuple(results), tuple(skipped))
 
 
 def accept(checked: Checked, baseline: Path) -> Checked:
     """Write these results into a baseline, and return them as a check against it would."""
     write_baseline(baseline, checked.inspections)
-    settings, accepted = CheckSettings(baseline=str(baseline)), read_baseline(baseline)
-    return checked._replace(inspections=tuple(judge(each, settings, accepted) for each in checked.inspections))
+    settings = CheckSettings(baseline=str(baseline))
+    accepted = read_baseline(baseline)
+    results = [each if isinstance(each, Unreadable) else judge(each, settings, accepted) for each in checked.results]
+    return checked._replace(results=tuple(results))
 
 
 def static_unless_given_data(request: Request) -> Request:
-    """With nothing to measure on, the rules need neither Numba nor a runtime. A sample brings its own data."""
+    """The request, with measuring off unless it has data to measure on. A sample brings its own data.
+
+    The rules alone need neither Numba nor a runtime.
+    """
     given = request.inputs is not None or request.reference is not None or request.rank
     return dataclasses.replace(request, measure=given or sample_name(request.model) is not None)
 
 
-def _inspect_all(tasks: list[_Task], progress: OnProgress, parallel: bool) -> Iterator[Inspection | None]:
-    if len(tasks) > 1 and (scheduler := tasks[0].request.scheduler):
-        return _on_cluster(tasks, scheduler)
+def _inspect_all(tasks: list[_Task], progress: OnProgress, parallel: bool) -> Iterator[Inspection | Unreadable | None]:
+    if len(tasks) > 1 and tasks[0].request.scheduler:
+        return _on_cluster(tasks, tasks[0].request.scheduler)
     measuring = any(task.request.measure for task in tasks)  # one model then keeps every core busy
     if len(tasks) <= 1 or measuring or not parallel:
         return (_inspect(task, progress) for task in tasks)
     from qinspect.analysis.pools.processes import in_processes
 
     cause = "the process that read it died, perhaps for lack of memory"
-    return in_processes(_inspect, tasks, lambda task: _unread(task.request.model, cause))
+    return in_processes(_inspect, tasks, lambda task: Unreadable(str(task.request.model), cause))
 
 
-def _on_cluster(tasks: list[_Task], scheduler: str) -> Iterator[Inspection | None]:
+def _on_cluster(tasks: list[_Task], scheduler: str) -> Iterator[Inspection | Unreadable | None]:
     from qinspect.analysis.pools.scheduler import run_tasks
 
     def portable(task: _Task) -> _Task:
@@ -108,23 +115,18 @@ def _on_cluster(tasks: list[_Task], scheduler: str) -> Iterator[Inspection | Non
         yield result and structs.replace(result, model=str(task.request.model))
 
 
-def _inspect(task: _Task, progress: OnProgress | None = None) -> Inspection | None:
-    """None for a float model that was found in a folder."""
+def _inspect(task: _Task, progress: OnProgress | None = None) -> Inspection | Unreadable | None:
+    """One model's inspection, or why it could not be read. None for a float model that was found in a folder."""
+    model = str(task.request.model)
     try:
         return run(task.request, progress and (lambda update: progress(update.stage, update.done, update.total)))
     except NothingQuantized as error:
-        return _unread(task.request.model, error.cause) if task.named else None
+        return Unreadable(model, error.cause) if task.named else None
     except FileError as error:
-        return _unread(task.request.model, error.cause if Path(error.path) == Path(task.request.model) else str(error))
+        return Unreadable(model, error.cause if Path(error.path) == Path(model) else str(error))
     except QinspectError as error:
-        return _unread(task.request.model, str(error))
+        return Unreadable(model, str(error))
     except MemoryError:
-        return _unread(task.request.model, "there is not enough memory to check it")
+        return Unreadable(model, "there is not enough memory to check it")
     except Exception as error:
-        return _unread(
-            task.request.model, f"a fault in qinspect, {error!r}; `qinspect report` on this model shows where"
-        )
-
-
-def _unread(model: Path | str, cause: str) -> Inspection:
-    return Inspection(model=str(model), format="", target="", coverage=Coverage(failure=cause))
+        return Unreadable(model, f"a fault in qinspect, {error!r}; `qinspect report` on this model shows where")

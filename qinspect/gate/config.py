@@ -14,8 +14,8 @@ from msgspec import Meta, Struct, structs
 
 from qinspect.errors import FileError, QinspectError
 from qinspect.model.request import Request, Thresholds
+from qinspect.model.text_files import read_text
 from qinspect.report.content.rulebook import rule_docs
-from qinspect.report.document import read_text
 from qinspect.rules import TARGETS
 
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -48,7 +48,10 @@ class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
 
 
 def settings_for(model: Path | str, config: Path | None, flags: Mapping[str, Any]) -> CheckSettings:
-    """`flags` are by field name, and None or an empty list for those not given. Ignores add to the file's."""
+    """The settings of `config` or else the nearest file, overridden by `flags`. Ignores add to the file's.
+
+    `flags` are by field name, with None or an empty list for those not given.
+    """
     file = config or _nearest(Path(model).absolute()) or _nearest(Path.cwd())
     saved = CheckSettings()
     if file:
@@ -88,7 +91,9 @@ def _nearest(start: Path) -> Path | None:
 
 
 def _table(file: Path) -> Any:
-    text, shared = read_text(file), file.name == "pyproject.toml"
+    """The part of a TOML file that holds our settings, or None if a pyproject.toml has none."""
+    text = read_text(file)
+    shared = file.name == "pyproject.toml"
     if shared and "qinspect" not in text:  # another tool's file need not even be valid
         return None
     import tomllib
@@ -127,7 +132,7 @@ def _parse(table: Any) -> CheckSettings:
 
 
 def _ignores(entry: str) -> list[str]:
-    """`a,b:PATTERN` as `a:PATTERN` and `b:PATTERN`."""
+    """One entry for each rule: `a,b:PATTERN` gives `a:PATTERN` and `b:PATTERN`."""
     rules, colon, pattern = (part.strip() for part in entry.partition(":"))
     if (colon or rules == "*") and not pattern:
         raise QinspectError(f"ignore {entry!r} needs a tensor pattern, as in 'channel-starved:conv1.*'")

@@ -8,6 +8,11 @@ from qinspect.formats.sniffing import models_among
 _NOT_THE_USERS = {"node_modules", "site-packages", "__pycache__", "__MACOSX"}
 
 
+def models_at(path: Path) -> list[Path]:
+    """The models that a path stands for: those in it if it is a folder, and otherwise itself."""
+    return models_in(path) if path.is_dir() else [path]
+
+
 def models_in(folder: Path) -> list[Path]:
     """Every model file and checkpoint folder at or under `folder`, in a fixed order. Hidden ones are left out.
 

@@ -2,19 +2,40 @@
 
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from qinspect.model.inspection import Inspection
 
 
+class Unreadable(Struct, frozen=True):
+    """A model of which nothing could be checked."""
+
+    model: str
+    cause: str
+
+
 class Checked(NamedTuple):
-    inspections: tuple[Inspection, ...]
-    """A model that could not be read is here too, with no format and the cause in `coverage.failure`."""
+    results: tuple[Inspection | Unreadable, ...]
+    """One for each model, in the order in which they were given."""
     skipped: tuple[str, ...] = ()
     """Float models that were found in a folder."""
 
     @property
-    def passed(self) -> bool:
-        return all(inspection.passed for inspection in self.inspections)
+    def inspections(self) -> list[Inspection]:
+        """The results of the models that could be read."""
+        return [result for result in self.results if isinstance(result, Inspection)]
 
     @property
-    def unfinished(self) -> list[Inspection]:
-        return [inspection for inspection in self.inspections if inspection.coverage.failure is not None]
+    def passed(self) -> bool:
+        return all(isinstance(result, Inspection) and result.passed for result in self.results)
+
+    @property
+    def unfinished(self) -> list[tuple[str, str]]:
+        """The name of each model that was not checked in full, and the cause."""
+        causes = [(result.model, failure_of(result)) for result in self.results]
+        return [(model, cause) for model, cause in causes if cause is not None]
+
+
+def failure_of(result: Inspection | Unreadable) -> str | None:
+    """Why the model could not be read or measured, or None if it was checked in full."""
+    return result.cause if isinstance(result, Unreadable) else result.coverage.failure

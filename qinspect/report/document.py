@@ -13,7 +13,9 @@ import numpy as np
 from msgspec import Meta, Struct, structs
 
 from qinspect.errors import FileError
-from qinspect.model.inspection import Inspection, TensorResult
+from qinspect.model.checked import Unreadable
+from qinspect.model.inspection import Coverage, Inspection, TensorResult
+from qinspect.model.text_files import read_text
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 
 SCHEMA_VERSION = 1
@@ -22,6 +24,8 @@ NEVER_SAVED = frozenset({"sketch"})
 _BULKY = frozenset({"histograms", "channels", "accumulators", "values"})
 _LARGEST_ARRAY = 2**24
 """In elements. An array has a figure for each channel or bin, and the longest real axis is a vocabulary."""
+_NO_DIGEST = "not hashed"
+"""What reports from qinspect 0.1.0 hold in place of a large file's SHA-256."""
 
 
 class PackedArray(Struct):
@@ -40,11 +44,19 @@ class ReportHeader(Struct):
 
 
 def to_json(inspection: Inspection, *, arrays: bool = True) -> str:
-    """One line. Without `arrays`, it has no histograms and no figures for each channel."""
+    """The report as one line of JSON. Without `arrays`, it has no histograms and no figures for each channel."""
     head = {"schema_version": SCHEMA_VERSION, "model": "", "strict": inspection.strict, "passed": inspection.passed}
     document = head | plain(structs.replace(inspection, tensors=()))
     document["tensors"] = plain(inspection.tensors, frozenset() if arrays else _BULKY)
     return msgspec.json.encode(document).decode() + "\n"
+
+
+def unreadable_to_json(unreadable: Unreadable) -> str:
+    """A line of the report's schema for a model that could not be read: it has no format, and gives the cause."""
+    document = {"schema_version": SCHEMA_VERSION, "model": "", "strict": False, "passed": False}
+    document |= {field.name: field.default for field in structs.fields(Inspection)}
+    document |= {"model": unreadable.model, "format": "", "target": "", "coverage": Coverage(failure=unreadable.cause)}
+    return msgspec.json.encode(plain(document)).decode() + "\n"
 
 
 def plain(value: Any, blank: frozenset[str] = frozenset()) -> Any:
@@ -91,16 +103,6 @@ def _unpack(kind: type, saved: Any) -> Array:
     return np.frombuffer(content, packed.dtype).reshape(packed.shape)
 
 
-def read_text(path: Path | str) -> str:
-    """A report, baseline or settings file."""
-    try:
-        return Path(path).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise FileError(path, error.strerror or str(error)) from None
-    except UnicodeDecodeError:
-        raise FileError(path, "this is not UTF-8 text; save it as UTF-8") from None
-
-
 def is_report(path: Path | str) -> bool:
     """Whether this is a saved report, as opposed to a model such as a layer file."""
     try:
@@ -119,15 +121,16 @@ def load_report(path: Path | str) -> Inspection:
         saved = msgspec.json.decode(text, type=Inspection, strict=False, dec_hook=_unpack)  # lax: "nan" is a number
     except (msgspec.DecodeError, zlib.error, RecursionError) as error:
         raise FileError(path, f"not a whole qinspect report: {error}") from None
-    if damaged := next((tensor for tensor in saved.tensors if not _fits_together(tensor)), None):
-        raise FileError(path, f"not a whole qinspect report: the figures of {damaged.name} do not fit each other")
+    for tensor in saved.tensors:
+        if not _fits_together(tensor):
+            raise FileError(path, f"not a whole qinspect report: the figures of {tensor.name} do not fit each other")
     # Its files are another machine's. Only those with a hash stay, so that exporting it again opens none of them.
-    source = saved.provenance
-    return structs.replace(saved, provenance=structs.replace(source, files=tuple(source.sha256)))
+    hashes = {file: digest for file, digest in saved.provenance.sha256.items() if digest != _NO_DIGEST}
+    return structs.replace(saved, provenance=structs.replace(saved.provenance, files=tuple(hashes), sha256=hashes))
 
 
 def _fits_together(tensor: TensorResult) -> bool:
-    """What plots rely on, and the types alone do not ensure."""
+    """Whether the tensor's arrays and parameters agree in size and type, as the plots need them to."""
     histograms = [getattr(tensor.histograms, side, None) for side in ("input", "output", "error")]
     histograms.append(tensor.replay.accumulators if tensor.replay else None)
     channels = structs.astuple(tensor.channels) if tensor.channels else ()

@@ -24,12 +24,13 @@ SUFFIXES = {
     ".png": ("writers.pages", "to_png"),
 }
 """The module of this package that writes each format, and its function."""
+SUFFIXES_WITH_HISTOGRAMS = (".html", ".pdf")
 _SHOW_HASHES = (".html", ".pdf", ".md")
 _ALWAYS_HASHED_BYTES = 250_000_000
 
 
 def check_destination(path: Path, protect: Iterable[Path | str | None] = ()) -> None:
-    """Refuse now what would fail after a long job."""
+    """Raise FileError if no report can be written to this path, so that a long job does not fail at its end."""
     if path.suffix.lower() not in SUFFIXES:
         raise FileError(path, f"a report's name must end in one of {', '.join(SUFFIXES)}")
     if not path.parent.is_dir():
@@ -41,14 +42,14 @@ def write_report(inspection: Inspection, path: Path, *, all_histograms: bool = F
     check_destination(path)
     suffix = path.suffix.lower()
     module, function = SUFFIXES[suffix]
-    options = {"all_histograms": all_histograms} if suffix in (".html", ".pdf") else {}
+    options = {"all_histograms": all_histograms} if suffix in SUFFIXES_WITH_HISTOGRAMS else {}
     content = getattr(import_module(f"{__package__}.{module}"), function)(with_hashes(inspection, [path]), **options)
     with staged(path, [inspection.model, *inspection.provenance.files]) as scratch:
         scratch.write_bytes(content if isinstance(content, bytes) else content.encode(errors="backslashreplace"))
 
 
 def with_hashes(inspection: Inspection, reports: Iterable[Path]) -> Inspection:
-    """With the SHA-256 of each file that was read. A saved report keeps its own.
+    """The inspection with the SHA-256 of each file that was read. A saved report keeps its own.
 
     Hashing a large checkpoint takes as long as measuring it, so that is done only for a report that shows the hash.
     """
@@ -63,9 +64,10 @@ def with_hashes(inspection: Inspection, reports: Iterable[Path]) -> Inspection:
 
 
 def _sha256(file: str, any_size: bool) -> str | None:
+    """The file's digest, or None if it cannot be read or is too large to be worth hashing."""
     try:
         if not any_size and Path(file).stat().st_size > _ALWAYS_HASHED_BYTES:
-            return "not hashed"
+            return None
         with Path(file).open("rb") as opened:
             return hashlib.file_digest(opened, "sha256").hexdigest()
     except OSError:

@@ -6,6 +6,7 @@ import jsonschema
 import numpy as np
 import pytest
 
+from qinspect import QinspectError, fix
 from qinspect.cli import main
 from qinspect.report.document import load_report, to_json
 from qinspect.report.schema import schema
@@ -75,12 +76,53 @@ def test_results_go_to_stdout(qinspect, line, status, shown):
         ("check good.onnx --write-baseline good.onnx", "good.onnx: "),
         ("report good.onnx -o r.docx", "must end in one of .html, "),
         ("report good.onnx -o absent/r.html", "there is no folder absent"),
+        ("fix bad.onnx -o f.onnx --rank", "No such option"),
+        ("fix bad.onnx -o f.onnx --strict", "No such option"),
+        ("fix bad.onnx -o f.onnx --scheduler x", "No such option"),
         ("rule sentinel", "did you mean 'sentinel-range'"),
     ],
 )
 def test_what_cannot_be_done_exits_2_with_the_cause(qinspect, line, message):
     code, _, errors = qinspect(line)
     assert code == 2 and message in errors and "Traceback" not in errors
+
+
+@pytest.mark.parametrize(
+    ("line", "warning"),
+    [
+        ("check good.onnx --score sqnr", "--score has no effect without --rank"),
+        ("check good.onnx --mean 1 --max-samples 2", "--max-samples, --mean have no effect without --inputs"),
+        ("check good.onnx --timeout 5", "--timeout has no effect without --inputs or --reference"),
+        ("check good.onnx --scheduler x", "--scheduler has no effect on one model"),
+        ("check . --ignore *:x --tolerance-db 0", "--tolerance-db has no effect without a baseline"),
+        ("check good.onnx --baseline a.json --write-baseline b.json", "--baseline has no effect with --write-baseline"),
+        ("check good.onnx --format json -v", "--verbose has no effect unless"),
+        ("report r.json -o r.md --all-histograms", "--all-histograms has no effect without an HTML or PDF"),
+        ("report r.json --inputs x.npy --min-sqnr 9", "--inputs, --min-sqnr have no effect on a saved report"),
+        ("report r.json --no-strict", "--no-strict has no effect on a report that was saved in strict mode"),
+        ("diff r.json r.json --target tensorrt", "--target has no effect on a saved report"),
+        ("fix good.onnx -o f.onnx --min-cosine 0.9", "--min-cosine has no effect without --inputs"),
+    ],
+)
+def test_an_option_that_cannot_take_effect_gets_one_warning(qinspect, tmp_path, line, warning):
+    (tmp_path / "r.json").write_text(to_json(made.broken().with_strict(True)))
+    code, _, errors = qinspect(line)
+    assert code == 0 and f"warning: {warning}" in errors and errors.count("no effect") == 1
+
+
+def test_options_that_take_effect_get_no_warning(qinspect, tmp_path):
+    write_model(tmp_path / "sub" / "m.onnx")
+    assert qinspect("check sub --write-baseline sub/b.json")[0] == 0
+    (tmp_path / "sub" / "qinspect.toml").write_text('baseline = "b.json"')
+    (tmp_path / "r.json").write_text(to_json(made.broken()))
+    for line in ("check . --tolerance-db 2 -v", "diff r.json good.onnx --target tensorrt", "report r.json --strict"):
+        assert qinspect(line)[2] == ""
+
+
+@pytest.mark.parametrize("option", [{"rank": True}, {"scheduler": "x"}, {"strict": True}, {"measure": False}])
+def test_the_api_refuses_what_fix_cannot_use(tmp_path, option):
+    with pytest.raises(QinspectError, match=f"fix does not take {next(iter(option))}="):
+        fix(write_model(tmp_path / "m.onnx"), tmp_path / "fixed.onnx", **option)
 
 
 def test_json_is_a_line_for_each_model(qinspect):

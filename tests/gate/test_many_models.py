@@ -1,6 +1,8 @@
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -9,13 +11,14 @@ from qinspect.errors import QinspectError
 from qinspect.gate import check as gate
 from qinspect.gate.config import CheckSettings
 from qinspect.gate.discovery import models_in
+from qinspect.model.checked import Unreadable
 from qinspect.model.request import Request
 from qinspect.testing import assert_passes
 from tests.gate.models import write_model
 
 
 def check(*paths):
-    return gate.check(paths, Request(""), lambda model: CheckSettings())
+    return gate.check(paths, Request, lambda model: CheckSettings())
 
 
 def test_which_files_in_a_folder_are_models(tmp_path):
@@ -53,20 +56,23 @@ def test_an_unreadable_model_hides_no_other(tmp_path):
     floating = write_model(tmp_path / "float.onnx", quantized=False)
     (tmp_path / "cut.onnx").write_bytes(good.read_bytes()[:50])
     checked = check(tmp_path, good, tmp_path / "absent.onnx")
-    outcomes = [(os.path.basename(each.model), each.passed, bool(each.format)) for each in checked.inspections]  # noqa: PTH119
+    outcomes = [
+        (Path(each.model).name, "unreadable" if isinstance(each, Unreadable) else each.passed)
+        for each in checked.results
+    ]
     assert outcomes == [
-        ("bad.onnx", False, True),
-        ("cut.onnx", False, False),
-        ("good.onnx", True, True),
-        ("absent.onnx", False, False),
+        ("bad.onnx", False),
+        ("cut.onnx", "unreadable"),
+        ("good.onnx", True),
+        ("absent.onnx", "unreadable"),
     ]
     assert checked.skipped == (str(floating),) and checked.inspections[0].model == str(bad)
 
 
 def test_passing_never_means_that_nothing_was_looked_at(tmp_path):
-    assert "no model in this folder" in check(tmp_path).unfinished[0].coverage.failure
+    assert "no model in this folder" in check(tmp_path).unfinished[0][1]
     floating = write_model(tmp_path / "float.onnx", quantized=False)
-    assert "nothing in it is quantized" in check(floating).unfinished[0].coverage.failure
+    assert "nothing in it is quantized" in check(floating).unfinished[0][1]
     with pytest.raises(QinspectError, match="nothing is quantized"):
         check(tmp_path)
 
@@ -83,7 +89,7 @@ def test_a_process_with_threads_is_never_forked(tmp_path, monkeypatch):
     paths = [write_model(tmp_path / "bad.onnx", math.nan), write_model(tmp_path / "good.onnx")]
     monkeypatch.delattr(os, "fork")
     with ThreadPoolExecutor(1) as pool:
-        checked = pool.submit(gate.check, paths, Request(""), lambda model: CheckSettings(), parallel=True).result()
+        checked = pool.submit(gate.check, paths, Request, lambda model: CheckSettings(), parallel=True).result()
     assert [each.findings for each in checked.inspections] == [each.findings for each in check(*paths).inspections]
 
 
@@ -106,7 +112,8 @@ def test_a_cluster_gives_the_same_results(tmp_path, monkeypatch):
     with distributed.LocalCluster(
         n_workers=1, protocol="tcp://", processes=False, host="127.0.0.1", dashboard_address=None
     ) as cluster:
-        remote = gate.check(paths, Request("", scheduler=cluster.scheduler_address), lambda model: CheckSettings())
+        remote = gate.check(paths, partial(Request, scheduler=cluster.scheduler_address), lambda model: CheckSettings())
+    assert remote.unfinished == check(*paths).unfinished != []
     assert [(each.model, each.findings, each.coverage) for each in remote.inspections] == [
         (each.model, each.findings, each.coverage) for each in check(*paths).inspections
     ]

@@ -7,12 +7,11 @@ import pytest
 from junitparser import Error, Failure, JUnitXml
 from msgspec import structs
 
-from qinspect.model.checked import Checked
-from qinspect.model.inspection import Coverage
+from qinspect.model.checked import Checked, Unreadable
 from qinspect.report.writers import ci
 from tests.report import made
 
-UNREAD = made.inspection(model="/elsewhere/cut short.onnx", format="", coverage=Coverage(failure="it is cut short"))
+UNREAD = Unreadable("/elsewhere/cut short.onnx", "it is cut short")
 
 
 def mixed():
@@ -41,7 +40,7 @@ def test_sarif_places_each_finding():
 
 @pytest.mark.parametrize(("strict", "failures"), [(False, 1), (True, 2)])
 def test_a_public_parser_reads_our_junit(strict, failures):
-    checked = mixed()._replace(inspections=(made.broken().with_strict(strict), *mixed().inspections[1:]))
+    checked = mixed()._replace(results=(made.broken().with_strict(strict), *mixed().results[1:]))
     report = JUnitXml.fromstring(ci.junit(checked).encode())
     assert (report.tests, report.failures, report.errors, report.skipped) == (7, failures, 1, 1)
     results = [result for suite in report for case in suite for result in case.result]

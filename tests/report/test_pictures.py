@@ -20,6 +20,7 @@ from qinspect.errors import FileError
 from qinspect.model.inspection import Provenance
 from qinspect.model.measurements import Histograms
 from qinspect.report.content.tensor_facts import worst_tensors
+from qinspect.report.document import load_report
 from qinspect.report.export import write_report
 from qinspect.report.plots.figures import place_plot, report_style
 from qinspect.report.plots.model_plots import model_plots
@@ -158,6 +159,19 @@ def test_pdf_and_png_take_hostile_names():
     assert pdf.startswith(b"%PDF") and len(re.findall(rb"/Type /Page\b", pdf)) > 1
     image = Image.open(io.BytesIO(to_png(few)))
     assert image.height > image.width > 1000 and image.convert("L").getextrema()[0] < 60
+
+
+def test_a_file_that_was_not_hashed_has_no_digest(tmp_path, monkeypatch):
+    model = tmp_path / "large.onnx"
+    model.write_bytes(b"a model")
+    monkeypatch.setattr("qinspect.report.export._ALWAYS_HASHED_BYTES", 1)
+    report = tmp_path / "r.json"
+    write_report(made.inspection(made.tensor("x"), provenance=Provenance(files=(str(model),))), report)
+    document = json.loads(report.read_text())
+    assert (document["provenance"]["files"], document["provenance"]["sha256"]) == ([str(model)], {})
+    document["provenance"]["sha256"] = {str(model): "not hashed"}
+    report.write_text(json.dumps(document))
+    assert load_report(report).provenance == Provenance()
 
 
 def test_a_report_records_the_hashes_of_its_files_and_never_replaces_one(tmp_path):

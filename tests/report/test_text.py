@@ -10,7 +10,7 @@ from msgspec import structs
 
 import qinspect
 from qinspect.analysis.results.diff import diff
-from qinspect.model.checked import Checked
+from qinspect.model.checked import Checked, Unreadable
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Coverage
 from qinspect.report.writers import ci
@@ -22,7 +22,7 @@ from qinspect.report.writers.text import check_text, report_text
 from tests.onnx_format.models import save
 from tests.report import made
 
-UNREAD = made.inspection(model="cut.onnx", format="", coverage=Coverage(failure="the file is cut short"))
+UNREAD = Unreadable("cut.onnx", "the file is cut short")
 CHECKED = Checked((made.broken(), made.inspection(made.tensor("x"), model="good.onnx"), UNREAD), ("float.onnx",))
 HEALTHY = made.inspection(
     made.tensor("conv1.weight", 1, (0.5, 0.5, 0.25), role="weight"),

@@ -11,12 +11,12 @@ from typing import Any
 from urllib.parse import quote
 
 from qinspect import __version__
-from qinspect.model.checked import Checked
+from qinspect.model.checked import Checked, Unreadable, failure_of
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.phrases import basis, brief_place, gaps, place
 from qinspect.report.content.rulebook import rule_docs
-from qinspect.report.document import plain, to_json
+from qinspect.report.document import plain, to_json, unreadable_to_json
 from qinspect.report.writers.style import Style
 from qinspect.report.writers.text import finding_text, total_text
 from qinspect.wording import printable
@@ -26,14 +26,17 @@ _MOST_LOCATIONS = 100
 
 
 def json_lines(checked: Checked) -> str:
-    return "".join(to_json(inspection, arrays=False) for inspection in checked.inspections)
+    return "".join(
+        unreadable_to_json(result) if isinstance(result, Unreadable) else to_json(result, arrays=False)
+        for result in checked.results
+    )
 
 
 def sarif(checked: Checked) -> str:
     rules = sorted({finding.rule for inspection in checked.inspections for finding in inspection.findings})
     failures = [
-        {"level": "error", "message": _sarif_text(each.coverage.failure or ""), "locations": [_sarif_location(each)]}
-        for each in checked.unfinished
+        {"level": "error", "message": _sarif_text(cause), "locations": [_sarif_location(model)]}
+        for model, cause in checked.unfinished
     ]
     run = {
         "tool": {"driver": {"name": "qinspect", "version": __version__, "rules": [*map(_sarif_rule, rules)]}},
@@ -56,7 +59,7 @@ def _sarif_result(inspection: Inspection, finding: Finding) -> dict[str, Any]:
         "ruleId": finding.rule,
         "level": "error" if finding.fails(inspection.strict) else finding.severity,
         "message": _sarif_text(f"{brief_place(finding)}: {finding.message}. Help: {finding.help}"),
-        "locations": [_sarif_location(inspection) | {"logicalLocations": tensors}],
+        "locations": [_sarif_location(inspection.model) | {"logicalLocations": tensors}],
         "partialFingerprints": {"tensors/v1": hashlib.sha256(identity.encode()).hexdigest()},
         "suppressions": [{"kind": "external", "justification": "It is in the baseline."}] if finding.known else [],
         "properties": {"severity": finding.severity, "channels": finding.channels},
@@ -64,19 +67,19 @@ def _sarif_result(inspection: Inspection, finding: Finding) -> dict[str, Any]:
 
 
 def _sarif_text(text: str) -> dict[str, str]:
-    """SARIF reads [text](target) in a message as a link, and {0} as a placeholder."""
+    """A SARIF message with brackets escaped, since SARIF reads [text](target) as a link and {0} as a placeholder."""
     escapes = {"\\": "\\\\", "[": "\\[", "]": "\\]", "{": "{{", "}": "}}"}
     return {"text": printable(text).translate(str.maketrans(escapes))}
 
 
-def _sarif_location(inspection: Inspection) -> dict[str, Any]:
-    path = Path(_relative(inspection.model))
+def _sarif_location(model: str) -> dict[str, Any]:
+    path = Path(_relative(model))
     uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
     return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": 1}}}
 
 
 def _relative(model: str) -> str:
-    """CI services match files by their path in the checkout."""
+    """The model's path from the working folder, since CI services match files by their path in the checkout."""
     path = Path(model)
     return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()
 
@@ -91,18 +94,20 @@ def junit(checked: Checked) -> str:
         return child
 
     root = ElementTree.Element("testsuites", name="qinspect")
-    for inspection in checked.inspections:
-        model = inspection.model
+    for result in checked.results:
+        model = result.model
         suite = add(root, "testsuite", name=model)
         case = add(suite, "testcase", classname=model, name="inspected")
-        if inspection.coverage.failure is not None:
-            add(case, "error", message=inspection.coverage.failure)
-        if inspection.format:
-            add(case, "system-out", "\n".join(map(printable, [basis(inspection), *gaps(inspection)])))
-        for finding in inspection.findings:
+        failure = failure_of(result)
+        if failure is not None:
+            add(case, "error", message=failure)
+        if isinstance(result, Unreadable):
+            continue
+        add(case, "system-out", "\n".join(map(printable, [basis(result), *gaps(result)])))
+        for finding in result.findings:
             case = add(suite, "testcase", classname=model, name=f"{finding.rule}: {place(finding)}")
             text = finding_text(finding, Style(), verbose=True)
-            if finding.fails(inspection.strict):
+            if finding.fails(result.strict):
                 add(case, "failure", text, message=finding.message, type=finding.rule)
             else:
                 add(case, "system-out", text)
@@ -119,22 +124,25 @@ def junit(checked: Checked) -> str:
 def github(checked: Checked) -> str:
     """Workflow commands. Findings that are in the baseline get none."""
     lines = []
-    for inspection in checked.inspections:
-        if inspection.coverage.failure is not None:
-            lines.append(_annotation("error", inspection, "could not be checked", inspection.coverage.failure))
-        for finding in inspection.findings:
-            level = "error" if finding.fails(inspection.strict) else finding.severity.replace("note", "notice")
+    for result in checked.results:
+        failure = failure_of(result)
+        if failure is not None:
+            lines.append(_annotation("error", result.model, "could not be checked", failure))
+        if isinstance(result, Unreadable):
+            continue
+        for finding in result.findings:
+            level = "error" if finding.fails(result.strict) else finding.severity.replace("note", "notice")
             if not finding.known:
                 body = (brief_place(finding), finding.message, f"help: {finding.help}")
-                lines.append(_annotation(level, inspection, finding.rule, *body))
+                lines.append(_annotation(level, result.model, finding.rule, *body))
     return "".join(lines) + total_text(checked, Style())
 
 
-def _annotation(level: str, inspection: Inspection, title: str, *lines: str) -> str:
+def _annotation(level: str, model: str, title: str, *lines: str) -> str:
     def escaped(text: str) -> str:
         return printable(text).replace("%", "%25")
 
-    file = escaped(_relative(inspection.model)).replace(":", "%3A").replace(",", "%2C")
+    file = escaped(_relative(model)).replace(":", "%3A").replace(",", "%2C")
     return f"::{level} file={file},title=qinspect {title}::{'%0A'.join(map(escaped, lines))}\n"
 
 

@@ -16,14 +16,15 @@ from qinspect.wording import counted, listed
 
 _SCREEN_ROWS = 21
 """For one model. The total and the prompt fill the rest of 24."""
-_MOST_GAPS, _MOST_TENSORS = 3, 10
+_MOST_GAPS = 3
+_MOST_TENSORS = 10
 
 
 def check_text(checked: Checked, style: Style, *, verbose: bool = False) -> str:
-    read = (inspection for inspection in checked.inspections if inspection.format)
-    blocks = [_model_text(inspection, style, verbose) + _straying(inspection, style) for inspection in read]
+    blocks = [_model_text(each, style, verbose) + _inaccuracy_warning(each, style) for each in checked.inspections]
     blocks += [style.line(f"{model}: skipped, since nothing is quantized", "dim") for model in checked.skipped]
-    text, was_long = "", False
+    text = ""
+    was_long = False
     for block in blocks:  # models of one line each stand together
         is_long = block.count("\n") > 1
         text += f"\n{block}" if text and (is_long or was_long) else block
@@ -31,7 +32,7 @@ def check_text(checked: Checked, style: Style, *, verbose: bool = False) -> str:
     return text + ("\n" if was_long else "") + total_text(checked, style)
 
 
-def _straying(inspection: Inspection, style: Style) -> str:
+def _inaccuracy_warning(inspection: Inspection, style: Style) -> str:
     if not (inspection.passed and is_inaccurate(inspection)):
         return ""
     return style.line(f"{verdict(inspection)} Set --min-cosine to fail on this.", "warning")
@@ -39,9 +40,10 @@ def _straying(inspection: Inspection, style: Style) -> str:
 
 def total_text(checked: Checked, style: Style) -> str:
     findings = [finding for inspection in checked.inspections for finding in inspection.findings]
-    read = sum(bool(inspection.format) for inspection in checked.inspections)
+    read = len(checked.inspections)
     parts = [f"{tally(findings)} in {counted(read, 'model')}"] if read else []
-    if known := sum(finding.known for finding in findings):
+    known = sum(finding.known for finding in findings)
+    if known:
         parts.append(f"{known:,} known from the baseline")
     if checked.unfinished:
         parts.append(f"{counted(len(checked.unfinished), 'model')} could not be checked in full")
@@ -61,7 +63,8 @@ def report_text(inspection: Inspection, style: Style, *, verbose: bool = False) 
     names = Shortener(tensor.name for tensor in inspection.tensors)
     rows = [[name if verbose else names.fit(name, 64), *rest] for name, *rest in cells(columns, shown)]
     blocks.append(style.table(rows, left=sum(column.is_text for column in columns), names=names))
-    if hidden := len(inspection.tensors) - len(shown):
+    hidden = len(inspection.tensors) - len(shown)
+    if hidden:
         blocks[-1] += style.line(f"and {hidden:,} more, worst first; --verbose lists all", "dim", indent=2)
     return "\n".join(blocks)
 
@@ -74,7 +77,7 @@ def finding_text(finding: Finding, style: Style, *, verbose: bool = False) -> st
 
 
 def findings_text(findings: Sequence[Finding], style: Style, rows: int | None) -> str:
-    """Within `rows`, if given: the worst in full, and the next by their first lines."""
+    """The findings as text. To fit in `rows` lines, only the worst are in full and the next are headings."""
     if rows is None:
         return "".join(finding_text(finding, style, verbose=True) for finding in findings)
     whole = [finding_text(finding, style) for finding in findings[:rows]]
@@ -93,8 +96,8 @@ def _heading(finding: Finding, style: Style, where: str) -> str:
 
 def _model_text(inspection: Inspection, style: Style, verbose: bool) -> str:
     head = style.line(basis(inspection), "bold", label=f"{inspection.model}:")
-    if preprocessing := inspection.provenance.preprocessing:
-        head += style.line(preprocessing, "dim", indent=2)
+    if inspection.provenance.preprocessing:
+        head += style.line(inspection.provenance.preprocessing, "dim", indent=2)
     missed = gaps(inspection)
     if not verbose and len(missed) > _MOST_GAPS:
         missed[_MOST_GAPS - 1 :] = [f"--verbose lists {len(missed) - _MOST_GAPS + 1:,} more limits of this result"]
