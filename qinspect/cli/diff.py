@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
@@ -38,18 +39,22 @@ def diff(
     sides = [judge(_inspect(request), settings) for request in requests]
     changes = compare(*sides)
     emit(diff_json(changes) if format == "json" else diff_text(changes, style(), verbose=verbose))
-    if failures := [about(side.model, side.coverage.failure) for side in sides if side.coverage.failure]:
-        for failure in failures:
-            complain(failure)
+    failures = [about(side.model, side.coverage.failure) for side in sides if side.coverage.failure]
+    for failure in failures:
+        complain(failure)
+    if failures:
         raise Exit(COULD_NOT)
     raise Exit(FAILED if any(finding.fails(sides[1].strict) for finding in changes.new_findings) else PASSED)
 
 
 def _inspect(request: "Request") -> "Inspection":
-    """Without measuring, if that is enough. A result does not list block scales, so only measuring shows a change."""
+    """One side of the diff, measured only if there is data to measure on or the model has block scales."""
     from qinspect.gate.check import static_unless_given_data
+    from qinspect.gate.discovery import has_block_scales
+    from qinspect.report.document import is_report
 
-    quick = static_unless_given_data(request)
-    inspection = inspect_or_load(quick)
-    unlisted = any(tensor.granularity == "block" or tensor.scheme == "packed" for tensor in inspection.tensors)
-    return inspect_or_load(request) if unlisted and not quick.measure else inspection
+    static = static_unless_given_data(request)
+    if static.measure or is_report(request.model):
+        return inspect_or_load(request)
+    # A result does not list block scales, so only measuring shows that they changed.
+    return inspect_or_load(request if has_block_scales(Path(request.model)) else static)

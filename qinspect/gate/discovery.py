@@ -1,8 +1,9 @@
-"""Finding the models in a folder."""
+"""Finding the models in a folder, and what must be known of one before it is inspected."""
 
 import os
 from pathlib import Path
 
+from qinspect import formats
 from qinspect.formats.sniffing import models_among
 
 _NOT_THE_USERS = {"node_modules", "site-packages", "__pycache__", "__MACOSX"}
@@ -23,3 +24,9 @@ def models_in(folder: Path) -> list[Path]:
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_THE_USERS)
         models.extend(models_among(Path(root), sorted(name for name in names if not name.startswith("."))))
     return models
+
+
+def has_block_scales(model: Path) -> bool:
+    """Whether any tensor of the model has a scale for each block, or is packed together with its scales."""
+    quantizers = (tensor.quantizer for tensor in formats.read(model).quantized.values())
+    return any(each is not None and (each.granularity == "block" or each.scheme == "packed") for each in quantizers)

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import structs
 
 from qinspect.analysis.results.diff import narrow
+from qinspect.analysis.results.ordering import worst_severities
 from qinspect.gate.baseline import Accepted, against_baseline, model_key
 from qinspect.gate.config import CheckSettings
 from qinspect.model.findings import SEVERITIES, Finding
@@ -15,7 +16,7 @@ from qinspect.report.content.rulebook import REGRESSION, THRESHOLD
 from qinspect.wording import counted
 
 _ASKED_FOR = (THRESHOLD, REGRESSION)
-"""Thresholds and baselines raise these. Who sets one wants it applied, whatever `select` says."""
+"""The rules of thresholds and baselines. They apply whatever `select` says, since the user asked for them too."""
 
 
 def judge(
@@ -25,7 +26,8 @@ def judge(
 
     `alone` says that no other model is being checked, so a baseline of one model applies under any name.
     """
-    findings, notes = list(inspection.findings), []
+    findings = list(inspection.findings)
+    notes = []
     if baseline is not None:
         key = model_key(Path(settings.baseline or ""), inspection.model)
         if key not in baseline and alone and len(baseline) == 1:
@@ -41,8 +43,7 @@ def judge(
     if not notes and kept == list(inspection.findings):
         return inspection
     kept.sort(key=lambda finding: (finding.known, SEVERITIES.index(finding.severity)))
-    mildest_first = sorted(kept, key=lambda finding: -SEVERITIES.index(finding.severity))
-    worst = {name: finding.severity for finding in mildest_first for name in finding.tensors}
+    worst = worst_severities(kept)
     return structs.replace(
         inspection,
         findings=tuple(kept),

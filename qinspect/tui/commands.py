@@ -13,7 +13,10 @@ from qinspect.wording import printable
 
 
 class Commands(Workbench):
-    """The dialogs and what they lead to are imported on use, to keep the first paint early."""
+    """The main screen: a Workbench with the keys that work in every view.
+
+    Dialogs are imported when they are used, to keep the first paint early.
+    """
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("s", "strict", "Strict", tooltip="Turn strict mode on or off"),
@@ -41,8 +44,8 @@ class Commands(Workbench):
                 return self.shown is not None and parameters[0] in self.tabs
             case "stop":
                 return self.busy is not None
-            case "rank" | "repair":  # a checkpoint is neither run nor written
-                return self.shown is not None and not self.saved and self.shown.inspection.tensors[0].scheme != "packed"
+            case "rank" | "repair":
+                return self.shown is not None and not self.saved and self.shown.has_graph
             case "target":
                 return self.shown is not None and not self.saved
             case "copy" | "export":
@@ -72,7 +75,7 @@ class Commands(Workbench):
         self.app.push_screen(help_page(self))
 
     def action_palette(self) -> None:
-        """Whatever has a key where the user is, and the themes."""
+        """Open a searchable list of the themes, and of every command that has a key where the user is."""
         from qinspect.tui.dialogs import Palette
 
         app = self.app

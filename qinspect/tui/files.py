@@ -19,7 +19,7 @@ from qinspect.wording import printable
 
 
 def typed_path(text: str) -> str:
-    """A path as people paste it: in quotes, or from their home folder."""
+    """The path that a person typed or pasted, without quotes around it and with `~` expanded."""
     text = text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
     return expanduser(text)  # noqa: PTH111 (Path would drop a glob's or a folder's last slash)
 

@@ -7,8 +7,8 @@ from textual.app import App
 from textual.binding import Binding
 from textual.dom import DOMNode
 
+from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.rulebook import rule_docs
-from qinspect.report.content.words import GUIDE
 from qinspect.tui.charts.chart import Chart
 from qinspect.tui.charts.heat_map import HeatMapChart
 from qinspect.tui.charts.histograms import HistogramChart

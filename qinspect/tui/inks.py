@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rich.cells import cell_len
 
-from qinspect.report.content.names import shortened
+from qinspect.report.content.shortening import shortened
 
 INKS = {
     f"ink--{name}"

@@ -11,8 +11,11 @@ from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.columns import tensor_columns
 from qinspect.report.content.heat_map import heat_map
-from qinspect.report.content.names import Shortener
 from qinspect.report.content.rulebook import rule_docs
+from qinspect.report.content.shortening import Shortener
+
+_WEIGHTS_ONLY = ("gguf", "safetensors")
+"""The formats that hold no graph."""
 
 _shortener = lru_cache(maxsize=1)(Shortener)
 """One for all of a model's partial results."""
@@ -31,7 +34,8 @@ class Shown:
         self.severities = np.array([(*SEVERITIES, None).index(t.severity) for t in tensors])
         self.refused = [tensor.name for tensor in tensors if inspection.refuses(tensor)]
         self.has_accumulators = any(t.replay and t.replay.accumulators for t in tensors)
-        self.has_storage = any(tensor.storage for tensor in tensors)
+        self.has_graph = result.format not in _WEIGHTS_ONLY
+        """The model can be run and edited, as ranking, what-if and repair need."""
         self.columns = tensor_columns(inspection, brief=False)
         self.heat_map = heat_map(inspection)
         self.older = under_new_names(older, result) if older else {}

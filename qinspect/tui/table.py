@@ -13,7 +13,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from qinspect.report.content.names import Shortener, shortened
+from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.tui.inks import INKS, Cell, shorten
 from qinspect.tui.pane import Pane
 from qinspect.wording import printable

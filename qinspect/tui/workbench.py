@@ -21,8 +21,7 @@ from qinspect.errors import QinspectError
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.model.request import Request
-from qinspect.report.content.phrases import FORMAT_NAMES
-from qinspect.report.content.words import tally
+from qinspect.report.content.phrases import FORMAT_NAMES, backend, tally
 from qinspect.tui.bars import KeyBar, ProgressBar, TabBar, TitleBar
 from qinspect.tui.pane import View
 from qinspect.tui.shown import Shown
@@ -50,7 +49,10 @@ class Workbench(Screen[None]):
 
     def __init__(self, request: Request, saved: Inspection | None, other: Inspection | None, judge: Judge) -> None:
         super().__init__()
-        self.request, self.saved, self.other, self._judge = request, saved, other, judge
+        self.request = request
+        self.saved = saved
+        self.other = other
+        self._judge = judge
         self.strict = request.strict or bool(saved and saved.strict)
         self.shown: Shown | None = None
         self.tab = "Compare" if other else "Overview"
@@ -61,8 +63,11 @@ class Workbench(Screen[None]):
         self._job: Job | None = None
         """The job whose result is on show."""
         self._next_target: str | None = None
-        self._title, self._tabs, self._progress = TitleBar(), TabBar(), ProgressBar()
-        self._body, self._notice = Container(id="body"), Static(id="notice")
+        self._title = TitleBar()
+        self._tabs = TabBar()
+        self._progress = ProgressBar()
+        self._body = Container(id="body")
+        self._notice = Static(id="notice")
 
     def compose(self) -> ComposeResult:
         yield from (self._title, self._tabs, self._notice, self._body, self._progress, KeyBar())
@@ -84,9 +89,9 @@ class Workbench(Screen[None]):
 
     @property
     def tabs(self) -> list[str]:
-        """Those that have something to show."""
+        """The tabs that have something to show."""
         absent = {"Heat map": not (self.shown and self.shown.heat_map), "Compare": not self.other}
-        absent["What-if"] = bool(self.saved or (self.shown and self.shown.has_storage))
+        absent["What-if"] = bool(self.saved or (self.shown and not self.shown.has_graph))
         return [tab for tab in TABS if not absent.get(tab)]
 
     def _announce(self, failure: str | None = None) -> None:
@@ -95,12 +100,15 @@ class Workbench(Screen[None]):
         if failure:
             text = Content.assemble((printable(failure), "$text-error"), "\n\nctrl+o opens another model; q quits.")
         self._notice.update(text)
-        self._notice.display, self._body.display = True, False
+        self._notice.display = True
+        self._body.display = False
         self._show_bars()
 
     def open(self, request: Request, saved: Inspection | None = None) -> None:
-        """Start afresh."""
-        self.request, self.saved, self.shown = request, saved, None
+        """Drop the result and the views, and inspect this model or show this saved report."""
+        self.request = request
+        self.saved = saved
+        self.shown = None
         self._job = None
         self._next_target = None
         self.set_focus(None)
@@ -174,7 +182,7 @@ class Workbench(Screen[None]):
         return on_update
 
     async def finish(self, failure: str | None) -> None:
-        """A job's failure becomes part of its result, which then does not pass. Any other is only announced."""
+        """End the work in progress. A job's failure becomes part of its result; any other is only announced."""
         self.busy = None
         if failure and not self._streaming:
             self.notify(printable(failure), severity="error", timeout=15, markup=False)
@@ -192,13 +200,15 @@ class Workbench(Screen[None]):
 
     async def present(self, shown: Shown) -> None:
         self.shown = shown
-        self._notice.display, self._body.display = False, True
+        self._notice.display = False
+        self._body.display = True
         await self.switch_to(self.tab if self.tab in self.tabs else "Overview")
 
     async def switch_to(self, tab: str) -> None:
-        """Views that are out of sight get a new result only when they come to the front."""
+        """Bring a tab's view to the front. A view gets a new result only then, and not while it is out of sight."""
         assert self.shown is not None
-        entering, self.tab = tab != self.tab or tab not in self.views, tab
+        entering = tab != self.tab or tab not in self.views
+        self.tab = tab
         with self.app.batch_update():
             if tab not in self.views:
                 self.views[tab] = resolve_name(f"qinspect.tui.views.{TABS[tab]}")()
@@ -231,7 +241,7 @@ class Workbench(Screen[None]):
             return self._title.show_model(printable(str(self.request.model)), "", ("", ""), self.strict)
         inspection = self.shown.inspection
         facts = [FORMAT_NAMES.get(inspection.format, inspection.format)]
-        if inspection.target != "checkpoint":
+        if backend(inspection):
             facts.append(f"target {inspection.target}")
         if self.saved:
             facts.append("saved report")

@@ -16,10 +16,10 @@ from matplotlib.figure import Figure
 from msgspec import structs
 from PIL import Image
 
+from qinspect.analysis.results.ordering import worst_tensors
 from qinspect.errors import FileError
 from qinspect.model.inspection import Provenance
 from qinspect.model.measurements import Histograms
-from qinspect.report.content.tensor_facts import worst_tensors
 from qinspect.report.document import load_report
 from qinspect.report.export import write_report
 from qinspect.report.plots.figures import place_plot, report_style

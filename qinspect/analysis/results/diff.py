@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec import Struct, structs
 
+from qinspect.analysis.results.ordering import worst_severities
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, Parameter, TensorResult
 from qinspect.model.measurements import OutputResult
@@ -95,12 +96,13 @@ class Diff(Struct, frozen=True, kw_only=True):
 
 
 def figures(result: TensorResult | OutputResult) -> dict[str, float]:
-    """Those of FIGURES that were measured."""
+    """The result's value for each of FIGURES that was measured."""
     found: dict[str, float | None] = {}
     if isinstance(result, OutputResult):
         found = {"sqnr_db": result.sqnr_db, "cosine": result.cosine, "top1_agreement": result.top1_agreement}
     else:
-        if local := result.local:
+        local = result.local
+        if local:
             found |= {"sqnr_db": local.sqnr_db, "clipped": local.clipped, "zeroed": local.zeroed}
         if result.accumulated:
             found["accumulated_sqnr_db"] = result.accumulated.sqnr_db
@@ -108,7 +110,7 @@ def figures(result: TensorResult | OutputResult) -> dict[str, float]:
 
 
 def figure_changes(old: dict[str, float], new: dict[str, float]) -> Iterator[FigureChange]:
-    """For each figure that both have. NaN counts as the worst possible value."""
+    """The change in each figure that both builds have. NaN counts as the worst possible value."""
     for name, (_, _, better) in FIGURES.items():
         if name in old and name in new:
             before, after = (
@@ -119,7 +121,10 @@ def figure_changes(old: dict[str, float], new: dict[str, float]) -> Iterator[Fig
 
 
 def under_new_names(old: Inspection, new: Inspection) -> dict[str, TensorResult]:
-    """The old build's tensors. Each checkpoint layout has its own word for a module's weights, such as `qweight`."""
+    """The old build's tensors, by the names that they have in the new build.
+
+    Each checkpoint layout has its own word for a module's weights, such as `qweight`.
+    """
 
     def modules(side: Inspection, other: Inspection) -> dict[str, str]:
         names = {t.name for t in side.tensors if t.scheme == "packed"} - {t.name for t in other.tensors}
@@ -131,7 +136,8 @@ def under_new_names(old: Inspection, new: Inspection) -> dict[str, TensorResult]
 
 
 def diff(old: Inspection, new: Inspection) -> Diff:
-    before, after = under_new_names(old, new), {tensor.name: tensor for tensor in new.tensors}
+    before = under_new_names(old, new)
+    after = {tensor.name: tensor for tensor in new.tensors}
     pairs = [(before[name], tensor) for name, tensor in after.items() if name in before]
     changed = [change for pair in pairs if (change := _tensor_change(*pair))]
     added = [TensorChange(name=name, status="added") for name in after if name not in before]
@@ -143,7 +149,7 @@ def diff(old: Inspection, new: Inspection) -> Diff:
         if output.name in old_outputs and (changes := _visible_changes(old_outputs[output.name], output))
     ]
     new_findings = _only_in(new, old)
-    flagged = {name: SEVERITIES.index(f.severity) for f in reversed(new_findings) for name in f.tensors}
+    flagged = {name: SEVERITIES.index(severity) for name, severity in worst_severities(new_findings).items()}
     biases = {tensor.name for tensor in new.tensors if tensor.role == "bias"}  # their scales only follow others'
     return Diff(
         old=old.model,
@@ -163,7 +169,7 @@ def diff(old: Inspection, new: Inspection) -> Diff:
 
 
 def _harm(change: TensorChange) -> tuple[tuple[int, float], bool, float]:
-    """Sorts losses first, then changes of unknown effect by their size, then gains."""
+    """A sort key that puts losses first, then changes of unknown effect by their size, then gains."""
     rank = min((figure.rank for figure in change.figures), default=(2, 0.0))
     return rank, not change.properties, -max((parameter.distance for parameter in change.parameters), default=0.0)
 
@@ -177,7 +183,8 @@ def flagged_tensors(findings: Iterable[Finding]) -> Flagged:
 
 def split_known(finding: Finding, flagged: Flagged) -> tuple[Finding | None, Finding | None]:
     """The part of a finding that is new, and the part on tensors that the same rule flagged at least as severely."""
-    known, as_bad = flagged.get(finding.rule, {}), SEVERITIES[: SEVERITIES.index(finding.severity) + 1]
+    known = flagged.get(finding.rule, {})
+    as_bad = SEVERITIES[: SEVERITIES.index(finding.severity) + 1]
     if not finding.tensors:
         return (None, finding) if known.get("") in as_bad else (finding, None)
     new = [name for name in finding.tensors if known.get(name) not in as_bad]
@@ -226,11 +233,12 @@ def _as_text(value: object) -> str:
 
 
 def _compared(tensor: TensorResult) -> list[Parameter]:
-    """Its parameters and, for a measured constant, figures that move when a block's scale or a code does."""
+    """The tensor's parameters and, for a measured constant, figures that move when a block's scale or a code does."""
     summary = {}
     if tensor.role != "activation" and tensor.observed:
         summary["RMS"] = tensor.observed.rms
-    if tensor.storage and (scales := tensor.storage.scales):
+    scales = tensor.storage.scales if tensor.storage else None
+    if scales:
         summary |= {"median scale": scales.median, "largest scale": scales.maximum}
     rounded = {name: float(f"{value:.6g}") for name, value in summary.items()}  # sums differ between CPUs
     return [*tensor.parameters, *(Parameter(name, 1, x, x, 0, np.array([x])) for name, x in rounded.items())]

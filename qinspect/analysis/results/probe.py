@@ -33,7 +33,8 @@ def channel_grid(tensor: TensorResult, channel: int | None = None) -> Grid | Non
     grid = channel_grids(tensor)
     if grid is None:
         return None
-    invalid, (low, high) = grid.invalid, grid.input_range
+    invalid = grid.invalid
+    low, high = grid.input_range
     if channel is None or invalid.size == 1:
         channel = int(np.argmax(invalid) if invalid.any() else np.argmax(high - low))
     return grid.take(channel)
@@ -45,7 +46,7 @@ def _limits(grid: Grid) -> tuple[float, float] | None:
 
 
 def _spread(grid: Grid, positions: Array) -> Array:
-    """Values for positions at which -1 and 1 are the range's limits. A range of no use counts as [-1, 1]."""
+    """Real values for these positions, where -1 and 1 are the range's limits. A non-finite range counts as [-1, 1]."""
     low, high = _limits(grid) or (-1.0, 1.0)
     return np.clip((low + high) / 2 + positions * ((high - low) / 2 or 1.0), -_LARGEST, _LARGEST).astype(np.float32)
 
@@ -62,10 +63,12 @@ def transfer_curve(tensor: TensorResult, channel: int | None = None, points: int
 def histogram_of(values: Array, weights: Array | None = None, bins: int = _BINS) -> Histogram | None:
     """Even bins over the finite values. None if there are none."""
     finite = np.isfinite(values)
-    values, weights = values[finite].astype(np.float64), None if weights is None else weights[finite]
+    values = values[finite].astype(np.float64)
+    weights = None if weights is None else weights[finite]
     if not values.size:
         return None
-    low, high = values.min(), values.max()
+    low = values.min()
+    high = values.max()
     if high - low <= abs(high) * 1e-12:
         return Histogram(np.array([low, low]), np.array([values.size if weights is None else weights.sum()]))
     counts, edges = np.histogram(values, bins, weights=weights)
@@ -73,7 +76,7 @@ def histogram_of(values: Array, weights: Array | None = None, bins: int = _BINS)
 
 
 def histograms_of(tensor: TensorResult, channel: int | None = None) -> Histograms | None:
-    """What was measured or, failing that and for one channel's quantizer, the response to a probe."""
+    """The measured histograms of the whole tensor. For one channel, or with none measured, those of a probe."""
     return tensor.histograms if tensor.histograms and channel is None else probe(tensor, channel)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from qinspect.model.inspection import Inspection, TensorResult
-from qinspect.report.content.words import GUIDE
+from qinspect.report.content.guide import GUIDE
 from qinspect.wording import UNMEASURED, cosine, decibels, number, percent, span
 
 
@@ -72,7 +72,7 @@ def _filled(columns: Sequence[Column], rows: Sequence[Any]) -> list[Column]:
 
 
 def tensor_columns(inspection: Inspection, *, brief: bool) -> list[Column]:
-    """Those that hold something. With no measurement to show, even a brief table has room for the rest."""
+    """The columns that have a value. `brief` keeps only the main ones, unless none of those is a measurement."""
     columns = _filled(_TENSORS, inspection.tensors)
     kept = [column for column in columns if column.brief]
     return kept if brief and not all(column.is_text for column in kept) else columns

@@ -1,13 +1,13 @@
-"""Phrases that the written reports share. They are plain text: each format escapes them in its own way."""
+"""Phrases that describe the parts of a result. They are plain text: each format escapes them in its own way."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from qinspect.analysis.results.diff import FIGURES, FigureChange, TensorChange
-from qinspect.model.findings import Finding
+from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, Parameter, TensorResult
-from qinspect.report.content.words import looked_at
 from qinspect.wording import cosine, counted, decibels, listed, number, percent
 
 FORMAT_NAMES = {
@@ -20,12 +20,12 @@ FORMAT_NAMES = {
 
 
 def title(finding: Finding) -> str:
-    """Such as "known warning heavy-clipping"."""
+    """A finding's severity and rule, such as "known warning heavy-clipping"."""
     return f"{'known ' if finding.known else ''}{finding.severity} {finding.rule}"
 
 
 def place(finding: Finding) -> str:
-    """Such as "conv1.weight, channel 7"."""
+    """A finding's first tensor and its channels, such as "conv1.weight, channel 7"."""
     if not finding.tensors:
         return "the whole model"
     if not finding.channels:
@@ -35,15 +35,43 @@ def place(finding: Finding) -> str:
 
 
 def brief_place(finding: Finding) -> str:
-    """Such as "conv1.weight, channel 7 (and 2 other tensors)"."""
+    """A finding's place with a count of the rest, such as "conv1.weight, channel 7 (and 2 other tensors)"."""
     others = len(finding.tensors) - 1
     return f"{place(finding)} (and {counted(others, 'other tensor')})" if others > 0 else place(finding)
+
+
+def new_by_severity(findings: Iterable[Finding]) -> Counter[str]:
+    """How many findings of each severity are not known from a baseline."""
+    return Counter(finding.severity for finding in findings if not finding.known)
+
+
+def tally(findings: Iterable[Finding]) -> str:
+    """The counts of new findings, such as "1 error, 2 warnings"."""
+    counts = new_by_severity(findings)
+    return (
+        ", ".join(counted(counts[severity], severity) for severity in SEVERITIES if counts[severity]) or "no findings"
+    )
+
+
+def looked_at(inspection: Inspection) -> str:
+    """How many tensors were inspected, on how many samples, and how many the reference has too."""
+    coverage = inspection.coverage
+    parts = [counted(len(inspection.tensors), "quantized tensor")]
+    parts.append(f"run on {counted(coverage.samples, 'sample')}" if coverage.samples else "not run on any inputs")
+    if coverage.matched is not None:
+        parts.append(f"{coverage.matched:,} matched in the reference")
+    return ", ".join(parts)
+
+
+def backend(inspection: Inspection) -> str | None:
+    """The backend that the model was checked for. None under the target `checkpoint`, which stands for no backend."""
+    return None if inspection.target == "checkpoint" else inspection.target
 
 
 def basis(inspection: Inspection) -> str:
     """What was looked at, and for which backend."""
     kind = FORMAT_NAMES.get(inspection.format, inspection.format)
-    target = "" if inspection.target == "checkpoint" else f" for {inspection.target}"
+    target = f" for {inspection.target}" if backend(inspection) else ""
     return f"{kind}{target}{', strict' if inspection.strict else ''}; {looked_at(inspection)}"
 
 
@@ -51,7 +79,8 @@ def gaps(inspection: Inspection) -> list[str]:
     """A sentence for each thing that was not looked at."""
     coverage = inspection.coverage
     sentences = []
-    if refused := [tensor.name for tensor in inspection.tensors if inspection.refuses(tensor)]:
+    refused = [tensor.name for tensor in inspection.tensors if inspection.refuses(tensor)]
+    if refused:
         sentences.append(f"Strict mode refuses {counted(len(refused), 'tensor')}: {listed(refused)}.")
     if inspection.ranking and inspection.ranking.estimated:
         sentences.append(inspection.ranking.method)
@@ -68,13 +97,13 @@ def gaps(inspection: Inspection) -> list[str]:
 
 
 def granularity(tensor: TensorResult) -> str:
-    """Such as "per axis 0"."""
+    """What shares one set of parameters, such as "per axis 0"."""
     on_axis = tensor.granularity == "axis" and tensor.axis is not None
     return f"per axis {tensor.axis}" if on_axis else f"per {tensor.granularity}"
 
 
 def parameter_text(parameter: Parameter, channel: int | None = None) -> str:
-    """Its only value or one channel's, in full; otherwise the range of its values."""
+    """A parameter's only value or one channel's, in full, and otherwise the range of its values."""
     values = parameter.values
     if values is not None and values.size == 1:
         return f"{values.item():.7g}"
@@ -86,14 +115,14 @@ def parameter_text(parameter: Parameter, channel: int | None = None) -> str:
 
 
 def change_status(change: TensorChange) -> tuple[str, str]:
-    """A word, and its ink."""
+    """A word for the change, such as "worse", and the name of its colour."""
     if not change.figures:
         return change.status, "note"
     return ("worse", "warning") if any(figure.loss > 0 for figure in change.figures) else ("better", "good")
 
 
 def figure_change(change: FigureChange) -> str:
-    """Such as "SQNR 38.1 dB -> 12.0 dB"."""
+    """A figure before and after, such as "SQNR 38.1 dB -> 12.0 dB"."""
     figure = FIGURES[change.figure]
     show = {"dB": decibels, "share": percent, "cosine": cosine}[figure.unit]
     return f"{figure.label} {show(change.old)} -> {show(change.new)}"

@@ -1,75 +1,133 @@
-"""Which tensors the written reports show in full, and their figures in words."""
+"""A tensor's parameters and measurements as labelled text, for the terminal UI and the written reports."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import Literal, NamedTuple
 
 from qinspect.model.inspection import Inspection, TensorResult
-from qinspect.model.measurements import Replay
-from qinspect.model.storage import Storage
+from qinspect.report.content.columns import levels_used
 from qinspect.report.content.phrases import granularity, parameter_text
-from qinspect.wording import cosine, decibels, listed, number, percent, span
+from qinspect.wording import cosine, counted, decibels, listed, number, percent, span
 
-Facts = Iterator[tuple[str, str]]
-"""Labelled figures, without those that were not measured."""
-
-
-def worst_tensors(inspection: Inspection, count: int | None) -> list[TensorResult]:
-    """The worst `count`, or all. A finding gets its first two tensors in, so that one cause crowds out no other."""
-    if count is None or count >= len(inspection.tensors):
-        return list(inspection.tensors)
-    faults = [finding.tensors for finding in inspection.findings if finding.severity != "note"]
-    by_name = {tensor.name: tensor for tensor in inspection.tensors}
-    names = [name for place in (0, 1) for tensors in faults for name in tensors[place : place + 1] if name in by_name]
-    rest = sorted(inspection.tensors, key=lambda t: t.severity in ("error", "warning") or t.role == "bias")
-    chosen = list(dict.fromkeys([*names, *(tensor.name for tensor in rest)]))[:count]
-    return [tensor for tensor in inspection.tensors if tensor.name in chosen]
+SOURCES = {
+    "inputs": "on the inputs",
+    "replay": "replayed",
+    "reference": "float weights",
+    "file": "from the file",
+    "synthetic": "synthetic",
+}
+"""What a figure or a histogram was measured on."""
 
 
-def tensor_facts(tensor: TensorResult) -> Facts:
-    yield tensor.role, f"{tensor.dtype} {tensor.shape}, {granularity(tensor)}"
+class Fact(NamedTuple):
+    """One figure. What was not measured has no Fact, and the items of a list have the same label."""
+
+    label: str
+    text: str
+    severity: Literal["", "warning", "error"] = ""
+
+
+def tensor_facts(inspection: Inspection, tensor: TensorResult) -> Iterator[tuple[str, str]]:
+    """Every fact of the whole tensor as a label and its text, with each list joined into one text."""
+    facts = chain(
+        [Fact(tensor.role, tensor.shape)],
+        quantizer_facts(tensor),
+        (Fact(label, span(*ends)) for label, ends in ranges(tensor).items()),
+        error_facts(inspection, tensor),
+        replay_facts(tensor),
+        storage_facts(tensor),
+    )
+    for label, items in groupby(facts, attrgetter("label")):
+        yield label, "; ".join(item.text for item in items)
+
+
+def quantizer_facts(tensor: TensorResult, channel: int | None = None) -> Iterator[Fact]:
+    """The type and the parameters, of the whole tensor or of one channel."""
+    when = ", set on each run" if tensor.scheme == "dynamic" else ""
+    yield Fact("type", f"{tensor.dtype}, {granularity(tensor)}{when}")
     for parameter in tensor.parameters:
-        yield parameter.name.replace("_", " "), parameter_text(parameter)
-    yield from ((label, span(*ends)) for label, ends in (("range", tensor.range), ("proved", tensor.proved)) if ends)
-    yield from _measured(tensor)
-    if tensor.replay:
-        yield from _replay(tensor.replay)
-    if tensor.storage:
-        yield from _storage(tensor.storage)
+        yield Fact(parameter.name.replace("_", " "), parameter_text(parameter, channel))
+
+
+def channel_facts(tensor: TensorResult, channel: int) -> Iterator[Fact]:
+    channels = tensor.channels
+    if channels is None or channel >= channels.minimum.size:
+        return
+    yield Fact("observed", span(channels.minimum[channel], channels.maximum[channel]))
+    if channels.sqnr_db is not None:
+        yield Fact("SQNR", decibels(channels.sqnr_db[channel]))
+    if channels.clipped is not None:
+        yield Fact("clipped", percent(channels.clipped[channel]))
+
+
+def ranges(tensor: TensorResult) -> dict[str, tuple[float, float]]:
+    """The quantizer's range, the observed one and the proved one, by label, where they are known."""
+    observed = (tensor.observed.minimum, tensor.observed.maximum) if tensor.observed else None
+    labelled = {"range": tensor.range, "observed": observed, "proved": tensor.proved}
+    return {label: ends for label, ends in labelled.items() if ends}
+
+
+def error_facts(inspection: Inspection, tensor: TensorResult) -> Iterator[Fact]:
+    local = tensor.local
+    if local:
+        yield Fact("local SQNR", f"{decibels(local.sqnr_db)}, {SOURCES[local.source]}")
+    if tensor.accumulated:
+        yield Fact("accumulated", f"{decibels(tensor.accumulated.sqnr_db)}, cosine {cosine(tensor.accumulated.cosine)}")
     if tensor.impact is not None:
-        yield "impact", number(tensor.impact)
-
-
-def _measured(tensor: TensorResult) -> Facts:
-    if seen := tensor.observed:
-        yield "observed", span(seen.minimum, seen.maximum)
-        yield from ((label, number(count)) for label, count in (("NaN", seen.nan), ("Inf", seen.inf)) if count)
-    if local := tensor.local:
-        yield "SQNR", decibels(local.sqnr_db)
-        yield "zeroed", percent(local.zeroed)
+        is_estimated = inspection.ranking is not None and inspection.ranking.estimated
+        yield Fact("impact", number(tensor.impact) + (", estimated" if is_estimated else ""))
+    if local:
         if local.clipped is not None:
-            yield "clipped", percent(local.clipped)
-        if local.levels_used is not None:
-            yield "levels used", f"{local.levels_used} of {tensor.levels}"
-    if total := tensor.accumulated:
-        yield "accumulated", decibels(total.sqnr_db)
-        yield "cosine", cosine(total.cosine)
+            part = f", {percent(local.clipping_share)} of the error" if local.clipping_share else ""
+            yield Fact("clipped", percent(local.clipped) + part)
+        if local.rectified:
+            yield Fact("rectified", f"{percent(local.rectified)}, as by a ReLU")
+        yield Fact("zeroed", percent(local.zeroed))
+        if local.rmse_steps is not None:
+            yield Fact("RMSE", f"{number(local.rmse_steps)} steps")
+        yield Fact("error", f"mean {number(local.mean_error)}, max {number(local.max_error)}")
+    used = levels_used(tensor)
+    if used is not None:
+        yield Fact("levels", f"{used:,} of {tensor.levels:,} used")
+    seen = tensor.observed
+    if seen and (seen.nan or seen.inf or seen.non_finite_out):
+        text = f"{seen.nan:,} NaN and {seen.inf:,} Inf arrive; {seen.non_finite_out:,} more are made here"
+        yield Fact("not finite", text, "error")
 
 
-def _replay(replay: Replay) -> Facts:
-    yield "saturated", percent(replay.saturated)
-    if replay.spare_bits is not None:
-        yield "spare accumulator bits", number(replay.spare_bits)
+def replay_facts(tensor: TensorResult) -> Iterator[Fact]:
+    replay = tensor.replay
+    if replay is None:
+        return
     if replay.mismatched:
-        yield "outputs unlike the runtime's", number(replay.mismatched)
-    yield from ((f"changed by {name}", percent(share)) for name, share in replay.changed_by.items() if share)
+        yield Fact("rounding", f"{replay.rounding}; {replay.mismatched:,} outputs differ from the runtime's", "warning")
+    else:
+        yield Fact("rounding", f"{replay.rounding}; equals the runtime")
+    if replay.accumulator_min is not None:
+        yield Fact("sums", f"{replay.accumulator_min:,} to {replay.accumulator_max:,}")
+    if replay.spare_bits is not None:
+        yield Fact("spare bits", f"{replay.spare_bits} of {replay.accumulator_bits}")
+    yield Fact("saturated", percent(replay.saturated))
+    for backend, share in replay.changed_by.items():
+        yield Fact("changes", f"{percent(share)} under {backend}")
 
 
-def _storage(storage: Storage) -> Facts:
-    yield "bits per weight", number(storage.bits_per_weight)
-    if storage.scales:
-        yield "scales", span(storage.scales.minimum, storage.scales.maximum)
-    if rows := [f"{row.row} ({row.ratio:.0f}x)" for row in storage.outlier_rows]:
-        yield f"outlier rows ({storage.outlier_row_count:,})", ", ".join(rows[:3])
-    if blocks := [f"row {block.row} column {block.column} ({block.ratio:.1f}x)" for block in storage.worst_blocks]:
-        yield "worst blocks", listed(blocks[:2])
+def storage_facts(tensor: TensorResult) -> Iterator[Fact]:
+    storage = tensor.storage
+    if storage is None:
+        return
+    yield Fact("bits", f"{number(storage.bits_per_weight)} a weight")
+    if storage.code_entropy_bits is not None:
+        yield Fact("entropy", f"{number(storage.code_entropy_bits)} bits a code")
+    scales = storage.scales
+    if scales:
+        spread = f"{number(scales.minimum)} to {number(scales.maximum)}, median {number(scales.median)}"
+        yield Fact("scales", f"{spread}; {percent(scales.zero)} zero, {percent(scales.negative)} negative")
+    if storage.outlier_row_count:
+        rows = listed([f"{row.row} ({row.ratio:.0f}×)" for row in storage.outlier_rows])
+        yield Fact("outliers", f"{counted(storage.outlier_row_count, 'row')}: {rows}")
+    for block in storage.worst_blocks:
+        yield Fact("worst blocks", f"row {block.row}, column {block.column}: {block.ratio:.1f}× the RMSE")

@@ -12,9 +12,9 @@ from matplotlib.ticker import FuncFormatter
 
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content.axes import HIGHEST_DB, LOWEST_DB
+from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.heat_map import HeatMap, heat_map
-from qinspect.report.content.names import Shortener, shortened
-from qinspect.report.content.words import GUIDE
+from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.report.plots.figures import (
     BLUE,
     GREY,

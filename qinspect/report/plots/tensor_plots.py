@@ -12,7 +12,7 @@ from qinspect.analysis.results.probe import histograms_of
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.model.measurements import Channels, Histograms
 from qinspect.report.content.axes import HIGHEST_DB, extent, finite_span, padded
-from qinspect.report.content.words import GUIDE
+from qinspect.report.content.guide import GUIDE
 from qinspect.report.plots.figures import (
     BLUE,
     INK,

@@ -14,12 +14,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from qinspect.analysis.results.ordering import worst_tensors
 from qinspect.model.findings import SEVERITIES
 from qinspect.model.inspection import Inspection
 from qinspect.report.content import phrases, words
 from qinspect.report.content.columns import output_columns, tensor_columns
 from qinspect.report.content.rulebook import rule_docs
-from qinspect.report.content.tensor_facts import tensor_facts, worst_tensors
+from qinspect.report.content.tensor_facts import tensor_facts
 from qinspect.report.plots.figures import Plot, place_plot, report_style
 from qinspect.report.plots.model_plots import model_plots
 from qinspect.report.plots.tensor_plots import tensor_plots
@@ -50,7 +51,7 @@ def to_html(inspection: Inspection, *, all_histograms: bool = False) -> str:
             overview=model_plots(inspection),
             plotted=plotted,
             anchors={tensor.name: f"tensor-{index}" for index, tensor in enumerate(plotted)},
-            facts=tensor_facts,
+            facts=partial(tensor_facts, inspection),
             plots=partial(tensor_plots, inspection),
             picture=_picture,
             columns=tensor_columns(inspection, brief=False),

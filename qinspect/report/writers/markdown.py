@@ -9,8 +9,8 @@ from typing import Any
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.columns import Column, output_columns, tensor_columns
-from qinspect.report.content.names import Shortener, shortened
 from qinspect.report.content.phrases import basis, gaps, place, provenance, title
+from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.report.content.words import verdict
 from qinspect.wording import counted, listed, printable
 

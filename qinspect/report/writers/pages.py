@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
+from qinspect.analysis.results.ordering import worst_tensors
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content.columns import Column, cells, output_columns, tensor_columns
-from qinspect.report.content.names import Shortener, shortened
-from qinspect.report.content.phrases import basis, brief_place, gaps, provenance, title
-from qinspect.report.content.tensor_facts import tensor_facts, worst_tensors
-from qinspect.report.content.words import tally, verdict
+from qinspect.report.content.phrases import basis, brief_place, gaps, provenance, tally, title
+from qinspect.report.content.shortening import Shortener, shortened
+from qinspect.report.content.tensor_facts import tensor_facts
+from qinspect.report.content.words import verdict
 from qinspect.report.plots.figures import INK, MUTED, SEVERITY_COLOURS, Plot, drawable, place_plot, report_style
 from qinspect.report.plots.model_plots import model_plots
 from qinspect.report.plots.tensor_plots import tensor_plots
@@ -115,7 +116,8 @@ def _tensor(inspection: Inspection, tensor: TensorResult) -> _Block:
     across = 2 if len(plots) in (2, 4) else 3
     rows = [plots[start : start + across] for start in range(0, len(plots), across)]
     heading = f"{tensor.name} ({tensor.severity})" if tensor.severity else tensor.name
-    facts = ";   ".join(f"{label} {text}".replace(" ", "~") for label, text in tensor_facts(tensor))
+    facts = ";   ".join(f"{label} {text}".replace(" ", "~") for label, text in tensor_facts(inspection, tensor))
+    facts = facts.replace(";~", "; ")  # "~" is a space at which no line breaks, and a list may break between items
     return _stack(
         _text(heading, 8.5, SEVERITY_COLOURS.get(tensor.severity or "", INK), mono=True, weight="bold", above=0.16),
         _lines([line.replace("~", " ") for line in _wrapped(facts, 7.5, _TEXT_WIDTH)], 7.5, MUTED),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from qinspect.report.content.names import Shortener
+from qinspect.report.content.shortening import Shortener
 from qinspect.wording import printable
 
 _INKS = {"error": "1;31", "warning": "1;33", "note": "1;36", "good": "1;32", "bold": "1", "dim": "2"}

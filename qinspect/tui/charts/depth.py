@@ -9,7 +9,7 @@ from textual.binding import Binding, BindingType
 from qinspect.model.findings import SEVERITIES
 from qinspect.model.inspection import TensorResult
 from qinspect.report.content.axes import finite_span
-from qinspect.report.content.words import GUIDE
+from qinspect.report.content.guide import GUIDE
 from qinspect.tui.charts.canvas import Canvas
 from qinspect.tui.charts.chart import GUTTER, Chart, label_heights, label_row
 from qinspect.tui.inks import MARKS

@@ -8,8 +8,8 @@ from textual.binding import Binding, BindingType
 
 from qinspect.model.inspection import TensorResult
 from qinspect.report.content.axes import finite_span
+from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.heat_map import HeatMap
-from qinspect.report.content.words import GUIDE
 from qinspect.tui.charts.canvas import Canvas
 from qinspect.tui.charts.chart import Drawing
 from qinspect.tui.inks import MARKS, Cell, shorten

@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from qinspect.model.inspection import TensorResult
 from qinspect.model.measurements import Histograms
 from qinspect.report.content.axes import extent, finite_span, padded
-from qinspect.report.content.words import GUIDE
+from qinspect.report.content.guide import GUIDE
 from qinspect.tui.charts.canvas import Canvas
 from qinspect.tui.charts.chart import GUTTER, Chart, label_row
 from qinspect.wording import number, percent

@@ -11,7 +11,7 @@ from textual.message import Message
 from qinspect.analysis.results.probe import channel_grids, transfer_curve
 from qinspect.model.inspection import TensorResult
 from qinspect.report.content.axes import HIGHEST_DB, finite_span, padded
-from qinspect.report.content.words import GUIDE
+from qinspect.report.content.guide import GUIDE
 from qinspect.tui.charts.canvas import Canvas
 from qinspect.tui.charts.chart import GUTTER, Chart, label_heights, label_row
 from qinspect.wording import decibels, number, percent, span

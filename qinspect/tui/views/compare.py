@@ -12,12 +12,12 @@ from qinspect.analysis.results.diff import TensorChange
 from qinspect.analysis.results.probe import histograms_of
 from qinspect.model.inspection import TensorResult
 from qinspect.report.content.phrases import change_status, figure_change
+from qinspect.report.content.tensor_facts import SOURCES
 from qinspect.report.writers.changes import diff_text, parameter_change
 from qinspect.report.writers.style import Style
 from qinspect.tui.charts.chart import failing_in
 from qinspect.tui.charts.histograms import ValuesChart, share_axis
 from qinspect.tui.dialogs import Page
-from qinspect.tui.facts import SOURCES
 from qinspect.tui.inks import Cell
 from qinspect.tui.pane import Jump, View
 from qinspect.tui.prose import Line, Prose

@@ -9,11 +9,12 @@ from textual.widgets import Input
 from qinspect.analysis.results.probe import histograms_of
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import TensorResult
+from qinspect.report.content.tensor_facts import SOURCES
 from qinspect.tui.charts.chart import Chart, failing_in
 from qinspect.tui.charts.histograms import AccumulatorChart, ErrorChart, ValuesChart
 from qinspect.tui.charts.quantizer import ChannelsChart, CodesChart, TransferChart
 from qinspect.tui.dialogs import Menu
-from qinspect.tui.facts import SOURCES, tensor_lines
+from qinspect.tui.facts import tensor_lines
 from qinspect.tui.pane import LARGE, MEDIUM, SMALL, View
 from qinspect.tui.prose import Prose
 from qinspect.tui.shown import Shown
@@ -35,9 +36,15 @@ class Tensors(View):
 
     def __init__(self) -> None:
         super().__init__()
-        self.list, self._details = TensorList(self._follow_cursor), Prose()
-        self._values, self._error, self._transfer = ValuesChart(), ErrorChart(), TransferChart()
-        self._channels, self._sums, self._codes = ChannelsChart(), AccumulatorChart(), CodesChart()
+        self.list = TensorList(self._follow_cursor)
+        self._details = Prose()
+        self._values = ValuesChart()
+        self._error = ErrorChart()
+        self._transfer = TransferChart()
+        self._channels = ChannelsChart()
+        self._sums = AccumulatorChart()
+        self._codes = CodesChart()
+        self._codes.wanted = False
         self._search = Input(placeholder="Search names, operators and types", compact=True, id="search")
         self._channel: int | None = None
         self._drawn: TensorResult | None = None
@@ -61,7 +68,6 @@ class Tensors(View):
     def show(self, shown: Shown) -> None:
         self.shown = shown
         self._sums.wanted = shown.has_accumulators
-        self._codes.wanted, self._transfer.wanted = shown.has_storage, not shown.has_storage
         self.set_class(shown.has_accumulators, "-sums")
         self.list.show_result(shown)
         self.lay_out()
@@ -74,7 +80,8 @@ class Tensors(View):
             self.list.go_to(target)
 
     def _follow_cursor(self) -> None:
-        tensor, before = self.tensor, self._drawn
+        tensor = self.tensor
+        before = self._drawn
         same = tensor is not None and before is not None and tensor.name == before.name
         self._channel = self._channel if same else None
         self._draw(keep_view=same and bool(tensor and before and bool(tensor.histograms) == bool(before.histograms)))
@@ -90,10 +97,28 @@ class Tensors(View):
         with failing_in(self):
             self._draw_charts(tensor, keep_view)
 
+    def _swap_panes(self, wanted: Chart, unwanted: Chart) -> None:
+        """Show one of two charts that share a place on the screen, and hand it the other's turn and focus."""
+        if wanted.wanted:
+            return
+        had_focus = unwanted.has_focus
+        wanted.wanted = True
+        unwanted.wanted = False
+        if self.front is unwanted:
+            self.front = wanted
+        self.lay_out()
+        if had_focus:
+            self.screen.set_focus(wanted)
+
     def _draw_charts(self, tensor: TensorResult, keep_view: bool) -> None:
+        if tensor.storage:
+            self._swap_panes(self._codes, self._transfer)
+        else:
+            self._swap_panes(self._transfer, self._codes)
         channel = self._channel if tensor.axis is not None else None
         which = "" if channel is None else f"ch. {channel}"
-        if histograms := histograms_of(tensor, channel):
+        histograms = histograms_of(tensor, channel)
+        if histograms:
             self._values.show(tensor, histograms, keep_view)
             self._error.show(histograms, keep_view)
         else:

@@ -13,7 +13,7 @@ from qinspect.analysis.whatif import Draft, Preview, Settings
 from qinspect.errors import QinspectError
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection, TensorResult
-from qinspect.report.content.words import tally
+from qinspect.report.content.phrases import tally
 from qinspect.tui.charts.chart import failing_in
 from qinspect.tui.charts.histograms import ErrorChart, ValuesChart, share_axis
 from qinspect.tui.dialogs import Field, Form

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from qinspect.report.content.names import Shortener, shortened
+from qinspect.report.content.shortening import Shortener, shortened
 
 PARTS = "attention/self/query", "attention/self/key", "attention/output/dense", "intermediate/dense", "output/dense"
 NAMES = [

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from functools import cached_property
 
 _WORD = re.compile(r"[^\W_]+(?:[._/]\d+(?![^\W_]))*")
-"""With the numbers that follow it, as in `layer.11` or `MatMul_1`."""
+"""A word of a name, with the numbers that follow it, as in `layer.11` or `MatMul_1`."""
 
 
 def shortened(text: str, width: int) -> str:
-    """Without its middle if it is too long. Names and paths differ at both ends."""
+    """The text, without its middle if it is too long. Names and paths differ at both ends."""
     if len(text) <= width:
         return text
     kept = max(width - 1, 0)
@@ -34,21 +34,27 @@ class Shortener:
     def fit(self, name: str, width: int) -> str:
         if len(name) <= width:
             return name
-        text, kept = name, list(_WORD.finditer(name))
+        text = name
+        kept = list(_WORD.finditer(name))
         for word in self._least_telling_first(kept):
             kept.remove(word)
-            if len(text := _elided(name, kept)) <= width:
+            text = _elided(name, kept)
+            if len(text) <= width:
                 break
         return shortened(text, width)
 
     def _least_telling_first(self, words: list[re.Match[str]]) -> list[re.Match[str]]:
-        """First the words without which no more names match, the commonest first. The rarest word is never given."""
+        """The words in the order in which to drop them. The rarest word is left out, so that it always stays.
+
+        First come those that can go without making the name look like another, then the rest, commonest first.
+        """
         users = {word: self._names_with.get(word[0], set()) for word in words}
         if not any(users.values()):
             return []
         rarest, *others = sorted(words, key=lambda word: len(users[word]))
         alike = users[rarest].intersection(*users.values())
-        spare, needed = [], others.copy()
+        spare = []
+        needed = others.copy()
         for word in reversed(others):
             if users[rarest].intersection(*(users[other] for other in needed if other is not word)) == alike:
                 needed.remove(word)
