@@ -109,7 +109,8 @@ def float_round(x: Any, ratio: Any, p: Any, form: Any) -> Any:
 
 def table_round(x: Any, ratio: Any, p: Any, form: Any) -> Any:
     """The nearest entry, whatever the grid's rounding. A tie takes the lower one."""
-    value, table = ratio + p[1], form.table
+    value = ratio + p[1]
+    table = form.table
     code = saturate(value, table[0], table[0])
     for level in range(int(form.top)):
         code = select(value + value > table[level] + table[level + 1], table[level + 1], code)
@@ -122,7 +123,8 @@ def range_ratio(x: Any, p: Any, form: Any) -> Any:
 
 def by_side(x: Any, p: Any, below: Any, above: Any, inside: Any) -> Any:
     """Choose by where x lies against the input range, whichever way round that is."""
-    low, high = select(p[1] < p[0], p[1], p[0]), select(p[0] < p[1], p[1], p[0])
+    low = select(p[1] < p[0], p[1], p[0])
+    high = select(p[0] < p[1], p[1], p[0])
     return select(x <= low, below, select(x > high, above, inside))
 
 
@@ -176,8 +178,7 @@ def _form(dtype: NumberType, rounding: Rounding, saturates: bool, scale_type: np
 
 def form_of(grid: Grid) -> Array:
     """One `FORM` record, in an array."""
-    real_type = grid.scale.dtype if isinstance(grid, AffineGrid) else np.dtype(np.float32)
-    return _form(grid.dtype, grid.rounding, grid.saturate, real_type)
+    return _form(grid.dtype, grid.rounding, grid.saturate, grid.real_type)
 
 
 def _arguments(grid: Grid, shape: tuple[int, ...]) -> tuple[list[Array], Any]:
@@ -186,6 +187,13 @@ def _arguments(grid: Grid, shape: tuple[int, ...]) -> tuple[list[Array], Any]:
         axis, size = grid.block
         p = [values.take(np.arange(shape[axis]) // size, axis) for values in p]
     return p, form_of(grid).view(np.recarray)[0]
+
+
+def codes_in_valid_range(x: Array, grid: RangeGrid) -> Array:
+    """The same as `codes_of`, in a third of the passes, for a FakeQuantize whose input low is below its input high."""
+    p, form = _arguments(grid, x.shape)
+    codes = range_ratio(x.astype(np.float32), p, form)
+    return np.rint(codes, out=codes).clip(0, form.top, out=codes)
 
 
 @np.errstate(all="ignore")
@@ -224,13 +232,16 @@ def all_codes(dtype: NumberType) -> Array:
 @np.errstate(all="ignore")
 def dynamic_grid(x: Array, dtype: NumberType) -> AffineGrid:
     """The grid that DynamicQuantizeLinear picks for x: its range, widened to hold 0. NaN is passed over."""
-    x, qmin, qmax = np.asarray(x, np.float32), np.float32(dtype.qmin), np.float32(dtype.qmax)
-    low, high = np.fmin.reduce(x, axis=None, initial=0), np.fmax.reduce(x, axis=None, initial=0)
+    x = np.asarray(x, np.float32)
+    qmin = np.float32(dtype.qmin)
+    qmax = np.float32(dtype.qmax)
+    low = np.fmin.reduce(x, axis=None, initial=0)
+    high = np.fmax.reduce(x, axis=None, initial=0)
     scale = (high - low) / (qmax - qmin) if high > low else np.float32(1)
     return AffineGrid(np.asarray(scale), np.asarray(np.rint(saturate(qmin - low / scale, qmin, qmax))), dtype)
 
 
 @np.errstate(all="ignore")
 def sqnr_db(signal: Any, noise: Any) -> Any:
-    """From the two sums of squares. No error at all gives Inf, also with no signal."""
+    """The SQNR in dB, from the two sums of squares. No error at all gives Inf, also with no signal."""
     return select(noise == 0, np.inf, 10 * (np.log10(signal) - np.log10(noise)))

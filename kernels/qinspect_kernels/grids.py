@@ -85,6 +85,26 @@ class _Grid(ABC):
         """Which entries strict mode refuses: those with NaN, Inf, an empty range or an inverted one."""
 
     @property
+    def rangeless(self) -> Array:
+        """Which entries have no range to measure against: the invalid ones, and those that only binarize."""
+        return self.invalid
+
+    @property
+    @abstractmethod
+    def input_line(self) -> tuple[Array, Array]:
+        """Each entry's slope and intercept from a code to the input that it stands for, in float64."""
+
+    @property
+    @abstractmethod
+    def starts_at_zero(self) -> bool:
+        """Whether the range begins at zero, as it does after a ReLU."""
+
+    @property
+    def real_type(self) -> np.dtype[Any]:
+        """The float type to which real values are rounded."""
+        return np.dtype(np.float32)
+
+    @property
     @abstractmethod
     def is_symmetric(self) -> bool:
         """Whether the codes are signed and zero is the middle one. Entries that are not numbers do not count."""
@@ -145,6 +165,19 @@ class AffineGrid(_Grid):
         return ~np.isfinite(self.scale) | ~np.isfinite(self.zero_point) | (self.scale == 0)
 
     @property
+    def input_line(self) -> tuple[Array, Array]:
+        scale = self.scale.astype(np.float64)
+        return scale, -scale * self.zero_point.astype(np.float64)
+
+    @property
+    def starts_at_zero(self) -> bool:
+        return bool(np.all(self.zero_point == self.dtype.qmin))
+
+    @property
+    def real_type(self) -> np.dtype[Any]:
+        return self.scale.dtype
+
+    @property
     def is_symmetric(self) -> bool:
         return bool(self.dtype.qmin < 0 and not self.zero_point.any())
 
@@ -199,6 +232,19 @@ class RangeGrid(_Grid):
         finite = np.isfinite(self.parameters).all(axis=0)
         is_empty = (self.input_low == self.input_high) & (self.levels != 2)  # with two levels, that is a threshold
         return ~finite | (self.input_low > self.input_high) | is_empty
+
+    @property
+    def rangeless(self) -> Array:
+        return self.invalid | (self.input_low == self.input_high) | (self.levels < 2)
+
+    @property
+    def input_line(self) -> tuple[Array, Array]:
+        low = self.input_low.astype(np.float64)
+        return (self.input_high.astype(np.float64) - low) / (self.levels - 1), low
+
+    @property
+    def starts_at_zero(self) -> bool:
+        return bool(self.input_range[0].min() == 0)
 
     @property
     @np.errstate(all="ignore")

@@ -19,7 +19,8 @@ class Histogram:
 
     def rebin(self, low: float, high: float, bins: int) -> Array:
         """Counts in even bins over [low, high]. A bin's values count as evenly spread over it."""
-        edges, counts = np.linspace(low, high, bins + 1), self.counts.astype(np.float64)
+        edges = np.linspace(low, high, bins + 1)
+        counts = self.counts.astype(np.float64)
         exact = self.edges[1:] == self.edges[:-1]
         spikes = np.histogram(self.edges[1:][exact], edges, weights=counts[exact])[0]
         below = np.concatenate([[0.0], np.cumsum(np.where(exact, 0.0, counts))])

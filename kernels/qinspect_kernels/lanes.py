@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, bound_function, infer_getattr, infer_global
 from numba.extending import lower_builtin, models, register_model
@@ -22,6 +22,7 @@ from qinspect_kernels.formulas import binade, select
 
 LANES = 16
 INT32 = ir.IntType(32)
+intrinsic: Any = extending.intrinsic  # its type hints count the typing context as an argument of each call
 
 
 class Lanes(types.Type):
@@ -74,7 +75,8 @@ def _define(function: Any, arity: int, emit: Callable[..., Any], result: Any = N
             return None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        dtype, operands = shared_type(signature.args), zip(values, signature.args, strict=True)
+        dtype = shared_type(signature.args)
+        operands = zip(values, signature.args, strict=True)
         return emit(builder, *(as_lanes(context, builder, value, kind, dtype) for value, kind in operands))
 
     infer_global(function, types.Function(Template))

@@ -3,17 +3,14 @@
 A kernel walks the tensor in chunks that stay in the L1 cache, and first spreads each chunk's parameters, one per value.
 """
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from qinspect_kernels.compiling import helper, stage
-from qinspect_kernels.cores import CORES
 from qinspect_kernels.formulas import form_of, scheme_of
 from qinspect_kernels.grids import Grid
 from qinspect_kernels.lanes import LANES
@@ -25,15 +22,12 @@ PADDED = CHUNK + LANES
 """A chunk's buffers have room for one load or store that starts at their last value."""
 SPREAD = np.dtype([("values", "f4", 4 * PADDED), ("until", "i8")], align=True)
 """`values` hold good for any chunk that ends by index `until`, which starts at 0."""
-_SMALLEST_SHARE = 1 << 19
-"""A thread with fewer values than this costs more than it saves."""
 SHORT_RUN = 2 * LANES
 """Fewer values in a row than this waste most of the work on a set of lanes."""
 _LONG_ROW = 4 * CHUNK
 _LOADABLE = frozenset(map(np.dtype, ("int8", "uint8", "int16", "uint16", "int32")))
 
 Shape = tuple[int, ...]
-T = TypeVar("T")
 
 
 def flat(values: Array) -> Array:
@@ -44,7 +38,7 @@ def flat(values: Array) -> Array:
 
 
 def flat_codes(codes: Array) -> Array:
-    """In their own type, if kernels can load that."""
+    """The codes as a flat array: in their own type if kernels can load that, and otherwise as float32."""
     return codes.ravel() if codes.dtype in _LOADABLE else flat(codes)
 
 
@@ -59,7 +53,9 @@ class Broadcast:
 
     def __init__(self, arrays: Sequence[Array], block: tuple[int, int] | None = None) -> None:
         parameters = np.array(arrays, np.float32, order="C")
-        self.parameters, self._entries, self._block = parameters.reshape(len(arrays), -1), parameters.shape[1:], block
+        self.parameters = parameters.reshape(len(arrays), -1)
+        self._entries = parameters.shape[1:]
+        self._block = block
 
     def over(self, shape: Shape) -> tuple[Array, Array]:
         """The parameters and the layout that `spread_parameters` takes for a tensor of this shape."""
@@ -73,7 +69,8 @@ class PreparedGrid(Broadcast):
     def __init__(self, grid: Grid) -> None:
         super().__init__(grid.parameters, grid.block)
         self.levels = grid.levels
-        self.scheme, self.form = scheme_of(grid), form_of(grid)
+        self.scheme = scheme_of(grid)
+        self.form = form_of(grid)
 
     @cached_property
     def rescales(self) -> bool:
@@ -85,7 +82,8 @@ class PreparedGrid(Broadcast):
 def _long_plan(shape: Shape, entries: Shape, block: tuple[int, int] | None) -> tuple[Array | None, Array]:
     """A pattern of short runs that repeats often is written out as one long row, of the entries given first."""
     layout = _plan(shape, entries, block)
-    (columns, run), starts = layout[:2].tolist(), layout[2:]
+    columns, run = layout[:2].tolist()
+    starts = layout[2:]
     period = columns * starts.size
     if (columns if run == 1 else run) >= SHORT_RUN or 16 * max(period, _LONG_ROW) > prod(shape) or period > 1 << 15:
         return None, layout
@@ -158,23 +156,3 @@ def spread_parameters(spread: Any, parameters: Any, layout: Any, first: int, cou
 def parameters_at(spread: Any, at: int) -> Any:
     values = spread.values
     return load(values, at), load(values, PADDED + at), load(values, 2 * PADDED + at), load(values, 3 * PADDED + at)
-
-
-def shares(size: int, threads: int) -> list[tuple[int, int]]:
-    """Split `size` values among at most `threads` threads."""
-    count = max(1, min(threads, size // _SMALLEST_SHARE))
-    return [(size * index // count, size * (index + 1) // count) for index in range(count)]
-
-
-@lru_cache(1)
-def _pool(process: int) -> ThreadPoolExecutor:
-    """Starting a thread takes as long as a million values do. A forked process needs threads of its own."""
-    return ThreadPoolExecutor(CORES)
-
-
-def in_threads(work: Callable[[int, int], T], pieces: list[tuple[int, int]]) -> list[T]:
-    """Call `work(start, stop)` on all pieces at once. The calling thread takes the first."""
-    if len(pieces) == 1:
-        return [work(*pieces[0])]
-    others = [_pool(os.getpid()).submit(work, *piece) for piece in pieces[1:]]
-    return [work(*pieces[0]), *(other.result() for other in others)]

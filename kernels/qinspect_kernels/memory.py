@@ -1,21 +1,22 @@
-"""Moving lanes to and from flat arrays, and folding them into one number. These obey NUMBA_BOUNDSCHECK."""
+"""Moving lanes to and from flat arrays. These obey NUMBA_BOUNDSCHECK."""
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
 
-from qinspect_kernels.lanes import INT32, LANES, Lanes, as_lanes, call_llvm, suffix_of, vector_of
+from qinspect_kernels.lanes import INT32, LANES, Lanes, as_lanes, call_llvm, intrinsic, suffix_of, vector_of
+from qinspect_kernels.reductions import highest as highest
+from qinspect_kernels.reductions import total as total
 
 _CACHE_LINE = 64
-intrinsic: Any = extending.intrinsic  # its type hints count the typing context as an argument of each call
 
 
 def _address(context: Any, builder: Any, kind: Any, values: Any, count: Any) -> Any:
-    """Of `count` elements, given an intrinsic's arguments, which begin with the array and the start."""
-    array, start = context.make_array(kind)(context, builder, values[0]), values[1]
+    """The address of `count` elements, from an intrinsic's arguments, which begin with the array and the start."""
+    array = context.make_array(kind)(context, builder, values[0])
+    start = values[1]
     if context.enable_boundscheck:
         for index in (start, builder.add(start, builder.sub(count, count.type(1)))):
             cgutils.do_boundscheck(context, builder, index, array.nitems)
@@ -129,47 +130,3 @@ def lane_numbers(typing: Any) -> Any:
 @intrinsic
 def repeated(typing: Any, value: Any) -> Any:
     return Lanes(value)(value), lambda context, builder, _, values: as_lanes(context, builder, values[0], value, value)
-
-
-def _packed(builder: Any, mask: Any) -> Any:
-    return builder.zext(builder.bitcast(mask, ir.IntType(LANES)), cgutils.intp_t)
-
-
-@intrinsic
-def mask_bits(typing: Any, mask: Any) -> Any:
-    """A mask as an integer, with lane 0 in the lowest bit."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _packed(builder, values[0])
-
-    return types.intp(mask), emit
-
-
-@intrinsic
-def count_of(typing: Any, mask: Any) -> Any:
-    """How many lanes of a mask are true."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.ctpop(_packed(builder, values[0]))
-
-    return types.intp(mask), emit
-
-
-def _fold(combine: Callable[[Any, Any, Any], Any]) -> Any:
-    @intrinsic
-    def fold(typing: Any, lanes: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            value = values[0]
-            while half := value.type.count // 2:
-                halves = (ir.VectorType(INT32, half)(list(range(start, start + half))) for start in (0, half))
-                value = combine(builder, *(builder.shuffle_vector(value, value, picked) for picked in halves))
-            return builder.extract_element(value, INT32(0))
-
-        return lanes.dtype(lanes), emit
-
-    return fold
-
-
-total = _fold(lambda builder, a, b: (builder.add if isinstance(a.type.element, ir.IntType) else builder.fadd)(a, b))
-lowest = _fold(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-highest = _fold(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))

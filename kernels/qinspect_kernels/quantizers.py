@@ -20,14 +20,13 @@ from qinspect_kernels.layout import (
     PreparedGrid,
     flat,
     flat_codes,
-    in_threads,
     parameters_at,
-    shares,
     spread_parameters,
 )
 from qinspect_kernels.memory import load_floats, on_stack, prefetch, store_floats
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.schemes import SCHEMES
+from qinspect_kernels.threads import in_threads, shares
 
 _Call = Literal["quantize", "dequantize", "apply"]
 _JOBS: tuple[_Call, ...] = ("quantize", "dequantize", "apply")
@@ -57,7 +56,8 @@ def _convert_lanes(scheme, job, x, p, form):  # type: ignore[no-untyped-def]
 
 @cache
 def _kernel(scheme: str, job: _Call, source: np.dtype, target: np.dtype) -> Callable[..., None]:
-    scheme_index, job_index = SCHEMES.index(scheme), _JOBS.index(job)
+    scheme_index = SCHEMES.index(scheme)
+    job_index = _JOBS.index(job)
 
     def convert(values, out, start, stop, parameters, layout, forms):  # type: ignore[no-untyped-def]
         spread = on_stack(SPREAD)
@@ -68,7 +68,8 @@ def _kernel(scheme: str, job: _Call, source: np.dtype, target: np.dtype) -> Call
             for at in range(0, count, LANES):
                 prefetch(values, first + at + 2 * CHUNK)
                 prefetch(out, first + at + 2 * CHUNK)
-                x, p = load_floats(values, first + at, stop), parameters_at(spread, at)
+                x = load_floats(values, first + at, stop)
+                p = parameters_at(spread, at)
                 store_floats(out, first + at, stop, _convert(scheme_index, job_index, x, p, forms[0]))
 
     arrays = input_of(source), array_of(target)
@@ -80,7 +81,8 @@ def _run(job: _Call, x: Array, grid: Grid, out: Array, threads: int | None) -> A
     prepared = PreparedGrid(grid)
     if out.size:
         values = flat_codes(x) if job == "dequantize" else flat(x)
-        kernel, results = _kernel(prepared.scheme, job, values.dtype, out.dtype), out.reshape(-1)
+        kernel = _kernel(prepared.scheme, job, values.dtype, out.dtype)
+        results = out.reshape(-1)
         arguments = *prepared.over(x.shape), prepared.form
         in_threads(
             lambda start, stop: kernel(values, results, start, stop, *arguments), shares(x.size, threads or CORES)
@@ -93,7 +95,8 @@ def quantize(x: ArrayLike, grid: Grid, *, threads: int | None = None) -> Array:
 
     Those of a float or table format are its values, as float32. Large inputs use every core, or `threads` of them.
     """
-    x, dtype = np.asarray(x), grid.dtype
+    x = np.asarray(x)
+    dtype = grid.dtype
     storage = dtype.container
     if not dtype.is_integer or (dtype.bits <= 16 and not isinstance(grid, RangeGrid)):
         return _run("quantize", x, grid, np.empty(x.shape, storage), threads)

@@ -1,4 +1,15 @@
-"""A few thousand weighted points that stand for a whole tensor. Importing this does not load Numba."""
+"""A few thousand weighted points that stand for a whole tensor. Importing this does not load Numba.
+
+The method is stratified reservoir sampling. A value's stratum is given by its sign and size. As the values stream past,
+`statistics.stages.add_sample` counts each stratum and keeps three sets of points:
+
+- one member of each stratum, in a reservoir of size 1;
+- a uniform sample of the non-zero values, in a reservoir of size `SAMPLE`;
+- the largest values. Each large value goes at random to one of `LARGEST` slots, and a slot keeps its largest.
+
+At the end, each stratum's count is shared among the points that lie in it. So the rare large values, which decide the
+clipping error, are nearly all there, and the common ones cost a fixed amount of memory.
+"""
 
 from dataclasses import dataclass
 
@@ -31,8 +42,8 @@ SAMPLER = np.dtype(
 """`weights` has the number of non-zero values in each stratum. Values beyond `threshold` are all counted and the rest
 are drawn at random, so the rare large ones are exact.
 
-`values` and `channels` hold three sets of points: one member of each stratum, an even sample, and the winners of
-contests for size, of which each large value enters one.
+`values` and `channels` hold the three sets of points: the strata's members, the uniform sample from `SAMPLE_START`, and
+the largest values from `LARGEST_START`. `drawn` is how many values the uniform sample has been offered.
 """
 
 
@@ -52,8 +63,10 @@ def merge_samplers(sampler: np.void, other: np.void) -> None:
     random = np.random.default_rng(int(sampler["random"]))
     mine, theirs = (min(int(side["drawn"]), SAMPLE) for side in (sampler, other))
     take = np.flatnonzero(random.random(2 * STRATA) * (sampler["weights"] + other["weights"]) < other["weights"])
-    won = LARGEST_START + np.flatnonzero(abs(other["values"][LARGEST_START:]) > abs(sampler["values"][LARGEST_START:]))
-    take = np.concatenate([take, won])
+    larger = LARGEST_START + np.flatnonzero(
+        abs(other["values"][LARGEST_START:]) > abs(sampler["values"][LARGEST_START:])
+    )
+    take = np.concatenate([take, larger])
     chance = np.concatenate([np.full(n, s["drawn_weight"] / max(n, 1)) for s, n in ((sampler, mine), (other, theirs))])
     keep = np.argsort(random.exponential(size=chance.size) / chance)[:SAMPLE]
     if mine == theirs == SAMPLE:
@@ -72,16 +85,17 @@ def _strata_of(values: Array) -> Array:
 
 
 def _weighted_points(sampler: np.void) -> tuple[Array, Array]:
-    """Indices of points, and their shares of their strata's weights.
+    """The indices of the points that stand for the strata, and how many values each stands for.
 
-    The top strata, in which most values win their contest, are played by the winners. The others are played by the
-    sample or, where that missed them, by their one member.
+    The top strata, which together hold at most `LARGEST` values, are represented by the largest values. Each other
+    stratum is represented by its points in the uniform sample. A stratum left with no point has its one member.
     """
-    weights, values = sampler["weights"], sampler["values"]
+    weights = sampler["weights"]
+    values = sampler["values"]
     is_top = np.tile((weights[:STRATA] + weights[STRATA:])[::-1].cumsum()[::-1] <= LARGEST, 2)
-    winners = LARGEST_START + np.flatnonzero(values[LARGEST_START:])
+    largest = LARGEST_START + np.flatnonzero(values[LARGEST_START:])
     drawn = SAMPLE_START + np.arange(min(int(sampler["drawn"]), SAMPLE))
-    points = np.concatenate([winners[is_top[_strata_of(values[winners])]], drawn[~is_top[_strata_of(values[drawn])]]])
+    points = np.concatenate([largest[is_top[_strata_of(values[largest])]], drawn[~is_top[_strata_of(values[drawn])]]])
     strata = _strata_of(values[points])
     sharing = np.bincount(strata, minlength=2 * STRATA)
     missed = np.flatnonzero((sharing == 0) & (weights > 0))
@@ -89,13 +103,15 @@ def _weighted_points(sampler: np.void) -> tuple[Array, Array]:
 
 
 def sketch_of(sampler: np.void, finite: int, zeros: int, extremes: list[float], extreme_channels: list[int]) -> Sketch:
+    """The sketch of a sampler that has seen `finite` values, of which `zeros` were 0."""
     points, shares = _weighted_points(sampler)
     # The weights are brought to the true total by the common points, since the rare ones were counted exactly.
     common = shares > 2
     if not shares[~common].sum() < finite - zeros or not common.any():
         common = shares > 0
     shares[common] *= (finite - zeros - shares[~common].sum()) / (shares[common].sum() or 1)
-    values, channels = sampler["values"][points], sampler["channels"][points]
+    values = sampler["values"][points]
+    channels = sampler["channels"][points]
     if finite:
         # The extremes are already counted in their strata, so they weigh next to nothing.
         added = 3 if zeros else 2

@@ -41,7 +41,8 @@ def packed_size(name: str, count: int) -> int:
 
 def unpack_values(packed: Array, name: str, count: int, *, high_first: bool = False) -> Array:
     """The values in `packed_size` bytes, laid out as for `unpack_bits`. The result may be a view."""
-    dtype, bits = unpacked_type(name), _bits(name)
+    dtype = unpacked_type(name)
+    bits = _bits(name)
     if bits >= 8:
         values = packed.view(dtype)
         return values if values.flags.aligned else packed.copy().view(dtype)
@@ -52,7 +53,8 @@ def unpack_values(packed: Array, name: str, count: int, *, high_first: bool = Fa
 
 def pack_values(values: Array, name: str, *, high_first: bool = False) -> Array:
     """The inverse of `unpack_values`."""
-    values, bits = np.ascontiguousarray(values, unpacked_type(name)).reshape(-1), _bits(name)
+    values = np.ascontiguousarray(values, unpacked_type(name)).reshape(-1)
+    bits = _bits(name)
     if bits >= 8:
         return values.view(np.uint8)
     table = NUMBER_TYPES[name].table
@@ -113,7 +115,8 @@ def codes_down_columns(words: Array, positions: Array, bits: int, word_offset: i
 
 def gather_codes(blocks: Array, numbers: Numbers) -> Array:
     """The numbers in uint8 blocks [..., bytes], counted from 0 for the lowest, as uint8 [..., numbers]."""
-    codes, filled = np.zeros((*blocks.shape[:-1], numbers.length), np.uint8), 0
+    codes = np.zeros((*blocks.shape[:-1], numbers.length), np.uint8)
+    filled = 0
     for width, positions in numbers.planes:
         where, shift = np.divmod(positions, 8)
         codes |= (blocks.take(where, -1) >> shift.astype(np.uint8) & 2**width - 1) << filled

@@ -1,8 +1,104 @@
-"""The backends that a model can be meant for, as records of their limits. Importing this does not load NumPy."""
+"""The records of the arithmetics and the targets. Importing this does not load NumPy."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, get_args
+
+if TYPE_CHECKING:
+    from qinspect_kernels.integer.roundings import Adding, Requantizing, Scaling
+
+ProductForm = Literal["fully_connected", "matmul", "conv", "depthwise"]
+
+
+@dataclass(frozen=True)
+class Delegate:
+    """A library that takes over the 8-bit layers that it can. Ratios are an input's scale over the output's."""
+
+    product: Scaling
+    """For uint8 inputs, and for int8 inputs whose weights have zero point 0."""
+    requantize: Requantizing
+    """For a requantize that keeps its type, with a ratio in `requantize_ratios`."""
+    requantize_ratios: tuple[float, float]
+    """Both ends are included."""
+    add: Adding
+    add_ratios: tuple[float, float]
+    """The upper end is excluded."""
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """A named way of rounding integer layers. The roundings are those of docs/integer-kernels.md."""
+
+    name: str
+    products: Mapping[ProductForm, Scaling]
+    """How a 32-bit accumulator becomes a code."""
+    wide_products: Mapping[ProductForm, Scaling]
+    """How a 64-bit accumulator becomes a code."""
+    requantize: Requantizing
+    add: Adding
+    byte_requantize: Requantizing | None = None
+    """Replaces `requantize` from one 8-bit type to another."""
+    vector_add: Adding | None = None
+    """Replaces `add` for an 8-bit result, and for inputs of one shape."""
+    delegate: Delegate | None = None
+    """Has the first choice of layers. The other fields apply to those that it leaves."""
+    only_requantizes_differently: bool = False
+    """It repeats another arithmetic in products and additions, so replay does not list it for them."""
+
+
+def _every_form(rounding: Scaling) -> dict[ProductForm, Scaling]:
+    return dict.fromkeys(get_args(ProductForm), rounding)
+
+
+# The limits are those of XNNPACK's operators that convert and add.
+_XNNPACK = Delegate(
+    product="float",
+    requantize="xnnpack-convert",
+    requantize_ratios=(2.0**-8, 2.0**7),
+    add="xnnpack-add",
+    add_ratios=(2.0**-10, 256.0),
+)
+_TFLITE_REFERENCE = Arithmetic(
+    "tflite-reference",
+    products={**_every_form("tflite-double"), "fully_connected": "tflite-float64"},
+    wide_products={**_every_form("tflite-int64"), "fully_connected": "tflite-float64"},
+    requantize="tflite-double",
+    add="tflite-double",
+)
+_TFLITE_OPTIMIZED = replace(
+    _TFLITE_REFERENCE,
+    name="tflite-optimized",
+    products={**_every_form("tflite-double-half-up"), "matmul": "tflite-double"},
+    byte_requantize="tflite-double-half-up",
+    vector_add="tflite-vector",
+)
+_NNAPI = replace(_TFLITE_REFERENCE, name="nnapi", products=_every_form("tflite-double"), requantize="nnapi")
+
+_ARITHMETICS = (
+    Arithmetic(
+        "onnxruntime",
+        products=_every_form("float"),
+        wide_products=_every_form("float"),
+        requantize="dequantize-quantize",
+        add="float",
+    ),
+    replace(_TFLITE_OPTIMIZED, name="xnnpack", delegate=_XNNPACK),
+    _TFLITE_REFERENCE,
+    _TFLITE_OPTIMIZED,
+    Arithmetic(
+        "tflite-single-rounding",
+        products=_every_form("tflite-single"),
+        wide_products=_every_form("tflite-int64"),
+        requantize="tflite-single",
+        add="tflite-single",
+    ),
+    _NNAPI,
+    replace(_NNAPI, name="nnapi-2018", requantize="nnapi-2018", only_requantizes_differently=True),
+)
+
+ARITHMETICS: Mapping[str, Arithmetic] = {arithmetic.name: arithmetic for arithmetic in _ARITHMETICS}
 
 _FIXED_OUTPUTS = {
     ("softmax", "int8"): (1 / 256, -128),
@@ -26,10 +122,12 @@ _MOVES_CODES = frozenset(
 
 @dataclass(frozen=True)
 class Target:
-    """What a backend demands beyond the file format. The defaults demand nothing."""
+    """A backend that users deploy on, and what it demands beyond the file format. The defaults demand nothing."""
 
     name: str
     summary: str
+    arithmetic: str | None = None
+    """The name in `ARITHMETICS` of the way in which it rounds, if that is known."""
     symmetric: bool = False
     """Every zero point must be 0."""
     symmetric_filters: frozenset[str] = frozenset()
@@ -39,7 +137,7 @@ class Target:
     pair_saturation: Literal["error", "note"] | None = None
     """How grave it is if two u8 x s8 products exceed int16: certain to matter, or only on some CPUs."""
     wide_accumulator_bits: int = 64
-    """For layers with inputs or weights of more than 8 bits. Narrower layers accumulate in 32."""
+    """For layers with inputs or weights of more than 8 bits that do not state their own width."""
     max_multiplier: float | None = None
     """A dense or convolution layer's requantization multiplier must be below it."""
     fast_multipliers: Mapping[str, tuple[float, float]] = field(default_factory=dict)
@@ -56,6 +154,7 @@ class Target:
 _MICRO = Target(
     "tflite-micro",
     "TensorFlow Lite Micro's reference kernels",
+    arithmetic="tflite-reference",
     symmetric_filters=frozenset({"int8"}),
     symmetric_activations=frozenset({"int16"}),
     positive_weight_scales=True,
@@ -64,20 +163,22 @@ _MICRO = Target(
     fixed_outputs=_FIXED_OUTPUTS,
 )
 
-_ALL = (
-    Target("onnxruntime", "ONNX Runtime on a CPU", pair_saturation="note"),
+_TARGETS = (
+    Target("onnxruntime", "ONNX Runtime on a CPU", arithmetic="onnxruntime", pair_saturation="note"),
     Target("openvino", "OpenVINO's CPU plugin", pair_saturation="note"),
     replace(
         _MICRO,
         name="litert",
         summary="LiteRT with its default XNNPACK delegate",
+        arithmetic="xnnpack",
         max_multiplier=256.0,
-        fast_multipliers={"add": (2.0**-10, 256.0), "sub": (2.0**-10, 256.0), "mul": (2.0**-16, 256.0)},
+        fast_multipliers={"add": _XNNPACK.add_ratios, "sub": _XNNPACK.add_ratios, "mul": (2.0**-16, 256.0)},
     ),
     _MICRO,
     Target(
         "nnapi",
         "Android's Neural Networks API",
+        arithmetic="nnapi",
         positive_weight_scales=True,
         symmetric_activations=frozenset({"int16"}),
         wide_accumulator_bits=32,
@@ -95,4 +196,4 @@ _ALL = (
     Target("checkpoint", "an LLM checkpoint, for no backend in particular"),
 )
 
-TARGETS: Mapping[str, Target] = {target.name: target for target in _ALL}
+TARGETS: Mapping[str, Target] = {target.name: target for target in _TARGETS}

@@ -1,4 +1,4 @@
-"""Runs a layer file: integer layers in its backend's arithmetic, and the others in float32."""
+"""Runs a layer file: integer layers in the arithmetic that its `backend` names, and the others in float32."""
 
 from __future__ import annotations
 
@@ -42,7 +42,8 @@ class LayerSession:
         document: schema.Document = graph.source
         self.arithmetic = document.backend
         self.runtime = f"qinspect's kernels, in {self.arithmetic} arithmetic"
-        self._graph, self._wanted = graph, {*keys, *(tensor.key for tensor in graph.outputs)}
+        self._graph = graph
+        self._wanted = {*keys, *(tensor.key for tensor in graph.outputs)}
         self._last_readers = {tensor.key: layer for layer in graph.layers for tensor in layer.inputs if tensor}
         stated = {layer.name: layer for layer in document.layers}
         self._steps = {}
@@ -70,19 +71,21 @@ class LayerSession:
             raise RunError(f"layer {layer.name!r} of {self._graph.path} cannot run: {error}") from error
 
 
-def _step(layer: Layer, stated: schema.AnyLayer, backend: str) -> Compute:
+def _step(layer: Layer, stated: schema.AnyLayer, arithmetic: str) -> Compute:
     x = layer.inputs[0]
     assert x is not None
     for tensor in (*layer.inputs, *layer.outputs):
         if tensor and tensor.misfit:
             raise tensor.misfit
     if layer.passes_codes:
-        move, load = _on_reals(layer, stated), x.load
+        move = _on_reals(layer, stated)
+        load = x.load
         return lambda values: move(load() if load else values[x.key])
     if layer.integer:
-        compute = compile_layer(layer, backend)
+        compute = compile_layer(layer, arithmetic)
         return lambda values: compute(values).stored
-    function, clamp = _on_reals(layer, stated), layer.clamp
+    function = _on_reals(layer, stated)
+    clamp = layer.clamp
     operands = [_reals(tensor) for tensor in layer.inputs if tensor is not None]
 
     def step(values: Values) -> Array:
@@ -103,7 +106,8 @@ def _reals(tensor: Tensor) -> Compute:
 
 def _on_reals(layer: Layer, stated: schema.AnyLayer) -> Callable[..., Array]:
     """The layer as a function of its inputs. Those that only move values take codes too."""
-    output, window = layer.outputs[0], layer.window
+    output = layer.outputs[0]
+    window = layer.window
     if isinstance(grid := output.grid, RangeGrid):
         return lambda x: kernels.fake_quantize(x, *grid.parameters, grid.levels)
     if layer.kind == "quantize" and grid is not None:

@@ -19,7 +19,7 @@ RESOLVERS = {
     "optimized": ("BUILTIN_WITHOUT_DEFAULT_DELEGATES", "tflite-optimized"),
     "reference": ("BUILTIN_REF", "tflite-reference"),
 }
-"""Our name to LiteRT's, and to the arithmetic that it follows. The first is what an interpreter uses unless told."""
+"""For each of LiteRT's kernel sets, its `OpResolverType` and its name in `ARITHMETICS`. The first is the default."""
 
 
 class LiteRtEngine(Engine):
@@ -42,7 +42,8 @@ class LiteRtSession:
             raise missing_extra(graph.path, "running a TFLite model", "litert") from error
         kernels, self.arithmetic = RESOLVERS[resolver]
         self.runtime = f"LiteRT {ai_edge_litert.__version__}, {resolver} kernels"
-        self._graph, self._module = graph, interpreter
+        self._graph = graph
+        self._module = interpreter
         outputs = {tensor.key for tensor in graph.outputs}
         # Reading a resource handle, which has no storage type, crashes the interpreter.
         computed = {t.key for layer in graph.layers for t in layer.outputs if t.storage and not t.scope}

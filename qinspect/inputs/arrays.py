@@ -132,7 +132,8 @@ def _safetensors(path: Path) -> dict[str, Data]:
         offset = 8 + int.from_bytes(file.read(8), "little")
         for name in opened.offset_keys():
             view = opened.get_slice(name)
-            shape, code = tuple(view.get_shape()), view.get_dtype()
+            shape = tuple(view.get_shape())
+            code = view.get_dtype()
             kind = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint"}.get(code.rstrip("0123456789"))
             if kind is None and code != "BOOL":
                 raise FileError(path, f"{name!r} has type {code}; save inputs as float32, or as the input's own type")
@@ -154,7 +155,7 @@ def _tensor_proto(path: Path) -> dict[str, Data]:
 
 
 def storage_type(origin: Path | str, tensor: Tensor) -> np.dtype[Any]:
-    """Raises FileError unless the input holds numbers, one to an element."""
+    """The NumPy type of an input. Raises FileError unless it holds numbers, one to an element."""
     with suppress(TypeError):
         if np.can_cast(dtype := dtype_named(tensor.storage), np.float64, "same_kind"):
             return dtype
@@ -170,9 +171,11 @@ def open_raw(path: Path, tensor: Tensor) -> StoredArray:
             f"a raw file does not state its shape, and input {tensor.name!r} leaves it open: "
             f"{format_shape(tensor.shape)}; save the data as .npy",
         )
-    shape, dtype = tuple(size or 0 for size in sample), storage_type(path, tensor)
+    shape = tuple(size or 0 for size in sample)
+    dtype = storage_type(path, tensor)
     with reading(path):
-        size, values = path.stat().st_size, math.prod(shape)
+        size = path.stat().st_size
+        values = math.prod(shape)
     if size % (values * dtype.itemsize):
         raise FileError(
             path,

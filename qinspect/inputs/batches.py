@@ -50,14 +50,16 @@ class Inputs:
     """The samples that iterating gives. None if only iterating can tell."""
 
     def __init__(self, graph: Graph, source: Any, max_samples: int | None, preprocessing: Preprocessing) -> None:
-        self._inputs, self._source = graph.inputs, source
+        self._inputs = graph.inputs
+        self._source = source
         self._name = _name_of(source)
         if not graph.inputs:
             raise FileError(graph.path, "it has no inputs to feed; leave out --inputs")
         if max_samples is not None and max_samples < 1:
             raise FileError(self._name, f"--max-samples must be at least 1, not {max_samples}")
         self._limit = max_samples or np.inf
-        self._size, self._batched = batch_size(graph.inputs), {tensor.key for tensor in batched_inputs(graph.inputs)}
+        self._size = batch_size(graph.inputs)
+        self._batched = {tensor.key for tensor in batched_inputs(graph.inputs)}
         self._finder = Finder(graph.inputs)
         self._converters = _converters(graph, preprocessing)
         self._left_out = 0
@@ -95,7 +97,8 @@ class Inputs:
                 waiting.append(batch)
                 if len(waiting) < self._size:
                     continue
-                batch, waiting = self._join(waiting), []
+                batch = self._join(waiting)
+                waiting = []
             given += batch.samples
             yield batch
         kept = self._kept(given, len(waiting))
@@ -133,9 +136,11 @@ class Inputs:
     def _pieces(self) -> Iterator[tuple[Batch, bool]]:
         for planned, count in self._plans():
             for _, piece in zip(range(count), planned, strict=False):
-                arrays, reals = {}, {}
+                arrays = {}
+                reals = {}
                 for converter in self._converters:
-                    tensor, record = converter.tensor, planned.record
+                    tensor = converter.tensor
+                    record = planned.record
                     converted = converter.convert(
                         record.origin, piece[tensor], isinstance(record.data[tensor], Picture)
                     )

@@ -39,7 +39,7 @@ class ImageLayout:
 
 
 def image_layout(tensor: Tensor) -> ImageLayout | None:
-    """None unless exactly one layout fits the input's shape."""
+    """The image layout that fits the input's shape, or None unless exactly one does."""
     shape = tensor.shape or ()
     fitting = [
         ImageLayout(axes, shape[axes.index("H")], shape[axes.index("W")], channels)
@@ -60,7 +60,7 @@ class Picture:
     layout: ImageLayout
 
     def pixels(self) -> Array:
-        """uint8, in the layout, with a batch of one."""
+        """The image's pixels as uint8, in the layout, with a batch of one."""
         from PIL import Image, ImageOps
 
         layout = self.layout

@@ -77,7 +77,8 @@ def wanted(inputs: Iterable[Tensor]) -> str:
 
 def plan(record: Record, inputs: Sequence[Tensor]) -> Split:
     _check_not_empty(record)
-    batched, series = batched_inputs(inputs), {}
+    batched = batched_inputs(inputs)
+    series = {}
     for tensor in inputs:
         data = record.data[tensor]
         if isinstance(data, Picture):
@@ -103,7 +104,7 @@ def plan(record: Record, inputs: Sequence[Tensor]) -> Split:
 
 
 def _check_not_empty(record: Record) -> None:
-    """Some inputs may be, such as a decoder's cache on its first step."""
+    """Refuse data with no values at all. Single inputs may be empty, as a decoder's cache is on its first step."""
     empty = {t.name: list(d.shape) for t, d in record.data.items() if not isinstance(d, Picture) and 0 in d.shape[1:]}
     if empty and len(empty) == len(record.data):
         name, shape = next(iter(empty.items()))
@@ -122,7 +123,8 @@ def _check_type(origin: Path | str, data: Data, tensor: Tensor) -> None:
 
 
 def _series(data: Data, tensor: Tensor, batched: bool) -> Series | None:
-    shape, sizes = data.shape, tensor.shape
+    shape = data.shape
+    sizes = tensor.shape
     if not batched and fits(shape, sizes):
         return Series(None, lambda: repeat(np.asarray(data)))
     if shape and fits(shape[1:], sizes):

@@ -84,7 +84,8 @@ class Finder:
         by_kind = defaultdict(list)
         for file in sorted({file for match in matches for file in _visible_files(match)}, key=_natural_order):
             by_kind[None if _EXPECTED_OUTPUT.fullmatch(file.name) else _kind(file)].append(file)
-        arrays, images = by_kind["array"], by_kind["image"]
+        arrays = by_kind["array"]
+        images = by_kind["image"]
         if arrays and len(arrays) == len(images):
             raise FileError(
                 path, f"it holds both arrays and images; choose with a pattern, such as *{arrays[0].suffix}"
@@ -141,7 +142,10 @@ class Finder:
         return known[0] if len(known) == 1 else None
 
     def _assign(self, origin: Path | str, arrays: Mapping[str, Any]) -> dict[Tensor, Any]:
-        """By name, else by position, else the only array that fits the only input. Others, such as labels, are left."""
+        """The array for each input: by name, else by position, else the only array that fits the only input.
+
+        Other arrays, such as labels, are left out.
+        """
         found = {tensor: array for name, array in arrays.items() if (tensor := self._named(name))}
         if len(found) == len(self.inputs):
             return found
@@ -202,7 +206,7 @@ def _is_nested_numbers(item: Any) -> bool:
 
 
 def _as_array(value: Any) -> Data | None:
-    """None for a list of arrays whose shapes differ."""
+    """The data as one array, or None for a list of arrays whose shapes differ."""
     try:
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -23,7 +23,7 @@ def feed_for(reference: Graph, graph: Graph, batch: Batch) -> dict[str, Array]:
 
 
 def _pairs(reference: Graph, graph: Graph) -> dict[Tensor, Tensor]:
-    """By name, then by alias, then by position among the rest."""
+    """The two models' inputs, paired by name, then by alias, then by position among the rest."""
     pairs: dict[Tensor, Tensor] = {}
     for names in (lambda tensor: {tensor.name}, lambda tensor: {tensor.name, *tensor.aliases}, lambda _: {""}):
         for twin in reference.inputs:

@@ -42,7 +42,8 @@ class Converter:
 
     def convert(self, origin: Path | str, data: Array, is_picture: bool) -> tuple[Array, Array]:
         """The data as stored, and as real values. Both are copies, since an iterator may fill its buffer again."""
-        tensor, grid = self.tensor, _code_grid(self.graph, self.tensor, data)
+        tensor = self.tensor
+        grid = _code_grid(self.graph, self.tensor, data)
         storage = _storage(self.graph, tensor, data)
         if is_picture or self.preprocessing is not None:
             data = self._scale_pixels(origin, data, is_picture)
@@ -69,7 +70,8 @@ class Converter:
         return stored, np.array(data, np.float32, order="C") if narrows else stored
 
     def _scale_pixels(self, origin: Path | str, pixels: Array, is_picture: bool) -> Array:
-        asked, layout = self.preprocessing or Preprocessing(), image_layout(self.tensor)
+        asked = self.preprocessing or Preprocessing()
+        layout = image_layout(self.tensor)
         axis = layout.channel_axis if layout else None
         channels = 1 if axis is None else pixels.shape[axis]
         if is_picture:
@@ -78,13 +80,17 @@ class Converter:
             raise FileError(origin, "the channel order applies to image files only; save arrays in the model's order")
         if asked.channel_order == "bgr" and axis is not None:
             pixels = np.flip(pixels, axis)
-        mean, std, reason = asked.mean or (0.0,), asked.std or (1.0,), ""
+        mean = asked.mean or (0.0,)
+        std = asked.std or (1.0,)
+        reason = ""
         if asked.mean is None and asked.std is None:
             if (usual := self._usual_scaling()) is None:
                 raise FileError(
                     origin, f"the model does not say how to scale pixels for {self.tensor.name!r}; {_HOW_TO_SCALE}"
                 )
-            mean, std, reason = usual[:1], usual[1:], " to suit the input's range"
+            mean = usual[:1]
+            std = usual[1:]
+            reason = " to suit the input's range"
         for option, values in (("--mean", mean), ("--std", std)):
             if len(values) not in (1, channels):
                 raise FileError(
@@ -132,12 +138,12 @@ def _stored(tensor: Tensor, origin: Path | str, reals: Array, grid: Grid | None,
 
 
 def _storage(graph: Graph, tensor: Tensor, data: Array) -> np.dtype[Any]:
-    """An input of unknown type takes the data's."""
+    """The type in which the input is fed. An input of unknown type takes the data's."""
     return storage_type(graph.path, tensor) if tensor.storage else np.dtype(data.dtype.name)
 
 
 def _code_grid(graph: Graph, tensor: Tensor, data: Array) -> Grid | None:
-    """Lined up with the data, since the input may leave its shape open."""
+    """The grid of an input that takes codes. It is lined up with the data, since the input's shape may be open."""
     if not (tensor.holds_codes and isinstance(tensor.quantizer, Fixed)):
         return None
     try:

@@ -234,7 +234,8 @@ class Graph:
 
 def unique_name(name: str, taken: set[str]) -> str:
     """The name, with `#2`, `#3`... added if it is taken. Adds the result to `taken`."""
-    candidate, number = name, 1
+    candidate = name
+    number = 1
     while candidate in taken:
         number += 1
         candidate = f"{name}#{number}"

@@ -12,7 +12,7 @@ _FLOAT32_TINY = float(np.finfo(np.float32).tiny)
 
 
 def _least(a: Any, b: Any) -> Any:
-    """Most intervals are plain floats, for which NumPy takes ten times as long."""
+    """The lower of the two. Most intervals are plain floats, for which NumPy takes ten times as long."""
     return min(a, b) if isinstance(a, float) and isinstance(b, float) else np.minimum(a, b)
 
 
@@ -31,7 +31,8 @@ class Interval:
     __slots__ = ("high", "low", "shape")
 
     def __init__(self, low: Any, high: Any) -> None:
-        self.low, self.high = low, high
+        self.low = low
+        self.high = high
         self.shape: tuple[int, ...] = getattr(low, "shape", ())
 
     def __repr__(self) -> str:
@@ -53,7 +54,8 @@ class Interval:
         """The lowest and highest value over all channels."""
         if not self.shape:
             return float(self.low), float(self.high)
-        low, high = np.minimum.reduce(self.low, None, initial=inf), np.maximum.reduce(self.high, None, initial=-inf)
+        low = np.minimum.reduce(self.low, None, initial=inf)
+        high = np.maximum.reduce(self.high, None, initial=-inf)
         return float(low), float(high)
 
     def hull(self) -> Interval:
@@ -79,7 +81,7 @@ class Interval:
         return self + -other
 
     def __mul__(self, other: Interval) -> Interval:
-        """0 x inf counts as 0, since the values themselves are finite."""
+        """The interval of all products. 0 x inf counts as 0, since the values themselves are finite."""
         corners = [self.low * other.low, self.low * other.high, self.high * other.low, self.high * other.high]
         if not self.shape and not other.shape:
             corners = [0.0 if isnan(corner) else corner for corner in corners]
@@ -105,12 +107,13 @@ class Interval:
         return Interval(_least(_most(self.low, low), high), _least(_most(self.high, low), high))
 
     def widened(self, error: Any) -> Interval:
-        """With room for an absolute error on each side, and for float32's overflow to infinity."""
+        """The interval with room for an absolute error on each side, and for float32's overflow to infinity."""
         return _overflowed(self.low - error, self.high + error, _FLOAT32_MAX)
 
     def rounded(self, error: float, tiny: float = _FLOAT32_TINY, largest: float = _FLOAT32_MAX) -> Interval:
-        """With room for a relative error, and for the underflow and overflow of a float type."""
-        low, high = self.low - (abs(self.low) * error + tiny), self.high + (abs(self.high) * error + tiny)
+        """The interval with room for a relative error, and for the underflow and overflow of a float type."""
+        low = self.low - (abs(self.low) * error + tiny)
+        high = self.high + (abs(self.high) * error + tiny)
         return _overflowed(low, high, largest)
 
 

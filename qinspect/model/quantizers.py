@@ -114,7 +114,8 @@ class Affine:
     def _align(self, name: str, parameter: Array, shape: Shape | None) -> Array:
         if self.axis is None or parameter.size == 1 or shape is None:
             return _broadcast_rank(name, parameter, shape)
-        rank, axis = len(shape), self.axis
+        rank = len(shape)
+        axis = self.axis
         if not -rank <= axis < rank:
             raise Misfit(f"axis {axis} is outside the tensor's shape {format_shape(shape)}")
         axis %= rank

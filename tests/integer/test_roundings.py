@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 from qinspect_kernels import maximum, minimum, requantize, scale, select
 from qinspect_kernels.integer.accumulators import AccumulatorSummary
 from qinspect_kernels.integer.fixed_point import quantize_multiplier
-from qinspect_kernels.integer.rescale import CodeLimits, Rescaler
+from qinspect_kernels.integer.output_codes import CodeLimits, Rescaler
 from qinspect_kernels.integer.roundings import SCALINGS, Parameters
 from tests.integer import plain
 

@@ -58,21 +58,27 @@ class Staged:
         walk = _walk(src.shape, weights.shape[1:], per_step, strides, dilations, padding)
 
         if src.dtype == _INT8:  # x86 multiplies unsigned inputs, so the others follow suit
-            src, zero_point = src.view(np.uint8) ^ np.uint8(128), zero_point + 128
+            src = src.view(np.uint8) ^ np.uint8(128)
+            zero_point = zero_point + 128
         if src.dtype == weights.staged and walk.padded == src.shape and not (inputs % per_step or weights.depthwise):
             source = src.ravel()
         else:
             source = np.empty(prod(walk.padded) + _SLACK, weights.staged)
             source.fill(zero_point)
             source[:-_SLACK].reshape(walk.padded)[walk.interior] = src
-        self.source, self.weights, self._zero_point, self.walk = source, weights, zero_point, walk
+        self.source = source
+        self.weights = weights
+        self._zero_point = zero_point
+        self.walk = walk
 
     def accumulate(self, bias: Array | None = None, saturate_pairs: bool = False, only: Array | None = None) -> Array:
         """(src - zero_point) @ weights.T + bias at each position, as [*batch, *space, outputs].
 
         With `only`, the flat indices of some positions, it is [positions, outputs].
         """
-        source, weights, walk = self.source, self.weights, self.walk
+        source = self.source
+        weights = self.weights
+        walk = self.walk
         if saturate_pairs and not weights.bytewise:
             raise ValueError("pairs saturate only with 8-bit inputs and int8 weights whose zero point is 0")
         outputs, inputs = weights.shape[:2]
@@ -102,7 +108,9 @@ def _walk(
     rank = len(kernel)
     if not len(strides) == len(dilations) == rank < len(shape) or min((*strides, *dilations, *kernel, 1)) < 1:
         raise ValueError(f"a {kernel} kernel with strides {strides} and dilations {dilations} does not fit {shape}")
-    batch, space, channels = shape[: -rank - 1], shape[-rank - 1 : -1], shape[-1]
+    batch = shape[: -rank - 1]
+    space = shape[-rank - 1 : -1]
+    channels = shape[-1]
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
     if isinstance(padding, str):
         if padding not in ("same_upper", "same_lower"):

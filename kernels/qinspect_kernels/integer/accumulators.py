@@ -20,7 +20,10 @@ _SCRATCH = np.dtype([("slots", "u4", CHUNK), ("copies", "u4", _BINS * _COPIES)])
 
 @dataclass(eq=False)
 class AccumulatorSummary:
-    """Bin i holds the values whose `value >> shift` is i modulo the number of bins. The shift grows with the range."""
+    """The extremes and the histogram of a layer's accumulators.
+
+    Bin i holds the values whose `value >> shift` is i modulo the number of bins. The shift grows with the range.
+    """
 
     minimum: int = 2**63 - 1
     maximum: int = -(2**63)
@@ -36,7 +39,8 @@ class AccumulatorSummary:
         if not accumulators.size:
             return
         if accumulators.dtype == np.int32:  # the bins seldom change, so count first, and again if they did
-            counts, shift = np.zeros(_BINS, np.int64), self.shift
+            counts = np.zeros(_BINS, np.int64)
+            shift = self.shift
             self._cover(*_count()(accumulators.ravel(), min(shift, 31), counts))
             if self.shift == shift:
                 self.counts += counts
@@ -56,12 +60,16 @@ class AccumulatorSummary:
         return Histogram(bins * 2.0**self.shift - 0.5, self.counts[bins[:-1] % _BINS])
 
     def _cover(self, minimum: int, maximum: int, shift: int = 0) -> None:
-        minimum, maximum, shift = min(minimum, self.minimum), max(maximum, self.maximum), max(shift, self.shift)
+        minimum = min(minimum, self.minimum)
+        maximum = max(maximum, self.maximum)
+        shift = max(shift, self.shift)
         while (maximum >> shift) - (minimum >> shift) >= _BINS:
             shift += 1
         if shift != self.shift and self.minimum <= self.maximum:
             self.counts = self._coarser(shift)
-        self.minimum, self.maximum, self.shift = minimum, maximum, shift
+        self.minimum = minimum
+        self.maximum = maximum
+        self.shift = shift
 
     def _coarser(self, shift: int) -> Array:
         bins = np.arange(self.minimum >> self.shift, (self.maximum >> self.shift) + 1)

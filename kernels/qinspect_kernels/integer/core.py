@@ -40,7 +40,9 @@ class _Vectors:
     """Emits vector instructions with one lane for each column."""
 
     def __init__(self, builder: ir.IRBuilder, accumulator: ir.Type, lanes: int) -> None:
-        self.builder, self.lanes, self.sum_type = builder, lanes, ir.VectorType(accumulator, lanes)
+        self.builder = builder
+        self.lanes = lanes
+        self.sum_type = ir.VectorType(accumulator, lanes)
         self.call = partial(call_llvm, builder)
 
     def load(self, pointer: ir.Value, value_type: ir.Type) -> ir.Value:
@@ -95,7 +97,8 @@ class _Vectors:
         if isinstance(self.sum_type.element, ir.FloatType):
             return self.call(f"llvm.fmuladd.v{self.lanes}f32", self.sum_type, x, w, total)
         if x.type.element == _I8:  # once LLVM knows that both fit int16, one instruction multiplies and adds
-            x, w = self.builder.zext(x, self.sum_type), self.builder.trunc(w, ir.VectorType(_I16, self.lanes))
+            x = self.builder.zext(x, self.sum_type)
+            w = self.builder.trunc(w, ir.VectorType(_I16, self.lanes))
         x, w = (part if part.type == self.sum_type else self.builder.sext(part, self.sum_type) for part in (x, w))
         return self.builder.add(total, self.builder.mul(x, w))
 
@@ -107,7 +110,8 @@ def _tile(height: int, width: int) -> Any:
     """
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        kinds, operands = signature.args[0], cgutils.unpack_tuple(builder, arguments[0])
+        kinds = signature.args[0]
+        operands = cgutils.unpack_tuple(builder, arguments[0])
         source, rows, steps, panels, start, out = (
             context.make_array(kinds[index])(context, builder, operands[index]) for index in range(6)
         )
@@ -118,8 +122,10 @@ def _tile(height: int, width: int) -> Any:
         per_step = 4 // context.get_abi_sizeof(w_type)
         add = {4: vectors.add_quads, 2: vectors.add_pairs, 1: vectors.add_singles}[per_step]
         x_word, w_word = (x_type, w_type) if per_step == 1 else (_I32, _I32)
-        lanes, step_size = vectors.lanes, _I64(vectors.lanes * per_step)
-        x_vector, w_vector = ir.VectorType(x_word, lanes), ir.VectorType(w_word, lanes)
+        lanes = vectors.lanes
+        step_size = _I64(vectors.lanes * per_step)
+        x_vector = ir.VectorType(x_word, lanes)
+        w_vector = ir.VectorType(w_word, lanes)
 
         def least(a: ir.Value, b: ir.Value) -> ir.Value:
             return vectors.call("llvm.smin.i64", _I64, a, b)
@@ -136,7 +142,8 @@ def _tile(height: int, width: int) -> Any:
         x_rows = [builder.add(builder.load(at(rows, index)), offset) for index in indices]
         panel_size = builder.mul(steps.nitems, step_size)
         w_panels = [builder.mul(builder.add(panel, _I64(v)), panel_size) for v in range(width)]
-        starts, whole = [_I64(v * lanes) for v in range(width)], _I64(lanes)
+        starts = [_I64(v * lanes) for v in range(width)]
+        whole = _I64(lanes)
         first = [vectors.load(at(start, column, v, span=whole), vectors.sum_type) for v in starts]
         totals = [[cgutils.alloca_once_value(builder, value) for value in first] for _ in range(height)]
         last_count = least(builder.sub(count, starts[-1]), whole)
@@ -147,7 +154,8 @@ def _tile(height: int, width: int) -> Any:
             vectors.call("llvm.prefetch.p0", ir.VoidType(), address, _I32(1), _I32(3), _I32(1))
 
         with cgutils.for_range(builder, steps.nitems) as loop:
-            step, w_offset = builder.load(at(steps, loop.index)), builder.mul(loop.index, step_size)
+            step = builder.load(at(steps, loop.index))
+            w_offset = builder.mul(loop.index, step_size)
             weights = [vectors.load(at(panels, base, w_offset, span=step_size), w_vector) for base in w_panels]
             for x_row, row_totals in zip(x_rows, totals, strict=True):
                 if depthwise:
@@ -168,11 +176,14 @@ def _tile(height: int, width: int) -> Any:
     return tile
 
 
-_full_tile, _row_tile, _narrow_tile = _tile(TILE_ROWS, TILE_VECTORS), _tile(1, TILE_VECTORS), _tile(TILE_ROWS, 1)
+_full_tile = _tile(TILE_ROWS, TILE_VECTORS)
+_row_tile = _tile(1, TILE_VECTORS)
+_narrow_tile = _tile(TILE_ROWS, 1)
 
 
 def _signature(staged: Any, stored: Any, accumulator: Any, depthwise: bool, saturate: bool) -> tuple[Any, ...]:
-    offsets, flags = array_of(np.int64), (types.boolean if flag else types.none for flag in (depthwise, saturate))
+    offsets = array_of(np.int64)
+    flags = (types.boolean if flag else types.none for flag in (depthwise, saturate))
     sums = array_of(accumulator), array_of(accumulator, 2)
     return input_of(staged), offsets, offsets, array_of(stored, 5), *sums, *flags, types.intp
 

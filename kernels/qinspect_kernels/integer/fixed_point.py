@@ -9,7 +9,8 @@ from qinspect_kernels.compiling import helper
 from qinspect_kernels.formulas import saturate, select
 from qinspect_kernels.lanes import float64_bits
 
-INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+INT32_MIN = -(2**31)
+INT32_MAX = 2**31 - 1
 
 
 @helper

@@ -83,7 +83,8 @@ def convolution(
     """
     types = config_named(config)
     weights = _packed(weights, config, weights_zero_point, groups)
-    src, rank = _as(src, types.src, "src"), len(weights.shape) - 2
+    src = _as(src, types.src, "src")
+    rank = len(weights.shape) - 2
     if src.ndim != rank + 2:
         raise ValueError(f"src {list(src.shape)} and weights {list(weights.shape)} must have the same rank")
     if not isinstance(padding, str):

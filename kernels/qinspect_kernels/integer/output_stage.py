@@ -15,7 +15,7 @@ from qinspect_kernels.number_types import Array
 
 
 class OutputStage(NamedTuple):
-    """Bias and scales have one value, or one for each output."""
+    """The step from accumulators to results. Bias and scales have one value, or one for each output."""
 
     config: Config
     bias: Array | None
@@ -35,7 +35,8 @@ class OutputStage(NamedTuple):
     def run(self, staged: Staged, saturate_pairs: bool) -> Array:
         start = self._exact_bias
         accumulators = staged.accumulate(start, saturate_pairs)
-        dst, columns = self.config.dst, accumulators.shape[-1]
+        dst = self.config.dst
+        columns = accumulators.shape[-1]
         bias = self.bias if start is None else None
         if bias is None and self.scales is None and dst == accumulators.dtype:
             if self.zero_point:

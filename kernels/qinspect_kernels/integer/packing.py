@@ -41,10 +41,12 @@ def pack(
     filters: Array, source: DTypeLike, accumulator: DTypeLike, zero_point: Any = 0, groups: int = 1
 ) -> PackedWeights:
     """Pack [outputs, inputs of one group, *kernel] weights, with one zero point or one for each output."""
-    source, accumulator = np.dtype(source), np.dtype(accumulator)
+    source = np.dtype(source)
+    accumulator = np.dtype(accumulator)
     if filters.ndim < 2 or groups < 1 or len(filters) % groups:
         raise ValueError(f"weights of shape {list(filters.shape)} are not [outputs, inputs, ...] in {groups} group(s)")
-    shape, (outputs, inputs) = filters.shape, filters.shape[:2]
+    shape = filters.shape
+    outputs, inputs = filters.shape[:2]
     if np.count_nonzero(zero_point):
         wider: Any = np.int16 if filters.itemsize == 1 else np.int32
         filters = filters.astype(wider) - np.asarray(zero_point, wider).reshape((-1,) + (1,) * (filters.ndim - 1))
@@ -56,11 +58,13 @@ def pack(
     if accumulator == np.float32:
         stored = staged = np.float32
     elif bytewise and not depthwise and uses_vnni():
-        stored, staged = np.int8, np.uint8
+        stored = np.int8
+        staged = np.uint8
     elif accumulator == np.int64 or not (np.can_cast(source, np.int16) and np.can_cast(filters.dtype, np.int16)):
         stored = staged = np.int32
     elif depthwise:
-        stored, staged = np.int32, np.uint8 if source.itemsize == 1 else np.int32
+        stored = np.int32
+        staged = np.uint8 if source.itemsize == 1 else np.int32
     else:
         stored = staged = np.int16
 
@@ -72,8 +76,10 @@ def pack(
 def _panels(by_tap: Array, groups: int, lanes: int, dtype: np.dtype[Any]) -> Array:
     """Lay out [outputs, taps, inputs]. Zeros fill each tap's last step and each group's last panel."""
     outputs, taps, inputs = by_tap.shape
-    columns, per_step = outputs // groups, 4 // dtype.itemsize
-    count, steps = -(-columns // lanes), -(-inputs // per_step)
+    columns = outputs // groups
+    per_step = 4 // dtype.itemsize
+    count = -(-columns // lanes)
+    steps = -(-inputs // per_step)
     if columns % lanes or inputs % per_step:
         whole = np.zeros((groups, count * lanes, taps, steps * per_step), dtype)
         whole[:, :columns, :, :inputs] = by_tap.reshape(groups, columns, taps, inputs)

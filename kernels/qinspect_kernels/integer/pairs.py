@@ -1,6 +1,6 @@
-"""Where x86 without VNNI can go wrong: it holds the sum of each adjacent pair of uint8 x int8 products to int16.
+"""Which inputs can saturate on x86 without VNNI, where each sum of two adjacent products is held to int16.
 
-That takes large weights and large inputs. Both are rare, so most layers and most rows need no second product.
+That takes large weights (see `weight_pairs`) and large inputs. Both are rare, so few rows need a second product.
 """
 
 import numpy as np
@@ -8,23 +8,24 @@ from numba import types
 
 from qinspect_kernels.compiling import array_of, input_of, kernel
 from qinspect_kernels.integer.accumulate import Staged
+from qinspect_kernels.integer.weight_pairs import LARGEST_SAFE_PAIR, pair_magnitudes
 from qinspect_kernels.lanes import LANES
-from qinspect_kernels.memory import load_floats, mask_bits
+from qinspect_kernels.memory import load_floats
 from qinspect_kernels.number_types import Array
+from qinspect_kernels.reductions import mask_bits
 
 _EVEN_LANES = 0x5555
 
 
 def can_saturate(filters: Array) -> bool:
     """Whether any inputs make these [outputs, inputs, *kernel] weights saturate."""
-    paired = filters.shape[1] // 2 * 2
-    sums = np.add(filters[:, 0:paired:2], filters[:, 1:paired:2], dtype=np.int16)
-    return bool(np.abs(sums).max(initial=0) > 32767 // 255)
+    return bool(pair_magnitudes(filters).max(initial=0) > LARGEST_SAFE_PAIR)
 
 
 def rows_at_risk(staged: Staged) -> Array:
     """The flat indices of some positions, among them all whose inputs could make any weights saturate."""
-    inputs, walk = staged.weights.shape[1], staged.walk
+    inputs = staged.weights.shape[1]
+    walk = staged.walk
     at_risk = np.empty(walk.rows.size, np.bool_)
     _mark_rows(staged.source.dtype)(staged.source, walk.rows, walk.runs, inputs, at_risk)
     return at_risk.nonzero()[0]
@@ -32,7 +33,7 @@ def rows_at_risk(staged: Staged) -> Array:
 
 @kernel(lambda dtype: (input_of(dtype), array_of(np.int64), array_of(np.int64), types.intp, array_of(np.bool_)))
 def _mark_rows(source: Array, rows: Array, runs: Array, inputs: int, at_risk: Array) -> None:
-    """Whole sets of lanes are read, so a run's neighbour may mark a row too."""
+    """Mark the rows that have a large pair of inputs. Whole sets of lanes are read, so a neighbour may mark one too."""
     for row in range(rows.size):
         run = large = 0
         while run < runs.size and not large:

@@ -1,4 +1,4 @@
-"""How the backends bring codes onto other parameters.
+"""The roundings with which runtimes bring codes onto other parameters.
 
 Results are whole numbers that are not yet saturated, so that callers can tell what clips. A `helper` takes NumPy
 arrays or, in the kernels, lanes.
@@ -79,7 +79,8 @@ def requantized(codes: Any, old: Any, new: Any, rounding: int) -> Any:
 
 
 def added(a: Array, b: Array, a_old: Parameters, b_old: Parameters, new: Parameters, rounding: Adding) -> Array:
-    a_ratio, b_ratio = a_old.scale / new.scale, b_old.scale / new.scale
+    a_ratio = a_old.scale / new.scale
+    b_ratio = b_old.scale / new.scale
     if rounding == "float":  # two fused multiply-adds, for which float64 stands in
         a_zero, b_zero, zero = (np.float32(parameters.zero_point) for parameters in (a_old, b_old, new))
         total = zero - (a_ratio * a_zero + b_ratio * b_zero)
@@ -87,8 +88,10 @@ def added(a: Array, b: Array, a_old: Parameters, b_old: Parameters, new: Paramet
             total = (codes.astype(np.float64) * ratio + total).astype(np.float32)
         return np.rint(total)
 
-    headroom, unsigned = 20 if a.itemsize == 1 else 15, a.dtype == np.uint8
-    a, b = a.astype(np.int64) - a_old.zero_point, b.astype(np.int64) - b_old.zero_point
+    headroom = 20 if a.itemsize == 1 else 15
+    unsigned = a.dtype == np.uint8
+    a = a.astype(np.int64) - a_old.zero_point
+    b = b.astype(np.int64) - b_old.zero_point
     if rounding == "xnnpack-add":  # the larger multiplier gets 21 bits
         bits = np.clip(21 - np.frexp(np.maximum(a_ratio, b_ratio))[1], 0, 62).astype(np.int64)
         a_factor, b_factor = (np.rint(ratio * 2.0**bits).astype(np.int64) for ratio in (a_ratio, b_ratio))

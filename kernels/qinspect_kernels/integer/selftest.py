@@ -39,10 +39,19 @@ def selftest() -> SelfTest:
 
 def operands(config: str, rows: int, inputs: int, outputs: int) -> tuple[Array, Array, Array]:
     """benchdnn's src, weights and bias."""
-    types, row, column, output = CONFIGS[config], np.arange(rows)[:, None], np.arange(inputs), np.arange(outputs)
-    src, weights, bias, filled = (-5, 5), (-5, 5), (-8, 32), _SPARSITY
+    types = CONFIGS[config]
+    row = np.arange(rows)[:, None]
+    column = np.arange(inputs)
+    output = np.arange(outputs)
+    src = (-5, 5)
+    weights = (-5, 5)
+    bias = (-8, 32)
+    filled = _SPARSITY
     if config == "f32":
-        src, weights, bias, filled = (-32, 32), (-32, 32), (-512, 512), 1.0
+        src = (-32, 32)
+        weights = (-32, 32)
+        bias = (-512, 512)
+        filled = 1.0
     elif types.src != np.int8:
         src = (0, 8) if types.src == np.uint8 else (-4, 4)
     return (
@@ -58,7 +67,8 @@ def _fill(seeds: Array, low: int, high: int, filled: float) -> Array:
 
 def _is_exact(config: str, rows: int, inputs: int, outputs: int) -> bool:
     src, weights, bias = operands(config, rows, inputs, outputs)
-    sums, dst = src.astype(np.int64) @ weights.astype(np.int64).T + bias.astype(np.int64), CONFIGS[config].dst
+    sums = src.astype(np.int64) @ weights.astype(np.int64).T + bias.astype(np.int64)
+    dst = CONFIGS[config].dst
     for scale in _SCALES:
         expected = sums * (scale or 1)
         if dst != np.float32:
@@ -71,7 +81,8 @@ def _is_exact(config: str, rows: int, inputs: int, outputs: int) -> bool:
 
 def _gops() -> float:
     src, weights, _ = operands("u8s8s32s32", *_SPEED_SHAPE)
-    packed, best = pack_weights(weights), float("inf")
+    packed = pack_weights(weights)
+    best = float("inf")
     for _ in range(20):
         start = time.perf_counter()
         inner_product(src, packed)

@@ -7,8 +7,8 @@ import numpy as np
 from numba import types
 
 from qinspect_kernels.compiling import array_of, input_of, kernel
-from qinspect_kernels.lanes import INT32, LANES, vector_of
-from qinspect_kernels.memory import intrinsic, load, on_stack, store
+from qinspect_kernels.lanes import INT32, LANES, intrinsic, vector_of
+from qinspect_kernels.memory import load, on_stack, store
 from qinspect_kernels.number_types import Array
 
 _SMALLEST_PLANE = 8 * LANES
@@ -20,7 +20,8 @@ _TILES = np.dtype([("values", "u1", 5 * _TILE)])
 def to_channels_last(array: Array) -> Array:
     """[batch, channels, *space] as [batch, *space, channels]. It may be a view."""
     moved = array.transpose(0, *range(2, array.ndim), 1)
-    channels, positions = array.shape[1], prod(array.shape[2:])
+    channels = array.shape[1]
+    positions = prod(array.shape[2:])
     if array.itemsize > 1 or channels < LANES or positions < _SMALLEST_PLANE or not array.flags.c_contiguous:
         return moved
     out = np.empty(moved.shape, array.dtype)

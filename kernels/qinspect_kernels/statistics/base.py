@@ -5,13 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from qinspect_kernels.grids import AffineGrid, Grid, RangeGrid
-from qinspect_kernels.layout import SHORT_RUN, PreparedGrid, flat, in_threads, shares
+from qinspect_kernels.grids import AffineGrid, Grid
+from qinspect_kernels.layout import SHORT_RUN, PreparedGrid, flat
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.statistics.distance import flat_like
 from qinspect_kernels.statistics.passes import fused_pass
 from qinspect_kernels.statistics.records import SETTINGS
 from qinspect_kernels.statistics.sums import MOST_AT_ONCE, ChannelSums, RunningSums, channel_runs
+from qinspect_kernels.threads import in_threads, shares
 
 _NOTHING = np.empty(0, np.float32)
 _MOST_COUNTED_LEVELS = 1 << 16
@@ -23,10 +24,12 @@ class BaseMeter:
     _pairs = False
 
     def __init__(self, grid: Grid, channel_axis: int | None, seed: int, counted_from: int) -> None:
-        self.grid, self.channel_axis = grid, channel_axis
+        self.grid = grid
+        self.channel_axis = channel_axis
         self._prepared = PreparedGrid(grid)
         self._settings = np.zeros(1, SETTINGS)
-        self._seed, levels = seed, self._prepared.levels
+        self._seed = seed
+        levels = self._prepared.levels
         self._counted_levels = levels if counted_from < levels <= _MOST_COUNTED_LEVELS else 0
         self._tally = RunningSums(seed, self._counted_levels)
         self._one_grid = True
@@ -34,12 +37,14 @@ class BaseMeter:
     def _run(self, x: Array, other: Array | None, grid: Grid | None, threads: int) -> None:
         prepared = self._prepared
         if grid is not None and grid is not self.grid:
-            prepared, self._one_grid = PreparedGrid(grid), False
+            prepared = PreparedGrid(grid)
+            self._one_grid = False
             if prepared.levels != self._prepared.levels:
                 raise ValueError(
                     f"this meter counts {self._prepared.levels} levels, but the grid has {prepared.levels}"
                 )
-        values, others = flat(x), _NOTHING if other is None else flat_like(other, x)
+        values = flat(x)
+        others = _NOTHING if other is None else flat_like(other, x)
         if not x.size:
             return
         # Beyond 24 bits float32 cannot hold the levels, so the pass must bound them itself.
@@ -99,20 +104,15 @@ class BaseMeter:
 
 def is_rangeless(grid: Grid) -> bool:
     """Whether every entry is invalid or binarizes, which leaves no axis to count on."""
-    unusable = grid.invalid
-    if isinstance(grid, RangeGrid):
-        unusable = unusable | (grid.input_low == grid.input_high) | (grid.levels < 2)
-    return bool(unusable.all())
+    return bool(grid.rangeless.all())
 
 
 def input_line(grid: Grid | None) -> tuple[float, float] | None:
-    """Slope and intercept from a code to the input that it stands for, if a scalar grid has a range."""
+    """The slope and intercept from a code to the input that it stands for, if a scalar grid has a range."""
     if grid is None or is_rangeless(grid):
         return None
-    if isinstance(grid, AffineGrid):
-        return float(grid.scale), -float(grid.scale) * float(grid.zero_point)
-    low, high = float(grid.input_low), float(grid.input_high)
-    return (high - low) / (grid.levels - 1), low
+    slope, intercept = grid.input_line
+    return float(slope), float(intercept)
 
 
 def range_of(grid: Grid | None) -> tuple[float, float] | None:

@@ -27,11 +27,15 @@ class Distance:
         self.sums = np.zeros(1, DISTANCE)
 
     def update(self, y: Array, reference: Array, *, grid: Grid | None = None) -> None:
-        """With a `grid`, y holds its codes."""
+        """Add a batch of both tensors. With a `grid`, y holds its codes."""
         if isinstance(grid, AffineGrid) and grid.scale.dtype == np.float32 and grid.is_per_tensor:
-            values, scale, zero_point = flat_codes(y), grid.scale.item(), grid.zero_point.item()
+            values = flat_codes(y)
+            scale = grid.scale.item()
+            zero_point = grid.zero_point.item()
         else:
-            values, scale, zero_point = flat(y if grid is None else reals_of(y, grid)), 1, 0
+            values = flat(y if grid is None else reals_of(y, grid))
+            scale = 1
+            zero_point = 0
         distance_pass(values.dtype)(self.sums, values, scale, zero_point, flat_like(reference, y))
         self.count += y.size
 
@@ -52,7 +56,7 @@ class Distance:
 
     @property
     def cosine(self) -> float:
-        """1 if both are all zero, and 0 if just one is."""
+        """The cosine of the two tensors: 1 if both are all zero, and 0 if just one is."""
         norms = self._total("signal") ** 0.5 * self._total("energy") ** 0.5
         if norms == 0:
             return float(self._total("noise") == 0)

@@ -9,7 +9,8 @@ from qinspect_kernels.compiling import OPTIONS, helper
 from qinspect_kernels.formulas import FLOOR, STEPS, saturate, select
 from qinspect_kernels.lanes import LANES, bits_of, multiply_add, to_int
 from qinspect_kernels.layout import CHUNK, PADDED, parameters_at
-from qinspect_kernels.memory import count_of, lane_numbers, load, load_floats, prefetch, store
+from qinspect_kernels.memory import lane_numbers, load, load_floats, prefetch, store
+from qinspect_kernels.reductions import count_of
 from qinspect_kernels.schemes import PLACES
 from qinspect_kernels.statistics.records import ABOVE, DISCARD, PAIR_BINS, SPARE, TAIL_SHIFT, TAIL_START
 
@@ -40,18 +41,22 @@ def _even_slot(value: Any, bins_per_unit: Any, histogram: int, x: Any) -> Any:
 
 def _quantizing(scheme: str) -> Any:
     ratio_of, rounded, real_of, output_of = STEPS[scheme]
-    place_of, is_affine, is_plain = PLACES[scheme], scheme != "range", scheme == "plain"
+    place_of = PLACES[scheme]
+    is_affine = scheme != "range"
+    is_plain = scheme == "plain"
 
     def quantize_chunk(kind, chunk, spread, values, other, first, count, form, rescales, settings, tally):  # type: ignore[no-untyped-def]
         fullest = np.int32(tally.fullest)
         for at in range(0, count, LANES):
             prefetch(values, first + at + 2 * CHUNK)
-            x, p = load_floats(values, first + at, first + count), parameters_at(spread, at)
+            x = load_floats(values, first + at, first + count)
+            p = parameters_at(spread, at)
             if settings.clamps:
                 tally.rectified += count_of((x < settings.clamp_low) | (x > settings.clamp_high))
                 x = min(max(x, settings.clamp_low), settings.clamp_high)
             if settings.takes_codes:
-                level, offset = saturate(place_of(x, x, x, p, form)[0], 0, form.top), x - x
+                level = saturate(place_of(x, x, x, p, form)[0], 0, form.top)
+                offset = x - x
                 x = y = ideal = real_of(x, p, form)
             else:
                 dividend = x
@@ -65,19 +70,19 @@ def _quantizing(scheme: str) -> Any:
             if rescales:
                 store(chunk.ideal, at, ideal)
             _keep(chunk, at, x, y, offset, level if is_plain else saturate(level, 0, form.top))
-        per_step, middle, rows, splits = (
-            settings.splits_per_step,
-            settings.middle,
-            settings.rows_per_level,
-            settings.splits,
-        )
+        per_step = settings.splits_per_step
+        middle = settings.middle
+        rows = settings.rows_per_level
+        splits = settings.splits
         for at in range(0, count, LANES):  # apart, since the CPU overlaps short chains of steps better than long ones
-            level, offset = load(chunk.levels, at), load(chunk.steps, at)
+            level = load(chunk.levels, at)
+            offset = load(chunk.steps, at)
             split = multiply_add(offset, per_step, middle)
             if is_plain:
                 is_clipped = abs(offset) > 0.5
             else:
-                split, is_clipped = min(max(split, 0), settings.splits - 1), _is_clipped(level, offset, form)
+                split = min(max(split, 0), settings.splits - 1)
+                is_clipped = _is_clipped(level, offset, form)
             cell = multiply_add(np.floor(level * rows), splits, split)
             tail = (bits_of(offset) >> TAIL_SHIFT) + (ABOVE - TAIL_START)
             slot = select(is_clipped, tail, to_int(max(0, min(DISCARD, cell))))  # NaN goes to DISCARD
@@ -95,7 +100,8 @@ def _pairing(scheme: str) -> Any:
         for at in range(0, count, LANES):
             prefetch(values, first + at + 2 * CHUNK)
             prefetch(other, first + at + 2 * CHUNK)
-            x, y = load_floats(values, first + at, first + count), load_floats(other, first + at, first + count)
+            x = load_floats(values, first + at, first + count)
+            y = load_floats(other, first + at, first + count)
             store(chunk.slots, at, _even_slot(x, settings.bins_per_unit, 0, x))
             store(chunk.slots, PADDED + at, _even_slot(y, settings.bins_per_unit, 1, x))
             store(chunk.slots, 2 * PADDED + at, _even_slot(y - x, settings.bins_per_error, 2, x))
@@ -104,7 +110,8 @@ def _pairing(scheme: str) -> Any:
                 store(chunk.clipped, at, 0)
                 continue
             p = parameters_at(spread, at)
-            ratio, stored_ratio = ratio_of(x, p, form), ratio_of(y, p, form)
+            ratio = ratio_of(x, p, form)
+            stored_ratio = ratio_of(y, p, form)
             nearest, offset, _ = place_of(x, ratio, rounded(x, ratio, p, form), p, form)
             level, miss, _ = place_of(y, stored_ratio, rounded(y, stored_ratio, p, form), p, form)
             steps = select(x == y, 0, (nearest - level) + (offset - miss))

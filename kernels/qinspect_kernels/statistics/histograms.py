@@ -23,13 +23,16 @@ def compact(edges: Array, counts: Array, low: float, high: float, zeros: int = 0
     used = np.flatnonzero(counts)
     if not used.size:
         return None
-    edges, counts = np.clip(edges[used[0] : used[-1] + 2], low, high), counts[used[0] : used[-1] + 1].copy()
+    edges = np.clip(edges[used[0] : used[-1] + 2], low, high)
+    counts = counts[used[0] : used[-1] + 1].copy()
     if zeros:
         slack = 1e-4 * np.diff(edges)
         holders = np.flatnonzero((edges[:-1] <= slack) & (edges[1:] >= -slack) & (counts >= zeros))
         if holders.size:
             at = holders[counts[holders].argmax()]
-            left, right, rest = min(edges[at], 0), max(edges[at + 1], 0), counts[at] - zeros
+            left = min(edges[at], 0)
+            right = max(edges[at + 1], 0)
+            rest = counts[at] - zeros
             below = round(rest * left / (left - right)) if left else 0
             edges = np.concatenate([edges[:at], [left, 0, 0, right], edges[at + 2 :]])
             counts = np.concatenate([counts[:at], [below, zeros, rest - below], counts[at + 1 :]])
@@ -119,9 +122,11 @@ class Cells:
 
     def inputs_and_errors(self, slots: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         """Edges and counts of the inputs' positions, and of the errors in steps."""
-        table, top = self._table(slots), self.dtype.levels - 1
+        table = self._table(slots)
+        top = self.dtype.levels - 1
         if self.levels_per_row > 1:
-            edges, counts = self.row_edges(), table.sum(axis=1)
+            edges = self.row_edges()
+            counts = table.sum(axis=1)
         else:
             per_step = int(self.splits / (2 * self.reach))
             per_level = min(per_step, 1 << ((_ROWS // self.rows).bit_length() - 1))

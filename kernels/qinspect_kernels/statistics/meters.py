@@ -84,14 +84,17 @@ class Meter(_GridMeter):
 
     @np.errstate(all="ignore")
     def summary(self) -> Summary:
-        grid, fields = self._shared_grid(), self._tally.figures()
+        grid = self._shared_grid()
+        fields = self._tally.figures()
         fields |= self._outputs(grid)
-        line, totals = input_line(grid), self._tally.totals[0]
+        line = input_line(grid)
+        totals = self._tally.totals[0]
         if line is None and self._one_grid and is_rangeless(self.grid):
             return Summary(**fields | _from_sketch(fields["sketch"], grid))
 
         (positions, counts), (steps, errors) = self._cells.inputs_and_errors(self._tally.histogram)
-        codes, zeros = self._cells.codes_at(positions), int(totals["zeros"])
+        codes = self._cells.codes_at(positions)
+        zeros = int(totals["zeros"])
         if grid is None or line is None:
             inputs = compact(codes, counts, -1e39, 1e39)
         else:
@@ -105,7 +108,7 @@ class Meter(_GridMeter):
 
 
 class CodeMeter(_GridMeter):
-    """For a tensor that exists only as codes. Those of a float or table format are its values, not their bits."""
+    """A meter for a tensor that exists only as codes. Those of a float or table format are values, not bits."""
 
     def __init__(self, grid: Grid, *, channel_axis: int | None = None) -> None:
         super().__init__(grid, channel_axis, seed=0)

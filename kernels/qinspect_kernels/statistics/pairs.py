@@ -47,10 +47,13 @@ class PairMeter(BaseMeter):
 
     @np.errstate(all="ignore")
     def summary(self) -> Summary:
-        fields, totals = self._tally.figures(), self._tally.totals[0]
+        fields = self._tally.figures()
+        totals = self._tally.totals[0]
         if not self._has_grid:
             fields |= dict.fromkeys(("rmse_steps", "clipped", "clipping_share", "channel_clipped"))
-        slots, low, high = self._tally.histogram, fields["minimum"], fields["maximum"]
+        slots = self._tally.histogram
+        low = fields["minimum"]
+        high = fields["maximum"]
         worst = min(float(totals["max_error"].max()), 7e38)
         return Summary(
             **fields,
@@ -73,9 +76,11 @@ def compare(
     x: Array, y: Array, *, channel_axis: int | None = None, grid: Grid | None = None, threads: int = 1
 ) -> Summary:
     """A `PairMeter` over one whole tensor, with limits that fit it."""
-    values, stored = flat(x), flat_like(y, x)
+    values = flat(x)
+    stored = flat_like(y, x)
     some = slice(None, None, x.size // 4096 | 1)
-    limit, error_limit = 1.001 * _largest_finite(values), 1.5 * _largest_finite(stored[some] - values[some])
+    limit = 1.001 * _largest_finite(values)
+    error_limit = 1.5 * _largest_finite(stored[some] - values[some])
     meter = PairMeter(limit, error_limit or limit / 256, channel_axis=channel_axis, grid=grid)
     meter.update(values.reshape(x.shape), stored.reshape(x.shape), threads=threads)
     return meter.summary()

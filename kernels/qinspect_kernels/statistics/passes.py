@@ -37,8 +37,11 @@ def fused_pass(scheme: str, pairs: bool, rescales: bool) -> Callable[..., None]:
         values, other, start, stop, parameters, layout, forms, all_settings,
         tallies, distances, samplers, levels_seen, extremes, sums, clipped, run, inner, channels, stride,
     ):  # fmt: skip
-        form, settings, tally = forms[0], all_settings[0], tallies[0]
-        chunk, spread = on_stack(BUFFERS), on_stack(SPREAD)
+        form = forms[0]
+        settings = all_settings[0]
+        tally = tallies[0]
+        chunk = on_stack(BUFFERS)
+        spread = on_stack(SPREAD)
         spread.until = 0
         for first in range(start, stop, CHUNK):
             count = min(CHUNK, stop - first)

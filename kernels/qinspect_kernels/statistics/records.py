@@ -10,7 +10,8 @@ CELLS = 4096
 TAIL_SHIFT = 20
 TAIL_START = int(np.float32(0.5).view(np.int32)) >> TAIL_SHIFT
 TAIL = (1 << 11) - TAIL_START
-BELOW, ABOVE = CELLS, CELLS + (1 << 11)
+BELOW = CELLS
+ABOVE = CELLS + (1 << 11)
 """A clipped value's slot is the top of the bits of its distance in steps, sign included: eight slots to an octave."""
 DISCARD = BELOW + TAIL
 SPARE = DISCARD + 1

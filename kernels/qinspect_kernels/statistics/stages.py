@@ -12,19 +12,8 @@ from qinspect_kernels.compiling import helper, stage
 from qinspect_kernels.formulas import real_value, saturate, select
 from qinspect_kernels.lanes import LANES, multiply_add, to_int, wide
 from qinspect_kernels.layout import CHUNK, PADDED
-from qinspect_kernels.memory import (
-    count_of,
-    highest,
-    lane_numbers,
-    load,
-    load_floats,
-    lowest,
-    mask_bits,
-    prefetch,
-    repeated,
-    store,
-    total,
-)
+from qinspect_kernels.memory import lane_numbers, load, load_floats, prefetch, repeated, store
+from qinspect_kernels.reductions import count_of, highest, lowest, mask_bits, total
 from qinspect_kernels.sketch import LARGEST, LARGEST_START, LOWEST_STRATUM, SAMPLE, SAMPLE_START, STRATA, STRATUM_SHIFT
 from qinspect_kernels.statistics.records import SPARE
 

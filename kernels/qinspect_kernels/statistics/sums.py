@@ -23,12 +23,15 @@ class ChannelSums:
     def __init__(self, count: int) -> None:
         self.count = count
         pitch = count and count * -(-_NARROWEST_ROW // count) + LANES
-        self.extremes, self.sums = aligned_zeros(2 * pitch, np.float32), aligned_zeros(2 * pitch, np.float64)
-        self.extremes[:pitch], self.extremes[pitch:] = np.inf, -np.inf
+        self.extremes = aligned_zeros(2 * pitch, np.float32)
+        self.sums = aligned_zeros(2 * pitch, np.float64)
+        self.extremes[:pitch] = np.inf
+        self.extremes[pitch:] = -np.inf
         self.clipped = aligned_zeros(pitch, np.int32)
 
     def merge(self, other: "ChannelSums") -> None:
-        mine, theirs = self.extremes.reshape(2, -1), other.extremes.reshape(2, -1)
+        mine = self.extremes.reshape(2, -1)
+        theirs = other.extremes.reshape(2, -1)
         mine[:] = np.minimum(mine[0], theirs[0]), np.maximum(mine[1], theirs[1])
         self.sums += other.sums
         self.clipped += other.clipped
@@ -49,7 +52,9 @@ class ChannelSums:
     def figures(self, values: int) -> tuple[Array, Array, Array, Array]:
         """Minimum, maximum, SQNR and share clipped, after this many values in all."""
         lows, highs = self._folded(self.extremes, 2)
-        low, high, sqnr = lows.min(axis=0), highs.max(axis=0), sqnr_db(*self._folded(self.sums, 2).sum(axis=1))
+        low = lows.min(axis=0)
+        high = highs.max(axis=0)
+        sqnr = sqnr_db(*self._folded(self.sums, 2).sum(axis=1))
         clipped = self._folded(self.clipped.view(np.uint32), 1)[0].sum(axis=0) * (self.count / values)
         seen = low <= high
         return np.where(seen, low, nan), np.where(seen, high, nan), np.where(seen, sqnr, nan), clipped
@@ -66,7 +71,8 @@ class RunningSums:
         """`levels` is how many levels to tick off one by one, where the histogram cannot tell which were used."""
         self.count = 0
         self.totals = np.zeros(1, TALLY)
-        self.totals["minimum"], self.totals["maximum"] = np.inf, -np.inf
+        self.totals["minimum"] = np.inf
+        self.totals["maximum"] = -np.inf
         self.sampler = np.zeros(1, SAMPLER)
         self.sampler["random"] = seed % 2**64
         self.distance = Distance()
@@ -82,7 +88,9 @@ class RunningSums:
     def make_room(self, count: int) -> None:
         """Count in so many more values, and see that they cannot overflow the pass's histogram."""
         if count > self._room:
-            self._carried, self.totals["histogram"], self._room = self.histogram, 0, MOST_AT_ONCE
+            self._carried = self.histogram
+            self.totals["histogram"] = 0
+            self._room = MOST_AT_ONCE
         self._room -= count
         self.count += count
 
@@ -96,7 +104,8 @@ class RunningSums:
 
     @np.errstate(invalid="ignore")
     def merge(self, other: "RunningSums") -> None:
-        mine, theirs = self.totals[0], other.totals[0]
+        mine = self.totals[0]
+        theirs = other.totals[0]
         for name in (*SUMS, *COUNTS):
             mine[name] += theirs[name]
         for name, pick in (("minimum", np.minimum), ("maximum", np.maximum), ("max_error", np.maximum)):

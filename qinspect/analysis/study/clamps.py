@@ -47,7 +47,8 @@ def rectifier(graph: Graph, tensor: Tensor, reference: Graph | None, twin: Tenso
     """
     if clamp := sole_clamp(graph, tensor):
         return clamp.clamp
-    origin, grid = graph.origin(tensor), tensor.grid
+    origin = graph.origin(tensor)
+    grid = tensor.grid
     if origin is None or origin.kind == "clamp" or grid is None:
         return None
     if reference is not None and twin is not None:
@@ -60,8 +61,7 @@ def rectifier(graph: Graph, tensor: Tensor, reference: Graph | None, twin: Tenso
     for bounds in _USUAL_CLIPS:
         if max(abs(low - bounds[0]), abs(high - bounds[1])) <= min(0.55 * step, 0.1):
             return bounds
-    from_zero = np.all(grid.zero_point == grid.dtype.qmin) if isinstance(grid, AffineGrid) else low == 0
-    return (0.0, inf) if from_zero else None
+    return (0.0, inf) if grid.starts_at_zero else None
 
 
 def unproved_clips(graph: Graph, explained: Collection[Tensor]) -> dict[str, Limits]:

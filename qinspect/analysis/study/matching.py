@@ -42,7 +42,8 @@ def stored_constant(graph: Graph, tensor: Tensor | None) -> Tensor | None:
 
 class _Matcher:
     def __init__(self, graph: Graph, reference: Graph) -> None:
-        self.graph, self.reference = graph, reference
+        self.graph = graph
+        self.reference = reference
         self.pairs: dict[Tensor, Tensor] = {}
         self._claimed: set[Layer] = set()
 
@@ -116,13 +117,15 @@ class _Matcher:
 
     def _constants(self, layer: Layer, twin: Layer, most: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         for tensor, other in zip(layer.inputs[:most], twin.inputs, strict=False):
-            a, b = stored_constant(self.graph, tensor), stored_constant(self.reference, other)
+            a = stored_constant(self.graph, tensor)
+            b = stored_constant(self.reference, other)
             if a is not None and b is not None and a.quantizer is not None:
                 yield a, b
 
     def _pair(self, tensor: Tensor, twin: Tensor, fused: bool = False) -> None:
         """Pair them or, if the tensor has the ReLU after its twin folded into it, pair it with that ReLU's result."""
-        twin, source = self.pairs.setdefault(tensor, twin), self.graph.unrounded(tensor)
+        twin = self.pairs.setdefault(tensor, twin)
+        source = self.graph.unrounded(tensor)
         clamp = sole_clamp(self.reference, twin)
         if source is not None and len(self.graph.consumers(source)) > 1:  # the ReLU may be on this branch alone
             clamp = next((after for after in self.reference.consumers(twin) if after.kind == "clamp"), None)
@@ -191,8 +194,9 @@ def _spots(array: Array) -> Array:
 
 
 def spot_cosine(a: Array, b: Array) -> float:
-    """On a spread of the values. NaN if either side is all zero."""
-    x, y = _spots(a), _spots(b)
+    """The cosine of two arrays, on a spread of their values. NaN if either side is all zero."""
+    x = _spots(a)
+    y = _spots(b)
     norms = math.sqrt((x @ x) * (y @ y))
     return float(x @ y) / norms if norms else math.nan
 

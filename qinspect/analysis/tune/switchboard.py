@@ -20,7 +20,8 @@ from qinspect_kernels.number_types import Array
 
 Group = tuple[str, ...]
 
-_ON, _OFF = np.array(True), np.array(False)
+_ON = np.array(True)
+_OFF = np.array(False)
 
 
 def _repeats(source: Tensor, tensor: Tensor) -> bool:
@@ -60,7 +61,9 @@ class Switchboard:
     """One loaded model whose activations, and the weights that the reference has, can each be left in float."""
 
     def __init__(self, editor: Editor, scorer: Scorer, batches: Sequence[Batch], keys: Collection[str] = ()) -> None:
-        self.graph, self.scorer, self.batches = editor.graph, scorer, batches
+        self.graph = editor.graph
+        self.scorer = scorer
+        self.batches = batches
         self.runs = 0
         self._positions: dict[str, tuple[Array, Array]] = {}
         """By tensor name, what to feed for off and for on."""
@@ -68,11 +71,13 @@ class Switchboard:
         switchable = editor.study.engine.switchable
         for name, tensor in self.graph.quantized.items():
             if name in switchable and not tensor.is_constant:
-                self._switches[name], self._positions[name] = editor.clamp(tensor), (_OFF, _ON)
+                self._switches[name] = editor.clamp(tensor)
+                self._positions[name] = (_OFF, _ON)
             elif name in switchable and (tensor in editor.pairs or not tensor.holds_codes):
                 off, on = (np.array(v, np.float32, order="C") for v in (editor.best_values(tensor), tensor.reals()))
                 if not np.array_equal(off, on):
-                    self._switches[name], self._positions[name] = None, (off, on)
+                    self._switches[name] = None
+                    self._positions[name] = (off, on)
         self._all_off = {engines.switch_key(name): off for name, (off, _) in self._positions.items()}
         self._session = editor.study.engine.open_switched(self._switches, keys, engines.RunOptions(CORES))
         self._floats: dict[int, Values] = {}

@@ -1,18 +1,21 @@
-"""Computes one integer layer from stored arrays, bit for bit as a named backend does."""
+"""Computes one integer layer from stored arrays, bit for bit in a named arithmetic."""
 
 from qinspect.backends.arithmetic.elementwise import Elementwise
 from qinspect.backends.arithmetic.operands import Computation, Outcome, Unsupported
 from qinspect.backends.arithmetic.products import IntegerProduct
-from qinspect.backends.arithmetic.roundings import BACKENDS
+from qinspect.backends.records import ARITHMETICS
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.quantizers import Limits
 from qinspect.model.walks import PRODUCTS
 
 __all__ = ["BACKENDS", "Computation", "Outcome", "Unsupported", "compile_layer"]
 
+BACKENDS = tuple(ARITHMETICS)
+"""The arithmetics that a layer file's `backend` can name."""
+
 
 def compile_layer(
-    layer: Layer, backend: str, unrounded: Tensor | None = None, rectifier: Limits | None = None, pairs: bool = False
+    layer: Layer, arithmetic: str, unrounded: Tensor | None = None, rectifier: Limits | None = None, pairs: bool = False
 ) -> Computation:
     """Prepare a dense, conv, add, quantize, minimum, maximum or where layer. Raises Unsupported with the reason.
 
@@ -26,10 +29,10 @@ def compile_layer(
     the bounds of a ReLU whose job the output's range does, so that cutting values off there is not saturation.
     With `pairs`, the outcome also tells what x86 without VNNI would change, at the cost of a second product.
     """
-    if backend not in BACKENDS:
-        raise Unsupported(f"the arithmetic of {backend} is not known")
+    if arithmetic not in ARITHMETICS:
+        raise Unsupported(f"the arithmetic of {arithmetic} is not known")
     if len(layer.outputs) == 1 and layer.kind in PRODUCTS:
-        return IntegerProduct(layer, backend, unrounded, rectifier, pairs)
+        return IntegerProduct(layer, ARITHMETICS[arithmetic], unrounded, rectifier, pairs)
     if len(layer.outputs) == 1 and layer.kind in ("add", "quantize", "minimum", "maximum", "where"):
-        return Elementwise(layer, backend, rectifier)
+        return Elementwise(layer, ARITHMETICS[arithmetic], rectifier)
     raise Unsupported("there is no kernel for this operator")

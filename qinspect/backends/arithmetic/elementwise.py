@@ -9,7 +9,8 @@ import numpy as np
 
 from qinspect.backends.arithmetic import operands
 from qinspect.backends.arithmetic.operands import Outcome, Unsupported
-from qinspect.backends.arithmetic.roundings import BACKENDS, add_rounding, requantize_rounding
+from qinspect.backends.arithmetic.roundings import add_rounding, requantize_rounding
+from qinspect.backends.records import ARITHMETICS, Arithmetic
 from qinspect.model.graph import Layer
 from qinspect.model.quantizers import Limits
 from qinspect_kernels.formulas import codes_of, saturate
@@ -24,24 +25,28 @@ _COMBINE: dict[str, Callable[..., Array]] = {
     "maximum": np.maximum,
     "where": np.where,
 }
-_SATURATED = 1 << len(BACKENDS)
+_SATURATED = 1 << len(ARITHMETICS)
+_FLAG = np.min_scalar_type(_SATURATED).type
 
 
 class _Results(NamedTuple):
     codes: Array
     reals: Array
     flags: Array
-    """A bit for each backend that gives another code, and then _SATURATED."""
+    """A bit for each arithmetic that gives another code, and then _SATURATED."""
 
 
 class Elementwise:
-    """Inputs of 16 bits in all are worked out once for every value, and then looked up."""
+    """The computation of one elementwise layer on codes. Inputs of 16 bits in all are looked up in a table."""
 
-    channel_axis, accumulator_bits = -1, 0
+    channel_axis = -1
+    accumulator_bits = 0
 
-    def __init__(self, layer: Layer, backend: str, rectifier: Limits | None) -> None:
+    def __init__(self, layer: Layer, arithmetic: Arithmetic, rectifier: Limits | None) -> None:
         output = layer.outputs[0]
-        self._layer, self._backend, self._type = layer, backend, operands.number_type(output, "output")
+        self._layer = layer
+        self._arithmetic = arithmetic
+        self._type = operands.number_type(output, "output")
         inputs = [tensor for tensor in layer.inputs if tensor is not None]
         if len(inputs) != {"quantize": 1, "where": 3}.get(layer.kind, 2):
             raise Unsupported(f"the layer has {len(inputs)} inputs")
@@ -53,7 +58,8 @@ class Elementwise:
             return
         self._types = [operands.number_type(tensor, "input") for tensor in self._inputs]
         self._old = [operands.tensor_parameters(tensor, "input") for tensor in self._inputs]
-        self._new, self._bounds = operands.tensor_parameters(output, "output"), operands.output_bounds(layer, rectifier)
+        self._new = operands.tensor_parameters(output, "output")
+        self._bounds = operands.output_bounds(layer, rectifier)
         self._tabled = not self._conditions and sum(dtype.container.itemsize for dtype in self._types) <= 2
 
     def __call__(self, values: Mapping[str, Array]) -> Outcome:
@@ -71,9 +77,9 @@ class Elementwise:
                 [operands.stored(tensor, values) for tensor in self._conditions], inputs
             )
         changed = {
-            backend: int(np.count_nonzero(flags & (1 << bit)))
-            for bit, backend in enumerate(BACKENDS)
-            if backend != "nnapi-2018" or self._layer.kind != "add"
+            arithmetic.name: int(np.count_nonzero(flags & (1 << bit)))
+            for bit, arithmetic in enumerate(ARITHMETICS.values())
+            if not (arithmetic.only_requantizes_differently and self._layer.kind == "add")
         }
         return Outcome(codes, reals, saturated=int(np.count_nonzero(flags & _SATURATED)), changed=changed)
 
@@ -88,14 +94,15 @@ class Elementwise:
 
     @np.errstate(all="ignore")
     def _compute(self, conditions: Sequence[Array], inputs: Sequence[Array]) -> _Results:
-        combine, (low, high, floor, ceiling) = _COMBINE[self._layer.kind], self._bounds
+        combine = _COMBINE[self._layer.kind]
+        low, high, floor, ceiling = self._bounds
         ratios = [float(old.scale / self._new.scale) for old in self._old]
 
-        def roundings(backend: str) -> tuple[Any, ...]:
+        def roundings(arithmetic: Arithmetic) -> tuple[Any, ...]:
             if self._layer.kind == "add":
-                return (add_rounding(backend, self._type, ratios, inputs[0].shape != inputs[1].shape),)
+                return (add_rounding(arithmetic, self._type, ratios, inputs[0].shape != inputs[1].shape),)
             sources = zip(self._types, ratios, strict=True)
-            return tuple(requantize_rounding(backend, source, self._type, ratio) for source, ratio in sources)
+            return tuple(requantize_rounding(arithmetic, source, self._type, ratio) for source, ratio in sources)
 
         @cache
         def unsaturated(chosen: tuple[Any, ...]) -> Array:
@@ -104,10 +111,10 @@ class Elementwise:
             indices = map(REQUANTIZINGS.index, chosen)
             return combine(*conditions, *map(requantized, inputs, self._old, repeat(self._new), indices))
 
-        own = unsaturated(roundings(self._backend))
+        own = unsaturated(roundings(self._arithmetic))
         codes = saturate(own, low, high)
-        flags = ((own < floor) | (own > ceiling)) * np.uint8(_SATURATED)
-        for bit, backend in enumerate(BACKENDS):
-            flags |= (saturate(unsaturated(roundings(backend)), low, high) != codes) * np.uint8(1 << bit)
+        flags = ((own < floor) | (own > ceiling)) * _FLAG(_SATURATED)
+        for bit, arithmetic in enumerate(ARITHMETICS.values()):
+            flags |= (saturate(unsaturated(roundings(arithmetic)), low, high) != codes) * _FLAG(1 << bit)
         reals = combine(*conditions, *map(Parameters.reals, self._old, inputs))
         return _Results(codes.astype(self._type.container), reals, flags)

@@ -11,7 +11,7 @@ from qinspect.model.graph import Layer, Tensor
 from qinspect.model.quantizers import Affine, Dynamic, Limits
 from qinspect_kernels.formulas import HALF_AWAY, codes_of, round_to_integer
 from qinspect_kernels.grids import AffineGrid
-from qinspect_kernels.integer.rescale import CodeLimits
+from qinspect_kernels.integer.output_codes import CodeLimits
 from qinspect_kernels.integer.roundings import Parameters
 from qinspect_kernels.number_types import Array, NumberType
 
@@ -29,16 +29,18 @@ class Outcome:
     reals: Array | None = None
     """Float32, before the fused activation, rounding and saturation. None if the output has no quantizer."""
     accumulators: Array | None = None
-    """Bias included, and never wrapped, even where the backend's type would overflow."""
+    """Bias included, and never wrapped, even where the arithmetic's type would overflow."""
     saturated: int = 0
     """How many outputs were beyond the codes' range, and not beyond a bound that does an activation's job."""
     changed: Mapping[str, int] = field(default_factory=dict)
-    """How many outputs each backend would give differently."""
+    """How many outputs each arithmetic would give differently."""
 
 
 class Computation(Protocol):
+    """One integer layer, ready to be computed on batch after batch."""
+
     keys: tuple[str, ...]
-    """Of the tensors that it must be given."""
+    """The keys of the tensors that it must be given."""
     channel_axis: int
     accumulator_bits: int
     """0 if it sums no products."""
@@ -95,7 +97,8 @@ def variable_keys(*tensors: Tensor | None) -> tuple[str, ...]:
 
 def output_bounds(layer: Layer, rectifier: Limits | None) -> CodeLimits:
     output = layer.outputs[0]
-    dtype, (scale, zero_point) = number_type(output, "output"), tensor_parameters(output, "output")
+    dtype = number_type(output, "output")
+    scale, zero_point = tensor_parameters(output, "output")
     with np.errstate(all="ignore"):
         steps = np.array([layer.clamp or (-inf, inf), layer.clamp or rectifier or (-inf, inf)], np.float32) / scale
         (low, high), (floor, ceiling) = round_to_integer(steps.clip(-(2**20), 2**20), HALF_AWAY) + zero_point

@@ -2,44 +2,51 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from qinspect.backends.accumulators import accumulator_bits
 from qinspect.backends.arithmetic import operands
 from qinspect.backends.arithmetic.operands import Outcome, Unsupported
-from qinspect.backends.arithmetic.roundings import BACKENDS, ProductTraits, channels_rounded_away, product_rounding
+from qinspect.backends.arithmetic.roundings import ProductTraits, channels_rounded_away, product_rounding
 from qinspect.backends.arithmetic.sums import PackedFilters, Sums
+from qinspect.backends.records import ARITHMETICS, Arithmetic, ProductForm
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.quantizers import Dynamic, Limits
 from qinspect_kernels import formulas
-from qinspect_kernels.integer.rescale import Rescaled, Rescaler
+from qinspect_kernels.integer.output_codes import Rescaled, Rescaler
 from qinspect_kernels.integer.roundings import Parameters
 from qinspect_kernels.number_types import Array
 
 PAIR_SATURATION = "x86-avx2"
+"""The name under which an outcome counts the outputs that x86 without VNNI would change."""
 
 
 class IntegerProduct:
-    """Works on arrays with the channels last."""
+    """The computation of one dense or convolution layer on codes. Inside it, arrays have the channels last."""
 
     def __init__(
-        self, layer: Layer, backend: str, unrounded: Tensor | None, rectifier: Limits | None, pairs: bool
+        self, layer: Layer, arithmetic: Arithmetic, unrounded: Tensor | None, rectifier: Limits | None, pairs: bool
     ) -> None:
-        x, weights, bias, output = layer.input(0), layer.input(1), layer.input(2), layer.outputs[0]
-        source, grid = operands.number_type(x, "input"), operands.grid_of(weights, "weight tensor")
+        x, weights, bias = map(layer.input, range(3))
+        output = layer.outputs[0]
+        source = operands.number_type(x, "input")
+        grid = operands.grid_of(weights, "weight tensor")
         assert x is not None and weights is not None
         if layer.weight_layout is None or (layer.kind == "conv" and layer.window is None):
             raise Unsupported("the layout of the weights is not known")
         if bias is not None and not bias.is_constant:
             raise Unsupported("the bias is not a constant")
-        self._layer, self._backend = layer, backend
-        self._x, self._weights, self._bias = x, weights, bias
+        self._layer = layer
+        self._x = x
+        self._weights = weights
+        self._bias = bias
         self._unrounded = unrounded if isinstance(x.quantizer, Dynamic) else None
         self._input = None if self._unrounded else operands.tensor_parameters(x, "input")
         self.keys = operands.variable_keys(x, weights, self._unrounded)
 
-        window, rank = layer.window, len(weights.shape or ())
+        window = layer.window
+        rank = len(weights.shape or ())
         self.channel_axis = 1 if window and not window.channels_last else -1
         batched = window is None and (rank != 2 or not weights.is_constant)
         self._has_fixed_filters = weights.is_constant and not batched
@@ -47,13 +54,19 @@ class IntegerProduct:
             raise Unsupported("the weights are quantized in blocks")
         self._weight = Parameters.of(*(self._per_output(values) for values in (grid.scale, grid.zero_point)))
 
-        stated = bias and bias.storage, output.storage if layer.accumulates else None
-        self.accumulator_bits = 32 if source.bits <= 8 or "int32" in stated else 64
-        form: Any = "matmul" if batched or layer.weight_layout == "IO" else "fully_connected"
+        operand_levels = max(source.levels, grid.levels)
+        # TFLite's kernels choose by the input's type: int64 for 16 bits, whatever the weights.
+        self.accumulator_bits = accumulator_bits(layer, operand_levels, 32 if source.bits <= 8 else 64)
+        form: ProductForm = "matmul" if batched or layer.weight_layout == "IO" else "fully_connected"
         if window:
             form = "depthwise" if window.groups > 1 or layer.weight_layout == "1*O" else "conv"
         self._traits = ProductTraits(form, source, self.accumulator_bits, bool(self._weight.zero_point.any()))
-        self._roundings = {name: product_rounding(name, self._traits) for name in BACKENDS}
+        self._rounding = product_rounding(arithmetic, self._traits)
+        self._compared_roundings = {
+            name: product_rounding(other, self._traits)
+            for name, other in ARITHMETICS.items()
+            if not other.only_requantizes_differently
+        }
         self._bounds = (
             None if layer.accumulates or output.quantizer is None else operands.output_bounds(layer, rectifier)
         )
@@ -71,7 +84,7 @@ class IntegerProduct:
         changed = {PAIR_SATURATION: self._changed_by_pairs(sums, stored)} if self._counts_pairs else {}
         if rescaled is None:
             return Outcome(self._arranged(stored), None, accumulators, 0, changed)
-        by_rounding = {name: rescaled.changed[way] for name, way in self._roundings.items() if name != "nnapi-2018"}
+        by_rounding = {name: rescaled.changed[rounding] for name, rounding in self._compared_roundings.items()}
         return Outcome(self._arranged(stored), rescaled.reals, accumulators, rescaled.saturated, by_rounding | changed)
 
     def stacks(self, shapes: Sequence[tuple[int, ...]]) -> bool:
@@ -85,7 +98,7 @@ class IntegerProduct:
         if self._bounds is None:
             reals = wrapped.astype(np.float32) * self._unit
             return reals if self._layer.clamp is None else np.clip(reals, *self._layer.clamp), None
-        rescaled = self._rescaler(wrapped.shape[-1])(wrapped, self._roundings[self._backend])
+        rescaled = self._rescaler(wrapped.shape[-1])(wrapped, self._rounding)
         return rescaled.codes, rescaled
 
     def _changed_by_pairs(self, sums: list[Sums], stored: Array) -> int:
@@ -124,13 +137,13 @@ class IntegerProduct:
         return PackedFilters(codes, self._weight.zero_point, self._bias_codes, self._layer.window, source)
 
     def _by_output(self, array: Array) -> Array:
-        """[outputs, inputs, *kernel], or [*batch, outputs, inputs]."""
+        """The array as [outputs, inputs, *kernel], or as [*batch, outputs, inputs]."""
         if self._layer.window is None:
             return array.swapaxes(-1, -2) if self._layer.weight_layout == "IO" else array
         return self._layer.filters(array)
 
     def _per_output(self, parameter: Array) -> Array:
-        """One value, or one for each output."""
+        """The weights' parameter as one value, or as one for each output. Raises Unsupported."""
         if parameter.size == 1:
             return parameter.reshape(1)
         if parameter.ndim < 2 or self._by_output(parameter).shape[0 if self._layer.window else -2] != parameter.size:
@@ -139,6 +152,7 @@ class IntegerProduct:
 
     @cached_property
     def _unit(self) -> Array:
+        """The real value of 1 in the accumulator, with its sign and rounded to float32, as runtimes have it."""
         assert self._input is not None
         with np.errstate(all="ignore"):
             return self._input.scale * self._weight.scale

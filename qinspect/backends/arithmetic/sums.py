@@ -34,7 +34,7 @@ class PackedFilters:
 
     @cached_property
     def exact(self) -> PackedWeights:
-        """Packed for sums of products that never wrap."""
+        """The weights, packed for an accumulator so wide that sums of products never wrap."""
         largest = prod(self.codes.shape[1:]) * 256 ** (self.source.itemsize + self.codes.itemsize)
         return self.in_int32 if largest <= INT32_MAX else self._pack(np.int64)
 
@@ -59,7 +59,9 @@ class Sums:
     """Some filters on one batch of inputs. Accumulators are int64 wherever int32 could overflow."""
 
     def __init__(self, filters: PackedFilters, x: Array, zero_point: int) -> None:
-        self._filters, self._x, self._zero_point = filters, x, zero_point
+        self._filters = filters
+        self._x = x
+        self._zero_point = zero_point
         self._staged = self._stage(filters.exact)
 
     def exact(self) -> Array:
@@ -75,7 +77,9 @@ class Sums:
         return (rows, self._accumulate(staged, True, rows)) if rows.size else None
 
     def _stage(self, packed: PackedWeights) -> Staged:
-        x, window, inputs = self._x, self._filters.window, packed.shape[1]
+        x = self._x
+        window = self._filters.window
+        inputs = packed.shape[1]
         if window is None:
             return Staged(x if x.shape[-1:] == (inputs,) else x.reshape(-1, inputs), packed, self._zero_point)
         x = x if window.channels_last else to_channels_last(x)

@@ -10,10 +10,10 @@ from qinspect.rules.facts.quantized import worst_channels
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Evidence, Subject
 from qinspect.wording import number, out_of, span
+from qinspect_kernels.integer.weight_pairs import INT16_MAX, LARGEST_SAFE_PAIR, UINT8_MAX, pair_magnitudes
 
-_INT16_MAX = 32767
-_UINT8_MAX = 255
 _FIRST_LOOK = 8  # outputs; nearly every layer that can saturate shows it in these
+_CALIBRATE_OUTPUT = "calibrate the layer's output again: its range does not suit its inputs' scales"
 
 
 @rule("accumulator-overflow", unless=(*BROKEN, "bias-saturated", "zero-point-illegal"))
@@ -36,7 +36,8 @@ def accumulator_overflow(model: Subject) -> Iterator[Hit]:
         limit = 2.0 ** (bits - 1)
         excess = np.atleast_1d(np.fmax(-sums.low - 1, sums.high) / limit)
         channels = worst_channels(np.where(excess >= 1, excess, np.nan))
-        low, high = np.ravel(sums.low)[channels[0]], np.ravel(sums.high)[channels[0]]
+        low = np.ravel(sums.low)[channels[0]]
+        high = np.ravel(sums.high)[channels[0]]
         message = (
             f"a sum of {product.length.high:,} products{' and the bias' if product.bias else ''} can reach "
             f"{number(high if high >= limit else low)}{out_of(len(channels), excess.size)}, beyond int{bits}, "
@@ -72,13 +73,16 @@ def u8s8_saturation(model: Subject) -> Iterator[Hit]:
     Source: oneDNN's notes on int8 computations.
     """
     severity = model.target.pair_saturation
-    for product in model.products.values() if severity else ():
-        filters, x = product.filters, product.x.quantizer
-        if severity and filters and x and x.levels in (255, 256) and (found := _saturating_pair(filters)):
+    if severity is None:
+        return
+    for product in model.products.values():
+        filters = product.filters
+        x = product.x.quantizer
+        if filters and x and x.levels in (255, 256) and (found := _saturating_pair(filters)):
             channel, first, second = found
             message = (
-                f"on x86 CPUs without VNNI, pairs of products saturate at {_INT16_MAX:,}; the adjacent weights "
-                f"{first} and {second} can give {_UINT8_MAX * (first + second):,}"
+                f"on x86 CPUs without VNNI, pairs of products saturate at {INT16_MAX:,}; the adjacent weights "
+                f"{first} and {second} can give {UINT8_MAX * (first + second):,}"
             )
             advice = "for such CPUs, keep weights in [-64, 63] (reduce_range, overflow_fix), or use uint8 weights"
             yield Hit(severity, product.weights.name, message, advice, (channel,), abs(first + second))
@@ -91,11 +95,10 @@ def _saturating_pair(filters: Filters) -> tuple[int, int, int] | None:
         return None
     if weights.affine and weights.affine.dtype.qmin == 0:
         return None
-    for rows in (slice(_FIRST_LOOK), slice(_FIRST_LOOK, None))[: 1 + (filters.outputs > _FIRST_LOOK)]:
-        codes = filters.values[rows, : filters.inputs // 2 * 2]
-        codes = codes if weights.affine else codes - weights.levels // 2
-        sums = np.abs(np.add(codes[:, 0::2], codes[:, 1::2], dtype=np.int16, casting="unsafe"))
-        if sums.max() > _INT16_MAX // _UINT8_MAX:
+    for rows in (slice(_FIRST_LOOK), slice(_FIRST_LOOK, None)):
+        codes = filters.values[rows] if weights.affine else filters.values[rows] - weights.levels // 2
+        sums = pair_magnitudes(codes)
+        if sums.max(initial=0) > LARGEST_SAFE_PAIR:
             row, pair, tap = np.unravel_index(sums.argmax(), sums.shape)
             return int(row) + (rows.start or 0), int(codes[row, 2 * pair, tap]), int(codes[row, 2 * pair + 1, tap])
     return None
@@ -115,10 +118,17 @@ def requantize_multiplier(model: Subject) -> Iterator[Hit]:
 
     Source: the operator checks of XNNPACK and of LiteRT's delegate for it.
     """
-    target, advice = model.target, "calibrate the layer's output again: its range does not suit its inputs' scales"
-    for product in model.products.values() if target.max_multiplier else ():
+    yield from _refused_multipliers(model)
+    yield from _slow_multipliers(model)
+
+
+def _refused_multipliers(model: Subject) -> Iterator[Hit]:
+    target = model.target
+    if target.max_multiplier is None:
+        return
+    for product in model.products.values():
         result = model.result_of(product.layer)
-        if result is None or result.step.ndim or product.unit is None or target.max_multiplier is None:
+        if result is None or result.step.ndim or product.unit is None:
             continue
         multiplier = np.atleast_1d(product.unit / result.step)
         if result.levels <= 256 and np.count_nonzero(faulty := multiplier >= target.max_multiplier):
@@ -128,7 +138,12 @@ def requantize_multiplier(model: Subject) -> Iterator[Hit]:
                 f"input scale x weight scale / output scale is {number(worst)}{out_of(len(channels), faulty.size)}, "
                 f"and {target.name} refuses {number(target.max_multiplier)} or more"
             )
-            yield Hit("error", result.name, message, advice, channels if faulty.size > 1 else (), worst, product.names)
+            shown = channels if faulty.size > 1 else ()
+            yield Hit("error", result.name, message, _CALIBRATE_OUTPUT, shown, worst, product.names)
+
+
+def _slow_multipliers(model: Subject) -> Iterator[Hit]:
+    target = model.target
     for layer in model.graph.layers:
         if layer.kind in target.fast_multipliers and (result := model.result_of(layer)) and result.levels <= 256:
             low, high = target.fast_multipliers[layer.kind]
@@ -139,7 +154,7 @@ def requantize_multiplier(model: Subject) -> Iterator[Hit]:
                         f"{target.name} leaves it to a slow kernel"
                     )
                     related = tuple(tensor.name for tensor in layer.inputs if tensor)
-                    yield Hit("warning", result.name, message, advice, related=related)
+                    yield Hit("warning", result.name, message, _CALIBRATE_OUTPUT, related=related)
 
 
 def _input_scales(model: Subject, layer: Layer) -> list[float]:

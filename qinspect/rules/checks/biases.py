@@ -40,7 +40,9 @@ def bias_scale_mismatch(model: Subject) -> Iterator[Hit]:
     Source: LiteRT's quantization specification and ONNX's QLinearConv schema.
     """
     for product in model.products.values():
-        bias, unit, drift = product.bias, product.unit, product.bias_drift
+        bias = product.bias
+        unit = product.unit
+        drift = product.bias_drift
         if bias is None or unit is None or drift is None:
             continue
         # Entries that are zero or not finite belong to other rules.
@@ -50,7 +52,8 @@ def bias_scale_mismatch(model: Subject) -> Iterator[Hit]:
             continue
         steps = np.where(faulty, drift / _output_step(model, product), -1)
         order = worst_channels(np.where(faulty, np.fmax(steps, 0), np.nan))
-        worst, entry = order[0], order[0] % ratio.size
+        worst = order[0]
+        entry = order[0] % ratio.size
         message = (
             f"its scale is {number(ratio[entry])} times input scale x weight scale "
             f"({number(unit.ravel()[entry % unit.size])}){out_of(int(faulty.sum()), ratio.size)}; integer "

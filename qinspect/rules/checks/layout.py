@@ -10,7 +10,7 @@ from qinspect.rules.facts.quantized import Quantized
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Subject
 from qinspect.wording import number
-from qinspect_kernels.integer.scale_rule import scale_misfit
+from qinspect_kernels.integer.scale_shapes import scale_misfit
 
 _HAIR = 0.01  # float zero points are often a rounding error away from an integer
 _FLOAT16_MAX = 65504.0
@@ -85,7 +85,8 @@ def zero_point_illegal(model: Subject) -> Iterator[Hit]:
         grid = quantized.affine
         if grid is None or not np.count_nonzero(grid.zero_point):
             continue
-        dtype, zero_point = grid.dtype, grid.zero_point.astype(np.float64)
+        dtype = grid.dtype
+        zero_point = grid.zero_point.astype(np.float64)
         faulty = (zero_point < dtype.qmin - _HAIR) | (zero_point > dtype.qmax + _HAIR)
         # A fractional zero point is an offset that the runtime subtracts in float, and may lie anywhere.
         if dtype.is_integer and np.count_nonzero(faulty) and (faulty := faulty & (zero_point % 1 == 0)).any():
@@ -94,7 +95,8 @@ def zero_point_illegal(model: Subject) -> Iterator[Hit]:
         elif (demand := _symmetry(model, quantized, quantized.tensor in filters)) and (
             faulty := np.abs(zero_point) > _HAIR
         ).any():
-            fault, advice = f"must be 0, as {demand}", "quantize these tensors symmetrically"
+            fault = f"must be 0, as {demand}"
+            advice = "quantize these tensors symmetrically"
         else:
             continue
         entry, channels, extent = quantized.locate(faulty)
@@ -104,7 +106,9 @@ def zero_point_illegal(model: Subject) -> Iterator[Hit]:
 def _symmetry(model: Subject, quantized: Quantized, is_filter: bool) -> str | None:
     """Why the tensor must have a zero point of 0, if it must."""
     assert quantized.affine is not None
-    target, tensor, dtype = model.target, quantized.tensor, quantized.affine.dtype
+    target = model.target
+    tensor = quantized.tensor
+    dtype = quantized.affine.dtype
     if target.symmetric:
         return f"{target.name} takes no other"
     if tensor.role == "bias" and dtype.bits >= 32:
@@ -131,7 +135,9 @@ def float16_unsafe(model: Subject) -> Iterator[Hit]:
 
     Source: the limits of IEEE 754 half precision.
     """
-    for quantized in model.fitted.values() if model.target.float16_parameters else ():
+    if not model.target.float16_parameters:
+        return
+    for quantized in model.fitted.values():
         if quantized.affine:
             size = (
                 quantized.step
@@ -140,9 +146,9 @@ def float16_unsafe(model: Subject) -> Iterator[Hit]:
             )
             vanishes = (quantized.step > 0) & (quantized.step.astype(np.float16) == 0)
         else:
-            accepts = quantized.input_range
-            size = np.maximum(accepts.magnitude, quantized.output_range.magnitude)
-            vanishes = (np.float16(accepts.low) == np.float16(accepts.high)) & (accepts.width > 0)
+            input_range = quantized.input_range
+            size = np.maximum(input_range.magnitude, quantized.output_range.magnitude)
+            vanishes = (np.float16(input_range.low) == np.float16(input_range.high)) & (input_range.width > 0)
         if quantized.tensor.is_constant and vanishes.any():
             vanishes = vanishes & quantized.live
         overflows = size > _FLOAT16_MAX

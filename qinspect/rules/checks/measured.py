@@ -31,7 +31,10 @@ def _range(tensor: Tensor) -> str:
 
 
 def _clips_heavily(local: Local) -> bool:
-    """A rare clipped peak can dominate the error of a model that works well, so it must cost more to count."""
+    """Whether clipping causes most of a large error.
+
+    A rare clipped peak can dominate the error of a model that works well, so it must cost more to count.
+    """
     harmful_db = 20 if (local.clipped or 0) >= 0.01 else 12
     return (local.clipping_share or 0) > 0.5 and local.sqnr_db < harmful_db
 
@@ -56,8 +59,11 @@ def non_finite_activation(evidence: Evidence) -> Iterator[Hit]:
 
     Source: ONNX's QuantizeLinear in onnxruntime, which turns NaN into the lowest code.
     """
-    graph, counts = evidence.graph, {}
-    for tensor in graph.tensors if evidence.measurements.samples else ():
+    if not evidence.measurements.samples:
+        return
+    graph = evidence.graph
+    counts = {}
+    for tensor in graph.tensors:
         seen = None if tensor.is_constant else evidence.of(tensor).observed
         if seen is None:
             continue
@@ -72,12 +78,14 @@ def non_finite_activation(evidence: Evidence) -> Iterator[Hit]:
     for tensor, (nan, inf, made) in counts.items():
         if tensor in after:
             continue
-        origin, found = graph.origin(tensor), f"{nan:,} NaN and {inf:,} infinite values"
+        origin = graph.origin(tensor)
+        found = f"{nan:,} NaN and {inf:,} infinite values"
         if not nan and not inf:
             message = f"the quantizer turns {made:,} finite values into NaN or Inf, as they overflow its type"
             advice = "enlarge the scale, or make the quantizer saturate"
         elif origin is None:
-            message, advice = f"your inputs hold {found}", "mend the inputs, or the preprocessing that made them"
+            message = f"your inputs hold {found}"
+            advice = "mend the inputs, or the preprocessing that made them"
         else:
             message = f"{found} first appear here, after {origin.op}; later layers may hide them"
             advice = "look at that operator and the ones before it for a division by 0, a logarithm or an overflow"
@@ -135,7 +143,8 @@ def values_zeroed(evidence: Evidence) -> Iterator[Hit]:
     for tensor, local, seen in _activations(evidence):
         if local.zeroed <= 0.5 or _holds_probabilities(evidence.graph, tensor):
             continue
-        quantized, peak = fit(tensor), max(-seen.minimum, seen.maximum)
+        quantized = fit(tensor)
+        peak = max(-seen.minimum, seen.maximum)
         reach = max(map(abs, quantized.limits)) if quantized else peak
         if reach < _OUTLIER_RATIO * seen.rms:
             continue
@@ -162,11 +171,16 @@ def calibration_mismatch(evidence: Evidence) -> Iterator[Hit]:
 
     Source: the input quantizer's range, against your inputs.
     """
-    for tensor in _first_quantized(evidence.graph) if evidence.measurements.samples else ():
-        quantized, measured = fit(tensor), evidence.of(tensor)
+    if not evidence.measurements.samples:
+        return
+    for tensor in _first_quantized(evidence.graph):
+        quantized = fit(tensor)
+        measured = evidence.of(tensor)
         if quantized is None or measured.observed is None or quantized.levels < _LEVELS_TO_JUDGE:
             continue
-        seen, local, (low, high) = measured.observed, measured.local, quantized.limits
+        seen = measured.observed
+        local = measured.local
+        low, high = quantized.limits
         steps = (seen.maximum - seen.minimum) / (high - low or 1) * (quantized.levels - 1)
         if local and _clips_heavily(local):
             effect = f"{percent(local.clipped or 0)} of the values clip"

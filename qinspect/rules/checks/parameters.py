@@ -72,7 +72,8 @@ def degenerate_range(model: Subject) -> Iterator[Hit]:
     for quantized in model.invalid:
         grid = quantized.grid
         if isinstance(grid, AffineGrid):
-            empty, divides = grid.scale == 0, np.zeros_like(quantized.invalid)
+            empty = grid.scale == 0
+            divides = np.zeros_like(quantized.invalid)
         else:
             empty = (grid.input_low == grid.input_high) & (grid.levels != 2) & ~_non_finite(quantized)
             dead = (grid.input_low == 0) & (grid.output_low == 0) & (grid.output_high == 0)
@@ -81,9 +82,11 @@ def degenerate_range(model: Subject) -> Iterator[Hit]:
             continue
         destroys = empty & _carries_values(model, quantized, empty)
         if divides.any():
-            faulty, effect = divides | destroys, "the runtime divides by the range's width of 0, which gives NaN"
+            faulty = divides | destroys
+            effect = "the runtime divides by the range's width of 0, which gives NaN"
         elif destroys.any():
-            faulty, effect = destroys, "the range is empty, so live values all become one constant"
+            faulty = destroys
+            effect = "the range is empty, so live values all become one constant"
         else:
             entry, channels, extent = quantized.locate(empty)
             message = f"{quantized.describe(entry)}{extent}: the range is empty, as on a dead channel"
@@ -97,7 +100,10 @@ def degenerate_range(model: Subject) -> Iterator[Hit]:
 
 
 def _carries_values(model: Subject, quantized: Quantized, empty: Array) -> Array:
-    """Calibration may rightly find some channels of an activation dead, but hardly all, unless that can be proved."""
+    """Which entries hold values that an empty range would destroy.
+
+    Calibration may rightly find some channels of an activation dead, but hardly all, unless that can be proved.
+    """
     if quantized.tensor.is_constant:
         return quantized.live
     reaching = model.bounds.reaching.get(quantized.tensor, UNBOUNDED)
@@ -158,7 +164,8 @@ def negative_scale(model: Subject) -> Iterator[Hit]:
     Source: the operand checks of XNNPACK and NNAPI.
     """
     for quantized in model.fitted.values():
-        grid, is_activation = quantized.affine, quantized.tensor.role == "activation"
+        grid = quantized.affine
+        is_activation = quantized.tensor.role == "activation"
         if grid is None:
             continue
         if is_activation:

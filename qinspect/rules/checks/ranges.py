@@ -44,8 +44,10 @@ def sentinel_range(model: Subject) -> Iterator[Hit]:
     huge = [q for q in candidates if max(-q.limits[0], q.limits[1]) >= _LIKELY_MASK and q.levels <= 2**16]
     ends = masked_layers(model.graph) if huge else {}
     for quantized in huge:
-        (low, high), end = quantized.limits, ends.get(quantized.tensor)
-        certain, pooled = max(-low, high) >= _SENTINEL, end is not None and end.kind == "max_pool"
+        low, high = quantized.limits
+        end = ends.get(quantized.tensor)
+        certain = max(-low, high) >= _SENTINEL
+        pooled = end is not None and end.kind == "max_pool"
         origin = model.graph.origin(quantized.tensor)
         padded = high < -low / 2 or (origin is not None and origin.kind == "pad")
         if not certain and (end is None or low > -_LIKELY_MASK or (pooled and not padded)):
@@ -53,10 +55,12 @@ def sentinel_range(model: Subject) -> Iterator[Hit]:
         faulty = np.asarray(quantized.input_range.magnitude >= (_SENTINEL if certain else _LIKELY_MASK))
         entry, channels, extent = quantized.locate(faulty)
         if end is None or pooled:
-            cause, loss = "a mask or padding constant", ""
+            cause = "a mask or padding constant"
+            loss = ""
             advice = "leave these tensors in float, or use a small constant and calibrate again"
         else:
-            cause, loss = "the attention mask's constant", ", so the softmax cannot tell the positions apart"
+            cause = "the attention mask's constant"
+            loss = ", so the softmax cannot tell the positions apart"
             advice = "leave the tensors from the mask to the softmax in float, or mask with about -30 and recalibrate"
         step = quantized.step[entry]
         message = (
@@ -101,7 +105,9 @@ def range_crushed(model: Subject) -> Iterator[Hit]:
 
     Source: YOLO-style detection heads exported with one output tensor.
     """
-    for layer in model.graph.layers if model.activations else ():
+    if not model.activations:
+        return
+    for layer in model.graph.layers:
         requantizes = layer.kind == "quantize" and layer.input(0) in model.fitted
         result = model.result_of(layer) if requantizes or layer.kind == "concat" else None
         if result is None or not result.is_even or result.rescales or result.levels < _FEWEST_LEVELS**2:
@@ -121,14 +127,16 @@ def range_crushed(model: Subject) -> Iterator[Hit]:
                     f"its values lie in {_proved(values.low, values.high)}, but {cause}, with range "
                     f"{span(*result.limits)} and a step of {number(step)}: that leaves it {left}"
                 )
-                named, both = tensor.name if tensor.quantizer else result.name, (tensor.name, result.name)
+                named = tensor.name if tensor.quantizer else result.name
+                both = (tensor.name, result.name)
                 severity: Severity = "error" if levels < 1 else "warning"
                 yield Hit(severity, named, message, advice, harm=-levels, related=both, explains=both)
 
 
 def _own_range(model: Subject, tensor: Tensor) -> Interval | None:
     """What a tensor holds, or would hold if its quantizer had not been given the range of its neighbours."""
-    quantized, values = model.fitted.get(tensor), model.bounds.of(tensor).hull()
+    quantized = model.fitted.get(tensor)
+    values = model.bounds.of(tensor).hull()
     if quantized is not None and tensor in model.bounds.reaching and not quantized.rescales:
         values &= model.bounds.reaching[tensor].hull()
     # A constant, such as a block of zeros, has no detail to lose.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import cached_property
 from math import prod
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.intervals import Interval
 from qinspect.model.walks import MOVES, walk_back
 from qinspect.rules.facts.quantized import Quantized
-from qinspect_kernels.formulas import range_ratio
+from qinspect_kernels.formulas import codes_in_valid_range
 from qinspect_kernels.grids import RangeGrid
 from qinspect_kernels.number_types import Array
 
@@ -34,7 +33,7 @@ def find_constant(graph: Graph, tensor: Tensor) -> tuple[Tensor, list[Layer]] | 
 
 
 def rearrange(values: Array, moves: list[Layer]) -> Array:
-    """Raises ValueError if a shape is unknown or does not fit."""
+    """The values after these reshapes and transposes. Raises ValueError if a shape is unknown or does not fit."""
     for layer in moves:
         if layer.kind == "transpose":
             values = values.transpose(layer.permutation)
@@ -57,13 +56,19 @@ class Filters:
     """
 
     def __init__(self, layer: Layer, tensor: Tensor, moves: list[Layer], quantized: Quantized | None) -> None:
-        self.tensor, self.quantized, self._layer, self._moves = tensor, quantized, layer, moves
+        self.tensor = tensor
+        self.quantized = quantized
+        self._layer = layer
+        self._moves = moves
         self._stored_shape = tensor.static_shape or ()
         shape = self._arrange(_spread(np.zeros(1, np.int8), self._stored_shape)).shape
         groups = layer.window.groups if layer.window else 1
         if len(shape) != 2 + (len(layer.window.strides) if layer.window else 0) or not all(shape) or shape[0] % groups:
             raise ValueError("the weights do not suit the layer")
-        self.outputs, self.inputs, self.taps, self.groups = shape[0], shape[1], prod(shape[2:]), groups
+        self.outputs = shape[0]
+        self.inputs = shape[1]
+        self.taps = prod(shape[2:])
+        self.groups = groups
         self.length = self.inputs * self.taps
         """How many products one output sums."""
         self.step: Array | None = None
@@ -93,7 +98,7 @@ class Filters:
         return self._layer.filters(rearrange(values, self._moves))
 
     def _by_output(self, parameter: Array) -> Array | None:
-        """One value for each output, or one for all. None if the parameter varies within an output."""
+        """The parameter as one value for each output, or one for all. None if it varies within an output."""
         if not parameter.ndim:
             return parameter
         spread = self._arrange(_spread(parameter, self._stored_shape))
@@ -107,10 +112,7 @@ class Filters:
         if self.step is None:
             stored = tensor.reals()
         elif isinstance(tensor.grid, RangeGrid) and tensor.load and not tensor.holds_codes:
-            # For a valid range this equals `tensor.codes()`, in a third of the passes.
-            top = SimpleNamespace(top=np.float32(tensor.grid.levels - 1))
-            stored = range_ratio(tensor.load().astype(np.float32), tensor.grid.parameters, top)
-            stored = np.rint(stored, out=stored).clip(0, top.top, out=stored)
+            stored = codes_in_valid_range(tensor.load(), tensor.grid)
         else:
             stored = tensor.codes()
         return self._arrange(stored).reshape(self.outputs, self.inputs, self.taps)
@@ -139,9 +141,11 @@ class Filters:
 
     def products(self, x: Interval) -> Interval:
         """Each output's lowest and highest sum, for one finite interval or one for each input channel."""
-        middle, radius = (x.low + x.high) / 2, x.width / 2
+        middle = (x.low + x.high) / 2
+        radius = x.width / 2
         if x.shape:
             centre, reach = self.weigh(middle.reshape(self.groups, -1), radius.reshape(self.groups, -1))
         else:
-            centre, reach = self.sums[0] * middle, self.sums[1] * radius
+            centre = self.sums[0] * middle
+            reach = self.sums[1] * radius
         return Interval(centre - reach, centre + reach)

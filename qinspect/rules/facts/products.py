@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from qinspect.backends.accumulators import accumulator_bits
 from qinspect.backends.records import Target
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.intervals import Interval
@@ -19,12 +20,16 @@ from qinspect_kernels.number_types import Array
 
 
 class Product:
-    """Its arrays have one value for each output channel, or one for all."""
+    """The facts about one dense or convolution layer. Its arrays have one value for each output, or one for all."""
 
     def __init__(self, graph: Graph, layer: Layer, fitted: Mapping[Tensor | None, Quantized], target: Target) -> None:
         x, weights = layer.inputs[:2]
         assert x is not None and weights is not None
-        self.layer, self.x, self.weights, self._fitted, self._target = layer, x, weights, fitted, target
+        self.layer = layer
+        self.x = x
+        self.weights = weights
+        self._fitted = fitted
+        self._target = target
         self.filters: Filters | None = None
         """None if the weights are an activation, or cannot be read as filters."""
         if constant := find_constant(graph, weights):
@@ -83,15 +88,13 @@ class Product:
     @cached_property
     def accumulator_bits(self) -> int:
         assert self.x.quantizer is not None and self.weights.quantizer is not None
-        if max(self.x.quantizer.levels, self.weights.quantizer.levels) <= 2**8:
-            return 32
-        if self.layer.integer and self.bias and self.bias.affine:
-            return self.bias.affine.dtype.bits
-        return self._target.wide_accumulator_bits
+        operand_levels = max(self.x.quantizer.levels, self.weights.quantizer.levels)
+        return accumulator_bits(self.layer, operand_levels, self._target.wide_accumulator_bits)
 
     def code_range(self, tensor: Tensor) -> Interval | None:
         """The integers that an operand can hold, counted from its zero point."""
-        quantizer, quantized = tensor.quantizer, self._fitted.get(tensor)
+        quantizer = tensor.quantizer
+        quantized = self._fitted.get(tensor)
         if isinstance(quantizer, Dynamic):
             return Interval(1.0 - quantizer.levels, quantizer.levels - 1.0)
         if quantized is None or not quantized.is_valid or not quantized.is_even:
@@ -101,7 +104,8 @@ class Product:
     @cached_property
     def overflow(self) -> Interval | None:
         """The worst-case accumulators, if they can leave the accumulator's type."""
-        x, weights = self.code_range(self.x), self.code_range(self.weights)
+        x = self.code_range(self.x)
+        weights = self.code_range(self.weights)
         if x is None or weights is None or self.length.high == ANY.high:
             return None
         largest = round(max(-x.low, x.high) * max(-weights.low, weights.high))

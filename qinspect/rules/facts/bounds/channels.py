@@ -12,12 +12,12 @@ MOST_CHANNELS = 1 << 16
 
 
 def axis_of(interval: Interval) -> int:
-    """Negative, or 0 if there is one interval for the whole tensor."""
+    """The interval's channel axis, which is negative, or 0 if there is one interval for the whole tensor."""
     return -len(interval.shape)
 
 
 def channel_axis_of(window: Window | None) -> int:
-    """Of a convolution's input and output or, with no window, a dense layer's."""
+    """The channel axis of a convolution's input and output or, with no window, of a dense layer's."""
     return -1 if window is None or window.channels_last else -1 - len(window.strides)
 
 
@@ -39,7 +39,7 @@ def by_channel(interval: Interval) -> Interval:
 
 
 def aligned(a: Interval, b: Interval) -> tuple[Interval, Interval]:
-    """Both, with the second's channels merged if they lie on another axis."""
+    """Both intervals, with the second's channels merged if they lie on another axis."""
     return (a, b.hull()) if a.shape and a.shape != b.shape else (a, b)
 
 
@@ -58,10 +58,16 @@ def reshaped(x: Interval, before: Shape | None, after: Shape | None) -> Interval
         return x.hull()
     if before[axis_of(x) :] == after[axis_of(x) :] and all(size.exact for size in before[axis_of(x) :]):
         return x
-    channels, run = x.shape[0], _values_after(before, axis_of(x))
+    channels = x.shape[0]
+    run = _values_after(before, axis_of(x))
     for axis in range(-len(after), 0):
-        size, stride = after[axis].exact or 0, _values_after(after, axis)
-        if run and stride and 0 < size <= MOST_CHANNELS and run % stride == 0 == size * stride % (channels * run):
+        size = after[axis].exact or 0
+        stride = _values_after(after, axis)
+        if not (run and stride and 0 < size <= MOST_CHANNELS):
+            continue
+        step_stays_in_one_channel = run % stride == 0
+        axis_spans_all_channels = size * stride % (channels * run) == 0
+        if step_stays_in_one_channel and axis_spans_all_channels:
             index = np.arange(size) * stride // run % channels
             return along(Interval(x.low.ravel()[index], x.high.ravel()[index]), axis)
     return x.hull()

@@ -84,25 +84,31 @@ def _pool(bounds: Bounds, layer: Layer) -> Interval:
 
 def _mean(bounds: Bounds, layer: Layer) -> Interval:
     """The channels survive if no other dimension of the input has their size, and one of the output does."""
-    x, source = _same(bounds, layer), layer.input(0)
+    x = _same(bounds, layer)
+    source = layer.input(0)
 
     def axes_of_that_size(tensor: Tensor) -> list[int]:
         return [axis for axis in range(-len(tensor.shape or ()), 0) if x.shape and size_on(tensor, axis) == x.shape[0]]
 
-    before, after = axes_of_that_size(source or layer.outputs[0]), axes_of_that_size(layer.outputs[0])
+    before = axes_of_that_size(source or layer.outputs[0])
+    after = axes_of_that_size(layer.outputs[0])
     return _averaged(along(x, after[0]) if before == [axis_of(x)] and len(after) == 1 else x.hull())
 
 
 def _concat(bounds: Bounds, layer: Layer) -> Interval:
-    parts, shape = [bounds.of(tensor) for tensor in layer.inputs], layer.outputs[0].shape
+    parts = [bounds.of(tensor) for tensor in layer.inputs]
+    shape = layer.outputs[0].shape
     axis = 0 if layer.axis is None or not shape else layer.axis % len(shape) - len(shape)
     sizes = [size_on(tensor, axis) or inf for tensor in layer.inputs]
     if not axis or sum(sizes) > MOST_CHANNELS:
         return reduce(Interval.__or__, (part.hull() for part in parts))
-    low, high, start = np.empty(int(sum(sizes))), np.empty(int(sum(sizes))), 0
+    low = np.empty(int(sum(sizes)))
+    high = np.empty(int(sum(sizes)))
+    start = 0
     for part, size in zip(parts, map(int, sizes), strict=True):
         part = along(part, -1) if axis_of(part) == axis and part.shape[0] == size else part.hull()
-        low[start : start + size], high[start : start + size] = part.low, part.high
+        low[start : start + size] = part.low
+        high[start : start + size] = part.high
         start += size
     return along(Interval(low, high), axis)
 
@@ -113,7 +119,8 @@ def _reshape(bounds: Bounds, layer: Layer) -> Interval:
 
 
 def _transpose(bounds: Bounds, layer: Layer) -> Interval:
-    x, order = _same(bounds, layer), layer.permutation or ()
+    x = _same(bounds, layer)
+    order = layer.permutation or ()
     if not x.shape or len(order) + axis_of(x) not in order:
         return x.hull()
     return along(x, order.index(len(order) + axis_of(x)) - len(order))
@@ -124,7 +131,8 @@ def _pad(bounds: Bounds, layer: Layer) -> Interval:
 
 
 def _product(bounds: Bounds, layer: Layer) -> Interval:
-    product, x = bounds.products.get(layer), _same(bounds, layer)
+    product = bounds.products.get(layer)
+    x = _same(bounds, layer)
     low, high = x.extremes()
     if product is None or not -_SAFE_MAGNITUDE < low <= high < _SAFE_MAGNITUDE or product.length.high == ANY.high:
         return UNBOUNDED

@@ -23,26 +23,30 @@ _TABLES = ("softmax", "log_softmax", "sigmoid", "tanh", "l2_normalize")
 
 
 class Bounds:
+    """An interval for each tensor that holds its values whatever the inputs, found in one pass over the layers."""
+
     def __init__(
         self, graph: Graph, fitted: Mapping[Tensor | None, Quantized], products: Mapping[Layer, Product]
     ) -> None:
-        self.products, self._graph, self._fitted = products, graph, fitted
+        self.products = products
+        self._graph = graph
+        self._fitted = fitted
         self._known: dict[Tensor | None, Interval] = {None: UNBOUNDED}
         self.reaching: dict[Tensor, Interval] = {}
         """For a quantized activation that a known layer computes, its values before they are rounded and clipped."""
-        self._put_off: dict[Tensor | None, Layer] = {}
+        self._deferred: dict[Tensor | None, Layer] = {}
         """Rearranged constants. Most are a layer's filters, whose own interval nothing asks for."""
         for layer in graph.layers:
             source = layer.input(0) if layer.kind in MOVES and len(layer.outputs) == 1 else None
             if source and source.is_constant and layer.outputs[0].quantizer is None:
-                self._put_off[layer.outputs[0]] = layer
+                self._deferred[layer.outputs[0]] = layer
             else:
                 self._follow(layer)
 
     def of(self, tensor: Tensor | None) -> Interval:
         """The real values that a tensor's consumers can see."""
-        if tensor in self._put_off:
-            self._follow(self._put_off.pop(tensor))
+        if tensor in self._deferred:
+            self._follow(self._deferred.pop(tensor))
         if tensor not in self._known:
             assert tensor is not None
             self._known[tensor] = self._constant(tensor) if tensor.is_constant else self._any_value(tensor)
@@ -101,18 +105,19 @@ class Bounds:
             return UNBOUNDED if tensor.quantizer else _BYTES.get(tensor.storage, UNBOUNDED)
         if not quantized.is_valid or (quantized.affine and not quantized.affine.saturate and not quantized.is_even):
             return UNBOUNDED
-        gives = (
+        outputs = (
             quantized.output_range.hull()
             if quantized.affine and quantized.affine.block
             else by_channel(quantized.output_range)
         )
-        return gives.widened(gives.magnitude * quantized.precision)
+        return outputs.widened(outputs.magnitude * quantized.precision)
 
     def _rounded(self, tensor: Tensor, reaching: Interval, layer: Layer) -> Interval:
         if isinstance(tensor.quantizer, Dynamic):
             spanned = reaching.hull() | ZERO
             return reaching.widened(spanned.width / (tensor.quantizer.levels - 1))
-        allowed, quantized = self._any_value(tensor), self._fitted.get(tensor)
+        allowed = self._any_value(tensor)
+        quantized = self._fitted.get(tensor)
         if quantized is None or reaching is UNBOUNDED or not self._keeps_values(quantized, layer):
             return allowed
         if quantized.shape and not allowed.shape:

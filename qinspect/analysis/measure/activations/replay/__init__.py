@@ -14,7 +14,7 @@ __all__ = ["Replayer", "disagreements", "plan_replays"]
 
 
 def plan_replays(
-    graph: Graph, backend: str, reference: Graph | None = None, pairs: Mapping[Tensor, Tensor] | None = None
+    graph: Graph, arithmetic: str, reference: Graph | None = None, pairs: Mapping[Tensor, Tensor] | None = None
 ) -> tuple[list[Replayer], list[str]]:
     """A replayer for each integer layer that can have one, and sentences that name the others.
 
@@ -24,7 +24,7 @@ def plan_replays(
     skipped: dict[tuple[str, str], list[str]] = defaultdict(list)
     for layer in filter(_hides_values, graph.layers):
         try:
-            replayer = _replayer(graph, layer, backend, reference, (pairs or {}).get(layer.outputs[0]))
+            replayer = _replayer(graph, layer, arithmetic, reference, (pairs or {}).get(layer.outputs[0]))
             if replayers.setdefault(replayer.tensor, replayer) is not replayer:
                 raise Unsupported("an earlier layer has the same weights, and its replay is shown with them")
         except Unsupported as reason:
@@ -57,11 +57,14 @@ def _hides_values(layer: Layer) -> bool:
     return layer.kind != "identity" and (not layer.passes_codes or layer.kind in ("average_pool", "resize"))
 
 
-def _replayer(graph: Graph, layer: Layer, backend: str, reference: Graph | None, twin: Tensor | None) -> Replayer:
-    x, output = layer.input(0), layer.outputs[0]
+def _replayer(graph: Graph, layer: Layer, arithmetic: str, reference: Graph | None, twin: Tensor | None) -> Replayer:
+    x = layer.input(0)
+    output = layer.outputs[0]
     if output.scope:
         raise Unsupported("the runtime cannot capture tensors inside a subgraph")
     if output.misfit:
         raise Unsupported("the parameters of the output do not fit its shape")
     clamp = layer.clamp or rectifier(graph, output, reference, twin)
-    return Replayer(layer, backend, compile_layer(layer, backend, x and graph.unrounded(x), clamp, pairs=True), clamp)
+    return Replayer(
+        layer, arithmetic, compile_layer(layer, arithmetic, x and graph.unrounded(x), clamp, pairs=True), clamp
+    )

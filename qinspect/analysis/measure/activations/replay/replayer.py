@@ -20,18 +20,22 @@ from qinspect_kernels.statistics import Meter
 
 
 class Replayer:
-    """Its result belongs to `tensor`: the layer's output or, where that has no quantizer, its weights.
+    """Computes one integer layer again on each batch, and keeps figures of what happens inside it.
 
+    Its result belongs to `tensor`: the layer's output or, where that has no quantizer, its weights.
     A pickled copy leaves the layer behind. It can be merged and give its result, but not be updated.
     """
 
-    def __init__(self, layer: Layer, backend: str, computation: Computation, clamp: Limits | None) -> None:
+    def __init__(self, layer: Layer, arithmetic: str, computation: Computation, clamp: Limits | None) -> None:
         output = layer.outputs[0]
         owner = output if output.quantizer is not None else layer.input(1)
         assert owner is not None
-        self.tensor, self.keys = owner.name, (*computation.keys, output.key)
-        self._backend, self._computation = backend, computation
-        self._channel_axis, self._accumulator_bits = computation.channel_axis, computation.accumulator_bits
+        self.tensor = owner.name
+        self.keys = (*computation.keys, output.key)
+        self._arithmetic = arithmetic
+        self._computation = computation
+        self._channel_axis = computation.channel_axis
+        self._accumulator_bits = computation.accumulator_bits
         self._meter = None
         if output.grid is not None:
             self._meter = Meter(output.grid, channel_axis=-1 if self._accumulator_bits else None, clamp=clamp)
@@ -65,7 +69,8 @@ class Replayer:
         self._outputs += expected.size
         stored = outcome.stored
         if self._channel_axis == 1:  # compare them in the order in which the kernels wrote theirs
-            stored, expected = to_channels_last(stored), to_channels_last(expected)
+            stored = to_channels_last(stored)
+            expected = to_channels_last(expected)
         self._mismatched += int(np.count_nonzero(stored != expected))
         self._saturated += outcome.saturated
         self._changed.update(outcome.changed)
@@ -88,10 +93,12 @@ class Replayer:
         if self._failure or not self._outputs:
             return Measurement(gap=f"not replayed: {self._failure or 'its layer gave no values'}")
         replay = Replay(
-            rounding=self._backend,
+            rounding=self._arithmetic,
             mismatched=self._mismatched,
             saturated=self._saturated / self._outputs,
-            changed_by={name: count / self._outputs for name, count in self._changed.items() if name != self._backend},
+            changed_by={
+                name: count / self._outputs for name, count in self._changed.items() if name != self._arithmetic
+            },
         )
         if self._accumulator_bits:
             replay = structs.replace(

@@ -60,7 +60,9 @@ def _table(source: np.dtype[Any], parameters: tuple[Any, ...], rounding: Requant
 
 
 def _in_numpy(codes: Array, parameters: tuple[Any, ...], rounding: Requantizing, dtype: np.dtype[Any]) -> Array:
-    old, new, limits = Parameters.of(*parameters[:2]), Parameters.of(*parameters[2:]), np.iinfo(dtype)
+    old = Parameters.of(*parameters[:2])
+    new = Parameters.of(*parameters[2:])
+    limits = np.iinfo(dtype)
     for name, scales in (("old_scale", old.scale), ("new_scale", new.scale)):
         if (invalid := ~np.isfinite(scales) | (scales <= 0)).any():
             raise ValueError(f"{name} must be positive and finite, not {scales[invalid].flat[0]}")
@@ -84,7 +86,10 @@ def _signature(code: Any, result: Any) -> tuple[Any, ...]:
 def _requantize(
     codes: Array, parameters: Array, layout: Array, rounding: int, low: float, high: float, out: Array
 ) -> bool:
-    """False, with nothing done, if a scale is invalid or a zero point is not a whole number that float32 holds."""
+    """Requantize the codes, and say whether that was possible.
+
+    Nothing is done if a scale is invalid, or a zero point is not a whole number that float32 holds.
+    """
     is_plain = True
     for row in (0, 2):
         for entry in range(parameters.shape[1]):

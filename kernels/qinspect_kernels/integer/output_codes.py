@@ -1,4 +1,4 @@
-"""From accumulators to codes, in every backend's rounding at once.
+"""From accumulators to codes, in every rounding at once.
 
 Away from ties there are only three results. Rounding once gives the nearest integer. Rounding twice gives that of the
 value nudged by half of the first rounding's step: up in ruy's form, and away from zero in gemmlowp's. So float32
@@ -16,10 +16,12 @@ from qinspect_kernels.formulas import saturate, select
 from qinspect_kernels.integer.fixed_point import quantize_multiplier
 from qinspect_kernels.integer.roundings import SCALINGS, Parameters, Scaling, scaled
 from qinspect_kernels.lanes import LANES
-from qinspect_kernels.memory import count_of, lane_numbers, load, load_floats, on_stack, store_floats
+from qinspect_kernels.memory import lane_numbers, load, load_floats, on_stack, store_floats
 from qinspect_kernels.number_types import Array
+from qinspect_kernels.reductions import count_of
 
-_TWICE, _UP = SCALINGS.index("tflite-double"), SCALINGS.index("tflite-double-half-up")
+_TWICE = SCALINGS.index("tflite-double")
+_UP = SCALINGS.index("tflite-double-half-up")
 _EXACT = np.dtype([("values", "i8", LANES)])
 
 
@@ -55,10 +57,12 @@ class Rescaler:
         away: Any,
     ) -> None:
         """`away` marks the channels on which the half-up rounding sends ties away from zero after all."""
-        self._zero_point, self._dtype = np.float32(output.zero_point), dtype
+        self._zero_point = np.float32(output.zero_point)
+        self._dtype = dtype
         self._bounds = tuple(np.float32(bound) - self._zero_point for bound in bounds)
         unit = input_scale.astype(np.float64) * weight_scales
-        in_float32, in_float64 = input_scale * weight_scales / output.scale, unit / output.scale
+        in_float32 = input_scale * weight_scales / output.scale
+        in_float64 = unit / output.scale
         mantissa, exponent = quantize_multiplier(in_float64)
         # An estimate is sure within `margin` of an integer. With a multiplier that float32 spoils, it never is.
         nudge = np.where(exponent < 0, 2.0 ** (exponent - 1), 0)
@@ -79,7 +83,8 @@ class Rescaler:
     def __call__(self, accumulators: Array, rounding: Scaling) -> Rescaled:
         if accumulators.shape[-1] != self._channels:
             raise ValueError(f"the accumulators have {accumulators.shape[-1]} channels, which the scales do not")
-        codes, reals = np.empty(accumulators.shape, self._dtype), np.empty(accumulators.shape, np.float32)
+        codes = np.empty(accumulators.shape, self._dtype)
+        reals = np.empty(accumulators.shape, np.float32)
         changed = np.zeros(len(SCALINGS), np.int64)
         parameters = *self._rings, SCALINGS.index(rounding), self._zero_point, *self._bounds
         rescale = _rescale(accumulators.dtype, codes.dtype)

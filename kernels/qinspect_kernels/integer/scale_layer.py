@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qinspect_kernels.compiling import array_of, input_of, kernel
-from qinspect_kernels.integer.scale_rule import scale_misfit
+from qinspect_kernels.integer.scale_shapes import scale_misfit
 from qinspect_kernels.lanes import LANES
 from qinspect_kernels.layout import CHUNK, SPREAD, Broadcast, parameters_at, spread_parameters
 from qinspect_kernels.memory import load_floats, on_stack, store_floats
@@ -19,7 +19,8 @@ _misfit = lru_cache(maxsize=256)(scale_misfit)
 
 def scale(x: ArrayLike, scale: ArrayLike, bias: ArrayLike | None = None, *, layer: str = "scale") -> Array:
     """x * scale + bias in float32. Shapes that break the rules of `scale_misfit` raise an error that names `layer`."""
-    x, scale = np.asarray(x, np.float32), np.asarray(scale, np.float32)
+    x = np.asarray(x, np.float32)
+    scale = np.asarray(scale, np.float32)
     if misfit := _misfit(x.shape, scale.shape, None if bias is None else np.shape(bias)):
         raise ValueError(f"broadcast-mismatch: {layer}: {misfit}")
     if x.size < _SMALLEST:
