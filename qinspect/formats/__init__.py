@@ -1,15 +1,12 @@
 """Reading and writing a model of any format. Only the packages below this one know a format.
 
-A package has a module `reader`, and may have `writer` and `advice`.
+Each package describes itself in a `Format`, and `sniffing.FORMATS` lists them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from qinspect.errors import FileError
@@ -36,30 +33,24 @@ def _read(path: Path) -> Graph:
             raise FileError(path, "the file is empty; download or export it again")
     try:
         if (name := format_of(path)) is None:
-            known = ", ".join(suffix for suffixes in FORMATS.values() for suffix in suffixes)
+            known = ", ".join(suffix for each in FORMATS.values() for suffix in each.suffixes)
             raise FileError(path, f"not a model format that qinspect reads; it takes {known}")
-        return import_module(f"{__name__}.{name}.reader").read(path)
+        return FORMATS[name].reader().read(path)
     except FileError as error:
         if error.path in (path, path.absolute()):
             raise FileError(path, mistaken(path) or error.cause) from error
         raise
 
 
-def _has(graph: Graph, name: str) -> bool:
-    return find_spec(f"{__name__}.{graph.format}.{name}") is not None
-
-
-def _part(graph: Graph, name: str, job: str) -> ModuleType:
-    if not _has(graph, name):
-        raise FileError(graph.path, f"qinspect does not {job} {graph.format} models")
-    return import_module(f"{__name__}.{graph.format}.{name}")
-
-
 def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
     """Write an edited copy, and any files that it needs beside it. Raises FileError for an edit it cannot state."""
-    _part(graph, "writer", "write").write(graph, edits, path)
+    writer = FORMATS[graph.format].writer
+    if writer is None:
+        raise FileError(graph.path, f"qinspect does not write {graph.format} models")
+    writer().write(graph, edits, path)
 
 
 def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:
-    """The edits as settings for the vendor's own quantizer, if the format has a module `advice` for that."""
-    return _part(graph, "advice", "advise on").advice(graph, edits) if _has(graph, "advice") else {}
+    """The edits as settings for the vendor's own quantizer. Empty if the format has no adviser."""
+    adviser = FORMATS[graph.format].adviser
+    return {} if adviser is None else adviser().advice(graph, edits)

@@ -16,7 +16,7 @@ from qinspect_kernels.number_types import Array
 
 MAX_TENSORS = 2_000_000
 MAX_COLUMNS = 1 << 24
-"""A row is the least that is decoded at once."""
+"""A whole row is decoded at once, so this limit bounds the memory that decoding takes."""
 _MAP_FROM_BYTES = 1 << 16
 
 
@@ -38,13 +38,13 @@ class Extent:
         return self.size * self.dtype.itemsize
 
     def array(self) -> Array:
-        """A read-only view."""
+        """A read-only view of the array."""
         return _view(self)
 
 
 @lru_cache(maxsize=24)
 def _view(extent: Extent) -> Array:
-    """Only the latest arrays stay mapped, which bounds both open files and resident pages."""
+    """The array, mapped or read. Only the latest stay mapped, which bounds open files and resident pages."""
     try:
         with extent.path.open("rb", buffering=0) as file:
             if extent.nbytes < _MAP_FROM_BYTES:
@@ -70,7 +70,7 @@ def _name_of(dtype: np.dtype) -> str:
 
 
 def check_extents(extents: Mapping[str, Extent], file_size: int) -> None:
-    """Refuse one file's arrays, by name, unless it holds them all."""
+    """Raise FileError, naming the array, unless all these arrays fit in their file."""
     for name, extent in extents.items():
         _check(name, extent, file_size)
     if sum(extent.nbytes for extent in extents.values()) > file_size:

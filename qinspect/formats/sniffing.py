@@ -4,15 +4,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from qinspect.formats import gguf, layers, onnx, openvino, safetensors, tflite
+
 FORMATS = {
-    "onnx": (".onnx",),
-    "openvino": (".xml",),
-    "tflite": (".tflite", ".lite"),
-    "layers": (".toml", ".json"),
-    "gguf": (".gguf",),
-    "safetensors": (".safetensors",),
+    each.name: each
+    for each in (onnx.FORMAT, openvino.FORMAT, tflite.FORMAT, layers.FORMAT, gguf.FORMAT, safetensors.FORMAT)
 }
-"""Package name to suffixes. A folder is a safetensors checkpoint."""
 
 _MODEL_STARTS = {
     "tflite": (rb"....TFL3", "a TFLite model"),
@@ -32,18 +29,19 @@ _START_BYTES = 256
 _LATER_SHARD = re.compile(r"-(?!00001)\d{5}(-of-\d{5}\.gguf)$", re.IGNORECASE)
 _LAYER_FILE = (rb"""layers["']?\s*(\]\]|[:=]\s*\[)""", rb"""kind["']?\s*[:=]\s*["']""")
 _MARKS = {".xml": (rb"<net[\s>]",), ".toml": _LAYER_FILE, ".json": _LAYER_FILE}
-"""Most files with these suffixes are not models. One that is has all these in it, even if it is damaged."""
+"""Patterns that every model with this suffix contains, even a damaged one. Most such files are not models."""
 _MOST_BYTES = 256 << 20
 
 
 def format_of(path: Path) -> str | None:
+    """The name of the format that the path's suffix claims. A folder is a safetensors checkpoint."""
     if path.is_dir() or path.name.lower().endswith(".safetensors.index.json"):
         return "safetensors"
-    return next((name for name, suffixes in FORMATS.items() if path.suffix.lower() in suffixes), None)
+    return next((name for name, each in FORMATS.items() if path.suffix.lower() in each.suffixes), None)
 
 
 def mistaken(path: Path) -> str | None:
-    """For a file that was refused: what it is instead, and what to do, if that shows."""
+    """A sentence on what a refused file really is and what to do, or None if its first bytes do not tell."""
     if not path.is_file():
         return None
     claimed = format_of(path)
@@ -54,7 +52,9 @@ def mistaken(path: Path) -> str | None:
         start = file.read(_START_BYTES)
     for name, (pattern, what) in _MODEL_STARTS.items():
         if re.match(pattern, start, re.DOTALL):
-            return None if name == claimed else f"this is {what}; give it a name that ends in {FORMATS[name][0]}"
+            return (
+                None if name == claimed else f"this is {what}; give it a name that ends in {FORMATS[name].suffixes[0]}"
+            )
     return next((f"this is {what}" for pattern, what in _OTHER_STARTS.items() if re.match(pattern, start)), None)
 
 

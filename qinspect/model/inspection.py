@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 from qinspect.model.findings import Finding, Severity
 from qinspect.model.graph import Role
 from qinspect.model.measurements import Measurement, OutputResult, Ranking
+from qinspect.model.place import Place
 from qinspect.model.quantizers import Granularity, Scheme
 from qinspect_kernels.number_types import Array
 
@@ -18,7 +19,7 @@ class Parameter(Struct, frozen=True):
     count: int
     minimum: float
     maximum: float
-    """Of the finite values, like `minimum`; NaN if there are none."""
+    """`minimum` and `maximum` are those of the finite values, and NaN if there are none."""
     non_finite: int
     values: Array | None
     """One for the tensor, or one for each channel. None for blocks."""
@@ -49,10 +50,12 @@ class TensorResult(Measurement, frozen=True, kw_only=True):
     consumers: tuple[str, ...] = ()
     """The nearest quantized tensors after it, as `producers` are those before it."""
     severity: Severity | None = None
-    """Of its worst finding."""
+    """The severity of its worst finding."""
     invalid: str | None = None
     """The channel and values for which strict mode refuses it."""
     impact: float | None = None
+    place: Place | None = None
+    """A weight's block and projection, if its name or its layer's states them."""
 
 
 class FloatTensorResult(Measurement, frozen=True, kw_only=True):
@@ -87,7 +90,7 @@ class Provenance(Struct, frozen=True, kw_only=True):
     files: tuple[str, ...] = ()
     """Every model and input file that was read."""
     sha256: dict[str, str] = {}
-    """By file. Only reports fill it in, since hashing a checkpoint takes as long as checking it."""
+    """Each file's hash. Only reports fill it in, since hashing a checkpoint takes as long as checking it."""
     versions: dict[str, str] = {}
     options: dict[str, str] = {}
 
@@ -102,9 +105,9 @@ class Inspection(Struct, frozen=True, kw_only=True):
     tensors: tuple[TensorResult, ...] = ()
     """Worst first."""
     float_tensors: tuple[FloatTensorResult, ...] = ()
-    """Those that were measured, in the order of computing."""
+    """The tensors without a quantizer that were measured, in the order in which they are computed."""
     outputs: tuple[OutputResult, ...] = ()
-    """Against the float reference."""
+    """Each output's distance from the float reference's."""
     ranking: Ranking | None = None
     coverage: Coverage = Coverage()
     provenance: Provenance = Provenance()

@@ -37,9 +37,7 @@ class Packed:
     others: Mapping[str, RowReader] = field(default_factory=dict)
     """What else must be finite, by its name ("minimum", "float8 weight", "input scale"). Each reads like `scales`."""
     disagreement: str | None = None
-    """How the checkpoint's config and this weight's tensors contradict each other."""
-    readable: bool = True
-    """False if the disagreement leaves the values unknown. Then `scales` and `decode` give no columns."""
+    """How the checkpoint's config and this weight's tensors contradict each other, though it can be decoded."""
     zero_scales_are_normal: bool = False
     """The producer lets the scales of tiny values underflow, where others keep to a minimum."""
     zero_point_shift: int = 0
@@ -47,7 +45,7 @@ class Packed:
     global_scale: float | None = None
     """The factor that all the block scales share, as stored."""
     source_names: Callable[[], tuple[str, ...]] = tuple
-    """Like `Tensor.aliases`, where there are too many to list until they are needed."""
+    """Gives the names that the weight may have in the float checkpoint. They are many, so they are made on demand."""
     rotary_heads: int = 0
     """The converter may have interleaved the two halves of the rows in each of this many heads."""
 
@@ -56,8 +54,26 @@ class Packed:
         return {}
 
 
+@dataclass(frozen=True, eq=False)
+class Undecodable:
+    """A checkpoint's weight that should be quantized, but whose config and tensors do not say how to decode it."""
+
+    scheme: ClassVar[Literal["packed"]] = "packed"
+    rescales: ClassVar[bool] = False
+    only_rounds: ClassVar[bool] = False
+    type_name: ClassVar[str] = "unknown"
+    levels: ClassVar[int] = 0
+    granularity: ClassVar[Literal["tensor"]] = "tensor"
+
+    cause: str
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        return {}
+
+
 def kind_of(name: str) -> str:
-    """What a projection is called in every layer and expert."""
+    """The name with `#` for each block's and expert's number, which all weights of one projection share."""
     return _INDEX.sub(".#", name)
 
 

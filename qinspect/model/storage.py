@@ -1,4 +1,7 @@
-"""How a checkpoint's weight uses its bits. Rows and columns count as in `Packed`."""
+"""How a weight uses its bits.
+
+A checkpoint's rows and columns count as in `Packed`. In a network, a row is a channel.
+"""
 
 from msgspec import Struct
 
@@ -14,7 +17,7 @@ class WorstBlock(Struct, frozen=True):
 
     row: int
     column: int
-    """Of its first value."""
+    """The column of its first value."""
     size: int
     rmse: float
     ratio: float
@@ -34,7 +37,7 @@ class ScaleSpread(Struct, frozen=True):
 
 class Storage(Struct, frozen=True, kw_only=True):
     bits_per_weight: float
-    """Scales and zero points included."""
+    """The size of a value, with its share of the scales and zero points."""
     code_entropy_bits: float | None = None
     """The information in a code. Well under the code's width means that levels are wasted."""
     code_shares: tuple[float, ...] = ()
@@ -42,5 +45,5 @@ class Storage(Struct, frozen=True, kw_only=True):
     scales: ScaleSpread | None = None
     outlier_row_count: int = 0
     outlier_rows: tuple[OutlierRow, ...] = ()
-    """The worst few, worst first, like `worst_blocks`."""
+    """The few rows with the largest ratios, largest first."""
     worst_blocks: tuple[WorstBlock, ...] = ()

@@ -11,7 +11,8 @@ import numpy as np
 import safetensors
 
 from qinspect import formats, rules
-from qinspect.analysis.measure.weights.by_rows import measure_checkpoint
+from qinspect.analysis.measure.weights import measure_weights
+from qinspect.analysis.study.study import Study, StudySpec
 
 FIXTURES = Path(__file__).with_name("fixtures")
 GGUF = FIXTURES / "gguf" / "types-00001-of-00002.gguf"
@@ -73,7 +74,7 @@ def findings(path):
 
 
 def measured(path, reference=None, scheduler=None):
-    return dict(measure_checkpoint(formats.read(path), reference and formats.read(reference), scheduler))
+    return dict(measure_weights(Study(StudySpec(path, reference)), scheduler))
 
 
 def sqnr_db(reference, reals):

@@ -12,9 +12,10 @@ import pytest
 
 import qinspect
 from qinspect import formats
-from qinspect.analysis.measure.weights import by_rows as checkpoint
+from qinspect.analysis.measure import weights as measuring
 from qinspect.analysis.pools import scheduler
 from qinspect.analysis.pools.scheduler import run_tasks
+from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.errors import FileError, MissingExtra, QinspectError
 from tests.checkpoints.helpers import FIXTURES, measured, weights, write_gguf
 
@@ -65,7 +66,7 @@ def test_batches_on_two_workers_give_the_local_result_even_if_one_is_killed(clus
 
 
 def test_two_workers_give_the_local_result_even_if_one_is_killed(cluster, workers, tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_TASK_WEIGHTS", 1)
+    monkeypatch.setattr(measuring, "_TASK_WEIGHTS", 1)
     monkeypatch.chdir(tmp_path)
     floats = {f"blk.{layer}.ffn_up.weight": weights(256, 512, seed=layer) for layer in range(40)}
     model, reference = (
@@ -76,7 +77,7 @@ def test_two_workers_give_the_local_result_even_if_one_is_killed(cluster, worker
     assert exactly(measured(model, reference, address)) == exactly(local)
 
     results = {}
-    for name, measurement in checkpoint.measure_checkpoint(formats.read(model), formats.read(reference), address):
+    for name, measurement in measuring.measure_weights(Study(StudySpec(model, reference)), address):
         assert name not in results
         results[name] = measurement
         if len(results) == 5:

@@ -3,8 +3,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from qinspect.analysis.measure.weights import by_rows as checkpoint
-from qinspect.analysis.measure.weights.twins import RESCALED, UNRELATED
+from qinspect.analysis.measure.weights.relation import RESCALED, UNRELATED
 from qinspect_kernels.blocks.rows import widen
 from qinspect_kernels.unpack import unpack_bits
 from tests.checkpoints.helpers import (
@@ -48,7 +47,7 @@ def test_unpacks_any_width(bits, high_first):
 
 @pytest.mark.parametrize("reference_type", ["F16", "BF16", "F32", "Q8_0"])
 def test_figures_equal_numpy(reference_type, tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_PIECE_VALUES", 1000)
+    monkeypatch.setattr("qinspect.analysis.measure.weights.rows._PACKED_PIECE_VALUES", 1000)
     floats = weights(50, 96)
     floats[17, 70] = 2
     model = write_gguf(tmp_path / "m.gguf", {"w": ("Q4_0", floats)})
@@ -119,7 +118,7 @@ def test_damage_to_one_weight_is_error_and_no_method(part, tmp_path):
 
 
 def test_of_very_many_weights_the_worst_keep_their_histograms(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_MOST_HISTOGRAMS", 2)
+    monkeypatch.setattr("qinspect.analysis.measure.weights._MOST_HISTOGRAMS", 2)
     types = dict(zip("abcde", ("Q8_0", "Q4_0", "Q8_0", "Q5_0", "Q8_0"), strict=True))
     model = write_gguf(tmp_path / "m.gguf", {name: (kind, weights(8, 32)) for name, kind in types.items()})
     found = measured(model, write_gguf(tmp_path / "r.gguf", dict.fromkeys(types, ("F32", weights(8, 32)))))

@@ -16,7 +16,7 @@ ROW = np.dtype([("peak", np.float32), ("column", np.int32), ("noise", np.float64
 
 
 def widen(stored: Array) -> Array:
-    """As float32. NumPy takes as long over float16 as all the statistics do."""
+    """The values as contiguous float32. A kernel converts 16-bit floats, which NumPy does slowly."""
     if not (stored.flags.c_contiguous and stored.flags.aligned):
         stored = stored.copy()
     kind = stored.dtype.type.__name__

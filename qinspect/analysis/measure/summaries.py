@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def measurement_of(summary: Summary, source: Source, channel_axis: int | None = -1) -> Measurement:
-    """A summary of codes alone has no error, so it gives no `local`."""
+    """The measurement that holds a meter's summary. It has no `local` if the meter saw only codes."""
     local = accumulated = channels = None
     if summary.error is not None or summary.clipped is not None:
         steps = summary.rmse_steps

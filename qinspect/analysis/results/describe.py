@@ -1,4 +1,4 @@
-"""Turns a Graph's tensors into those that users see."""
+"""Describes a Graph's tensors as the results that users see."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from msgspec import structs
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.inspection import FloatTensorResult, Parameter, TensorResult
 from qinspect.model.measurements import Measurement
+from qinspect.model.place import place_of
 from qinspect.model.sizes import format_shape
 from qinspect.model.walks import MAX_NEIGHBOURS, by_depth, nearest_producers
 from qinspect_kernels.number_types import Array
@@ -40,7 +41,9 @@ def _axis_and_range(tensor: Tensor) -> tuple[int | None, tuple[float, float] | N
 
 def describe(graph: Graph, proved: Mapping[str, tuple[float, float]], invalid: Mapping[str, str]) -> list[TensorResult]:
     """What the file alone says of each quantized tensor."""
-    tensors, producers, consumers = by_depth(graph), nearest_producers(graph), defaultdict(list)
+    tensors = by_depth(graph)
+    producers = nearest_producers(graph)
+    consumers = defaultdict(list)
     for tensor in tensors:
         for name in producers.get(tensor, ()):
             consumers[name].append(tensor.name)
@@ -68,13 +71,14 @@ def describe(graph: Graph, proved: Mapping[str, tuple[float, float]], invalid: M
                 producers=producers.get(tensor, ()),
                 consumers=tuple(consumers[tensor.name][:MAX_NEIGHBOURS]),
                 invalid=invalid.get(tensor.name),
+                place=place_of(graph, tensor),
             )
         )
     return results
 
 
 def describe_floats(graph: Graph, measured: Mapping[str, Measurement]) -> tuple[FloatTensorResult, ...]:
-    """The float tensors that have a measurement, each with it. `measured` is by `Tensor.key`."""
+    """A result for each float tensor that was measured. The keys of `measured` are `Tensor.key`."""
     return tuple(
         FloatTensorResult(
             name=tensor.name,

@@ -1,1 +1,24 @@
 """OpenVINO IR: an .xml file of layers and edges, with the constants in a .bin beside it."""
+
+from qinspect.formats.record import Adviser, Format, Reader, Writer
+
+
+def _reader() -> Reader:
+    from qinspect.formats.openvino import reader
+
+    return reader
+
+
+def _writer() -> Writer:
+    from qinspect.formats.openvino import writer
+
+    return writer
+
+
+def _adviser() -> Adviser:
+    from qinspect.formats.openvino import advice
+
+    return advice
+
+
+FORMAT = Format("openvino", (".xml",), _reader, _writer, _adviser)

@@ -24,7 +24,7 @@ from qinspect.formats.safetensors.modules import (
 )
 from qinspect.formats.safetensors.schemes import scheme_of
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.packed import Packed, RowReader, kind_of
+from qinspect.model.packed import Packed, RowReader, Undecodable, kind_of
 from qinspect.model.quantizers import Granularity
 from qinspect.model.sizes import shape_of
 from qinspect.wording import listed
@@ -72,12 +72,12 @@ def _tensors(checkpoint: Checkpoint, scheme: Scheme) -> tuple[list[Tensor], dict
             try:
                 tensors.append(_packed(module, scheme.read(module)))
             except Disagreement as disagreement:
-                tensors.append(_undecodable(module, str(disagreement)))
+                tensors.append(_tensor(module, None, Undecodable(str(disagreement))))
             except UnreadScheme as reason:
                 unread[str(reason)].append(name)
         elif "weight" in parts and _was_skipped(module, kinds, checkpoint) and scheme.requires(name):
             stored = f"it is stored as {parts['weight'].dtype} with no scale, but the config says that it is quantized"
-            tensors.append(_undecodable(module, stored))
+            tensors.append(_tensor(module, None, Undecodable(stored)))
         else:
             for part, extent in parts.items():
                 if extent.dtype in FLOATS:
@@ -88,7 +88,7 @@ def _tensors(checkpoint: Checkpoint, scheme: Scheme) -> tuple[list[Tensor], dict
 
 
 def _depth(name: str) -> tuple[int, str]:
-    """Files list their tensors by type and by name, which puts layer 10 before layer 2."""
+    """A sort key that puts tensors in the model's order. Files sort by name, which puts layer 10 before layer 2."""
     layer = _LAYER.search(name)
     return int(layer[1]) if layer else -1 if "embed" in name else 10**9, name
 
@@ -156,14 +156,7 @@ def _granularity(weight: Weight) -> Granularity:
     return "axis" if rows_to_a_scale == 1 else "tensor" if rows_to_a_scale >= height else "block"
 
 
-def _undecodable(module: Module, disagreement: str) -> Tensor:
-    nothing = Constant(0.0, 1, width=0)
-    return _tensor(
-        module, None, Packed("unknown", 0, "tensor", 0.0, nothing, nothing, disagreement=disagreement, readable=False)
-    )
-
-
-def _tensor(module: Module, shape: tuple[int, ...] | None, packed: Packed) -> Tensor:
+def _tensor(module: Module, shape: tuple[int, ...] | None, packed: Packed | Undecodable) -> Tensor:
     name = _join(module.name, next((part for part in _CODE_PARTS if part in module.parts), min(module.parts)))
     aliases = (_join(module.name, "weight"),)
-    return Tensor(name, name, shape_of(*shape) if shape else None, "", packed, "weight", aliases=aliases)
+    return Tensor(name, name, shape_of(*shape) if shape else None, "", packed, "weight", aliases=aliases)  # type: ignore[arg-type]

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass
 
 from qinspect.model.inspection import Inspection, TensorResult
-
-_LAYER_NUMBER = re.compile(r"(?:^|\.)(?:blk|layers?|h|blocks?)\.(\d+)\.(.+?)(?:\.(?:q?weight\w*))?$")
-_EXPERT_NUMBER = re.compile(r"\.\d+(?=\.|$)")
+from qinspect.model.place import place_in_name
 
 
 @dataclass(frozen=True)
@@ -17,7 +14,7 @@ class HeatMap:
     """A language model's weights, by layer and projection."""
 
     metric: str
-    """Its name and unit. Higher is better."""
+    """The figure's name and unit. Higher is better."""
     layers: tuple[int, ...]
     projections: tuple[str, ...]
     cells: dict[tuple[int, str], tuple[float, TensorResult]]
@@ -25,20 +22,25 @@ class HeatMap:
 
 
 def heat_map(inspection: Inspection) -> HeatMap | None:
-    """SQNR where there is a reference, else the information in a code. None unless this is a checkpoint."""
-    packed = [tensor for tensor in inspection.tensors if tensor.scheme == "packed"]
-    compared = any(tensor.local for tensor in packed)
+    """The map of SQNR or, if no weight has one, of code entropy. None unless compressed weights have places."""
+    weights = [tensor for tensor in inspection.tensors if _is_compressed(tensor)]
+    compared = any(tensor.local for tensor in weights)
     cells: dict[tuple[int, str], tuple[float, TensorResult]] = {}
-    for tensor in packed:
+    for tensor in weights:
         value = (
             tensor.local and tensor.local.sqnr_db if compared else tensor.storage and tensor.storage.code_entropy_bits
         )
-        if not isinstance(value, float) or (match := _LAYER_NUMBER.search(tensor.name)) is None:
+        place = tensor.place or place_in_name(tensor.name)  # a saved report may have no places
+        if not isinstance(value, float) or place is None:
             continue
-        cell = int(match[1]), _EXPERT_NUMBER.sub("", match[2])
+        cell = place.block, place.projection
         if cell not in cells or math.isnan(value) or value < cells[cell][0]:
             cells[cell] = value, tensor
     if not cells:
         return None
     layers, projections = (tuple(sorted(set(part))) for part in zip(*cells, strict=True))
     return HeatMap("SQNR, dB" if compared else "code entropy, bits", layers, projections, cells)
+
+
+def _is_compressed(tensor: TensorResult) -> bool:
+    return tensor.role == "weight" and (tensor.storage is not None or tensor.granularity == "block")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from math import isclose, isfinite, prod
 
-from qinspect.model.packed import Packed
+from qinspect.model.packed import Packed, Undecodable
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Subject
 from qinspect.wording import counted, number
@@ -30,13 +30,18 @@ def scale_missing(model: Subject) -> Iterator[Hit]:
     Remedy: quantize again so that every expert is calibrated, or mend the config to say what the files hold.
     """
     remedy = "quantize again with every expert calibrated, or mend the config and its ignore list"
-    for name, packed in _weights(model):
-        if cause := packed.disagreement or _never_set(packed, model.graph.quantized[name].static_shape or ()):
-            yield Hit("error", name, cause, remedy, harm=not packed.readable)
+    for name, tensor in model.graph.quantized.items():
+        packed = tensor.quantizer
+        if isinstance(packed, Undecodable):
+            yield Hit("error", name, packed.cause, remedy, harm=1)
+        elif isinstance(packed, Packed):
+            cause = packed.disagreement or _describe_unset_scales(packed, tensor.static_shape or ())
+            if cause:
+                yield Hit("error", name, cause, remedy, harm=0)
 
 
-def _never_set(packed: Packed, shape: tuple[int, ...]) -> str | None:
-    """Says if a weight, or one of its experts, has codes but only zeros for scales."""
+def _describe_unset_scales(packed: Packed, shape: tuple[int, ...]) -> str | None:
+    """A sentence that says so if a weight, or one of its experts, has codes but only zeros for scales."""
     if packed.zero_scales_are_normal or packed.codes is None:
         return None
     height = shape[-2]

@@ -16,6 +16,8 @@ _FLOAT16_INF = 0x7C00
 
 
 class BadScales(NamedTuple):
+    """Where one weight has NaN or Inf, and in how many blocks."""
+
     tensor: str
     rows: tuple[int, ...]
     description: str
@@ -41,7 +43,9 @@ def _all_finite(values: Array) -> bool:
 
 def _scan(tensor: Tensor, what: str, read: RowReader) -> BadScales | None:
     shape = tensor.static_shape or (1,)
-    first, count, total = "", 0, 0
+    first = ""
+    count = 0
+    total = 0
     bad_rows: list[int] = []
     for rows in row_slices(prod(shape[:-1]), shape[-1], _WEIGHTS_AT_ONCE):
         values = read(rows)

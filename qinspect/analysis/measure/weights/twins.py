@@ -1,40 +1,115 @@
-"""Pairing a checkpoint's weights with the reference's, and telling whether a pair can be compared at all."""
+"""Pairs each weight with the reference's, in every arrangement that the reference might hold it in."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
 import numpy as np
 
+from qinspect.analysis.measure.weights.rows import GridRows, PackedWeightRows, Rows
+from qinspect.analysis.study.matching import output_axis
+from qinspect.analysis.study.study import Study
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.packed import Packed, RowReader, kind_of
+from qinspect.model.packed import Packed, RowReader, Undecodable
+from qinspect.model.place import place_of
 from qinspect_kernels.blocks.rows import widen
 from qinspect_kernels.number_types import Array
 
-RESCALED = (
-    "its channels were rescaled before quantizing, as AWQ and SmoothQuant do, "
-    "so its distance from the reference is not its error"
-)
-UNRELATED = (
-    "this projection does not correlate with the reference's. The weights were rotated or reordered, "
-    "or the reference is another model"
-)
 _WRAPPERS = re.compile(r"^(?:(?:model|transformer|language_model)\.)+|\.weight$")
 _CONV1D = re.compile(r"\.c_(attn|proj|fc)\b")
 """GPT-2 stores these as [inputs, outputs]."""
-_SAMPLED_VALUES, _SAMPLED_ROWS = 1 << 14, 16
-_SURVEYED_KINDS = 24
-_LEAST_COSINE = 0.3
-"""Even one-bit weights reach 0.6."""
-_MOST_LEFT = 0.6
-"""A gain for each channel explains an error if it leaves less than this share of it."""
+_FOUR_BIT_LEVELS = 16
+_EIGHT_BIT_LEVELS = 256
+
+TwinOpener = Callable[[], RowReader]
+"""Loads a twin, and gives a reader of its values in the weight's own rows and columns."""
+
+
+@dataclass(frozen=True)
+class PairedWeight:
+    """A quantized weight, with all that a worker needs to measure it. Nothing is loaded until it is opened."""
+
+    name: str
+    shape: tuple[int, ...]
+    open: Callable[[], Rows] | None
+    """None if its values are unknown."""
+    twins: tuple[TwinOpener, ...] = ()
+    """The ways in which the reference might hold it."""
+    gap: str | None = None
+    """Why it has no values, or no twin."""
+    is_packed: bool = False
+    has_storage: bool = False
+    """Whether it gets the figures of `Storage`."""
+    may_be_rescaled: bool = False
+    may_be_rotated: bool = False
+
+
+def paired_weights(study: Study) -> list[PairedWeight]:
+    """Every quantized constant, with its twins. Raises WrongReference."""
+    graph = study.graph
+    tensors = graph.quantized.values()
+    packed = [tensor for tensor in tensors if isinstance(tensor.quantizer, Packed | Undecodable)]
+    names = _ReferenceNames(study.reference) if packed and study.reference else None
+    pairs = study.pairs if len(packed) < len(tensors) else {}
+    is_weight_only = all(tensor.role != "activation" for tensor in tensors)
+    return [
+        *(_on_grid(graph, tensor, pairs.get(tensor), is_weight_only) for tensor in tensors if tensor.is_constant),
+        *(_packed(tensor, names) for tensor in packed),
+    ]
+
+
+def _on_grid(graph: Graph, tensor: Tensor, twin: Tensor | None, is_weight_only: bool) -> PairedWeight:
+    """A network's constant, whose twin was found by matching the two graphs."""
+    shape = tensor.static_shape or ()
+    if tensor.misfit:
+        return PairedWeight(tensor.name, shape, None, gap="its parameters do not fit its shape")
+    if tensor.grid is None or 0 in shape:
+        return PairedWeight(tensor.name, shape, None, gap="it holds no values")
+    axis = tensor.grid.channel_axis
+    if axis is None:
+        axis = output_axis(graph, tensor)
+    transposings = () if twin is None else _transposings(twin.static_shape or (), shape)
+    return PairedWeight(
+        tensor.name,
+        shape,
+        partial(GridRows, tensor, axis),
+        tuple(partial(_open_matched, twin, shape, axis or 0, each) for each in transposings if twin),
+        has_storage=_is_compressed(graph, tensor, is_weight_only),
+    )
+
+
+def _is_compressed(graph: Graph, tensor: Tensor, is_weight_only: bool) -> bool:
+    """Whether a network's weight is quantized as a language model's are, to save memory.
+
+    It is if it has blocks, or if it is a transformer's projection that has at most 4 bits or takes float activations.
+    """
+    quantizer = tensor.quantizer
+    if quantizer is None or tensor.role != "weight" or not 2 <= quantizer.levels <= _EIGHT_BIT_LEVELS:
+        return False
+    if quantizer.granularity == "block":
+        return True
+    return (is_weight_only or quantizer.levels <= _FOUR_BIT_LEVELS) and place_of(graph, tensor) is not None
+
+
+def _transposings(twin_shape: tuple[int, ...], shape: tuple[int, ...]) -> tuple[bool, ...]:
+    """Whether the twin must be transposed to line up with the weight. A square one may or may not."""
+    if len(twin_shape) != 2 or twin_shape[1:] != shape[:1]:
+        return (False,)
+    return (False, True) if twin_shape[0] == twin_shape[1] else (True,)
+
+
+def _open_matched(twin: Tensor, shape: tuple[int, ...], row_axis: int, transposed: bool) -> RowReader:
+    values = twin.reals()
+    values = np.moveaxis((values.T if transposed else values).reshape(shape or 1), row_axis, 0)
+    columns = prod(values.shape[1:])
+    return lambda rows: np.asarray(values[rows], np.float32).reshape(-1, columns)
 
 
 @dataclass(frozen=True)
 class FloatRows:
-    """Float weights, read in the quantized weight's order of rows."""
+    """A float checkpoint's weight, read in the packed weight's order of rows."""
 
     loads: tuple[Callable[[], Array], ...]
     """One for the whole weight, or one for each expert."""
@@ -57,73 +132,48 @@ class FloatRows:
         return widen((stored.swapaxes(1, 2) if self.transposed else stored)[expert, row])
 
 
-@dataclass(frozen=True)
-class PairedWeight:
-    """A quantized weight, with all that a worker needs to measure it."""
+class _ReferenceNames:
+    """A reference checkpoint's tensors by name. A checkpoint has no layers to match by."""
 
-    name: str
-    shape: tuple[int, ...]
-    packed: Packed
-    twins: tuple[RowReader, ...] = ()
-    """The ways in which the reference might hold it."""
-    gap: str | None = None
-    may_be_rescaled: bool = False
-    may_be_rotated: bool = False
-
-    @property
-    def rows(self) -> int:
-        return prod(self.shape[:-1])
-
-    @property
-    def sample(self) -> slice:
-        """A few evenly spread rows. The step is odd, so that they take all places in a head."""
-        wanted = min(max(_SAMPLED_VALUES // self.shape[-1], _SAMPLED_ROWS), (1 << 24) // self.shape[-1] + 1)
-        step = self.rows // wanted | 1
-        return slice(step // 2, self.rows, step)
-
-    def closest_twin(self, sampled: Array) -> tuple[RowReader, Array]:
-        """The twin that is most like the sampled rows, and its own sample."""
-        found = [(twin, twin(self.sample)) for twin in self.twins]
-        return max(found, key=lambda pair: _cosine(pair[1], sampled)) if found[1:] else found[0]
-
-    def objection(self, reference: Array, sampled: Array) -> str | None:
-        """Why comparing would mislead."""
-        if self.may_be_rescaled:
-            direct, _, with_all_gains = _residuals(reference, sampled)
-            if with_all_gains < _MOST_LEFT * direct:
-                return RESCALED
-        return UNRELATED if self.may_be_rotated and _cosine(reference, sampled) < _LEAST_COSINE else None
+    def __init__(self, reference: Graph) -> None:
+        self.exact = {tensor.name: tensor for tensor in reference.tensors}
+        self.unwrapped = {_WRAPPERS.sub("", name): tensor for name, tensor in self.exact.items()}
 
 
-def paired_weights(graph: Graph, reference: Graph | None) -> list[PairedWeight]:
-    weights = []
-    exact = {tensor.name: tensor for tensor in reference.tensors} if reference else {}
-    loose = {_WRAPPERS.sub("", name): tensor for name, tensor in exact.items()}
-    for tensor in graph.quantized.values():
-        packed = tensor.quantizer
-        assert isinstance(packed, Packed)
-        weight = PairedWeight(tensor.name, tensor.static_shape or (), packed)
-        if reference is not None and packed.readable:
-            same = [exact[name] for name in (tensor.name, *tensor.aliases) if name in exact]
-            names = [] if same else [_WRAPPERS.sub("", name) for name in (*tensor.aliases, *packed.source_names())]
-            found = same[:1] or [loose[name] for name in dict.fromkeys(names) if name in loose]
-            twins = (
-                *(twin for other in found for twin in _arrangements(weight, other)),
-                *_experts(weight, names, loose),
-            )
-            weight = replace(weight, twins=twins, gap=None if twins else _unmatched(found))
-        weights.append(weight)
-    return _surveyed(weights)
+def _packed(tensor: Tensor, reference: _ReferenceNames | None) -> PairedWeight:
+    packed = tensor.quantizer
+    shape = tensor.static_shape or ()
+    if isinstance(packed, Undecodable):
+        return PairedWeight(tensor.name, shape, None, gap=f"it cannot be decoded: {packed.cause}", is_packed=True)
+    assert isinstance(packed, Packed)
+    weight = PairedWeight(
+        tensor.name, shape, partial(PackedWeightRows, packed, shape), is_packed=True, has_storage=True
+    )
+    if reference is None:
+        return weight
+    same = [reference.exact[name] for name in (tensor.name, *tensor.aliases) if name in reference.exact]
+    names = [] if same else [_WRAPPERS.sub("", name) for name in (*tensor.aliases, *packed.source_names())]
+    found = same[:1] or [reference.unwrapped[name] for name in dict.fromkeys(names) if name in reference.unwrapped]
+    readers = [reader for other in found for reader in _arrangements(weight, packed.rotary_heads, other)]
+    readers += _experts(weight, names, reference.unwrapped)
+    twins = tuple(partial(_already_open, reader) for reader in readers)
+    return replace(weight, twins=twins, gap=None if twins else _why_unmatched(found))
 
 
-def _unmatched(found: Sequence[Tensor]) -> str:
+def _already_open(reader: RowReader) -> RowReader:
+    """The reader itself, as a function that pickles. A checkpoint's rows are read straight from the file."""
+    return reader
+
+
+def _why_unmatched(found: Sequence[Tensor]) -> str:
     if not found or found[0].static_shape is None:
         return "the reference has no such weight"
     return f"the reference's {found[0].name} has another shape, {list(found[0].static_shape)}"
 
 
-def _arrangements(weight: PairedWeight, other: Tensor) -> Iterator[RowReader]:
-    shape, heads = weight.shape, weight.packed.rotary_heads
+def _arrangements(weight: PairedWeight, heads: int, other: Tensor) -> Iterator[RowReader]:
+    """A reader of the other tensor for each order of rows that its shape allows."""
+    shape = weight.shape
     if isinstance(other.quantizer, Packed):
         if other.static_shape == shape:
             yield other.quantizer.decode
@@ -138,7 +188,7 @@ def _arrangements(weight: PairedWeight, other: Tensor) -> Iterator[RowReader]:
 
 
 def _experts(weight: PairedWeight, names: Sequence[str], tensors: dict[str, Tensor]) -> Iterator[RowReader]:
-    """The reference may keep apart the experts that a converter stacked."""
+    """A reader of the reference's separate experts, where a converter stacked them into this weight."""
     for name in names if len(weight.shape) == 3 else ():
         before, stacked, after = name.replace(".switch_mlp.", ".experts.").partition(".experts.")
         if stacked and f"{before}.experts.0.{after}" in tensors:
@@ -146,70 +196,3 @@ def _experts(weight: PairedWeight, names: Sequence[str], tensors: dict[str, Tens
             loads = tuple(part.load for part in parts if part and part.load and part.static_shape == weight.shape[1:])
             if len(loads) == len(parts):
                 yield FloatRows(loads, weight.shape)
-
-
-def _surveyed(weights: list[PairedWeight]) -> list[PairedWeight]:
-    """A method changes a projection in every layer. What sets one weight apart is damage, which must show as error."""
-    kinds = defaultdict(list)
-    for weight in weights:
-        if weight.twins:
-            kinds[kind_of(weight.name)].append(weight)
-    rescaled, unrelated = [], {}
-    for kind, members in sorted(kinds.items(), key=lambda item: -len(item[1]))[:_SURVEYED_KINDS]:
-        cosines = []
-        for weight in [members[index] for index in sorted({0, len(members) // 2, len(members) - 1})]:
-            sampled = weight.packed.decode(weight.sample)
-            reference = weight.closest_twin(sampled)[1]
-            _, with_row_gains, with_all_gains = _residuals(reference, sampled)
-            rescaled.append(with_all_gains < _MOST_LEFT * with_row_gains)
-            cosines.append(_cosine(reference, sampled))
-        unrelated[kind] = max(cosines) < _LEAST_COSINE
-    rescales, rotates = sum(rescaled) > max(len(rescaled) / 5, 1), sum(unrelated.values()) > len(unrelated) / 2
-    rotated = {kind for kind, is_unrelated in unrelated.items() if is_unrelated and len(kinds[kind]) > 1}
-    return [
-        replace(weight, may_be_rescaled=rescales, may_be_rotated=rotates or kind_of(weight.name) in rotated)
-        if rescales or rotates or rotated
-        else weight
-        for weight in weights
-    ]
-
-
-def _unit_rows(reference: Array, reals: Array) -> tuple[Array, Array]:
-    """The rows that are finite and not zero, each divided by the reference's norm so that none outweighs the rest."""
-    with np.errstate(all="ignore"):
-        norms = np.sqrt(np.einsum("ij,ij->i", reference, reference))[:, None]
-        x, y = reference / norms, reals / norms
-        sound = (np.einsum("ij,ij->i", y, y) < 1e12) & np.isfinite(norms[:, 0])
-    return x[sound], y[sound]
-
-
-def _cosine(reference: Array, reals: Array) -> float:
-    """The median row's, which a few damaged rows do not move. 1 if nothing can be told."""
-    x, y = _unit_rows(reference, reals)
-    norms = np.sqrt(np.einsum("ij,ij->i", y, y))
-    cosines = np.sort(np.abs(np.einsum("ij,ij->i", x, y))[norms > 0] / norms[norms > 0])
-    return float(cosines[len(cosines) // 2]) if len(cosines) else 1.0
-
-
-def _residuals(reference: Array, reals: Array) -> tuple[float, float, float]:
-    """The squared error as it is, after a gain for each row, and after one for each column too.
-
-    The columns' gains come from half of the rows and the errors from the others, so that fitting noise earns nothing.
-    """
-    x, y = _unit_rows(reference, reals)
-
-    def gains(x: Array, y: Array, kept: str) -> Array:
-        return np.einsum(f"ij,ij->{kept}", x, y) / np.maximum(np.einsum(f"ij,ij->{kept}", x, x), 1e-30)
-
-    def with_row_gains(x: Array, y: Array) -> Array:
-        return x * gains(x, y, "i")[:, None]
-
-    with np.errstate(all="ignore"):
-        columns = np.ones(x.shape[1], np.float32)
-        for _ in range(2):
-            columns = gains(x[::2] * gains(x[::2] * columns, y[::2], "i")[:, None], y[::2], "j")
-        x, y = x[1::2], y[1::2]
-        direct, by_row, by_both = (
-            np.square(y - fit).sum() for fit in (x, with_row_gains(x, y), with_row_gains(x * columns, y))
-        )
-    return float(direct), float(by_row), float(by_both)

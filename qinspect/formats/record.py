@@ -1,0 +1,36 @@
+"""The record that describes a file format, and the protocols that its modules follow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from qinspect.model.edits import Edit
+    from qinspect.model.graph import Graph
+
+
+class Reader(Protocol):
+    def read(self, path: Path) -> Graph: ...
+
+
+class Writer(Protocol):
+    def write(self, graph: Graph, edits: Iterable[Edit], path: Path) -> None: ...
+
+
+class Adviser(Protocol):
+    def advice(self, graph: Graph, edits: Iterable[Edit]) -> dict[str, object]: ...
+
+
+@dataclass(frozen=True)
+class Format:
+    """What qinspect can do with one format. Each function imports and returns a module, when it is needed."""
+
+    name: str
+    """The `format` of its graphs."""
+    suffixes: tuple[str, ...]
+    reader: Callable[[], Reader]
+    writer: Callable[[], Writer] | None = None
+    adviser: Callable[[], Adviser] | None = None
