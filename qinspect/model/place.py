@@ -7,6 +7,7 @@ import re
 from msgspec import Struct
 
 from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.walks import MOVES, walk_forward
 
 _PLACE = re.compile(
     r"""
@@ -17,8 +18,6 @@ _PLACE = re.compile(
     re.VERBOSE,
 )
 _EXPERT_NUMBER = re.compile(r"\.\d+(?=\.|$)")
-_REARRANGING = ("identity", "reshape", "transpose")
-_MOST_REARRANGEMENTS = 4
 
 
 class Place(Struct, frozen=True):
@@ -54,9 +53,5 @@ def place_of(graph: Graph, tensor: Tensor) -> Place | None:
 
 def _layer_using(graph: Graph, tensor: Tensor) -> Layer | None:
     """The first layer that computes with the tensor, looking through casts, reshapes and transposes."""
-    for _ in range(_MOST_REARRANGEMENTS):
-        layer = next(iter(graph.consumers(tensor)), None)
-        if layer is None or layer.kind not in _REARRANGING:
-            break
-        tensor = layer.outputs[0]
-    return layer
+    *_, last = walk_forward(graph, tensor, MOVES)
+    return next(iter(graph.consumers(last)), None)
