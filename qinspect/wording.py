@@ -45,7 +45,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(items: Sequence[object], most: int | None = 3) -> str:
-    """Such as "a, b, c and 5 more"."""
+    """The first items and a count of the rest, such as "a, b, c and 5 more"."""
     shown = ", ".join(map(str, items[:most]))
     return shown if most is None or len(items) <= most else f"{shown} and {len(items) - most:,} more"
 

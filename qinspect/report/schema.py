@@ -15,7 +15,8 @@ def schema() -> dict[str, Any]:
     _, types = msgspec.json.schema_components(
         [Inspection, ReportHeader, PackedArray], schema_hook=lambda kind: {"$ref": "#/$defs/PackedArray"}
     )
-    root, header = types["Inspection"], types["ReportHeader"]
+    root = types["Inspection"]
+    header = types["ReportHeader"]
     root |= {"properties": header["properties"] | root["properties"], "required": header["required"] + root["required"]}
     used: dict[str, Any] = {"Number": _NUMBER}
 

@@ -21,11 +21,13 @@ class Bar(Widget):
     _right = Content()
 
     def show(self, left: Sequence[Content], right: Content) -> None:
-        self._left, self._right = left, right
+        self._left = left
+        self._right = right
         self.refresh()
 
     def render(self) -> Content:
-        room, line = self.size.width - self._right.cell_length, Content()
+        room = self.size.width - self._right.cell_length
+        line = Content()
         for part in self._left:
             if line.cell_length + part.cell_length < room:
                 line += part

@@ -48,7 +48,8 @@ class Menu(Dialog[Any]):
 
     def __init__(self, heading: str, choices: Mapping[str, Any], current: Any = None) -> None:
         super().__init__(heading)
-        self.choices, self.current = choices, current
+        self.choices = choices
+        self.current = current
 
     def compose(self) -> ComposeResult:
         options = OptionList(*map(Content, self.choices))
@@ -67,7 +68,8 @@ class Palette(Dialog[str]):
 
     def __init__(self, heading: str, labels: Sequence[str]) -> None:
         super().__init__(heading)
-        self.labels, self._options = labels, OptionList(compact=True)
+        self.labels = labels
+        self._options = OptionList(compact=True)
         self._options.can_focus = False
         self._narrow("")
 
@@ -137,7 +139,8 @@ class Form(Dialog[list[str]]):
 
     def __init__(self, heading: str, fields: Sequence[Field], note: str = "") -> None:
         super().__init__(heading)
-        self.fields, self.note = fields, note
+        self.fields = fields
+        self.note = note
 
     def compose(self) -> ComposeResult:
         with self.framed(Vertical()):

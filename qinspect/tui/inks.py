@@ -19,5 +19,5 @@ MARKS = {"error": "✖", "warning": "▲", "note": "•", None: " "}
 
 
 def shorten(text: str, width: int, fit: Callable[[str, int], str] = shortened) -> str:
-    """To a width in cells, of which some characters take two."""
+    """The text fitted to a width in cells, of which some characters take two."""
     return next((short for size in range(width, 0, -1) if cell_len(short := fit(text, size)) <= width), "")

@@ -40,7 +40,7 @@ class Pane(Widget, can_focus=True):
         return {}
 
     def ink(self, name: str) -> rich.style.Style:
-        """Kept, since Textual works a style out from all the ancestors each time that it is asked."""
+        """The style of an ink. It is cached, since Textual works it out from all the ancestors on each call."""
         if name not in self._inks:
             self._inks[name] = self.get_component_rich_style(f"ink--{name}") if name else self.rich_style
         return self._inks[name]
@@ -50,7 +50,9 @@ class Pane(Widget, can_focus=True):
         self._inks.clear()
 
     def titled(self, heading: str, needs: int = SMALL) -> "Pane":
-        self.heading, self.needs, self.id = heading, needs, heading.lower().replace(" ", "-")
+        self.heading = heading
+        self.needs = needs
+        self.id = heading.lower().replace(" ", "-")
         return self.add_class("pane")
 
     def entitle(self, detail: str | None = None) -> None:
@@ -106,7 +108,7 @@ class View(Container):
 
     @property
     def tensor(self) -> TensorResult | None:
-        """The one under the cursor."""
+        """The tensor under the cursor."""
         return None
 
     @property

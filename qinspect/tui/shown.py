@@ -18,13 +18,13 @@ _WEIGHTS_ONLY = ("gguf", "safetensors")
 """The formats that hold no graph."""
 
 _shortener = lru_cache(maxsize=1)(Shortener)
-"""One for all of a model's partial results."""
+"""All the partial results of one model share a Shortener."""
 
 
 class Shown:
     def __init__(self, result: Inspection, strict: bool, older: Inspection | None = None) -> None:
         self.result = result
-        """In default mode, so that strict mode can be turned off again."""
+        """The result in default mode, so that strict mode can be turned off again."""
         self.inspection = inspection = result.with_strict(strict)
         self.by_name = {tensor.name: tensor for tensor in inspection.tensors}
         self.names = _shortener(frozenset(self.by_name))

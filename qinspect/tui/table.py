@@ -58,7 +58,9 @@ class Table(ScrollView, Pane):
     ) -> None:
         """`moved` follows the cursor. With a message instead, its panes would be drawn a frame after the table."""
         super().__init__()
-        self.columns, self.empty, self._moved = columns, empty, moved
+        self.columns = columns
+        self.empty = empty
+        self._moved = moved
         self.rows: Sequence[Any] = ()
         self.names = Shortener()
         """For the column that stretches."""
@@ -126,7 +128,8 @@ class Table(ScrollView, Pane):
     def _fit(self) -> list[tuple[TableColumn, int]]:
         """The columns that fit, with their widths."""
         room = self.scrollable_content_region.width
-        spare, widths = room - 2, {}
+        spare = room - 2
+        widths = {}
         for column in sorted(self.columns, key=lambda c: 0 if c.title == self.sorted_by else c.priority):
             width = min(column.width, room // 3) if column.stretch else column.width
             if width >= spare:

@@ -22,7 +22,9 @@ class Task:
     """The thread is a daemon, unlike a Textual worker's, so that quitting never waits for a large file to be read."""
 
     def __init__(self, app: App[object], work: Callable[[Task], object], done: Callable[[str | None], object]) -> None:
-        self._app, self._work, self._done = app, work, done
+        self._app = app
+        self._work = work
+        self._done = done
         self._stop: Callable[[], object] | None = None
         self.stopped = False
         Thread(target=copy_context().run, args=[self._run], daemon=True).start()

@@ -150,6 +150,19 @@ async def test_the_heat_map_starts_on_the_worst_weight_and_jumps(size):
         assert "entropy 3.75" in user.screen
 
 
+async def test_storage_figures_do_not_make_a_model_a_checkpoint():
+    checkpoint = results.checkpoint(1)
+    async with running(checkpoint, LARGE) as user:
+        assert not user.app.main.shown.has_graph
+    network = results.of_tensors(checkpoint.tensors[0], results.measured("relu", 1, 38.0))
+    async with running(network, LARGE) as user:
+        assert user.app.main.shown.has_graph
+        await user.press("2")
+        assert "─ Codes" in user.screen and "─ Transfer" not in user.screen
+        await user.press("down")
+        assert "─ Transfer" in user.screen and "─ Codes" not in user.screen
+
+
 async def test_two_builds_side_by_side():
     new = results.broken()
     before = results.measured(

@@ -130,7 +130,8 @@ def figure_change(change: FigureChange) -> str:
 
 def provenance(inspection: Inspection) -> list[tuple[str, str]]:
     """What is needed to get the same result again, as labelled lines."""
-    source, ranking = inspection.provenance, inspection.ranking
+    source = inspection.provenance
+    ranking = inspection.ranking
     options = {"target": inspection.target, "strict": str(inspection.strict).lower(), **source.options}
     rows = {
         "Model": inspection.model,

@@ -2,7 +2,9 @@
 
 from qinspect.rules import RuleDoc, catalogue
 
-THRESHOLD, MISMATCH, REGRESSION = "low-sqnr", "output-mismatch", "metric-regression"
+THRESHOLD = "low-sqnr"
+MISMATCH = "output-mismatch"
+REGRESSION = "metric-regression"
 
 _REGRESSION = RuleDoc(
     REGRESSION,

@@ -94,7 +94,7 @@ def short_number(value: float) -> str:
 
 
 def add_legend(axes: Axes) -> None:
-    """In one row between the title and the data."""
+    """Draw the legend in one row between the title and the data."""
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=6, borderaxespad=0, handlelength=1.2, columnspacing=1)
 
 
@@ -104,7 +104,7 @@ def whole_ticks(axes: Axes) -> None:
 
 
 def drawable(text: str) -> str:
-    """Printable, with the characters that matplotlib's fonts lack spelled out too."""
+    """The text made printable, with the characters that matplotlib's fonts lack spelled out too."""
     text = printable(text)
     if text.isascii():
         return text

@@ -29,13 +29,14 @@ from qinspect.report.plots.figures import (
     whole_ticks,
 )
 
-_MOST_IMPACTS, _MOST_PROJECTIONS = 10, 24
+_MOST_IMPACTS = 10
+_MOST_PROJECTIONS = 24
 
 Points = Sequence[tuple[TensorResult, float]]
 
 
 def model_plots(inspection: Inspection) -> list[Plot]:
-    """Those for which something was measured, the most telling first."""
+    """The whole model's plots for which something was measured, the most telling first."""
     tensors = sorted((t for t in inspection.tensors if t.role != "bias"), key=lambda tensor: tensor.depth)
     plots = []
     if heat := heat_map(inspection):
@@ -70,7 +71,8 @@ def model_plots(inspection: Inspection) -> list[Plot]:
 
 def _dots(axes: Axes, points: Points, label: str, colour: str, marker: str = "o", line: str = "") -> None:
     if points:
-        depths, values = [tensor.depth for tensor, _ in points], [value for _, value in points]
+        depths = [tensor.depth for tensor, _ in points]
+        values = [value for _, value in points]
         size = 4.5 if max(depths) < 80 else 2.5
         many = len(points) > MANY_POINTS
         axes.plot(depths, values, marker + line, color=colour, ms=size, mew=0, lw=1.2, label=label, rasterized=many)

@@ -28,7 +28,8 @@ from qinspect.report.plots.figures import (
 from qinspect_kernels.histogram import Histogram
 from qinspect_kernels.number_types import Array
 
-_BINS, _MOST_STEPS = 96, 256
+_BINS = 96
+_MOST_STEPS = 256
 _RED = SEVERITY_COLOURS["error"]
 
 
@@ -62,7 +63,8 @@ def _histogram_plots(histograms: Histograms, *, to_limits: bool) -> list[Plot]:
     plots = []
     if present := [side for side in (histograms.input, histograms.output) if side and side.counts.any()]:
         limits = histograms.range if histograms.range and to_limits else ()
-        whole, core = _window(*map(extent, present), limits), extent(present[0], 0.005)
+        whole = _window(*map(extent, present), limits)
+        core = extent(present[0], 0.005)
         title = "Input and output" if len(present) == 2 else "Input" if histograms.input else "Output"
         guide = caution + GUIDE["levels" if not histograms.input else "input" if histograms.range else "output"]
         if made_up and not histograms.output:
@@ -83,7 +85,7 @@ def _window(*ends: tuple[float, ...]) -> tuple[float, float]:
 
 
 def _heights(histogram: Histogram, window: tuple[float, float]) -> Array:
-    """On a log scale, where a bin with one value still shows."""
+    """The bars' heights on a log scale, where a bin with one value still shows."""
     return np.log10(1 + np.maximum(histogram.rebin(*window, _BINS), 0))
 
 
@@ -151,7 +153,8 @@ def _channel_ranges(channels: Channels, axes: Axes) -> None:
 
 def _by_channel(values: Array, label: str, axes: Axes) -> None:
     values = values.astype(np.float64).ravel()
-    finite, starts = np.where(np.isfinite(values), values, np.nan), _groups(values.size)
+    finite = np.where(np.isfinite(values), values, np.nan)
+    starts = _groups(values.size)
     for extreme in (np.fmin, np.fmax)[: 1 + (starts.size < values.size)]:
         axes.plot(starts, extreme.reduceat(finite, starts), "o", color=BLUE, ms=4 if values.size < 40 else 2, mew=0)
     if (unplotted := np.flatnonzero(np.isnan(finite))).size:

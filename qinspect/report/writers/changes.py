@@ -13,7 +13,8 @@ from qinspect.report.writers.style import Style
 from qinspect.report.writers.text import findings_text
 from qinspect.wording import counted, number
 
-_MOST_TENSORS, _FINDING_ROWS = 10, 16
+_MOST_TENSORS = 10
+_FINDING_ROWS = 16
 
 
 def diff_json(diff: Diff) -> str:

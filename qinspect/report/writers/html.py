@@ -65,7 +65,8 @@ def to_html(inspection: Inspection, *, all_histograms: bool = False) -> str:
 
 def _picture(plot: Plot, width: float) -> str:
     """An SVG as a data address. As an image, it can neither run scripts nor clash with the page's ids."""
-    figure, svg = Figure((width, plot.height)), io.BytesIO()
+    figure = Figure((width, plot.height))
+    svg = io.BytesIO()
     place_plot(plot, figure, 0, 0, width)
     figure.savefig(svg, format="svg", dpi=150, transparent=True, metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

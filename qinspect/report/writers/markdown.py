@@ -14,7 +14,9 @@ from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.report.content.words import verdict
 from qinspect.wording import counted, listed, printable
 
-_MOST_FINDINGS, _MOST_ROWS, _MOST_LINES = 8, 10, 6
+_MOST_FINDINGS = 8
+_MOST_ROWS = 10
+_MOST_LINES = 6
 _LONGEST_CELL, _LONGEST_NAME, _LONGEST_SENTENCE = 64, 120, 500
 """With the counts above, these keep the whole under GitHub's 65,536 characters."""
 _MARKS = {"error": "🔴", "warning": "🟡", "note": "🔵"}
@@ -82,7 +84,7 @@ def _code(name: str) -> str:
 
 
 def _text(sentence: str) -> str:
-    """Without markup. GitHub links mentions, issue numbers and addresses even when escaped, so those go in code."""
+    """The text with its markup escaped. Mentions, issue numbers and addresses go in code, or GitHub links them."""
     pieces = re.split(r"(\S*(?:[@#]\w|://|www\.)\S*)", shortened(printable(sentence), _LONGEST_SENTENCE).strip())
     pieces[1::2] = map(_code, pieces[1::2])
     pieces[::2] = (re.sub(r"[\\`*_\[\]<>|~&$#!]|^[-+=]|(?<=^\d)[.)](?= )", r"\\\g<0>", piece) for piece in pieces[::2])

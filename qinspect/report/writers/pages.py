@@ -27,7 +27,9 @@ from qinspect.wording import counted
 _WIDTH, _HEIGHT, _MARGIN = 8.27, 11.69, 0.5
 """In inches, like every length here."""
 _TEXT_WIDTH = _WIDTH - 2 * _MARGIN
-_MOST_ROWS, _MOST_FINDINGS, _MOST_LINES = 50, 30, 12
+_MOST_ROWS = 50
+_MOST_FINDINGS = 30
+_MOST_LINES = 12
 _GREEN = "#187a43"
 
 
@@ -127,7 +129,7 @@ def _tensor(inspection: Inspection, tensor: TensorResult) -> _Block:
 
 
 def _plots(plots: Sequence[Plot], width: float) -> _Block:
-    """Side by side, each over its guide."""
+    """A block of plots side by side, each over its guide."""
     captions = [_wrapped(plot.guide, 6.5, width - 0.15) for plot in plots]
     top = 0.06 + plots[0].height
 

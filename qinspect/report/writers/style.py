@@ -20,7 +20,8 @@ class Style:
 
     def line(self, text: str, ink: str = "", *, label: str = "", indent: int = 0) -> str:
         """`label` starts the line, and takes the ink in place of `text`."""
-        whole, margin = inert(f"{label} {text}" if label else text), " " * indent
+        whole = inert(f"{label} {text}" if label else text)
+        margin = " " * indent
         rows = [margin + whole]
         if self.width and len(rows[0]) > self.width:
             from textwrap import wrap
@@ -36,7 +37,8 @@ class Style:
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         if self.width:
             widths[0] = min(widths[0], max(self.width - sum(widths[1:]) - 2 * len(widths), 16))
-        lines, names = [], names or Shortener(row[0] for row in cells)
+        lines = []
+        names = names or Shortener(row[0] for row in cells)
         for index, row in enumerate(cells):
             row[0], ink = names.fit(row[0], widths[0]), "" if index else "dim"
             padded = (f"{cell:{'<' if at < left else '>'}{widths[at]}}" for at, cell in enumerate(row))
@@ -45,6 +47,6 @@ class Style:
 
 
 def inert(text: str) -> str:
-    """Printable, and no command to a CI runner, which obeys `::` at the start of a line and `##[` anywhere."""
+    """The text made printable, and harmless to a CI runner, which obeys `::` at a line's start and `##[` anywhere."""
     text = printable(text).replace("##[", "##\\[").replace("##vso[", "##vso\\[")
     return f"\\{text}" if text.lstrip().startswith("::") else text

@@ -15,7 +15,7 @@ from qinspect.report.writers.style import Style
 from qinspect.wording import counted, listed
 
 _SCREEN_ROWS = 21
-"""For one model. The total and the prompt fill the rest of 24."""
+"""The lines that one model may take. The total and the prompt fill the rest of a 24-line terminal."""
 _MOST_GAPS = 3
 _MOST_TENSORS = 10
 

@@ -95,7 +95,9 @@ class Canvas:
     def lines(self) -> Iterator[list[Cell]]:
         """Each row, as runs of one ink."""
         for chars, inks in zip(self.chars.tolist(), self.inks.tolist(), strict=True):
-            text, start, runs = "".join(chars), 0, []
+            text = "".join(chars)
+            start = 0
+            runs = []
             for ink, run in groupby(inks):
                 end = start + len(list(run))
                 runs.append((text[start:end], ink))

@@ -107,7 +107,7 @@ class Chart(Drawing):
         """Add marks to the axis line."""
 
     def legend(self) -> str:
-        """For the frame, until there is a cursor."""
+        """The text that the frame shows until there is a cursor."""
         return ""
 
     def read_out(self, slot: int) -> str:
@@ -119,11 +119,13 @@ class Chart(Drawing):
             self.cursor = None
         if not keep_view or self.view == self.whole:
             self.view = whole
-        self.whole, self.absent = whole, ""
+        self.whole = whole
+        self.absent = ""
         self._look(self.view[0], self.view[1] - self.view[0])
 
     def show_nothing(self, reason: str) -> None:
-        self.absent, self.cursor = reason, None
+        self.absent = reason
+        self.cursor = None
         self.redraw()
 
     def redraw(self) -> None:
@@ -136,7 +138,7 @@ class Chart(Drawing):
 
     @property
     def edges(self) -> Array:
-        """Of the slots."""
+        """The edges of the slots, on the axis."""
         low, high = self.view
         if self.counts_things:
             return np.linspace(low, high, min(int(high - low), self.columns) + 1).astype(int)
@@ -148,7 +150,7 @@ class Chart(Drawing):
 
     @property
     def slot(self) -> int | None:
-        """Under the cursor."""
+        """The index of the slot under the cursor."""
         if self.cursor is None:
             return None
         edges = self.edges
@@ -160,12 +162,12 @@ class Chart(Drawing):
         return min(int(share * self.columns), self.columns - 1) if 0 <= share <= 1 else None
 
     def middle_columns(self) -> Array:
-        """Of each slot."""
+        """The middle column of each slot."""
         slots = len(self.edges) - 1
         return ((np.arange(slots) + 0.5) * self.columns / slots).astype(int)
 
     def reduce(self, function: np.ufunc, values: Array) -> Array:
-        """One of the things' values for each slot."""
+        """One value for each slot: `function` reduces the values that fall in it."""
         edges = self.edges
         return function.reduceat(values[: edges[-1]], edges[:-1])
 
@@ -195,7 +197,7 @@ class Chart(Drawing):
         self.decorate_axis(canvas[:1, GUTTER:])
 
     def _look(self, low: float, span: float) -> None:
-        """Show this much from there, kept inside the whole."""
+        """Move the view to this start and length, kept within the whole axis."""
         first, last = self.whole
         least = 4 if self.counts_things else max(last - first, abs(first), abs(last)) * _DEEPEST_ZOOM
         span = min(max(span, least), last - first)

@@ -52,7 +52,8 @@ class DepthChart(Chart):
         )
         low, high = finite_span(local, accumulated, (0, 40))
         local, accumulated = (np.clip((values - low) / (high - low), 0, 1) for values in (local, accumulated))
-        area, columns = canvas[:, GUTTER:], self.middle_columns()
+        area = canvas[:, GUTTER:]
+        columns = self.middle_columns()
         if (known := ~np.isnan(accumulated)).any():
             dots = np.arange(self.columns * 2) / 2
             area.curve(np.interp(dots, columns[known], accumulated[known], np.nan, np.nan), "second")

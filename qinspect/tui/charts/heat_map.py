@@ -40,7 +40,8 @@ class HeatMapChart(Drawing):
             cells = heat_map.cells
             layer, projection = min(cells, key=lambda at: (cells[at][1].severity != "error", cells[at][0]))
             self._cursor = heat_map.layers.index(layer), heat_map.projections.index(projection)
-        self._map, self._cells = heat_map, {}
+        self._map = heat_map
+        self._cells = {}
         self.entitle(heat_map.metric)
         self.action_move(0, 0)
 
@@ -81,7 +82,8 @@ class HeatMapChart(Drawing):
         canvas = self.above_guide(canvas)
         if self._map is None or canvas.height < 5 or canvas.width < 30:
             return
-        layers, projections = self._map.layers, self._map.projections
+        layers = self._map.layers
+        projections = self._map.projections
         low, high = finite_span(np.array([value for value, _ in self._map.cells.values()]))
         low = min(low, high - abs(high) / 10 - 1e-9)  # or an even map's noise would fill the scale
         names = list(map(printable, projections))
@@ -92,7 +94,8 @@ class HeatMapChart(Drawing):
         ys = _page(len(projections), (canvas.height - 3) // height, self._cursor[1])
         self._cells = {}
         for row, y in enumerate(ys):
-            top, chosen = 1 + row * height, y == self._cursor[1]
+            top = 1 + row * height
+            chosen = y == self._cursor[1]
             name = shorten(names[y], left - 2).rjust(left - 2) + ("›" if chosen else "")
             canvas.write(0, top + max(height - 2, 0) // 2, name, "strong" if chosen else "muted")
             for column, x in enumerate(xs):
@@ -102,7 +105,8 @@ class HeatMapChart(Drawing):
                 self._cells |= {(start + i, top + j): (x, y) for i in range(width) for j in range(height)}
         canvas.write(0, 0, "layer".rjust(left - 2), "muted")
         for x in self._cursor[0], *xs:
-            label, start = str(layers[x]), left + (x - xs[0]) * width
+            label = str(layers[x])
+            start = left + (x - xs[0]) * width
             if canvas.is_free(start, 0, len(label)) and (
                 width > len(str(layers[-1])) or x % 5 == 0 or x == self._cursor[0]
             ):
@@ -115,7 +119,8 @@ class HeatMapChart(Drawing):
     def _paint_cell(
         self, area: Canvas, cell: tuple[float, TensorResult] | None, scale: tuple[float, float], chosen: bool
     ) -> None:
-        text, ink = "·", "muted"
+        text = "·"
+        ink = "muted"
         if cell is not None:
             (value, tensor), (low, high) = cell, scale
             badness = np.nan_to_num((high - value) / (high - low), nan=1)
@@ -124,7 +129,8 @@ class HeatMapChart(Drawing):
             text = MARKS[tensor.severity].strip() + (f"{value:.3g}" if area.width >= 4 else "")
             ink = tensor.severity or ink
         if chosen:
-            text, ink = (text or "◆").center(area.width), "picked"
+            text = (text or "◆").center(area.width)
+            ink = "picked"
         area.write((area.width - len(text)) // 2, (area.height - 1) // 2, text, ink)
 
     def _paint_scale(self, canvas: Canvas, low: float, high: float, more: bool) -> None:

@@ -51,7 +51,7 @@ class HistogramChart(Chart):
     limits: tuple[float, float] | None = None
     limits_name = "range"
     step: float | None = None
-    """Between the levels, where they are even and shared by all values."""
+    """The step between the levels, if they are even and shared by all values."""
 
     def show_series(self, series: Sequence[Series], limits: tuple[float, float] | None, keep_view: bool) -> None:
         self.series = series
@@ -68,10 +68,12 @@ class HistogramChart(Chart):
 
         What a level has beyond its neighbours is a spike, and stays where it is.
         """
-        used, width = histogram.counts > 0, (self.view[1] - self.view[0]) / self.columns
+        used = histogram.counts > 0
+        width = (self.view[1] - self.view[0]) / self.columns
         if not (self.step and self.step < width and used.any()) or np.diff(histogram.edges)[used].any():
             return self._binned(histogram)
-        levels, counts = histogram.edges[1:][used], histogram.counts[used]
+        levels = histogram.edges[1:][used]
+        counts = histogram.counts[used]
         body = np.minimum(counts, np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0]))
         return self._binned(_around(levels, self.step / 2, body)) + self._binned(_around(levels, 0, counts - body))
 

@@ -65,7 +65,8 @@ class ChannelsChart(Chart):
         channel: int
 
     def show(self, tensor: TensorResult, flagged: tuple[int, ...], keep_view: bool) -> None:
-        seen, grid = tensor.channels, channel_grids(tensor)
+        seen = tensor.channels
+        grid = channel_grids(tensor)
         limits = None if grid is None else grid.input_range
         count = seen.minimum.size if seen else limits[0].size if limits else 0
         if count < 2:
@@ -79,11 +80,12 @@ class ChannelsChart(Chart):
         self.set_axis((0, count), keep_view=keep_view)
 
     def _extremes(self, pair: list[Array]) -> tuple[Array, Array]:
-        """In each slot."""
+        """The lowest and the highest value in each slot."""
         return self.reduce(np.fmin, pair[0]), self.reduce(np.fmax, pair[1])
 
     def plot(self, canvas: Canvas) -> None:
-        slots, columns = self.slot_of_column, np.arange(self.columns)
+        slots = self.slot_of_column
+        columns = np.arange(self.columns)
         gaps = np.where(np.diff(slots, append=-1).astype(bool) & (self.columns >= 2 * (slots[-1] + 1)), np.nan, 0)
         if self._sqnr_db is not None and canvas.height >= 7:
             rows = canvas.height // 3
@@ -141,7 +143,7 @@ class ChannelsChart(Chart):
 
 
 class CodesChart(Chart):
-    """How often a checkpoint's weight uses each code, from the lowest value to the highest."""
+    """How often a weight uses each code, from the lowest value to the highest."""
 
     guide = GUIDE["storage"]
     counts_things = True

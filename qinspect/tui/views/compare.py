@@ -46,7 +46,9 @@ class Compare(View):
         )
         self._summary = Static(id="summary")
         self._changes = Table(columns, empty="No tensor differs.", moved=self._show_change)
-        self._detail, self._old, self._new = Prose(), ValuesChart(), ValuesChart()
+        self._detail = Prose()
+        self._old = ValuesChart()
+        self._new = ValuesChart()
 
     def compose(self) -> ComposeResult:
         yield self._summary
@@ -60,7 +62,8 @@ class Compare(View):
         return self.shown.by_name.get(self._changes.current.name) if self._changes.current else None
 
     def show(self, shown: Shown) -> None:
-        self.shown, diff = shown, shown.diff
+        self.shown = shown
+        diff = shown.diff
         assert diff is not None
         parts = [Content.styled(printable(f"{diff.old} → {diff.new}"), "bold")]
         sides = ("New", diff.new_findings, "$text-error"), ("Resolved", diff.resolved_findings, "$text-success")
@@ -77,7 +80,8 @@ class Compare(View):
 
     def _show_change(self) -> None:
         change = self._changes.current
-        old, new = self.shown.older.get(change.name) if change else None, self.tensor
+        old = self.shown.older.get(change.name) if change else None
+        new = self.tensor
         self._detail.show(_change_lines(change, old, new) if change else ())
         with failing_in(self):
             for chart, tensor in (self._old, old), (self._new, new):

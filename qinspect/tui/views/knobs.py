@@ -31,7 +31,8 @@ def _choice(
         return next((word for word, value in values.items() if value == now), str(now))
 
     def turn(settings: Settings, preview: Preview, step: int) -> Settings:
-        order, now = list(values.values()), read(settings, preview)
+        order = list(values.values())
+        now = read(settings, preview)
         index = (order.index(now) + step) % len(order) if now in order else -1
         return replace(settings, **{field: order[index]}, **also)
 

@@ -35,7 +35,10 @@ class Overview(View):
         super().__init__()
         self._verdict = Static(id="verdict")
         self._causes = Table(_CAUSES, empty="No rule found anything.", moved=self._show_cause)
-        self._cause, self._depth, self._basis, self._worst = Prose(), DepthChart(), Prose(), Table()
+        self._cause = Prose()
+        self._depth = DepthChart()
+        self._basis = Prose()
+        self._worst = Table()
 
     def compose(self) -> ComposeResult:
         yield self._verdict
@@ -46,7 +49,9 @@ class Overview(View):
         yield self._basis.titled("Basis", MEDIUM)
 
     def show(self, shown: Shown) -> None:
-        before, self.shown, inspection = self._causes.current, shown, shown.inspection
+        before = self._causes.current
+        self.shown = shown
+        inspection = shown.inspection
         self._show_verdict(inspection)
         self._causes.names = self._worst.names = shown.names
         places = [(finding.rule, finding.tensors[:1]) for finding in inspection.findings]

@@ -53,7 +53,9 @@ class TensorList(Table):
         return bool(self.search) or self.filter is not EVERYTHING
 
     def show_result(self, shown: Shown) -> None:
-        self.shown, self.columns, self.names = shown, tensor_table_columns(shown), shown.names
+        self.shown = shown
+        self.columns = tensor_table_columns(shown)
+        self.names = shown.names
         self.list_rows(self._chosen)
 
     def move_to(self, index: int) -> None:
@@ -62,12 +64,13 @@ class TensorList(Table):
 
     def go_to(self, name: str) -> None:
         if all(tensor.name != name for tensor in self.rows):
-            self.search, self.filter = "", EVERYTHING
+            self.search = ""
+            self.filter = EVERYTHING
         self._chosen = name
         self.list_rows(name)
 
     def sort(self, title: str) -> None:
-        """By this column, or the other way round if it already is. No title means worst first."""
+        """Sort by this column, or reverse the order if it is sorted so already. No title means worst first."""
         self.sorted_by, self.reverse = title, title == self.sorted_by and not self.reverse
         self.list_rows()
 

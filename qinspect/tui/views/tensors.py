@@ -74,7 +74,8 @@ class Tensors(View):
 
     def jump(self, target: str | Finding) -> None:
         if isinstance(target, Finding) and target.tensors:
-            self.list.search, self.list.filter = "", of_cause(target)
+            self.list.search = ""
+            self.list.filter = of_cause(target)
             self.list.go_to(target.tensors[0])
         elif isinstance(target, str):
             self.list.go_to(target)
@@ -164,7 +165,8 @@ class Tensors(View):
             self._channel = None
             self._draw(keep_view=False)
         elif self.list.has_focus or self._search.has_focus:
-            self.list.search, self.list.filter = "", EVERYTHING
+            self.list.search = ""
+            self.list.filter = EVERYTHING
             self.list.list_rows(self.tensor.name if self.tensor else None)
             self.enter()
         else:
@@ -176,7 +178,8 @@ class Tensors(View):
 
     def action_search(self) -> None:
         self.enter()
-        self._search.value, self._search.display = self.list.search, True
+        self._search.value = self.list.search
+        self._search.display = True
         self.screen.set_focus(self._search)
 
     def on_input_changed(self, event: Input.Changed) -> None:

@@ -51,7 +51,8 @@ class WhatIf(View):
 
     def __init__(self) -> None:
         super().__init__()
-        self._draft, self._name_shown = Draft(), ""
+        self._draft = Draft()
+        self._name_shown = ""
         self._checked: tuple[dict[str, Settings], Inspection] | None = None
         self._before: Preview | None = None
         self._after: Preview | None = None
@@ -64,7 +65,8 @@ class WhatIf(View):
             ]
         )
         self._effect = Prose()
-        self._values, self._errors = (ValuesChart(), ValuesChart()), (ErrorChart(), ErrorChart())
+        self._values = (ValuesChart(), ValuesChart())
+        self._errors = (ErrorChart(), ErrorChart())
 
     def compose(self) -> ComposeResult:
         yield self._knobs.titled("Settings")
@@ -116,7 +118,8 @@ class WhatIf(View):
             chart.show_nothing("No preview.")
 
     def _update(self) -> None:
-        tensor, before = self.tensor, self._before
+        tensor = self.tensor
+        before = self._before
         assert before is not None
         self._after = after = whatif.preview(tensor, self._draft.settings(tensor))
         dtype = after.quantizer.dtype
@@ -202,7 +205,8 @@ class WhatIf(View):
         self.jump(self.tensor.name)
 
     def action_save(self) -> None:
-        main, request = self._main, self._main.request
+        main = self._main
+        request = self._main.request
         if (draft := self._ready_draft()) is None:
             return
 
@@ -218,7 +222,8 @@ class WhatIf(View):
 
 
 def _effect_lines(before: Preview, after: Preview) -> Iterator[Line]:
-    old, new = before.local, after.local
+    old = before.local
+    new = after.local
     ink = "good" if new.sqnr_db > old.sqnr_db + 0.05 else "warning" if new.sqnr_db < old.sqnr_db - 0.05 else "strong"
     yield Line(f"{decibels(old.sqnr_db)} → {decibels(new.sqnr_db)}", ink, "SQNR")
     yield Line(f"{percent(old.clipped)} → {percent(new.clipped)}", label="clipped")
