@@ -36,8 +36,8 @@ def key(name):
 
 
 def terminate(_):
-    """As the loop hears of a signal. A real one is unsafe among the native libraries that other tests load."""
-    asyncio.get_running_loop()._handle_signal(signal.SIGTERM)
+    """Call the handler of SIGTERM. A real signal is unsafe among the native libraries that other tests load."""
+    signal.getsignal(signal.SIGTERM)(signal.SIGTERM, None)
 
 
 @pytest.mark.parametrize(
