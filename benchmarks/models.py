@@ -58,9 +58,25 @@ class _Net:
         onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
 
 
-def _resnet(folder: Path) -> Arrays:
+def corpus_photos() -> list[Path]:
+    return sorted((shared_folder() / "corpus/inputs/imagenet").iterdir())
+
+
+def photo_crops(paths: list[Path], count: int, pixels: int) -> np.ndarray:
+    """Seeded square crops of the photos in turn, as uint8 in NHWC order."""
     from PIL import Image
 
+    photos = [Image.open(path).convert("RGB") for path in paths]
+    random, crops = np.random.default_rng(0), []
+    for index in range(count):
+        photo = photos[index % len(photos)]
+        side = min(photo.size) * random.uniform(0.4, 1)
+        left, top = (random.uniform(0, size - side) for size in photo.size)
+        crops.append(np.asarray(photo.resize((pixels, pixels), box=(left, top, left + side, top + side))))
+    return np.array(crops)
+
+
+def _resnet(folder: Path) -> Arrays:
     net = _Net(f"timm/{folder.name}.a1_in1k")
     w = net.weights
 
@@ -85,16 +101,7 @@ def _resnet(folder: Path) -> Arrays:
     logits = net("Gemm", net("Flatten", net("GlobalAveragePool", x)), w["fc.weight"], w["fc.bias"], transB=1)
     net.save(folder / "float.onnx", [1, 3, 224, 224], logits, [1, 1000])
 
-    photos = [
-        Image.open(path).convert("RGB") for path in sorted((shared_folder() / "corpus/inputs/imagenet").iterdir())
-    ]
-    random, crops = np.random.default_rng(0), []
-    for index in range(64):
-        photo = photos[index % len(photos)]
-        side = min(photo.size) * random.uniform(0.4, 1)
-        left, top = (random.uniform(0, size - side) for size in photo.size)
-        crops.append(np.asarray(photo.resize((224, 224), box=(left, top, left + side, top + side))))
-    images = (np.array(crops) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    images = (photo_crops(corpus_photos(), 64, 224) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     return {"x": np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32)}
 
 

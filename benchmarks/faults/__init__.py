@@ -1,0 +1,1 @@
+"""A seeded campaign that plants faults in working models, and counts how many of them qinspect catches and locates."""
