@@ -94,7 +94,8 @@ def _one_pass(
     whole_axis = None if rows.channel_axis is None or channels_by_piece else 0
     meter = new_meter(grid=rows.grid(slice(None)), channel_axis=whole_axis)
     channels = []
-    for piece in pieces:
+
+    def add(piece: slice) -> None:
         matrices = read(piece)
         arrays = [rows.unflatten(matrix) for matrix in matrices]
         grid = rows.grid(piece)
@@ -106,6 +107,9 @@ def _one_pass(
         if row_figures is not None:
             floats, reals = matrices if len(matrices) == 2 else (rows.reals(piece),) * 2
             describe_rows(floats, reals, row_figures[piece])
+
+    for piece in pieces:
+        add(piece)  # its floats are freed before the next are read, which keeps them in the cache
     measurement = measurement_of(meter.summary(), source, rows.channel_axis)
     if channels_by_piece:
         measurement = structs.replace(measurement, channels=_joined([part for part in channels if part]))
