@@ -7,8 +7,6 @@ from numba import types
 from numba.core import cgutils
 
 from qinspect_kernels.lanes import INT32, LANES, Lanes, as_lanes, call_llvm, intrinsic, suffix_of, vector_of
-from qinspect_kernels.reductions import highest as highest
-from qinspect_kernels.reductions import total as total
 
 _CACHE_LINE = 64
 

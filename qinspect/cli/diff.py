@@ -27,16 +27,16 @@ def diff(
     """
     from qinspect.analysis.results.diff import diff as compare
     from qinspect.cli.ui import open_ui
-    from qinspect.gate.verdict import judge
+    from qinspect.gate.acceptance import apply_settings
     from qinspect.report.writers.changes import diff_json, diff_text
 
     settings = job.settings(new)
     requests = [job.request(model, settings) for model in (old, new)]
     if ui:
         need_terminal()
-        open_ui(job, requests[1], other=judge(inspect_or_load(requests[0]), settings))
+        open_ui(job, requests[1], other=apply_settings(inspect_or_load(requests[0]), settings))
         return
-    sides = [judge(_inspect(request), settings) for request in requests]
+    sides = [apply_settings(_inspect(request), settings) for request in requests]
     changes = compare(*sides)
     emit(diff_json(changes) if format == "json" else diff_text(changes, style(), verbose=verbose))
     failures = [about(side.model, side.coverage.failure) for side in sides if side.coverage.failure]

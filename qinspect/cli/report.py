@@ -24,14 +24,14 @@ def report(
 
     Without -o it prints one. MODEL may be a saved JSON report, to get it in another format.
     """
-    from qinspect.gate.verdict import judge
+    from qinspect.gate.acceptance import apply_settings
     from qinspect.report.export import check_destination, with_hashes, write_report
     from qinspect.report.writers.text import report_text
 
     for path in output or ():
         check_destination(path, [model, job.reference, job.inputs])
     settings = job.settings(model, **vars(limits))
-    inspection = judge(inspect_or_load(job.request(model, settings)), settings)
+    inspection = apply_settings(inspect_or_load(job.request(model, settings)), settings)
     if not output:
         emit(report_text(inspection, style(), verbose=verbose))
     for path in output or ():

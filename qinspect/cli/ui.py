@@ -34,14 +34,19 @@ def ui(
 
 
 def open_ui(job: JobOptions, request: "Request", other: "Inspection | None" = None) -> None:
-    from qinspect.gate.verdict import judge
+    from qinspect.gate.acceptance import apply_settings
     from qinspect.report.document import is_report, load_report
     from qinspect.tui import run_app
 
     if sys.platform != "win32" and os.isatty(0):  # Windows itself ends the processes of a closed console
         Thread(target=_end_with_terminal, daemon=True).start()
     saved = load_report(request.model) if is_report(request.model) else None
-    run_app(request, saved=saved, other=other, judge=lambda result: judge(result, job.settings(result.model)))
+    run_app(
+        request,
+        saved=saved,
+        other=other,
+        apply_settings=lambda result: apply_settings(result, job.settings(result.model)),
+    )
 
 
 def _end_with_terminal() -> None:

@@ -18,9 +18,10 @@ from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.model.measurements import OutputResult
 from qinspect.model.request import sample_name
+from qinspect.model.text_files import read_text
 from qinspect.report.content.phrases import figure_change
 from qinspect.report.content.rulebook import REGRESSION, THRESHOLD, rule_docs
-from qinspect.report.document import plain, read_text
+from qinspect.report.document import plain
 from qinspect.wording import counted
 
 VERSION = 1

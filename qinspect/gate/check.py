@@ -12,10 +12,10 @@ from msgspec import structs
 
 from qinspect.analysis.jobs.job import run
 from qinspect.errors import FileError, NothingQuantized, QinspectError
+from qinspect.gate.acceptance import apply_settings
 from qinspect.gate.baseline import read_baseline, write_baseline
 from qinspect.gate.config import CheckSettings
 from qinspect.gate.discovery import models_at
-from qinspect.gate.verdict import judge
 from qinspect.model.checked import Checked, Unreadable
 from qinspect.model.inspection import Inspection
 from qinspect.model.request import Request, sample_name
@@ -64,7 +64,7 @@ def check(
             results.append(result)
         else:
             baseline = baselines.get(settings[model].baseline or "")
-            results.append(judge(result, settings[model], baseline, alone=len(tasks) == 1))
+            results.append(apply_settings(result, settings[model], baseline, alone=len(tasks) == 1))
         progress("checking models", done, len(tasks))
     if not results:
         raise QinspectError(f"{', '.join(map(str, paths))}: nothing is quantized in any model here")
@@ -76,7 +76,9 @@ def accept(checked: Checked, baseline: Path) -> Checked:
     write_baseline(baseline, checked.inspections)
     settings = CheckSettings(baseline=str(baseline))
     accepted = read_baseline(baseline)
-    results = [each if isinstance(each, Unreadable) else judge(each, settings, accepted) for each in checked.results]
+    results = [
+        each if isinstance(each, Unreadable) else apply_settings(each, settings, accepted) for each in checked.results
+    ]
     return checked._replace(results=tuple(results))
 
 

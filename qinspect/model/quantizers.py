@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from qinspect.model.packed import Packed
+from qinspect.model.packed import Packed, Undecodable
 from qinspect.model.sizes import Shape, Size, format_shape
 from qinspect_kernels.grids import AffineGrid, RangeGrid, Rounding
 from qinspect_kernels.number_types import Array, NumberType
@@ -216,7 +216,7 @@ class Dynamic:
 
 Fixed = Affine | FakeRange
 """A quantizer whose parameters are in memory, and do not depend on the values."""
-Quantizer = Fixed | Dynamic | Packed
+Quantizer = Fixed | Dynamic | Packed | Undecodable
 
 
 def same_quantizer(a: Quantizer | None, b: Quantizer | None) -> bool:

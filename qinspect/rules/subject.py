@@ -9,12 +9,11 @@ from qinspect.backends.records import Target
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.measurements import Local, Measurement, Measurements
 from qinspect.model.request import Thresholds
+from qinspect.model.walks import CASTS_AND_CLAMPS, first_quantized, walk_forward
 from qinspect.rules.facts.block_scales import BadScales, scan_block_scales
 from qinspect.rules.facts.bounds.propagation import Bounds
 from qinspect.rules.facts.products import Product
-from qinspect.rules.facts.quantized import Quantized, fit, precompute
-
-_ON_THE_WAY = ("quantize", "clamp", "identity")
+from qinspect.rules.facts.quantized import Quantized, fit
 
 
 class Subject:
@@ -27,7 +26,6 @@ class Subject:
         for tensor in graph.quantized.values():
             if quantized := fit(tensor):
                 self.fitted[tensor] = quantized
-        precompute(self.fitted.values())
         self.invalid = [quantized for quantized in self.fitted.values() if not quantized.is_valid]
         self.activations = [q for q in self.fitted.values() if q.is_valid and q.tensor.role == "activation"]
         """Only those with valid parameters."""
@@ -52,13 +50,9 @@ class Subject:
 
     def result_of(self, layer: Layer) -> Quantized | None:
         """The quantizer that rounds a layer's result: its own, or one that follows it and its activation function."""
-        tensor = layer.outputs[0] if layer.outputs else None
-        for _ in range(3):
-            if tensor is None or tensor.quantizer is not None:
-                break
-            readers = (reader for reader in self.graph.consumers(tensor) if reader.kind in _ON_THE_WAY)
-            tensor = next((output for reader in readers for output in reader.outputs), None)
-        quantized = self.fitted.get(tensor)
+        result = layer.outputs[0] if layer.outputs else None
+        walk = walk_forward(self.graph, result, CASTS_AND_CLAMPS, past_branches=True)
+        quantized = self.fitted.get(first_quantized(walk))
         return quantized if quantized and quantized.is_valid else None
 
     def proved(self) -> dict[str, tuple[float, float]]:

@@ -16,9 +16,9 @@ from textual.theme import Theme
 from qinspect.model.inspection import Inspection
 from qinspect.model.request import Request
 from qinspect.signals import ending_with
-from qinspect.tui.commands import Commands
+from qinspect.tui.main_screen import MainScreen
 from qinspect.tui.pane import Jump
-from qinspect.tui.workbench import Judge
+from qinspect.tui.workbench import ApplySettings
 
 _THEMES = (
     Theme(
@@ -64,17 +64,17 @@ class QinspectApp(App[None]):
         *,
         saved: Inspection | None = None,
         other: Inspection | None = None,
-        judge: Judge = lambda result: result,
+        apply_settings: ApplySettings = lambda result: result,
     ) -> None:
         super().__init__()
         for theme in _THEMES:
             self.register_theme(theme)
         wanted = os.environ.get("TEXTUAL_THEME", "")
         self.theme = wanted if wanted in self.available_themes else _THEMES[0].name
-        self._opening = request, saved, other, judge
+        self._opening = request, saved, other, apply_settings
 
     def get_default_screen(self) -> Screen[None]:
-        self.main = Commands(*self._opening)
+        self.main = MainScreen(*self._opening)
         return self.main
 
     async def on_event(self, event: events.Event) -> None:
@@ -97,12 +97,14 @@ async def _run_until_quit(app: QinspectApp) -> None:
         await app.run_async()
 
 
-def run_app(request: Request, *, saved: Inspection | None, other: Inspection | None, judge: Judge) -> None:
+def run_app(
+    request: Request, *, saved: Inspection | None, other: Inspection | None, apply_settings: ApplySettings
+) -> None:
     """Inspect a model or, given `saved`, show that report. `other` is an older build to compare with."""
     # The job's thread shares the interpreter. Hand over sooner, and seldom walk a large model's objects for cycles.
     sys.setswitchinterval(0.0002)
     gc.set_threshold(5000, 5, 400)
-    app = QinspectApp(request, saved=saved, other=other, judge=judge)
+    app = QinspectApp(request, saved=saved, other=other, apply_settings=apply_settings)
     asyncio.run(_run_until_quit(app))
     if app.return_code:
         raise SystemExit(2 if app.return_code == 1 else app.return_code)  # Textual's status for a crash is 1

@@ -40,19 +40,21 @@ TABS = {
 }
 """Each view is imported and built when it is first shown, so that the first paint waits for none."""
 
-Judge = Callable[[Inspection], Inspection]
+ApplySettings = Callable[[Inspection], Inspection]
 """Applies the user's settings to a result."""
 
 
 class Workbench(Screen[None]):
     AUTO_FOCUS = ""  # None would focus a view that is being removed when a dialog closes, and it would keep every key
 
-    def __init__(self, request: Request, saved: Inspection | None, other: Inspection | None, judge: Judge) -> None:
+    def __init__(
+        self, request: Request, saved: Inspection | None, other: Inspection | None, apply_settings: ApplySettings
+    ) -> None:
         super().__init__()
         self.request = request
         self.saved = saved
         self.other = other
-        self._judge = judge
+        self._apply_settings = apply_settings
         self.strict = request.strict or bool(saved and saved.strict)
         self.shown: Shown | None = None
         self.tab = "Compare" if other else "Overview"
@@ -135,7 +137,7 @@ class Workbench(Screen[None]):
         for update in job:
             task.tell(self.show_progress, update.stage, update.done, update.total)
             if update.inspection is not None:
-                task.tell(self._received, request, self.prepare(self._judge(update.inspection)), job)
+                task.tell(self._received, request, self.prepare(self._apply_settings(update.inspection)), job)
 
     def retarget(self, target: str) -> None:
         """Judge the same measurements for another backend. If they are still coming in, that waits for their end."""

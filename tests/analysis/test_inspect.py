@@ -8,7 +8,7 @@ from onnx import numpy_helper
 import qinspect
 from qinspect.errors import FileError, NothingQuantized
 from qinspect.model.checked import Checked
-from qinspect.report.content.words import verdict
+from qinspect.report.content.verdict import verdict
 from qinspect.report.writers.style import Style
 from qinspect.report.writers.text import check_text
 from qinspect_samples import samples

@@ -5,9 +5,9 @@ import pytest
 from msgspec import structs
 
 from qinspect.errors import FileError
+from qinspect.gate.acceptance import apply_settings
 from qinspect.gate.baseline import read_baseline, write_baseline
 from qinspect.gate.config import CheckSettings
-from qinspect.gate.verdict import judge
 from tests.report import made
 
 
@@ -19,7 +19,7 @@ def file(tmp_path, monkeypatch):
 
 
 def failing(file, inspection, alone=False, **settings):
-    judged = judge(inspection, CheckSettings(baseline=str(file), **settings), read_baseline(file), alone=alone)
+    judged = apply_settings(inspection, CheckSettings(baseline=str(file), **settings), read_baseline(file), alone=alone)
     return [(finding.rule, finding.tensors) for finding in judged.findings if finding.fails(strict=True)]
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from qinspect.errors import FileError, QinspectError
+from qinspect.gate.acceptance import apply_settings
 from qinspect.gate.config import CheckSettings, settings_for
-from qinspect.gate.verdict import judge
 from tests.report import made
 
 
@@ -80,7 +80,7 @@ def test_a_mistake_in_a_flag_names_no_file():
 
 
 def outcome(**settings):
-    judged = judge(made.broken(), CheckSettings(**settings))
+    judged = apply_settings(made.broken(), CheckSettings(**settings))
     return [(f.rule, f.tensors) for f in judged.findings], [tensor.severity for tensor in judged.tensors]
 
 
@@ -93,7 +93,7 @@ def test_ignoring_keeps_the_tensors_severities_in_step():
 
 
 def test_ignored_findings_are_counted():
-    judged = judge(made.broken(), CheckSettings(ignore=("non-finite-range",)))
+    judged = apply_settings(made.broken(), CheckSettings(ignore=("non-finite-range",)))
     assert judged.passed and judged.coverage.notes[-1] == "The settings ignore 1 finding."
 
 
@@ -103,4 +103,4 @@ def test_a_name_with_brackets_matches_itself():
 
 def test_select_never_turns_a_threshold_off():
     inspection = made.inspection(findings=(made.finding("low-sqnr", "error"),))
-    assert not judge(inspection, CheckSettings(select=("negative-scale",), ignore=("*:*",))).passed
+    assert not apply_settings(inspection, CheckSettings(select=("negative-scale",), ignore=("*:*",))).passed

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from qinspect.backends.arithmetic import BACKENDS, Unsupported, compile_layer
+from qinspect.backends.arithmetic import Unsupported, compile_layer
+from qinspect.backends.records import ARITHMETICS
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.quantizers import Affine
 from qinspect.model.sizes import shape_of
@@ -44,7 +45,7 @@ def test_comparisons_requantize_first(kind, expected):
     assert compute({"a": np.int8([3, 40, -100]), "b": np.int8([6, 5, 9])}).stored.tolist() == expected
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ARITHMETICS)
 @pytest.mark.parametrize("bad", [0.0, -1.0, np.nan, np.inf, 1e-45, 3e38])
 def test_an_invalid_scale_runs_and_spares_the_other_channels(backend, bad):
     x = {"x": np.int8([[3, -1], [0, 0]])}

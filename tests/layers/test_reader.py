@@ -159,9 +159,9 @@ def test_a_scale_that_does_not_fit_is_a_finding(tmp_path):
 
 
 def test_backends_have_arithmetic_and_a_target():
-    from qinspect.backends.arithmetic import BACKENDS
+    from qinspect.backends.records import ARITHMETICS
 
-    assert set(BACKEND_TARGETS) <= set(BACKENDS) and set(BACKEND_TARGETS.values()) <= set(TARGETS)
+    assert set(BACKEND_TARGETS) <= set(ARITHMETICS) and set(BACKEND_TARGETS.values()) <= set(TARGETS)
 
 
 def test_reading_loads_no_numba(tmp_path):

@@ -7,7 +7,7 @@ from msgspec import structs
 from qinspect.model.findings import Finding
 from qinspect.model.measurements import Channels, Histograms
 from qinspect.rules import catalogue
-from qinspect.tui.commands import Commands
+from qinspect.tui.main_screen import MainScreen
 from qinspect_kernels.histogram import Histogram
 from tests.tui import results
 from tests.tui.driver import LARGE, MEDIUM, SMALL, running, send_key
@@ -182,7 +182,7 @@ async def test_two_builds_side_by_side():
 async def test_help_lists_every_key_and_the_palette_runs_commands():
     async with running(results.broken(), LARGE) as user:
         await user.press("question_mark")
-        assert all(binding.tooltip in user.screen for binding in Commands.BINDINGS)
+        assert all(binding.tooltip in user.screen for binding in MainScreen.BINDINGS)
         await user.press("end")
         await user.sees("SQNR is signal over error")
         await user.press("escape ctrl+p")

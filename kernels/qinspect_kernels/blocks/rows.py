@@ -6,8 +6,9 @@ from numba import boolean
 from qinspect_kernels.compiling import array_of, input_of, kernel
 from qinspect_kernels.formulas import select
 from qinspect_kernels.lanes import LANES, wide
-from qinspect_kernels.memory import highest, lane_numbers, load_floats, repeated, total
+from qinspect_kernels.memory import lane_numbers, load_floats, repeated
 from qinspect_kernels.number_types import Array
+from qinspect_kernels.reductions import highest, total
 
 RUN = 2 * LANES
 """How many neighbouring values' error is summed to find a row's worst place."""

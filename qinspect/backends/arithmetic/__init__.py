@@ -8,9 +8,8 @@ from qinspect.model.graph import Layer, Tensor
 from qinspect.model.quantizers import Limits
 from qinspect.model.walks import PRODUCTS
 
-__all__ = ["BACKENDS", "Computation", "Outcome", "Unsupported", "compile_layer"]
+__all__ = ["Computation", "Outcome", "Unsupported", "compile_layer"]
 
-BACKENDS = tuple(ARITHMETICS)
 """The arithmetics that a layer file's `backend` can name."""
 
 

@@ -159,4 +159,4 @@ def _granularity(weight: Weight) -> Granularity:
 def _tensor(module: Module, shape: tuple[int, ...] | None, packed: Packed | Undecodable) -> Tensor:
     name = _join(module.name, next((part for part in _CODE_PARTS if part in module.parts), min(module.parts)))
     aliases = (_join(module.name, "weight"),)
-    return Tensor(name, name, shape_of(*shape) if shape else None, "", packed, "weight", aliases=aliases)  # type: ignore[arg-type]
+    return Tensor(name, name, shape_of(*shape) if shape else None, "", packed, "weight", aliases=aliases)

@@ -17,7 +17,8 @@ from matplotlib.figure import Figure
 from qinspect.analysis.results.ordering import worst_tensors
 from qinspect.model.findings import SEVERITIES
 from qinspect.model.inspection import Inspection
-from qinspect.report.content import phrases, words
+from qinspect.report.content import phrases
+from qinspect.report.content import verdict as words
 from qinspect.report.content.columns import output_columns, tensor_columns
 from qinspect.report.content.rulebook import rule_docs
 from qinspect.report.content.tensor_facts import tensor_facts

@@ -11,7 +11,7 @@ from qinspect.model.inspection import Inspection
 from qinspect.report.content.columns import Column, output_columns, tensor_columns
 from qinspect.report.content.phrases import basis, gaps, place, provenance, title
 from qinspect.report.content.shortening import Shortener, shortened
-from qinspect.report.content.words import verdict
+from qinspect.report.content.verdict import verdict
 from qinspect.wording import counted, listed, printable
 
 _MOST_FINDINGS = 8

@@ -17,7 +17,7 @@ from qinspect.report.content.columns import Column, cells, output_columns, tenso
 from qinspect.report.content.phrases import basis, brief_place, gaps, provenance, tally, title
 from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.report.content.tensor_facts import tensor_facts
-from qinspect.report.content.words import verdict
+from qinspect.report.content.verdict import verdict
 from qinspect.report.plots.figures import INK, MUTED, SEVERITY_COLOURS, Plot, drawable, place_plot, report_style
 from qinspect.report.plots.model_plots import model_plots
 from qinspect.report.plots.tensor_plots import tensor_plots

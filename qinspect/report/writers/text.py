@@ -10,7 +10,7 @@ from qinspect.model.inspection import Inspection
 from qinspect.report.content.columns import cells, output_columns, tensor_columns
 from qinspect.report.content.phrases import basis, brief_place, gaps, place, tally, title
 from qinspect.report.content.shortening import Shortener
-from qinspect.report.content.words import is_inaccurate, verdict
+from qinspect.report.content.verdict import is_inaccurate, verdict
 from qinspect.report.writers.style import Style
 from qinspect.wording import counted, listed
 

@@ -1,8 +1,5 @@
 """A tensor with fixed parameters that fit it, and the facts about them that several rules share."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +7,6 @@ import numpy as np
 
 from qinspect.model.graph import Tensor
 from qinspect.model.intervals import Interval
-from qinspect.model.quantizers import Fixed
 from qinspect.wording import number, out_of, span
 from qinspect_kernels.grids import AffineGrid, Grid
 from qinspect_kernels.number_types import Array
@@ -139,37 +135,6 @@ class Quantized:
 def fit(tensor: Tensor) -> Quantized | None:
     """The tensor with its grid, or None unless its parameters are fixed, in memory and of the right shape."""
     return Quantized(tensor, tensor.grid) if tensor.grid and tensor.grid.size else None
-
-
-def precompute(everything: Iterable[Quantized]) -> None:
-    """Fill in the cached ranges and steps of all per-tensor quantizers, from one stacked grid for each type.
-
-    The results are those that each would work out for itself. It saves about 3 ms for 400 quantizers.
-    """
-    alike = defaultdict(list)
-    for quantized in everything:
-        if not quantized.shape:
-            alike[quantized.affine.dtype.name if quantized.affine else quantized.levels].append(quantized)
-    for group in alike.values():
-        first = group[0]
-        columns = np.array([quantized.grid.parameters for quantized in group], np.float64).T
-        quantizer = first.tensor.quantizer
-        assert isinstance(quantizer, Fixed)
-        parameters = dict(zip(quantizer.parameters, columns, strict=True))
-        together = Quantized(first.tensor, replace(first.grid, **parameters))
-        facts = (
-            together.invalid.tolist(),
-            together.output_range.low.tolist(),
-            together.output_range.high.tolist(),
-            together.step,
-        )
-        none_rescales = not replace(quantizer, **parameters).rescales
-        for quantized, invalid, low, high, step in zip(group, *facts, strict=True):
-            quantized.is_valid = not invalid
-            quantized.output_range = Interval(low, high)
-            quantized.step = step
-            if none_rescales:
-                quantized.rescales = False
 
 
 def worst_channels(harm: Array) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content import phrases
 from qinspect.report.content.columns import output_columns
 from qinspect.report.content.phrases import looked_at, tally
-from qinspect.report.content.words import verdict
+from qinspect.report.content.verdict import verdict
 from qinspect.tui.charts.depth import DepthChart
 from qinspect.tui.facts import finding_lines
 from qinspect.tui.inks import MARKS

@@ -19,7 +19,7 @@ _ASKED_FOR = (THRESHOLD, REGRESSION)
 """The rules of thresholds and baselines. They apply whatever `select` says, since the user asked for them too."""
 
 
-def judge(
+def apply_settings(
     inspection: Inspection, settings: CheckSettings, baseline: dict[str, Accepted] | None = None, *, alone: bool = False
 ) -> Inspection:
     """The inspection without ignored findings, and with known ones marked.

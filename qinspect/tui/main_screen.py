@@ -12,7 +12,7 @@ from qinspect.tui.workbench import TABS, Workbench
 from qinspect.wording import printable
 
 
-class Commands(Workbench):
+class MainScreen(Workbench):
     """The main screen: a Workbench with the keys that work in every view.
 
     Dialogs are imported when they are used, to keep the first paint early.
