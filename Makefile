@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint bench
+.PHONY: run test test-platforms lint bench
 
 run: $(VENV)/.installed-all
 	$(BIN)/qinspect $(MODEL)
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest --numprocesses auto --dist loadfile
+
+test-platforms: $(VENV)/.installed-platforms
+	PATH="$(abspath $(BIN)):$$PATH" tests/platforms/run $(PLATFORMS)
 
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/ruff check .

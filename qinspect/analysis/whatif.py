@@ -10,6 +10,7 @@ save(request, draft, Path("edited.onnx"))
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -229,6 +230,6 @@ def check(request: Request, draft: Draft, on_update: Callable[[Update], object] 
     with scratch_folder() as folder:
         path = folder / Path(resolved.model).name
         save(resolved, draft, path)
-        return structs.replace(
-            run(replace(resolved, model=path, rank=False), on_update), model=f"{request.model} (edited)"
-        )
+        # A result's arrays may be views of the mapped file, which Windows cannot delete while they last.
+        result = deepcopy(run(replace(resolved, model=path, rank=False), on_update))
+    return structs.replace(result, model=f"{request.model} (edited)")

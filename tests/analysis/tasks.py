@@ -1,7 +1,9 @@
 """What the tests run in a child process."""
 
 import os
+import platform
 import signal
+import sys
 import time
 from dataclasses import dataclass
 
@@ -35,3 +37,10 @@ class Ask:
     def run(self, link):
         link.tell(os.getpid())
         link.ask(Question())
+
+
+class DescribeMachine:
+    def run(self, link):
+        from qinspect_kernels.integer.cpu import uses_vnni
+
+        link.tell((sys.platform, platform.machine(), uses_vnni()))

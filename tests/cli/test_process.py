@@ -45,7 +45,7 @@ def test_a_closed_pipe_changes_no_verdict(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="not on this platform: it has no /dev/full")
 def test_a_full_disk_is_said(bad):
     with Path("/dev/full").open("w") as full:
         result = run("check", bad, stdout=full)
@@ -55,6 +55,11 @@ def test_a_full_disk_is_said(bad):
 def test_a_console_that_lacks_the_letters_gets_them_spelled_out(bad):
     result = run("check", bad, PYTHONIOENCODING="ascii")
     assert result.returncode == 1 and r"\u6743\u91cd" in result.stdout
+
+
+def test_redirected_results_are_utf8_whatever_the_locale(bad):
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "权重" in run("check", bad, **ascii_locale).stdout
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])

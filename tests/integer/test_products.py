@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from qinspect_kernels import convolution, inner_product, pack_weights
 from qinspect_kernels.integer.accumulate import Staged
 from qinspect_kernels.integer.configs import CONFIGS
+from qinspect_kernels.integer.cpu import uses_vnni
 from qinspect_kernels.integer.pairs import can_saturate, rows_at_risk
 from qinspect_kernels.integer.selftest import operands, selftest
 from qinspect_kernels.integer.transpose import to_channels_last
@@ -21,6 +22,8 @@ SHAPES = [(1, 1, 1), (1, 64, 64), (2, 3, 17), (5, 130, 65), (7, 13, 83), (13, 32
 def path(request, monkeypatch):
     if request.param == "portable":
         monkeypatch.setenv("QINSPECT_PORTABLE", "1")
+    elif not uses_vnni():
+        pytest.skip("not on this platform: the native path needs a CPU with VNNI")
     return request.param
 
 
@@ -187,9 +190,8 @@ def test_misuse_is_refused(call, message):
         call()
 
 
+@pytest.mark.parametrize("path", ["as the CPU chooses"])
 def test_a_cpu_with_no_vector_extensions(path, tmp_path):
-    if path == "portable":
-        pytest.skip("such a CPU has only the one path")
     script = (
         "import numpy as np; from qinspect_kernels import inner_product; from qinspect_kernels.integer import cpu;"
         "x = np.arange(7 * 9, dtype='u1').reshape(7, 9); w = (np.arange(19 * 9) * 7).astype('i1').reshape(19, 9);"
