@@ -39,7 +39,7 @@ def dense(input_scale=0.05, input_zero=0, weight_scales=(0.004,) * 3, bias_facto
     text = f"""dense (float[N, 6] x) => (float[N, 3] out) {{
         xq = QuantizeLinear(x, sx, zx)
         xd = DequantizeLinear(xq, sx, zx)
-        wd = DequantizeLinear{axis}(w, sw)
+        wd = DequantizeLinear{axis}(w, sw, zw)
         bd = DequantizeLinear<axis = 0>(b, sb)
         y = Gemm<transB = 1>(xd, wd, bd)
         yq = QuantizeLinear(y, sy, zy)
@@ -52,6 +52,7 @@ def dense(input_scale=0.05, input_zero=0, weight_scales=(0.004,) * 3, bias_facto
         "zx": np.int8(input_zero),
         "w": codes,
         "sw": f32(weight_scales),
+        "zw": np.zeros(3, np.int8),
         "b": np.int32([700, 0, -250]),
         "sb": f32([0.05 * 0.004 * bias_factor] * 3),
         "sy": f32(0.1),
