@@ -12,10 +12,12 @@ from benchmarks.models import prepared
 from qinspect import engines
 from qinspect.analysis import whatif
 from qinspect.analysis.measure.scoring import Scorer
+from qinspect.analysis.measure.survey import survey
 from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.analysis.tune import rank
 from qinspect.analysis.tune.editing import Editor
-from qinspect.analysis.tune.switchboard import Switchboard
+from qinspect.analysis.tune.repair.trials import open_float_model
+from qinspect.analysis.tune.switchboard import LossBoard
 from qinspect.inputs import open_inputs
 from qinspect_kernels.cores import CORES
 
@@ -30,15 +32,16 @@ def _ranking(name: str, file: str) -> Row:
     study = Study(StudySpec(model, reference))
     graph = study.graph
     editor, batches = Editor(study), list(open_inputs(graph, inputs, max_samples=8))
+    scorer = Scorer(study, survey(study, open_float_model(editor, study), batches)[1])
     measured = {tensor.name: tensor for tensor in inspection.tensors}
     suspects = {tensor.name for tensor in inspection.tensors if tensor.severity == "error"}
-    rank.rank(editor, Scorer(graph), batches[:1], measured, set(), lambda *_: None)  # loads the kernels
+    rank.rank(editor, scorer, batches[:1], measured, set(), lambda *_: None)  # loads the kernels
     start = time.perf_counter()
-    impacts, ranking = rank.rank(editor, Scorer(graph), batches, measured, suspects, lambda *_: None)
+    impacts, ranking = rank.rank(editor, scorer, batches, measured, suspects, lambda *_: None)
     seconds = time.perf_counter() - start
     plain = study.engine.open((), engines.RunOptions(CORES, optimize=True))
     (pass_s,) = time_calls(lambda: [plain.run(batch.arrays) for batch in batches], rounds=3)
-    board = Switchboard(editor, Scorer(graph), batches)
+    board = LossBoard(editor, scorer, batches)
     exact = {tensor: board.loss([tensor], range(len(batches))) for tensor in board.names}
     ours, best = (sum(exact[tensor] for tensor in sorted(by, key=by.get)[-10:]) for by in (impacts, exact))
     job = f"rank {name}/{file}: {ranking.passes:.0f} passes, top ten hold {ours / best:.0%} of an exhaustive search's"

@@ -33,7 +33,9 @@ def percent(share: float | None) -> str:
         return UNMEASURED
     if 0 < share < 0.0001:
         return "<0.01%"
-    return "0%" if share == 0 else f"{share:.2%}" if share < 0.01 else f"{share:.1%}"
+    if 0.9999 < share < 1:
+        return ">99.99%"
+    return "0%" if share == 0 else f"{share:.2%}" if share < 0.01 or 0.999 < share < 1 else f"{share:.1%}"
 
 
 def span(low: float, high: float) -> str:

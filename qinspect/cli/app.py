@@ -1,5 +1,6 @@
 """The table of commands. Each command imports what it needs when it runs, so that `--help` loads nothing heavy."""
 
+import re
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,11 +24,23 @@ class _OpensUi(TyperGroup):
     """Reads `qinspect MODEL` as `qinspect ui MODEL`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        args = _with_output_kinds(args)
         first = args[0] if args else ""
         own = first in self.commands or any(first in option.opts for option in self.get_params(ctx))
         typo = first.isalpha() and not Path(first).exists() and get_close_matches(first, self.commands)
         completing = ctx.resilient_parsing and not args
         return super().parse_args(ctx, args if own or typo or completing else ["ui", *args])
+
+
+def _with_output_kinds(args: list[str]) -> list[str]:
+    """The arguments with `--output NAME=KIND` spelled `--output-kind`, since `--output` also names a file to write."""
+    spelled = list(args)
+    for index, word in enumerate(args):
+        flag, equals, value = word.partition("=")
+        given = value if equals else "".join(args[index + 1 : index + 2])
+        if flag == "--output" and re.fullmatch(r".+=[A-Za-z]+", given):  # a file's name would end in a suffix
+            spelled[index] = f"--output-kind{equals}{value}"
+    return spelled
 
 
 app = typer.Typer(

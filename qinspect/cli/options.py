@@ -11,7 +11,7 @@ from typer import Argument, Context, Option
 
 from qinspect.cli.terminal import tell
 from qinspect.cli.unused import Call, unused_options
-from qinspect.model.request import Preprocessing, Request, ScoreName, numbers
+from qinspect.model.request import OUTPUT_KINDS, Preprocessing, Request, ScoreName, numbers
 
 if TYPE_CHECKING:
     from qinspect.gate.config import CheckSettings
@@ -43,6 +43,13 @@ class StudyOptions:
 
     reference: Annotated[str | None, option("FLOAT_MODEL", "The model before it was quantized.")] = None
     inputs: Annotated[str | None, option("DATA", "Samples to run: arrays or images, as a file, folder or glob.")] = None
+    labels: Annotated[
+        str | None, option("NAME_OR_FILE", "The samples' right classes: an array among the inputs, or a file.")
+    ] = None
+    output_kind: Annotated[
+        list[str] | None,
+        option("NAME=KIND", f"Judge an output as {', '.join(OUTPUT_KINDS)}. Repeatable; also --output NAME=KIND."),
+    ] = None
     max_samples: Annotated[int | None, option("N", "Use only the first N samples.", min=1)] = None
     mean: Annotated[str | None, option("M[,M,M]", "For images: subtract this from pixels in 0..255.")] = None
     std: Annotated[str | None, option("S[,S,S]", "For images: then divide by this.")] = None
@@ -59,7 +66,7 @@ class StudyOptions:
         """The settings file's values for this model, overridden by those given as flags."""
         from qinspect.gate.config import settings_for
 
-        return settings_for(model, self.config, {"target": self.target, **flags})
+        return settings_for(model, self.config, {"target": self.target, "output": self.output_kind, **flags})
 
     def request_without_settings(self, model: Path | str) -> Request:
         """The request for this model, without the options that a settings file can also give."""
@@ -72,6 +79,7 @@ class StudyOptions:
             resolver=self.resolver,
             score=self.score,
             timeout_s=self.timeout,
+            labels=self.labels,
         )
 
     def request(self, model: Path | str, settings: "CheckSettings | None" = None) -> Request:
@@ -115,6 +123,10 @@ class FindingOptions:
         None
     )
     min_cosine: Annotated[float | None, option("COSINE", "Fail if an output is further from the reference's.")] = None
+    max_kl: Annotated[float | None, option("NATS", "Fail if an output's class scores diverge more.")] = None
+    min_agreement: Annotated[
+        float | None, option("SHARE", "Fail if fewer top answers than this share are the reference's.")
+    ] = None
 
 
 def _typed_flags(context: Context) -> dict[str, str]:

@@ -103,9 +103,9 @@ class _Case(NamedTuple):
     """Completes "--option has no effect"."""
 
 
-_FOR_RUNNING = ("max_samples", "mean", "std", "channel_order", "resolver")
+_FOR_RUNNING = ("max_samples", "mean", "std", "channel_order", "resolver", "labels", "output_kind")
 _FOR_MEASURING = (*_FOR_RUNNING, "reference", "inputs", "rank", "score", "scheduler", "timeout")
-_FOR_RULES = ("target", "min_sqnr", "max_clipped", "min_cosine")
+_FOR_RULES = ("target", "min_sqnr", "max_clipped", "min_cosine", "max_kl", "min_agreement")
 _TOLERANCES = ("tolerance_db", "tolerance_share")
 
 _CASES = (

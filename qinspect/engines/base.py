@@ -42,6 +42,9 @@ class Session(Protocol):
 class Engine(ABC):
     """A way to run one model. Making an engine loads no runtime; opening a session does."""
 
+    optimizes = True
+    """Whether `RunOptions.optimize` can change what it computes."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 

@@ -33,6 +33,8 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
 
 
 class LayerEngine(Engine):
+    optimizes = False
+
     def open(self, keys: Collection[str], options: RunOptions) -> LayerSession:
         return LayerSession(self.graph, keys)
 

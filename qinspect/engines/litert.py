@@ -30,7 +30,7 @@ class LiteRtEngine(Engine):
             raise FileError(graph.path, f"there is no resolver {resolver!r}; choose from {', '.join(RESOLVERS)}")
 
     def open(self, keys: Collection[str], options: RunOptions) -> LiteRtSession:
-        return LiteRtSession(self.graph, keys, options, "xnnpack" if options.optimize else self._resolver)
+        return LiteRtSession(self.graph, keys, options, self._resolver)
 
 
 class LiteRtSession:
@@ -47,7 +47,7 @@ class LiteRtSession:
         outputs = {tensor.key for tensor in graph.outputs}
         # Reading a resource handle, which has no storage type, crashes the interpreter.
         computed = {t.key for layer in graph.layers for t in layer.outputs if t.storage and not t.scope}
-        wanted = set() if options.optimize else set(keys)
+        wanted = set(keys)
         self._fed = wanted.intersection(tensor.key for tensor in graph.inputs)
         self._outputs = {key: location(key)[1] for key in outputs}
         self._taps = {key: location(key)[1] for key in wanted & computed - outputs}

@@ -30,6 +30,8 @@ def fingerprint(feed: Values) -> bytes:
 
 
 class RecordedEngine(Engine):
+    optimizes = False
+
     def __init__(self, graph: Graph, recording: Recording) -> None:
         super().__init__(graph)
         self._recording = recording

@@ -141,6 +141,8 @@ def _regressions(
     before: Figures = {}
     for figure, values in accepted.items():
         for name, value in values.items():
+            if figure == "top1_agreement" and name in now and figure not in now[name]:
+                continue  # the output was measured, and holds no class scores
             if all_needed or name in now:
                 before.setdefault(name, {})[figure] = value
     worse = [

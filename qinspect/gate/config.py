@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta, Struct, structs
 
 from qinspect.errors import FileError, QinspectError
-from qinspect.model.request import Request, Thresholds
+from qinspect.model.request import OUTPUT_KINDS, Request, Thresholds
 from qinspect.model.text_files import read_text
 from qinspect.report.content.rulebook import rule_docs
 from qinspect.rules import TARGETS
@@ -29,6 +29,11 @@ class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
     min_sqnr: float | None = None
     max_clipped: Share | None = None
     min_cosine: Annotated[float, Meta(ge=-1, le=1)] | None = None
+    max_kl: Annotated[float, Meta(ge=0)] | None = None
+    min_agreement: Share | None = None
+    output: tuple[str, ...] = ()
+    """Each is NAME=KIND."""
+    labels: str | None = None
     target: str | None = None
     strict: bool = False
     baseline: str | None = None
@@ -36,8 +41,15 @@ class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
     tolerance_share: Share = 0.01
 
     def apply_to(self, request: Request) -> Request:
-        thresholds = Thresholds(self.min_sqnr, self.max_clipped, self.min_cosine)
-        return dataclasses.replace(request, strict=self.strict, target=self.target, thresholds=thresholds)
+        thresholds = Thresholds(self.min_sqnr, self.max_clipped, self.min_cosine, self.max_kl, self.min_agreement)
+        return dataclasses.replace(
+            request,
+            strict=self.strict,
+            target=self.target,
+            thresholds=thresholds,
+            labels=self.labels if request.labels is None else request.labels,
+            output_kinds={**dict(map(_output_kind, self.output)), **request.output_kinds},
+        )
 
     def ignores(self, rule: str, tensor: str) -> bool:
         for entry in self.ignore:
@@ -116,19 +128,28 @@ def _parse(table: Any) -> CheckSettings:
     for key, value in values.items():
         if isinstance(value, float) and math.isnan(value):
             raise QinspectError(f"{key} is nan, which nothing can be compared with")
-        if key in ("select", "ignore") and isinstance(value, str):
+        if key in ("select", "ignore", "output") and isinstance(value, str):
             values[key] = [value]
     try:
         settings = msgspec.convert(values, CheckSettings)
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$.")
         raise QinspectError(f"{key.rstrip('`')}: {problem.replace(' | null', '')}") from None
+    for entry in settings.output:
+        _output_kind(entry)
     return structs.replace(
         settings,
         select=tuple(known_name("rule", name, rule_docs()) for entry in settings.select for name in entry.split(",")),
         ignore=tuple(ignore for entry in settings.ignore for ignore in _ignores(entry)),
         target=None if settings.target is None else known_name("target", settings.target, TARGETS),
     )
+
+
+def _output_kind(entry: str) -> tuple[str, Any]:
+    name, equals, kind = entry.rpartition("=")
+    if not equals:
+        raise QinspectError(f"output {entry!r} needs a name and a kind, as in 'logits=classes'")
+    return name.strip(), known_name("kind of output", kind, OUTPUT_KINDS)
 
 
 def _ignores(entry: str) -> list[str]:

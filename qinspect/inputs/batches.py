@@ -13,7 +13,7 @@ import numpy as np
 from qinspect.errors import FileError
 from qinspect.inputs.arrays import MAX_SAMPLE_BYTES
 from qinspect.inputs.images import Picture, image_layout
-from qinspect.inputs.layout import Split, batch_size, batched_inputs, plan
+from qinspect.inputs.layout import Split, batch_size, batched_inputs, fits, plan
 from qinspect.inputs.sources import IN_MEMORY, Finder
 from qinspect.inputs.values import Converter
 from qinspect.model.graph import Graph
@@ -33,6 +33,12 @@ class Batch:
     reals: dict[str, Array]
     """The same data as real values, before any quantizing."""
     samples: int
+    labels: Array | None = None
+    """The right class of each sample, or of each of its positions."""
+    row: int | None = None
+    """Its index along the first axis of the user's arrays, if the model would also have taken those arrays whole."""
+    cut: frozenset[str] = frozenset()
+    """The keys of the inputs that `row` indexes."""
 
     @property
     def nbytes(self) -> int:
@@ -135,7 +141,8 @@ class Inputs:
 
     def _pieces(self) -> Iterator[tuple[Batch, bool]]:
         for planned, count in self._plans():
-            for _, piece in zip(range(count), planned, strict=False):
+            cut = self._cut_keys(planned)
+            for row, piece in zip(range(count), planned, strict=False):
                 arrays = {}
                 reals = {}
                 for converter in self._converters:
@@ -145,7 +152,16 @@ class Inputs:
                         record.origin, piece[tensor], isinstance(record.data[tensor], Picture)
                     )
                     arrays[tensor.key], reals[tensor.key] = converted
-                yield Batch(arrays, reals, planned.whole or 1), bool(planned.whole) or self._size == 1
+                batch = Batch(arrays, reals, planned.whole or 1, row=row if cut else None, cut=cut)
+                yield batch, bool(planned.whole) or self._size == 1
+
+    def _cut_keys(self, planned: Split) -> frozenset[str]:
+        """The keys of the arrays that are cut along their first axis, if each fits its input uncut too."""
+        cut = {tensor: planned.record.data[tensor] for tensor, series in planned.series.items() if series.count}
+        fit_uncut = all(
+            not isinstance(data, Picture) and fits(data.shape, tensor.shape) for tensor, data in cut.items()
+        )
+        return frozenset(tensor.key for tensor in cut if fit_uncut and not planned.whole)
 
     def _join(self, samples: list[Batch]) -> Batch:
         sample_bytes = sum(samples[0].reals[key].nbytes for key in self._batched)

@@ -76,6 +76,8 @@ class Coverage(Struct, frozen=True, kw_only=True):
     unmatched: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     """A sentence for each thing that could not be read, replayed or captured."""
+    unchecked: tuple[str, ...] = ()
+    """A phrase for each part of the model that the verdict does not cover, such as "output boxes"."""
     failure: str | None = None
     """Why measuring stopped. The findings from the file alone still hold, but the check does not pass."""
 
@@ -107,7 +109,7 @@ class Inspection(Struct, frozen=True, kw_only=True):
     float_tensors: tuple[FloatTensorResult, ...] = ()
     """The tensors without a quantizer that were measured, in the order in which they are computed."""
     outputs: tuple[OutputResult, ...] = ()
-    """Each output's distance from the float reference's."""
+    """Each output's distance from the float reference's, with the runtime's optimizations on."""
     ranking: Ranking | None = None
     coverage: Coverage = Coverage()
     provenance: Provenance = Provenance()

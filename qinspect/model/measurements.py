@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from qinspect.model.graph import Tensor
+from qinspect.model.request import OutputKind
 from qinspect.model.storage import Storage
 from qinspect_kernels.histogram import Histogram
 from qinspect_kernels.number_types import Array
@@ -127,13 +128,37 @@ class Measurement(Struct, frozen=True, kw_only=True):
 
 
 class OutputResult(Struct, frozen=True, kw_only=True):
-    """One of the model's outputs, against the same output of another run."""
+    """One of the model's outputs, against the same output of another run. `model.judge` says how good that is."""
 
     name: str
+    kind: OutputKind = "values"
+    basis: str = ""
+    """A phrase that says what shows the kind."""
+    samples: int = 0
+    rows: int = 0
+    """How many rows or positions were scored one by one. Padding is left out."""
     sqnr_db: float
     cosine: float
     max_error: float
+    judged_sqnr_db: float | None = None
+    """The SQNR that the verdict rests on, where `sqnr_db` would mislead."""
+    judged_on: str | None = None
+    """What `judged_sqnr_db` was measured on: the centred logits, one part of the output, or a tensor before it."""
+    kl: float | None = None
+    """The mean Kullback-Leibler divergence of a row from the reference's, in nats."""
     top1_agreement: float | None = None
+    near_ties: float | None = None
+    """The share of rows whose answer changed to one that the reference finds nearly as likely."""
+    perplexity: float | None = None
+    reference_perplexity: float | None = None
+    accuracy: float | None = None
+    reference_accuracy: float | None = None
+    row_cosine: float | None = None
+    """The mean cosine of an embedding with the reference's."""
+    pooled_cosine: float | None = None
+    """The same after averaging over each sample's positions, where there is an embedding for each position."""
+    gain: float | None = None
+    """The geometric mean of an embedding's length over the reference's."""
     labels: bool = False
     """It holds class indices, which are only right or wrong. The figures are those of their one-hot form."""
 
@@ -159,7 +184,11 @@ class Measurements(Struct, frozen=True, kw_only=True):
     """Those that have no quantizer, by `Tensor.key`."""
     samples: int = 0
     outputs: tuple[OutputResult, ...] = ()
-    """Against the float reference."""
+    """Against the float reference, with the runtime's optimizations on."""
+    uncompared: dict[str, str] = {}
+    """By name, why an output could not be compared with the reference's."""
+    unoptimized: tuple[OutputResult, ...] = ()
+    """Against the float reference, with each layer computed as the file states it."""
     optimized: tuple[OutputResult, ...] = ()
     """With the runtime's optimizations on, against the run without them."""
     notes: tuple[str, ...] = ()

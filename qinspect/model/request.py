@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from qinspect.errors import QinspectError
 
-ScoreName = Literal["sqnr", "cosine", "top1"]
+ScoreName = Literal["sqnr", "cosine", "top1", "kl"]
 SCORES = get_args(ScoreName)
+OutputKind = Literal["classes", "tokens", "embedding", "boxes", "values"]
+OUTPUT_KINDS = get_args(OutputKind)
 
 
 def sample_name(model: Path | str) -> str | None:
@@ -43,6 +45,8 @@ class Thresholds:
     min_sqnr: float | None = None
     max_clipped: float | None = None
     min_cosine: float | None = None
+    max_kl: float | None = None
+    min_agreement: float | None = None
 
 
 @dataclass(frozen=True)
@@ -68,3 +72,7 @@ class Request:
     """How long a runtime may stay silent before it counts as hung."""
     measure: bool = True
     """False reads the file and applies the rules, without Numba or a runtime."""
+    labels: Any = None
+    """The right class of each sample: the name of an array among the inputs, a file, or an array."""
+    output_kinds: Mapping[str, OutputKind] = field(default_factory=dict)
+    """By output name, how to compare it, in place of what the graph and the float values show."""

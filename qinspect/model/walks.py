@@ -84,35 +84,6 @@ def masked_layers(graph: Graph) -> dict[Tensor | None, Layer]:
     return reached
 
 
-def may_be_reordered(graph: Graph) -> set[Tensor]:
-    """The tensors after a layer that may choose among computed values, as top-k and non-maximum suppression do."""
-    computed: set[Tensor] = set()
-    chosen: set[Tensor] = set()
-    for layer in graph.layers:
-        sources = [tensor for tensor in layer.inputs if tensor in computed]
-        if not chosen.isdisjoint(layer.inputs) or (sources and _may_choose(layer, sources)):
-            chosen.update(layer.outputs)
-        elif layer.kind in PRODUCTS or (sources and not _reads_shape(layer, sources)):
-            computed.update(layer.outputs)
-    return chosen
-
-
-def _may_choose(layer: Layer, sources: list[Tensor]) -> bool:
-    """Whether it is an unknown operator that gives indices, or a new shape from several inputs (boxes and scores)."""
-    if layer.kind != "other" or not layer.outputs or _reads_shape(layer, sources):
-        return False
-    gives_indices = any(output.quantizer is None and "int" in output.storage for output in layer.outputs)
-    keeps_shape = sources[0].shape is not None and sources[0].shape == layer.outputs[0].shape
-    return gives_indices or (len(sources) > 1 and not keeps_shape)
-
-
-def _reads_shape(layer: Layer, sources: list[Tensor]) -> bool:
-    """Whether it is an unknown operator that gives one integer for each axis of its input, as Shape does."""
-    if layer.kind != "other" or len(layer.inputs) != 1 or len(layer.outputs) != 1 or sources[0].shape is None:
-        return False
-    return "int" in layer.outputs[0].storage and layer.outputs[0].static_shape == (len(sources[0].shape),)
-
-
 def by_depth(graph: Graph) -> list[Tensor]:
     """The quantized tensors in the order of computing, each constant just before the layer that uses it."""
     ordered = dict.fromkeys(graph.inputs)

@@ -16,6 +16,8 @@ from qinspect.model.walks import computed_from
 from qinspect.rules.registry import ANY_OTHER, BROKEN, Hit, Rule, all_rules
 from qinspect.rules.subject import Evidence, Subject
 
+_AT_THE_OUTPUTS = ("output-mismatch", "low-sqnr")
+
 Hits = Mapping[str, list[Hit]]
 """By rule."""
 
@@ -76,9 +78,10 @@ def _findings(graph: Graph, hits: Hits) -> tuple[Finding, ...]:
     return tuple(sorted(findings, key=_rank))
 
 
-def _rank(finding: Finding) -> tuple[int, bool, bool]:
-    """By severity, and then causes before effects."""
-    return SEVERITIES.index(finding.severity), finding.rule not in BROKEN, all_rules()[finding.rule].doc.needs_inputs
+def _rank(finding: Finding) -> tuple[int, bool, bool, bool]:
+    """Sorts by severity, and then causes before effects."""
+    needs_inputs = all_rules()[finding.rule].doc.needs_inputs
+    return SEVERITIES.index(finding.severity), finding.rule not in BROKEN, needs_inputs, finding.rule in _AT_THE_OUTPUTS
 
 
 def _own_causes(graph: Graph, rule: Rule, found: list[Hit], hits: Hits) -> list[Hit]:

@@ -74,8 +74,10 @@ def test_the_reference_shows_that_a_range_from_zero_cuts_off_real_values(tmp_pat
 
 def test_a_model_far_from_its_reference_is_not_said_to_work():
     inspection = qinspect.inspect("sample:digits-cnn-clipped")
-    assert verdict(inspection).startswith("This model strays from its reference; 1 warning may explain it")
-    assert "Set --min-cosine to fail on this" in check_text(Checked((inspection,)), Style())
+    assert not inspection.passed
+    assert verdict(inspection).startswith("This model is broken")
+    assert "is far from the float model's: KL 1.4" in verdict(inspection)
+    assert "error output-mismatch: logits" in check_text(Checked((inspection,)), Style())
 
 
 def test_float_weights_that_their_range_clips_are_flagged(tmp_path):

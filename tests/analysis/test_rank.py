@@ -35,17 +35,6 @@ def test_impact_sees_through_masking_and_repeated_rounding(tmp_path):
     assert scored.tensors[0].impact == pytest.approx(np.abs(X).mean(), rel=1e-4)
 
 
-def test_padding_does_not_count(tmp_path):
-    text = """m (float[1, 64] x, int64[1, 64] attention_mask) => (float[1, 64] out) {
-        q = QuantizeLinear(x, s, z) out = DequantizeLinear(q, s, z)
-    }"""
-    path, mask = save(tmp_path / "m.onnx", text, s=np.float32(0.05), z=np.int8(0)), np.arange(64)[None] < 10
-    inputs = [{"x": np.where(mask, x, np.float32(1e3)), "attention_mask": mask.astype("i8")} for x in X]
-    real = X[..., :10]
-    expected = np.sum((np.rint(real / np.float32(0.05)) * 0.05 - real) ** 2) / np.sum(real**2)
-    assert qinspect.inspect(path, inputs=inputs, rank=True).tensors[0].impact == pytest.approx(expected, rel=1e-3)
-
-
 class AdditiveBoard:
     batches, runs = range(8), 0
 

@@ -10,6 +10,7 @@ import qinspect
 from qinspect import formats
 from qinspect.analysis.jobs import child
 from qinspect.analysis.measure.activations.runner import Runner
+from qinspect.analysis.measure.survey import survey
 from qinspect.analysis.study import matching
 from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.analysis.tune.repair.options import RepairOptions
@@ -86,11 +87,12 @@ def test_a_recorded_engine_gives_the_live_engines_measurements():
         return RecordedEngine(graph, Recording("a recording", session.arithmetic, runs))
 
     runner = Runner(Study(SPEC, choose_engine=recorded))
-    measured = runner.measure(data).result()
+    _, plan = survey(live, runner.float_run, data)
+    measured = runner.measure(data, plan).result()
     assert runner.runtime == "a recording"
     assert measured.samples == 4
-    assert plain(measured) == plain(Runner(live).measure(data).result())
+    assert plain(measured) == plain(Runner(live).measure(data, plan).result())
 
     other = {key: np.zeros_like(array) for key, array in data[0].arrays.items()}
     with pytest.raises(RunError, match="no run on these inputs"):
-        runner.measure([replace(data[0], arrays=other)])
+        runner.measure([replace(data[0], arrays=other)], plan)

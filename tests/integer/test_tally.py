@@ -3,6 +3,7 @@ import pytest
 
 from qinspect.analysis.measure.activations import runner
 from qinspect.analysis.measure.activations.stacking import alike, stacked
+from qinspect.analysis.measure.outputs.plan import OutputPlan
 from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.inputs import open_inputs
 
@@ -24,9 +25,9 @@ def test_groups_give_what_single_batches_without_replay_give(shared, random, mon
 
     def measure(replays):
         running = runner.Runner(study)
-        tally = running.new_tally()
+        tally = running.new_tally(OutputPlan({}))
         tally.replayers = tally.replayers if replays else []
-        assert [batch for batch, _ in running.run(batches, tally)] == batches
+        assert [run.batch for run in running.run(batches, tally)] == batches
         return tally.result()
 
     grouped = measure(True)

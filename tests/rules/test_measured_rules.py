@@ -5,7 +5,6 @@ from math import inf, nan
 import numpy as np
 import pytest
 
-from qinspect.model.graph import Layer
 from qinspect.model.measurements import Channels, Local, Measurement, Observed, OutputResult, Replay
 from qinspect.model.request import Thresholds
 from tests.rules.graphs import Net, affine, dense, fake, quantized
@@ -133,7 +132,7 @@ def test_a_threshold_that_was_not_measured_fails(thresholds, tensors):
 def test_a_figure_that_is_nan_breaks_its_threshold():
     outputs = (OutputResult(name="y", sqnr_db=nan, cosine=nan, max_error=nan),)
     found = summary(dense(), {"x": measured(sqnr_db=nan)}, Thresholds(min_sqnr=0, min_cosine=0), outputs=outputs)
-    assert found == [("low-sqnr", "error", "x"), ("low-sqnr", "error", "y")]
+    assert found == [("low-sqnr", "error", "x"), ("low-sqnr", "error", "y"), ("output-mismatch", "error", "y")]
 
 
 def test_weights_decide_the_thresholds_of_a_weight_only_model():
@@ -149,41 +148,26 @@ def test_weights_decide_the_thresholds_of_a_weight_only_model():
 def test_runs_that_differ_by_more_than_rounding(sqnr_db, max_error, reference_db, reported):
     optimized = (OutputResult(name="y", sqnr_db=sqnr_db, cosine=0.9, max_error=max_error),)
     outputs = (OutputResult(name="y", sqnr_db=reference_db, cosine=0.9, max_error=1),) if reference_db else ()
-    found = summary(dense(), {"y": measured()}, optimized=optimized, outputs=outputs)
+    found = summary(dense(), {"y": measured()}, optimized=optimized, unoptimized=outputs)
     assert found == [("runtime-disagreement", "warning", "y")] * reported
 
 
-UNLIKE = {"sqnr_db": -2, "cosine": 0.1, "max_error": 3}
-
-
 @pytest.mark.parametrize(
-    ("figures", "reported"),
+    ("figures", "severity"),
     [
-        (UNLIKE, True),
-        (UNLIKE | {"sqnr_db": 0, "cosine": nan}, True),
-        (UNLIKE | {"top1_agreement": 0.3}, True),
-        (UNLIKE | {"top1_agreement": 0.9}, False),
-        (UNLIKE | {"sqnr_db": 4}, False),
-        (UNLIKE | {"max_error": 0.03}, False),
+        ({"sqnr_db": 16}, None),
+        ({"sqnr_db": 12}, "warning"),
+        ({"sqnr_db": 9}, "error"),
+        ({"sqnr_db": 60, "kind": "tokens", "kl": 0.6}, "error"),
+        ({"sqnr_db": 12, "kind": "classes", "kl": 0.03}, None),
+        ({"sqnr_db": 4, "kind": "classes", "kl": 0.03}, "error"),
     ],
 )
-def test_an_output_that_is_nothing_like_the_reference(figures, reported):
-    net, outputs = dense(), (OutputResult(name="y", **figures),)
-    assert [finding.rule for finding in net.findings(samples=8, outputs=outputs)] == ["output-mismatch"] * reported
-    assert net.findings(samples=1, outputs=outputs) == (), "three values can be unlike by chance"
-    explained = net.findings(samples=8, outputs=outputs, tensors={"x": measured(**CLIPPING)})
-    assert [finding.rule for finding in explained] == ["calibration-mismatch"]
-
-
-@pytest.mark.parametrize(
-    ("inputs", "shape", "storage", "reported"),
-    [(1, (1, 2), "int64", False), (2, (1, 2, 7), "float32", False), (1, (2,), "int64", True), (1, (1, 3), "", True)],
-    ids=["top-k", "detection", "shape", "activation"],
-)
-def test_an_output_whose_order_may_change_is_not_judged(inputs, shape, storage, reported):
-    net = dense()
-    y, middle = net.tensors[-1], net.tensor("middle", shape=shape, storage=storage)
-    net.layers.append(Layer("unknown", "Unknown", "other", (y,) * inputs, (middle,)))
-    net.layer("pick", [y, middle], "boxes", shape=(1, 100))
-    found = summary(net, {}, outputs=(OutputResult(name="boxes", **UNLIKE),))
-    assert found == [("output-mismatch", "warning", "boxes")] * reported
+def test_an_output_that_is_off_is_reported_after_its_cause(figures, severity):
+    outputs = (OutputResult(name="y", cosine=0.99, max_error=3, **figures),)
+    expected = [("output-mismatch", severity, "y")] * bool(severity)
+    assert summary(dense(), {}, outputs=outputs) == expected
+    assert summary(dense(), {"x": measured(nan=1)}, outputs=outputs) == [
+        ("non-finite-activation", "error", "x"),
+        *expected,
+    ]

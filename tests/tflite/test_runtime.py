@@ -41,7 +41,7 @@ def test_the_default_resolver_captures_every_tensor_and_keeps_the_deployed_outpu
     captured = session.run(feed)
     session.run({key: -array for key, array in feed.items()})
     reference = engine_for(graph, "reference").open(keys, RunOptions(1)).run(feed)
-    plain = engine_for(graph).open(keys, RunOptions(1, optimize=True)).run(feed)
+    plain = engine_for(graph).open((), RunOptions(1, optimize=True)).run(feed)
     assert set(captured) == set(keys) and set(plain) == {output}
     np.testing.assert_array_equal(captured[output], plain[output])
     for key in keys:

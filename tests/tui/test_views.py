@@ -23,7 +23,7 @@ def selected(user):
 
 async def test_the_overview_says_what_is_wrong_and_what_to_do():
     async with running(results.broken()) as user:
-        for text in "This model is broken", "on 50% of the samples", "FAILED", "the scale is NaN", "check the weights":
+        for text in "This model is broken", "50.0%", "FAILED", "the scale is NaN", "check the weights":
             assert text in user.screen
         await user.press("down")
         assert "What to do: widen the range" in user.pane("why")

@@ -16,7 +16,7 @@ from tests.tui.driver import MEDIUM, running
 def test_in_a_pseudo_terminal_without_colour():
     with Terminal(NO_COLOR="1") as terminal:
         terminal.wait_for("This model is broken")
-        terminal.wait_for("float model's answer")
+        terminal.wait_for("top-1")
         terminal.press("s")
         terminal.wait_for("strict: ON")
         colours = re.findall(rb"[34]8;2;(\d+);(\d+);(\d+)", terminal.output)

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from qinspect.analysis.jobs.messages import InputsMeasured, OptimizedRun, Ranked, ReferenceRead, WeightsMeasured
+from qinspect.analysis.jobs.messages import DeployedRun, InputsMeasured, Ranked, ReferenceRead, WeightsMeasured
 from qinspect.model.measurements import Measurement, Measurements
 
 
@@ -23,8 +23,8 @@ class Gathered:
             case InputsMeasured(measured, runtime):
                 self._on_inputs = measured.tensors
                 self._rest = structs.replace(measured, runtime=runtime, reference_files=self._rest.reference_files)
-            case OptimizedRun(outputs):
-                self._rest = structs.replace(self._rest, optimized=outputs)
+            case DeployedRun(against_reference, against_plain):
+                self._rest = structs.replace(self._rest, outputs=against_reference, optimized=against_plain)
             case Ranked(impacts, ranking):
                 self._rest = structs.replace(self._rest, impacts=impacts, ranking=ranking)
             case _:

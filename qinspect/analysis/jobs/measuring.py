@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -11,10 +11,10 @@ from qinspect.analysis.jobs.asking import open_in_child, score_in_child
 from qinspect.analysis.jobs.child import Link
 from qinspect.analysis.jobs.gathered import Gathered
 from qinspect.analysis.jobs.messages import (
+    DeployedRun,
     InputsMeasured,
     MeasureSpec,
     NeedSuspects,
-    OptimizedRun,
     Progress,
     Ranked,
     SamplesRun,
@@ -22,15 +22,12 @@ from qinspect.analysis.jobs.messages import (
 )
 from qinspect.analysis.measure.weights import measure_weights
 from qinspect.analysis.study.study import Study
-from qinspect.errors import RunError
-from qinspect.model.graph import Values
-from qinspect.model.measurements import Measurement
 
 if TYPE_CHECKING:
+    from qinspect.analysis.measure.activations.runner import Runner
+    from qinspect.analysis.measure.outputs.plan import OutputPlan
     from qinspect.inputs import Batch
 
-OPTIMIZED_BATCHES = 2
-"""How many batches also run with the runtime's optimizations on."""
 _PROGRESS_EVERY_S = 0.05
 
 
@@ -72,14 +69,19 @@ def measure(link: Link, spec: MeasureSpec) -> None:
         _measure_weights(sender, study, spec.scheduler)
     if study.inputs is None:
         return
+    from qinspect.analysis.measure.activations.runner import Runner
+    from qinspect.analysis.measure.survey import survey
     from qinspect.analysis.tune.rank import batches_for_ranking
 
-    batches = iter(study.inputs)
+    sender.begin("loading the runtime")
+    runner = Runner(study)
+    batches, plan = survey(study, runner.float_run, study.inputs)
     ranked_on = list(islice(batches, batches_for_ranking(study.graph) if spec.rank else 0))
     if spec.measured is None:
-        _measure_inputs(sender, study, chain(ranked_on, batches), spec.scheduler)
+        _measure_inputs(sender, study, runner, plan, chain(ranked_on, batches), spec.scheduler)
+    runner.close()
     if spec.rank:
-        _rank(sender, link, spec, study, ranked_on, spec.measured or sender.sent.measurements().tensors)
+        _rank(sender, link, spec, study, plan, ranked_on)
 
 
 def _measure_weights(sender: _Sender, study: Study, scheduler: str | None) -> None:
@@ -95,46 +97,41 @@ def _measure_weights(sender: _Sender, study: Study, scheduler: str | None) -> No
     sender.send(WeightsMeasured(new))
 
 
-def _measure_inputs(sender: _Sender, study: Study, batches: Iterator[Batch], scheduler: str | None) -> None:
-    from qinspect.analysis.measure.activations.runner import Runner
+def _measure_inputs(
+    sender: _Sender, study: Study, runner: Runner, plan: OutputPlan, batches: Iterator[Batch], scheduler: str | None
+) -> None:
+    from qinspect.analysis.measure.deployed import DeployedRunner
 
-    sender.begin("loading the runtime")
-    runner = Runner(study)
-    tally = runner.new_tally()
-    runtime = runner.runtime
+    tally = runner.new_tally(plan)
+    deployed = DeployedRunner(study)
 
     def tick() -> None:
         sender.progress(SamplesRun(tally.samples))
         if sender.is_due:
-            sender.send(InputsMeasured(tally.result(), runtime))
+            sender.send(InputsMeasured(tally.result(), runner.runtime))
 
-    first_runs: list[tuple[Batch, Values]] = []
-    for run in runner.run(batches if scheduler is None else islice(batches, OPTIMIZED_BATCHES), tally):
-        if len(first_runs) < OPTIMIZED_BATCHES:
-            first_runs.append(run)
-        tick()
-    if scheduler is not None:
+    if scheduler is None:
+        for run in runner.run(batches, tally):
+            deployed.add(run)
+            if deployed.is_full:
+                if not deployed.is_loaded:
+                    sender.send(InputsMeasured(tally.result(), runner.runtime))
+                deployed.run_waiting(tally.deployed)
+            tick()
+    else:
         from qinspect.analysis.measure.activations.cluster import tallies
 
-        for share in tallies(study.spec, batches, scheduler):
+        for share in tallies(study.spec, plan, batches, scheduler):
             tally.merge(share)
             tick()
     runner.close()
-    sender.send(InputsMeasured(tally.result(), runtime))
-    try:  # this run comes last, so that a crash in it cannot cost the measurements
-        sender.send(OptimizedRun(runner.optimized(first_runs)))
-    except RunError as error:
-        raise RunError(f"{error} (only with the runtime's default optimizations; it ran without them)") from error
+    sender.send(InputsMeasured(tally.result(), runner.runtime))
+    sender.begin("running as deployed")
+    deployed.run_waiting(tally.deployed)
+    sender.send(DeployedRun(tally.deployed.against_reference.results(), tally.deployed.against_plain.results()))
 
 
-def _rank(
-    sender: _Sender,
-    link: Link,
-    spec: MeasureSpec,
-    study: Study,
-    batches: list[Batch],
-    measured: Mapping[str, Measurement],
-) -> None:
+def _rank(sender: _Sender, link: Link, spec: MeasureSpec, study: Study, plan: OutputPlan, batches: list[Batch]) -> None:
     from qinspect.analysis.measure.scoring import Scorer
     from qinspect.analysis.tune.editing import Editor
     from qinspect.analysis.tune.rank import rank
@@ -143,5 +140,6 @@ def _rank(
         sender.progress(Progress("ranking", done, total))
 
     sender.begin("ranking")
-    scorer = Scorer(study.graph, score_in_child(link, spec))
+    scorer = Scorer(study, plan, score_in_child(link, spec))
+    measured = spec.measured or sender.sent.measurements().tensors
     sender.send(Ranked(*rank(Editor(study), scorer, batches, measured, link.ask(NeedSuspects()), progress)))

@@ -105,8 +105,11 @@ class InputsMeasured:
 
 
 @dataclass(frozen=True)
-class OptimizedRun:
-    outputs: tuple[OutputResult, ...]
+class DeployedRun:
+    """The outputs with the runtime's optimizations on."""
+
+    against_reference: tuple[OutputResult, ...]
+    against_plain: tuple[OutputResult, ...]
 
 
 @dataclass(frozen=True)

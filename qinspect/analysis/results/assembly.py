@@ -37,6 +37,7 @@ class Assembly:
             matched=len(matched) if compared else None,
             unmatched=tuple(name for name in measured.tensors if name not in matched) if compared else (),
             notes=graph.unread + measured.notes,
+            unchecked=tuple(f"output {name}" for name in measured.uncompared),
             failure=failure,
         )
         return Inspection(
@@ -62,6 +63,7 @@ class Assembly:
             "score": getattr(request.score, "__name__", request.score) if request.rank else None,
             "max_samples": request.max_samples,
             "resolver": request.resolver,
+            "output": ", ".join(f"{name}={kind}" for name, kind in request.output_kinds.items()) or None,
             "rank": request.rank or None,
         }
         libraries: dict[str, str] = {

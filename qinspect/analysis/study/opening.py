@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.backends.records import TARGETS
 from qinspect.errors import FileError, QinspectError
-from qinspect.model.request import SCORES, Request, sample_name
+from qinspect.model.request import OUTPUT_KINDS, SCORES, Request, sample_name
 
 if TYPE_CHECKING:
     from qinspect.inputs import Inputs
@@ -21,6 +21,9 @@ def resolve(request: Request) -> Request:
         raise QinspectError(f"unknown target {request.target!r}; choose from {', '.join(TARGETS)}")
     if not callable(request.score) and request.score not in SCORES:
         raise QinspectError(f"unknown score {request.score!r}; choose from {', '.join(SCORES)}")
+    for kind in request.output_kinds.values():
+        if kind not in OUTPUT_KINDS:
+            raise QinspectError(f"unknown kind of output {kind!r}; choose from {', '.join(OUTPUT_KINDS)}")
     name = sample_name(request.model)
     if name is None:
         return request
@@ -37,7 +40,7 @@ def resolve(request: Request) -> Request:
 def spec_of(request: Request) -> StudySpec:
     """The files of a resolved request."""
     reference = None if request.reference is None else Path(request.reference)
-    return StudySpec(Path(request.model), reference, request.resolver)
+    return StudySpec(Path(request.model), reference, request.resolver, tuple(request.output_kinds.items()))
 
 
 class RequestedStudy(Study):

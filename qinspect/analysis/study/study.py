@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from qinspect import formats, rules
 from qinspect.engines import Engine, engine_for
 from qinspect.errors import FileError, NothingQuantized
 from qinspect.model.graph import Graph, Tensor
+from qinspect.model.request import OutputKind
 
 if TYPE_CHECKING:
     from qinspect.inputs import Batch
@@ -25,6 +26,8 @@ class StudySpec:
     model: Path
     reference: Path | None = None
     resolver: str | None = None
+    output_kinds: tuple[tuple[str, OutputKind], ...] = ()
+    """The name and kind of each output that the user has stated one for."""
 
 
 class Study:
@@ -84,8 +87,7 @@ class EditedStudy(Study):
     """The study of an edited copy of a model. It shares the original's reference and pairing."""
 
     def __init__(self, original: Study, path: Path) -> None:
-        spec = StudySpec(path, original.spec.reference, original.spec.resolver)
-        super().__init__(spec, original.inputs, original._choose_engine)
+        super().__init__(replace(original.spec, model=path), original.inputs, original._choose_engine)
         self.graph = formats.read(path)
         self.reference = original.reference
         self._original = original

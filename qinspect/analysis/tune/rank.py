@@ -17,7 +17,7 @@ from itertools import chain
 from qinspect.analysis.measure.scoring import Scorer
 from qinspect.analysis.results.ordering import sqnr_for_ordering_db
 from qinspect.analysis.tune.editing import Editor
-from qinspect.analysis.tune.switchboard import Group, Switchboard, can_switch, chains, describe_unswitchable
+from qinspect.analysis.tune.switchboard import Group, LossBoard, can_switch, chains, describe_unswitchable
 from qinspect.inputs import Batch
 from qinspect.model.graph import Graph
 from qinspect.model.measurements import Measurement, Ranking, noise
@@ -47,7 +47,7 @@ def batches_for_ranking(graph: Graph) -> int:
 
 
 def search(
-    board: Switchboard, groups: Sequence[Group], priors: Mapping[Group, float], progress: OnProgress
+    board: LossBoard, groups: Sequence[Group], priors: Mapping[Group, float], progress: OnProgress
 ) -> tuple[dict[Group, float], set[Group]]:
     """Each group's loss, and which were measured alone. The others share a joint loss by their priors."""
     count = len(board.batches)
@@ -64,7 +64,7 @@ def search(
 
 
 def _halve(
-    board: Switchboard, suspects: list[Group], slices: Sequence[range], progress: OnProgress
+    board: LossBoard, suspects: list[Group], slices: Sequence[range], progress: OnProgress
 ) -> tuple[dict[Group, float], list[OpenSet]]:
     """On the first slice, the losses of the groups that were run alone, and of the sets that hold the others."""
     budget = SEARCH_RUNS * SLICES // len(slices)
@@ -92,7 +92,7 @@ def _least_leading_loss(losses: Iterable[float], places: int) -> float:
     return max(leaders[-1] if len(leaders) == places else 0, _NEGLIGIBLE_SHARE * sum(leaders[1:]))
 
 
-def _repeat_leaders(board: Switchboard, losses: dict[Group, float], slices: Sequence[range]) -> None:
+def _repeat_leaders(board: LossBoard, losses: dict[Group, float], slices: Sequence[range]) -> None:
     """Make the largest losses means over more of the samples."""
     done = 1
     for places, wanted in FINALISTS:
@@ -126,7 +126,7 @@ def rank(
     graph, samples = editor.graph, sum(batch.samples for batch in batches)
     if not can_switch(editor.study):
         return _estimate(graph, measured)
-    board = Switchboard(editor, scorer, batches)
+    board = LossBoard(editor, scorer, batches)
     groups = chains(graph, board.names)
     priors = {group: max(_prior(measured.get(name)) + (name in suspects) for name in group) for group in groups}
     losses, alone = search(board, groups, priors, progress)

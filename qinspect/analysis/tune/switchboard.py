@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from qinspect import engines
+from qinspect.analysis.measure.outputs.compared import model_reader
 from qinspect.analysis.measure.scoring import Scorer
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.editing import Editor
@@ -60,11 +61,11 @@ def describe_unswitchable(study: Study) -> list[str]:
 class Switchboard:
     """One loaded model whose activations, and the weights that the reference has, can each be left in float."""
 
-    def __init__(self, editor: Editor, scorer: Scorer, batches: Sequence[Batch], keys: Collection[str] = ()) -> None:
+    def __init__(self, editor: Editor, original: Study, keys: Collection[str] = ()) -> None:
+        """The editor's model is that of `original`, or an edited copy of it."""
         self.graph = editor.graph
-        self.scorer = scorer
-        self.batches = batches
         self.runs = 0
+        self._read = model_reader(original, self.graph)
         self._positions: dict[str, tuple[Array, Array]] = {}
         """By tensor name, what to feed for off and for on."""
         self._switches: dict[str, Limits | None] = {}
@@ -79,26 +80,37 @@ class Switchboard:
                     self._switches[name] = None
                     self._positions[name] = (off, on)
         self._all_off = {engines.switch_key(name): off for name, (off, _) in self._positions.items()}
-        self._session = editor.study.engine.open_switched(self._switches, keys, engines.RunOptions(CORES))
-        self._floats: dict[int, Values] = {}
+        captured = {*keys, *self._read.inner_keys}
+        self._session = editor.study.engine.open_switched(self._switches, captured, engines.RunOptions(CORES))
 
     @property
     def names(self) -> list[str]:
         return list(self._positions)
 
-    def capture(self, index: int, on: Iterable[str] = ()) -> Values:
-        """Run one of the batches with only these quantizers."""
+    def capture(self, batch: Batch, on: Iterable[str] = ()) -> Values:
+        """Run a batch with only these quantizers on."""
         self.runs += 1
         switched = {engines.switch_key(name): self._positions[name][1] for name in on if name in self._positions}
-        return self._session.run(self.batches[index].arrays | self._all_off | switched)
+        return self._session.run(batch.arrays | self._all_off | switched)
 
-    def outputs(self, index: int, on: Iterable[str] = ()) -> Values:
-        return self.scorer.outputs(self.graph, self.capture(index, on))
+    def outputs_of(self, batch: Batch, on: Iterable[str] = ()) -> Values:
+        return self._read(self.capture(batch, on))
+
+
+class LossBoard(Switchboard):
+    """A Switchboard that scores its runs on some batches."""
+
+    def __init__(self, editor: Editor, scorer: Scorer, batches: Sequence[Batch]) -> None:
+        super().__init__(editor, scorer.study)
+        self.batches = batches
+        self._scorer = scorer
+        self._floats: dict[int, Values] = {}
 
     def loss(self, on: Collection[str], indices: Sequence[int]) -> float:
         """What these quantizers cost on these batches, with all the others off, so that none masks another."""
         for index in indices:
             if index not in self._floats:
-                self._floats[index] = self.outputs(index)
-        runs = [self.outputs(index, on) for index in indices]
-        return self.scorer.loss([self.batches[i] for i in indices], runs, [self._floats[i] for i in indices])
+                self._floats[index] = self.outputs_of(self.batches[index])
+        batches = [self.batches[index] for index in indices]
+        runs = [self.outputs_of(batch, on) for batch in batches]
+        return self._scorer.loss(batches, runs, [self._floats[index] for index in indices])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from qinspect.model import judge
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content.guide import GUIDE
 from qinspect.wording import UNMEASURED, cosine, decibels, number, percent, span
@@ -60,10 +61,15 @@ _TENSORS = (
 )
 _OUTPUTS = (
     Column("output", lambda o: o.name),
-    Column("SQNR", lambda o: o.sqnr_db, decibels),
+    Column("kind", lambda o: o.kind if o.basis else None),
+    Column("grade", judge.grade),
+    Column("SQNR", judge.judged_sqnr_db, decibels),
     Column("cosine", lambda o: o.cosine, cosine),
     Column("max error", lambda o: o.max_error, number),
+    Column("KL", lambda o: o.kl, number),
     Column("top-1 agreement", lambda o: o.top1_agreement, percent),
+    Column("accuracy", lambda o: o.accuracy, percent),
+    Column("perplexity", lambda o: o.perplexity, number),
 )
 
 

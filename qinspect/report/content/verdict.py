@@ -2,57 +2,59 @@
 
 from __future__ import annotations
 
-import math
-
+from qinspect.model import judge
 from qinspect.model.inspection import Inspection
+from qinspect.model.measurements import OutputResult
 from qinspect.report.content.phrases import new_by_severity
-from qinspect.report.content.rulebook import MISMATCH
-from qinspect.wording import counted
+from qinspect.wording import counted, listed, number, percent
+
+_DISTANCES = {"close": "is close to", "worse": "drifts from", "far": "is far from"}
 
 
 def verdict(inspection: Inspection) -> str:
-    """One or two sentences on whether the model is sound, for someone who has never heard of SQNR."""
-    counts = new_by_severity(inspection.findings)
-    sentences = [_opening(inspection, counts["error"], counts["warning"]), _output_sentence(inspection)]
-    if is_inaccurate(inspection) and not inspection.ranking and not counts["error"]:
-        sentences.append("Ranking shows which quantizers cause that.")
+    """A few sentences on whether the model is sound, and on what that rests."""
+    sentences = [_opening(inspection), _what_was_left_out(inspection), accuracy_sentence(inspection)]
     return " ".join(filter(None, sentences))
 
 
-def _opening(inspection: Inspection, errors: int, warnings: int) -> str:
+def _opening(inspection: Inspection) -> str:
+    counts = new_by_severity(inspection.findings)
+    errors, warnings = counts["error"], counts["warning"]
+    grade = judge.worst_grade(inspection.outputs)
     if errors:
-        return f"This model is broken: {counted(errors, 'fault')} will give wrong results or stop it loading."
+        return f"This model is broken: {counted(errors, 'error')} found."
     if inspection.coverage.failure:
-        return "The model could not be measured. The file alone shows no error."
-    unexplained = any(finding.rule == MISMATCH for finding in inspection.findings)
-    if unexplained or is_inaccurate(inspection):
-        cause = (
-            f"{counted(warnings, 'warning')} may explain it" if warnings and not unexplained else "no rule explains it"
-        )
-        return f"This model strays from its reference; {cause}."
+        return "The model could not be measured in full. What was looked at shows no error."
+    if grade != "close":  # the settings or the baseline may have accepted that
+        return f"{'This model' if inspection.passed else 'Strict mode fails this model: it'} is inaccurate."
     if warnings:
         outcome = "Strict mode fails this model" if inspection.strict else "This model may work"
         return f"{outcome}: {counted(warnings, 'thing')} {'looks' if warnings == 1 else 'look'} suspect."
-    return f"No fault found in {counted(len(inspection.tensors), 'quantized tensor')}."
+    known = sum(finding.known and finding.severity != "note" for finding in inspection.findings)
+    return f"No {'new ' if known else ''}fault found in {counted(len(inspection.tensors), 'quantized tensor')}."
 
 
-def is_inaccurate(inspection: Inspection) -> bool:
-    """Whether an output is far from the reference's. How far is too far is for the user's thresholds to say."""
-    few_samples = inspection.coverage.samples < 20
-    return any(
-        not output.cosine >= 0.9
-        or (output.top1_agreement is not None and output.top1_agreement < 0.7 and not few_samples)
-        for output in inspection.outputs
-    )
+def _what_was_left_out(inspection: Inspection) -> str:
+    unchecked = inspection.coverage.unchecked
+    return f"It is only partly checked, without {listed(unchecked, 2)}." if unchecked else ""
 
 
-def _output_sentence(inspection: Inspection) -> str:
-    if not inspection.outputs:
-        return ""
-    worst = min(inspection.outputs, key=lambda output: -math.inf if math.isnan(output.cosine) else output.cosine)
-    if math.isnan(worst.cosine):
-        return "Its output cannot be compared with the float model's: it is all zero, or not finite."
-    if worst.top1_agreement is not None:
-        return f"It picks the float model's answer on {worst.top1_agreement:.0%} of the samples."
-    closeness = "is close to" if worst.cosine >= 0.99 else "drifts from" if worst.cosine >= 0.9 else "is far from"
-    return f"Its output {closeness} the float model's (cosine {worst.cosine:.3f})."
+def accuracy_sentence(inspection: Inspection) -> str:
+    """How close the worst output is to the reference's, or that this was not measured."""
+    worst = judge.worst_output(inspection.outputs)
+    if worst is None:
+        return "Accuracy was not measured."
+    subject = "Its output" if len(inspection.outputs) == 1 else f"Its worst output, {worst.name},"
+    sentences = [f"{subject} {_DISTANCES[judge.grade(worst)]} the float model's: {judge.describe(worst)}."]
+    if judge.has_too_few_rows(worst):
+        sentences.append("That is too few to rely on.")
+    sentences += filter(None, map(_task_sentence, inspection.outputs))
+    return " ".join(sentences)
+
+
+def _task_sentence(output: OutputResult) -> str:
+    if output.accuracy is not None:
+        return f"Its accuracy is {percent(output.accuracy)}, against {percent(output.reference_accuracy)}."
+    if output.perplexity is not None:
+        return f"Its perplexity is {number(output.perplexity)}, against {number(output.reference_perplexity)}."
+    return ""

@@ -9,8 +9,9 @@ from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.columns import cells, output_columns, tensor_columns
 from qinspect.report.content.phrases import basis, brief_place, gaps, place, tally, title
+from qinspect.report.content.rulebook import MISMATCH
 from qinspect.report.content.shortening import Shortener
-from qinspect.report.content.verdict import is_inaccurate, verdict
+from qinspect.report.content.verdict import accuracy_sentence, verdict
 from qinspect.report.writers.style import Style
 from qinspect.wording import counted, listed
 
@@ -21,7 +22,7 @@ _MOST_TENSORS = 10
 
 
 def check_text(checked: Checked, style: Style, *, verbose: bool = False) -> str:
-    blocks = [_model_text(each, style, verbose) + _inaccuracy_warning(each, style) for each in checked.inspections]
+    blocks = [_model_text(each, style, verbose) + _accuracy_text(each, style) for each in checked.inspections]
     blocks += [style.line(f"{model}: skipped, since nothing is quantized", "dim") for model in checked.skipped]
     text = ""
     was_long = False
@@ -32,10 +33,11 @@ def check_text(checked: Checked, style: Style, *, verbose: bool = False) -> str:
     return text + ("\n" if was_long else "") + total_text(checked, style)
 
 
-def _inaccuracy_warning(inspection: Inspection, style: Style) -> str:
-    if not (inspection.passed and is_inaccurate(inspection)):
+def _accuracy_text(inspection: Inspection, style: Style) -> str:
+    """The worst output's figures, unless a finding gives them."""
+    if not inspection.outputs or any(each.rule == MISMATCH and not each.known for each in inspection.findings):
         return ""
-    return style.line(f"{verdict(inspection)} Set --min-cosine to fail on this.", "warning")
+    return style.line(accuracy_sentence(inspection), "dim", indent=2)
 
 
 def total_text(checked: Checked, style: Style) -> str:

@@ -1,58 +1,63 @@
 """Rules that compare a model's outputs with those of another run."""
 
 from collections.abc import Iterator
-from math import log10, prod
+from math import log10
 
+from qinspect.model import judge
+from qinspect.model.findings import Severity
 from qinspect.model.graph import Tensor
 from qinspect.model.measurements import OutputResult
-from qinspect.model.walks import may_be_reordered
 from qinspect.rules.facts.quantized import fit
-from qinspect.rules.registry import ANY_OTHER, BROKEN, Hit, rule
+from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Evidence
-from qinspect.wording import cosine, decibels, number
+from qinspect.wording import number
 
 _KERNEL_FAULTS = ("bias-scale-mismatch", "negative-scale", "shared-params-required", "fixed-output-params")
 _MARGIN_DB = 6.0
 _HARMLESS_DB = 30.0
 _USUAL_STEPS = 2.5
-_UNLIKE_DB = 1.25  # the most that an output with a cosine of 0.5 can have
-_FEWEST_VALUES = 16
 
 
-@rule("output-mismatch", needs_inputs=True, unless_after=ANY_OTHER)
+@rule("output-mismatch", needs_inputs=True)
 def output_mismatch(evidence: Evidence) -> Iterator[Hit]:
-    """The outputs are nothing like the float reference's, and no other rule says why.
+    """An output of the deployed model is far from the float reference's, or worse than it should be.
 
-    Every output's error is about as large as the output itself, and a classifier gives another answer on half of the
-    samples or more. An output after a selection, such as a detector's sorted boxes, is not judged, since one rounding
-    can change its order. Nor is one of very few values. `--min-cosine` sets a limit of your own on every output.
+    Each output is judged by its kind: class scores by KL, embeddings by cosine and gain, and plain values by SQNR. Far
+    is an error: a KL over 0.5, a cosine under 0.9, or under 10 dB. Worse is a warning: over 0.1, under 0.98, or under
+    15 dB. No other finding hides this one. `--output NAME=KIND` corrects the kind.
 
-    Example: forty layers each keep 15 dB, and nothing of the signal is left at the end.
+    Example: a language model's logits have a cosine of 0.999 with the reference's, yet most next tokens change.
 
-    Remedy: check that the reference is this model's float original, then find the cause with `--rank`.
+    Remedy: mend the findings before this one. `--rank` shows which quantizers matter, and `qinspect fix` repairs them.
+
+    Source: the model with its runtime's optimizations on, and its reference, run on your inputs.
+    """
+    for result in evidence.measurements.outputs:
+        grade = judge.grade(result)
+        if grade == "close":
+            continue
+        distance = "is far from" if grade == "far" else "drifts from"
+        message = f"it {distance} the float model's output: {judge.describe(result)}; judged as {result.kind}"
+        advice = "see which quantizers cause that with --rank, and repair them with `qinspect fix`"
+        severity: Severity = "error" if grade == "far" else "warning"
+        yield Hit(severity, result.name, message, advice, harm=judge.loss([result], "sqnr"), explains=())
+
+
+@rule("output-not-compared", needs_inputs=True)
+def output_not_compared(evidence: Evidence) -> Iterator[Hit]:
+    """An output could not be compared with the float reference's, so nothing is known of its accuracy.
+
+    It passes no limit such as `--min-cosine`.
+
+    Example: the reference was exported without one of the model's two heads.
+
+    Remedy: give the float model that was quantized, with the same outputs.
 
     Source: the model and its reference, run on your inputs.
     """
-    outputs = {tensor.name: tensor for tensor in evidence.graph.outputs}
-    results = [result for result in evidence.measurements.outputs if result.name in outputs]
-    if not results or not all(map(_is_unlike, results)):
-        return
-    reordered = may_be_reordered(evidence.graph)
-    for result in results:
-        tensor = outputs[result.name]
-        per_sample = prod(size.high for size in tensor.shape[1:]) if tensor.shape is not None else 1
-        too_few = evidence.measurements.samples * per_sample < _FEWEST_VALUES
-        if not (tensor in reordered or too_few or _is_within_rounding(evidence, tensor, result)):
-            message = (
-                f"it is nothing like the float model's output (cosine {cosine(result.cosine)}, "
-                f"SQNR {decibels(result.sqnr_db)})"
-            )
-            advice = "check that the reference is this model's float original, then find the cause with --rank"
-            yield Hit("warning", tensor.name, message, advice, harm=-result.sqnr_db)
-
-
-def _is_unlike(result: OutputResult) -> bool:
-    return result.sqnr_db < _UNLIKE_DB and (result.top1_agreement is None or result.top1_agreement <= 0.5)
+    for name, reason in evidence.measurements.uncompared.items():
+        advice = "give the float model that was quantized, with the same outputs"
+        yield Hit("warning", name, f"it was not compared with the float model's: {reason}", advice, explains=())
 
 
 @rule("runtime-disagreement", needs_inputs=True, unless_after=(*BROKEN, *_KERNEL_FAULTS, "non-finite-activation"))
@@ -99,7 +104,7 @@ def _rounding_noise_db(evidence: Evidence, output: Tensor) -> float | None:
     """None for indices or sorted detections, which one flipped rounding can change at will."""
     if output.quantizer is None and "int" in output.storage:
         return None
-    for result in evidence.measurements.outputs:
+    for result in evidence.measurements.unoptimized:
         if result.name == output.name:
             return result.sqnr_db
     origin = evidence.graph.origin(_before_dequantizing(evidence, output))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from math import inf, isnan
 
+from qinspect.model import judge
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Evidence
 from qinspect.wording import percent
@@ -15,8 +16,9 @@ def low_sqnr(evidence: Evidence) -> Iterator[Hit]:
     """A measurement breaks a limit that you set, or could not be made.
 
     `--min-sqnr` is the least local SQNR of any weight or activation, and `--max-clipped` the largest share of its
-    values that may clip. `--min-cosine` is the least similarity of each output to the float reference's. A limit that
-    could not be measured fails, so that a missing option or a failed run never passes.
+    values that may clip. `--min-cosine` is the least similarity of each output to the float reference's. `--max-kl`
+    and `--min-agreement` apply to each output that holds class scores; a near tie that flips counts as agreeing. A
+    limit that could not be measured fails, so that a missing option or a failed run never passes.
 
     Example: with `--min-sqnr 20`, a tensor at 14 dB fails the check.
 
@@ -27,14 +29,24 @@ def low_sqnr(evidence: Evidence) -> Iterator[Hit]:
     limits = evidence.thresholds
     if limits.min_sqnr is not None or limits.max_clipped is not None:
         yield from _tensor_limits(evidence, limits.min_sqnr, limits.max_clipped)
-    if limits.min_cosine is None:
-        return
-    if not evidence.measurements.outputs:
-        yield _unmeasured("cosine", "no output was compared with a float model's", "--inputs and --reference")
-    for output in evidence.measurements.outputs:
-        if not output.cosine >= limits.min_cosine:
-            message = f"its cosine with the float model's output is {output.cosine:.6g}, under {limits.min_cosine:g}"
-            yield Hit("error", output.name, message, _FIND_THE_CAUSE, harm=_shortfall(output.cosine))
+    yield from _output_limits(evidence)
+
+
+def _output_limits(evidence: Evidence) -> Iterator[Hit]:
+    limits, measurements = evidence.thresholds, evidence.measurements
+    for miss in judge.misses(measurements.outputs, limits):
+        if miss.value is not None:
+            side = "over" if miss.value > miss.limit else "under"
+            message = f"its {miss.figure} with the float model's output is {miss.value:.6g}, {side} {miss.limit:g}"
+            yield Hit("error", miss.output, message, _FIND_THE_CAUSE, harm=_shortfall(-abs(miss.value - miss.limit)))
+        elif measurements.outputs:
+            yield _unmeasured(miss.figure, "no output was found to hold class scores", "--output NAME=classes")
+        else:
+            yield _unmeasured(miss.figure, "no output was compared with a float model's", "--inputs and --reference")
+    if measurements.outputs and (limits.min_cosine, limits.max_kl, limits.min_agreement) != (None, None, None):
+        for name, reason in measurements.uncompared.items():
+            message = f"the limits on outputs could not be checked for {name}, as {reason}"
+            yield Hit("error", "", message, "give the float model that was quantized, with the same outputs")
 
 
 def _tensor_limits(evidence: Evidence, min_sqnr: float | None, max_clipped: float | None) -> Iterator[Hit]:

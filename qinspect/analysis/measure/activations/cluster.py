@@ -10,6 +10,8 @@ from uuid import uuid4
 
 from qinspect.analysis.measure.activations.runner import Runner
 from qinspect.analysis.measure.activations.tally import Tally
+from qinspect.analysis.measure.deployed import DeployedRunner
+from qinspect.analysis.measure.outputs.plan import OutputPlan
 from qinspect.analysis.pools.groups import in_groups
 from qinspect.analysis.pools.scheduler import run_tasks
 from qinspect.analysis.study.study import Study, StudySpec
@@ -20,18 +22,24 @@ _SHARE_BATCHES, _SHARE_BYTES = 32, 2**25
 
 
 @lru_cache(maxsize=4)
-def _runner(spec: StudySpec, job: str, thread: int) -> Runner:
-    """The runner of one job on one worker thread. Threads share none, since a session takes one batch at a time."""
+def _runners(spec: StudySpec, job: str, thread: int) -> tuple[Runner, DeployedRunner]:
+    """The runners of one job on one worker thread. Threads share none, since a session takes one batch at a time."""
     disable_telemetry()
-    return Runner(Study(spec))
+    study = Study(spec)
+    return Runner(study), DeployedRunner(study)
 
 
-def _tally(spec: StudySpec, job: str, batches: list[Batch]) -> Tally:
-    return _runner(spec, job, threading.get_ident()).measure(batches)
+def _tally(spec: StudySpec, plan: OutputPlan, job: str, batches: list[Batch]) -> Tally:
+    runner, deployed = _runners(spec, job, threading.get_ident())
+    tally = runner.new_tally(plan)
+    for run in runner.run(batches, tally):
+        deployed.add(run)
+    deployed.run_waiting(tally.deployed)
+    return tally
 
 
-def tallies(spec: StudySpec, batches: Iterable[Batch], scheduler: str) -> Iterator[Tally]:
+def tallies(spec: StudySpec, plan: OutputPlan, batches: Iterable[Batch], scheduler: str) -> Iterator[Tally]:
     """Yield a tally for each share of the batches, in their order. The workers read the models from shared storage."""
     absolute = replace(spec, model=spec.model.absolute(), reference=spec.reference and spec.reference.absolute())
     shares = in_groups(iter(batches), _SHARE_BATCHES, _SHARE_BYTES, lambda batch: batch.nbytes)
-    return run_tasks(partial(_tally, absolute, uuid4().hex), shares, scheduler)
+    return run_tasks(partial(_tally, absolute, plan, uuid4().hex), shares, scheduler)

@@ -10,13 +10,14 @@ import numpy as np
 
 from qinspect.analysis.measure.activations.stacking import Capture
 from qinspect.analysis.measure.activations.tally import Tally
-from qinspect.analysis.measure.outputs import OutputComparison
+from qinspect.analysis.measure.deployed import PlainRun
+from qinspect.analysis.measure.outputs.plan import FloatRun, OutputPlan
+from qinspect.analysis.measure.survey import float_run
 from qinspect.analysis.pools.groups import take_group
 from qinspect.analysis.study.study import Study
 from qinspect.engines import RunOptions, Session
 from qinspect.inputs import Batch, feed_for
 from qinspect.model.graph import Values
-from qinspect.model.measurements import OutputResult
 from qinspect_kernels.cores import CORES
 
 _GROUP_BYTES = 96 << 20
@@ -31,17 +32,21 @@ class Runner:
 
     def __init__(self, study: Study) -> None:
         self._study = study
-        self._sessions: list[Session] = []
+        self._unused_tally: Tally | None = Tally(study)
+        self._sessions = self._open(self._unused_tally)
+        self.runtime = self._sessions[0].runtime
         self._weight_bytes = sum(path.stat().st_size for path in set(study.graph.all_files) if path.exists())
         self._growth = inf
         """The bytes of captured tensors for each byte of input. It is unknown until a batch has run."""
 
-    def new_tally(self) -> Tally:
-        """An empty tally. The first call loads the models."""
-        tally = Tally(self._study)
-        if not self._sessions:
-            self._sessions = self._open(tally)
-        tally.plan_replays(self._study, self._sessions[0].arithmetic)
+    @property
+    def float_run(self) -> FloatRun:
+        return float_run(self._study, self._sessions[-1])
+
+    def new_tally(self, plan: OutputPlan) -> Tally:
+        tally = self._unused_tally or Tally(self._study)
+        self._unused_tally = None
+        tally.begin(self._study, self._sessions[0].arithmetic, plan)
         return tally
 
     def _open(self, tally: Tally) -> list[Session]:
@@ -53,12 +58,8 @@ class Runner:
             opening = [pool.submit(engine.open, keys, options) for engine, keys in wanted]
         return [session.result() for session in opening]
 
-    @property
-    def runtime(self) -> str:
-        return self._sessions[0].runtime
-
-    def run(self, batches: Iterable[Batch], tally: Tally) -> Iterator[tuple[Batch, Values]]:
-        """Yield each batch and the model's outputs for it, once it is in the tally.
+    def run(self, batches: Iterable[Batch], tally: Tally) -> Iterator[PlainRun]:
+        """Yield each batch's run, once it is in the tally.
 
         This is a pipeline of three stages. While one group is fetched, the one before it runs, and the one before
         that is measured.
@@ -78,15 +79,15 @@ class Runner:
                     to_run = self._fetch(batches)
                 for worker in measuring:
                     worker.result()
-                yield from zip(to_measure, self._outputs(captures), strict=True)
+                yield from map(tally.plain_run, to_measure, captures)
                 to_measure = running
                 captures = _paired(*(run.result() for run in runs))
                 if captures:
                     self._growth = _bytes_of(*captures[-1]) / (_bytes_of(to_measure[-1].arrays) + 1)
 
-    def measure(self, batches: Iterable[Batch]) -> Tally:
+    def measure(self, batches: Iterable[Batch], plan: OutputPlan) -> Tally:
         """A new tally of all these batches."""
-        tally = self.new_tally()
+        tally = self.new_tally(plan)
         for _ in self.run(batches, tally):
             pass
         return tally
@@ -103,21 +104,8 @@ class Runner:
             feeds.append([feed_for(self._study.reference, self._study.graph, batch) for batch in batches])
         return [pool.submit(_run_all, session, each) for session, each in zip(self._sessions, feeds, strict=True)]
 
-    def _outputs(self, captures: Sequence[Capture]) -> list[Values]:
-        keys = [output.key for output in self._study.graph.outputs]
-        return [{key: values[key] for key in keys if key in values} for values, _ in captures]
-
     def close(self) -> None:
         self._sessions = []
-
-    def optimized(self, runs: Iterable[tuple[Batch, Values]]) -> tuple[OutputResult, ...]:
-        """The outputs with the runtime's optimizations on, against those of these runs."""
-        graph = self._study.graph
-        session = self._study.engine.open((), RunOptions(CORES, optimize=True))
-        comparison = OutputComparison(graph, {output: output for output in graph.outputs})
-        for batch, plain in runs:
-            comparison.update(batch, session.run(batch.arrays), plain)
-        return comparison.results()
 
 
 def _keep_freed_memory() -> None:

@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any
 from qinspect.analysis.measure.activations.float_taps import FloatTap, plan_float_taps
 from qinspect.analysis.measure.activations.stacking import Capture, alike, stacked
 from qinspect.analysis.measure.activations.taps import Tap, fed_key, plan_taps
-from qinspect.analysis.measure.outputs import OutputComparison
+from qinspect.analysis.measure.deployed import DeployedOutputs, PlainRun
+from qinspect.analysis.measure.outputs.compared import model_reader, reference_reader
+from qinspect.analysis.measure.outputs.comparison import OutputComparison
+from qinspect.analysis.measure.outputs.plan import OutputPlan
 from qinspect.analysis.study.study import Study
 from qinspect.model.measurements import Measurement, Measurements
 from qinspect.model.quantizers import Dynamic
@@ -21,35 +24,49 @@ if TYPE_CHECKING:
 
 
 class Tally:
-    """The meters of one study: taps on its tensors, replayers for its integer layers, and the outputs' comparison."""
+    """The meters of one study: taps on its tensors, replayers for its integer layers, and the outputs' comparisons."""
 
     def __init__(self, study: Study) -> None:
         graph = study.graph
         self.taps, self._gaps = plan_taps(graph, study.reference, study.pairs)
         self.float_taps = plan_float_taps(graph, study.pairs)
-        self.outputs = OutputComparison(graph, study.pairs)
         self.replayers: list[Replayer] = []
         self.samples = 0
         self._notes: list[str] = []
+        self._read_model = model_reader(study)
+        self._read_reference = None if study.reference is None else reference_reader(study)
         operands = [t for layer in graph.layers if layer.integer for t in (*layer.inputs, *layer.outputs) if t]
         operands += filter(None, [graph.unrounded(t) for t in operands if isinstance(t.quantizer, Dynamic)])
         self._replay_keys = {t.key for t in operands if not t.is_constant and not t.scope}
 
-    def plan_replays(self, study: Study, arithmetic: str) -> None:
+    def begin(self, study: Study, arithmetic: str, plan: OutputPlan) -> None:
+        """Add the meters that depend on what only loaded models can tell."""
+        self.outputs = OutputComparison(plan)
+        self.deployed = DeployedOutputs(plan)
+        self._notes += plan.notes
         if self._replay_keys:
             from qinspect.analysis.measure.activations.replay import plan_replays
 
-            self.replayers, self._notes = plan_replays(study.graph, arithmetic, study.reference, study.pairs)
+            self.replayers, notes = plan_replays(study.graph, arithmetic, study.reference, study.pairs)
+            self._notes += notes
 
     @property
     def keys(self) -> set[str]:
         """The keys of the tensors to capture from the model."""
-        return {tap.port.key for tap in self.taps} | {tap.key for tap in self.float_taps} | self._replay_keys
+        tapped = {tap.port.key for tap in self.taps} | {tap.key for tap in self.float_taps}
+        return tapped | self._replay_keys | self._read_model.inner_keys
 
     @property
     def reference_keys(self) -> set[str]:
-        twins = [tap.twin for taps in (self.taps, self.float_taps, self.outputs.taps) for tap in taps]
-        return {twin.key for twin in twins if twin}
+        twins = [tap.twin for taps in (self.taps, self.float_taps) for tap in taps]
+        return {twin.key for twin in twins if twin} | (
+            self._read_reference.inner_keys if self._read_reference else set()
+        )
+
+    def plain_run(self, batch: Batch, capture: Capture) -> PlainRun:
+        values, reference = capture
+        expected = None if self._read_reference is None else self._read_reference(reference)
+        return PlainRun(batch, self._read_model(values), expected)
 
     def updates(self, batches: Sequence[Batch], captures: Sequence[Capture]) -> Iterator[Callable[[], None]]:
         """The work for some batches, as calls that may run on different threads."""
@@ -70,8 +87,9 @@ class Tally:
         return [*((None, replayer) for replayer in replayers.values()), *tapped]
 
     def _update_outputs(self, batches: Sequence[Batch], captures: Sequence[Capture]) -> None:
-        for batch, (values, reference) in zip(batches, captures, strict=True):
-            self.outputs.update(batch, values, reference)
+        for run in map(self.plain_run, batches, captures):
+            if run.expected is not None:
+                self.outputs.update(run.batch, run.got, run.expected)
 
     def merge(self, other: Tally) -> None:
         for mine, theirs in zip(self._meters(), other._meters(), strict=True):
@@ -79,7 +97,7 @@ class Tally:
         self.samples += other.samples
 
     def _meters(self) -> list[Any]:
-        return [*self.taps, *self.float_taps, *self.replayers, self.outputs]
+        return [*self.taps, *self.float_taps, *self.replayers, self.outputs, self.deployed]
 
     def result(self) -> Measurements:
         """What has been measured so far. A weight's entry holds only the replay of its layer."""
@@ -94,10 +112,13 @@ class Tally:
             from qinspect.analysis.measure.activations.replay import disagreements
 
             notes += disagreements(tensors)
+        outputs = self.outputs.results()
         return Measurements(
             tensors=tensors,
             samples=self.samples,
-            outputs=self.outputs.results(),
+            outputs=outputs,
+            unoptimized=outputs,
+            uncompared=self.outputs.uncompared() if self._read_reference else {},
             float_tensors={tap.key: tap.result() for tap in self.float_taps if tap.count},
             notes=tuple(notes),
         )

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from qinspect.analysis.measure.outputs import graded
-from qinspect.analysis.measure.scoring import Scorer
 from qinspect.analysis.results.ordering import sqnr_for_ordering_db
 from qinspect.analysis.study.matching import output_axis
 from qinspect.analysis.study.study import Study
@@ -21,9 +20,10 @@ from qinspect.analysis.tune.rank import SLICES, batches_for_ranking
 from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules, make_step
 from qinspect.analysis.tune.repair.refit import described, extremes, fitted, type_and_symmetry
 from qinspect.analysis.tune.repair.trials import Trials
-from qinspect.analysis.tune.switchboard import Group, Switchboard, can_switch, chains
+from qinspect.analysis.tune.switchboard import Group, LossBoard, can_switch, chains
+from qinspect.model import judge
 from qinspect.model.graph import Tensor
-from qinspect.model.measurements import Measurement, noise
+from qinspect.model.measurements import Measurement
 from qinspect.model.quantizers import Fixed
 from qinspect.model.repair import Action, Score
 from qinspect.wording import decibels
@@ -89,7 +89,7 @@ class Search:
 
     def _wants_free_changes(self) -> bool:
         """Whether to try the changes that cost no time. Changed answers justify those even when the error is small."""
-        agreements = [output.top1_agreement for output in self._score.outputs if output.top1_agreement is not None]
+        agreements = [share for share in map(judge.firm_agreement, self._score.outputs) if share is not None]
         return self._error > self.goal or min(agreements, default=1) < _GOOD_AGREEMENT
 
     def _with_writable(self, steps: Sequence[Step]) -> Plan:
@@ -111,14 +111,11 @@ class Search:
         self.plan, self._score = trial, score
         return True
 
-    def _board(self, study: Study) -> Switchboard:
-        return Switchboard(
-            Editor(study, self.plan.editor.clips),
-            Scorer(self.trials.scorer.graph),
-            self.trials.batches,
-        )
+    def _board(self, study: Study) -> LossBoard:
+        scorer = replace(self.trials.scorer, score="sqnr")
+        return LossBoard(Editor(study, self.plan.editor.clips), scorer, self.trials.batches)
 
-    def _measure(self, stage: str, board: Switchboard, groups: Sequence[Group], batches: range) -> dict[Group, float]:
+    def _measure(self, stage: str, board: LossBoard, groups: Sequence[Group], batches: range) -> dict[Group, float]:
         losses = {}
         for done, group in enumerate(groups):
             self.progress(stage, done, len(groups))
@@ -283,4 +280,4 @@ class Search:
 
 
 def _error_of(score: Score) -> float:
-    return max((noise(output.sqnr_db) for output in graded(score.outputs)), default=0.0)
+    return max((judge.loss([output], "sqnr") for output in judge.graded(score.outputs)), default=0.0)

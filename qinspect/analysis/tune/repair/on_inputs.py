@@ -8,13 +8,14 @@ from itertools import islice
 from msgspec import structs
 
 from qinspect.analysis.measure.scoring import Scorer
+from qinspect.analysis.measure.survey import survey
 from qinspect.analysis.pools.groups import take_group
 from qinspect.analysis.tune.editing import Editor
 from qinspect.analysis.tune.repair.improve import GOAL, Search
 from qinspect.analysis.tune.repair.mend import mend
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan
-from qinspect.analysis.tune.repair.trials import Trials, observe
+from qinspect.analysis.tune.repair.trials import Trials, observe, open_float_model
 from qinspect.analysis.tune.repair.verify import verify
 from qinspect.analysis.tune.switchboard import can_switch, describe_unswitchable
 from qinspect.errors import FileError, RunError
@@ -32,25 +33,28 @@ _NOTABLE_CLIPPING = 0.001
 
 def repair_on_inputs(plan: Plan, inputs: Iterable[Batch], options: RepairOptions) -> tuple[Plan, Repair]:
     """The finished plan, and a Repair with its scores and notes. The given plan has mended the constants."""
-    graph = plan.editor.graph
+    study = plan.editor.study
     clips = plan.editor.clips
-    searched, held_out = _split(graph, iter(inputs))
-    scorer = Scorer(graph, options.score)
-
     options.progress("observing the float values", 0, None)
     loadable = Editor(plan.built, clips)
-    seen = _observed(loadable, scorer, searched)
-    mended = mend(plan, seen, constants=False)
     if loadable.reference is None and not can_switch(loadable.study):
+        searched, _ = _split(study.graph, iter(inputs))
         note = "Integer layers cannot run in float, so nothing is searched or scored without --reference."
+        mended = mend(plan, _observed(loadable, searched), constants=False)
         return mended, Repair(search_samples=_samples(searched), notes=(note,))
 
+    run_float = open_float_model(loadable, study)
+    batches, output_plan = survey(study, run_float, inputs)
+    searched, held_out = _split(study.graph, batches)
+    scorer = Scorer(study, output_plan, options.score)
+    seen = _observed(loadable, searched)
+    mended = mend(plan, seen, constants=False)
     goal = GOAL if options.min_cosine is None else max(1 - options.min_cosine**2, 1e-7)
-    search = Search(mended, Trials(loadable, scorer, searched), seen, goal, options.progress)
+    search = Search(mended, Trials(scorer, run_float, searched), seen, goal, options.progress)
     improved = search.run()
 
     options.progress("verifying", 0, None)
-    plan, repair = verify(mended, improved, Trials(loadable, scorer, held_out), options.min_cosine)
+    plan, repair = verify(mended, improved, Trials(scorer, run_float, held_out), options.min_cosine)
     capped = [name for name in clips if _clips(seen.get(name))]
     return plan, structs.replace(
         repair,
@@ -76,9 +80,9 @@ def _samples(batches: Iterable[Batch]) -> int:
     return sum(batch.samples for batch in batches)
 
 
-def _observed(editor: Editor, scorer: Scorer, batches: Sequence[Batch]) -> dict[str, Measurement]:
+def _observed(editor: Editor, batches: Sequence[Batch]) -> dict[str, Measurement]:
     try:
-        return observe(editor, scorer, batches)
+        return observe(editor, batches)
     except RunError:
         if can_switch(editor.study):
             raise

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 
 from qinspect.analysis.measure.activations.runner import Runner
 from qinspect.analysis.measure.activations.taps import Tap, plan_taps
+from qinspect.analysis.measure.outputs.compared import model_reader, reference_reader
+from qinspect.analysis.measure.outputs.plan import FloatRun, OutputPlan
 from qinspect.analysis.measure.readout import Readout
 from qinspect.analysis.measure.scoring import Scorer
+from qinspect.analysis.measure.survey import float_run
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.editing import Editor
 from qinspect.analysis.tune.switchboard import Switchboard, can_switch
@@ -20,36 +23,31 @@ from qinspect_kernels.cores import CORES
 from qinspect_kernels.statistics import Meter
 
 
-class Trials:
-    """Scores models on some batches, against the reference or, without one, the model with its quantizers off."""
+def open_float_model(editor: Editor, original: Study) -> FloatRun:
+    """Runs the reference or, without one, the editor's model with its quantizers off. That is a copy of `original`."""
+    engine = original.reference_engine
+    if engine is None:
+        return Switchboard(editor, original).outputs_of
+    inner_keys = reference_reader(original).inner_keys
+    return float_run(original, engine.open(inner_keys, RunOptions(CORES, optimize=True)))
 
-    def __init__(self, editor: Editor, scorer: Scorer, batches: Sequence[Batch]) -> None:
-        self.editor = editor
+
+class Trials:
+    """Scores candidate models on some batches, against the float model."""
+
+    def __init__(self, scorer: Scorer, run_float: FloatRun, batches: Sequence[Batch]) -> None:
         self.scorer = scorer
         self.batches = batches
         self.runtime: str | None = None
-        self._expected = self._float_outputs()
+        self._expected = [run_float(batch) for batch in batches]
 
-    def _float_outputs(self) -> list[Values]:
-        study = self.editor.study
-        engine = study.reference_engine
-        if engine is None:
-            board = Switchboard(self.editor, self.scorer, self.batches)
-            return [board.outputs(index) for index in range(len(self.batches))]
-        outputs = zip(self.scorer.graph.outputs, study.graph.outputs, strict=True)
-        pairs = {original: study.pairs[output] for original, output in outputs if output in study.pairs}
-        # Optimizing may fuse an inner tensor away.
-        inner_keys = {twin.key for twin in pairs.values() if twin not in engine.graph.outputs}
-        session = engine.open(inner_keys, RunOptions(CORES, optimize=not inner_keys))
-        runs = (session.run(feed_for(engine.graph, study.graph, batch)) for batch in self.batches)
-        return [self.scorer.outputs(engine.graph, values, pairs) for values in runs]
-
-    def score(self, study: Study) -> Score:
+    def score(self, candidate: Study) -> Score:
         """The score of a candidate model, with the runtime's optimizations on."""
-        session = study.engine.open((), RunOptions(CORES, optimize=True))
+        original = self.scorer.study
+        read = model_reader(original, candidate.graph)
+        session = candidate.engine.open(read.inner_keys, RunOptions(CORES, optimize=True))
         self.runtime = session.runtime
-        feeds = (_refed(self.scorer.graph, study.graph, batch) for batch in self.batches)
-        runs = [self.scorer.outputs(study.graph, session.run(feed)) for feed in feeds]
+        runs = [read(session.run(_refed(original.graph, candidate.graph, batch))) for batch in self.batches]
         return Score(
             self.scorer.loss(self.batches, runs, self._expected),
             self.scorer.compare(self.batches, runs, self._expected),
@@ -66,7 +64,7 @@ def _on_twin(tap: Tap, twin: Readout) -> Tap:
     return Tap(tap.name, Readout(twin.key, twin.grid), Meter(tap.meter.grid, channel_axis=tap.meter.channel_axis), None)
 
 
-def observe(editor: Editor, scorer: Scorer, batches: Sequence[Batch]) -> dict[str, Measurement]:
+def observe(editor: Editor, batches: Sequence[Batch]) -> dict[str, Measurement]:
     """What each activation's quantizer does to float values, which no fault before it has distorted.
 
     Integer layers with no reference have only their replay to go by.
@@ -74,14 +72,14 @@ def observe(editor: Editor, scorer: Scorer, batches: Sequence[Batch]) -> dict[st
     graph, reference = editor.graph, editor.reference
     taps = plan_taps(graph, reference, editor.pairs)[0]
     if can_switch(editor.study):
-        board = Switchboard(editor, scorer, batches, {tap.port.key for tap in taps})
-        runs = (board.capture(index) for index in range(len(batches)))
+        board = Switchboard(editor, editor.study, {tap.port.key for tap in taps})
+        runs = (board.capture(batch) for batch in batches)
     elif (engine := editor.study.reference_engine) is not None:
         taps = [_on_twin(tap, tap.twin) for tap in taps if tap.twin is not None and tap.regrid is None]
         session = engine.open({tap.port.key for tap in taps}, RunOptions(CORES))
         runs = (session.run(feed_for(engine.graph, graph, batch)) for batch in batches)
     else:
-        tally = Runner(editor.study).measure(batches)
+        tally = Runner(editor.study).measure(batches, OutputPlan({}))
         return {name: measurement for name, measurement in tally.result().tensors.items() if measurement.local}
     for values in runs:
         for tap in taps:

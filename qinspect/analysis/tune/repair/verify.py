@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from math import isnan
-
-from qinspect.analysis.measure.outputs import graded
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.repair.plan import Plan, error_rules
 from qinspect.analysis.tune.repair.trials import Trials
 from qinspect.errors import RunError
+from qinspect.model import judge
 from qinspect.model.repair import Repair, Score
-
-_CLOSE_COSINE, _FAR_COSINE = 0.99, 0.9
+from qinspect.model.request import Thresholds
 
 
 def verify(mended: Plan, improved: Plan, held_out: Trials, least_cosine: float | None) -> tuple[Plan, Repair]:
@@ -21,14 +18,19 @@ def verify(mended: Plan, improved: Plan, held_out: Trials, least_cosine: float |
     if improved.steps != mended.steps and (plain := held_out.score(mended.built)).loss <= after.loss:
         plan, after = mended, plain
         notes.append("What the search found did not help on the held-out samples, and was dropped.")
-    cosine = min((-1 if isnan(output.cosine) else output.cosine for output in graded(after.outputs)), default=1)
-    wanted = least_cosine or _CLOSE_COSINE
+    missed = next(judge.misses(after.outputs, Thresholds(min_cosine=least_cosine)), None)
+    worst = judge.worst_output(after.outputs)
+    shortfall = None
+    if missed is not None:
+        shortfall = f"an output's {missed.figure} is {missed.value or 0:.4f}, short of {missed.limit:g}"
+    elif worst is not None and judge.grade(worst) != "close":
+        shortfall = f"{worst.name} is still off ({judge.describe(worst)})"
     return plan, Repair(
         before=before,
         after=after,
         runtime=held_out.runtime,
-        shortfall=f"an output's cosine is {cosine:.4f}, short of {wanted:g}" if cosine < wanted else None,
-        acceptable=cosine >= (_FAR_COSINE if least_cosine is None else least_cosine),
+        shortfall=shortfall,
+        acceptable=missed is None and judge.worst_grade(after.outputs) != "far",
         notes=tuple(notes),
     )
 

@@ -1,0 +1,212 @@
+"""The running figures of one compared tensor. A meter streams, pickles and merges."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from qinspect.analysis.measure.outputs import rows
+from qinspect.analysis.measure.outputs.kinds import STATED, Reading
+from qinspect.model.measurements import OutputResult, noise
+from qinspect_kernels.formulas import sqnr_db
+from qinspect_kernels.number_types import Array
+from qinspect_kernels.statistics import Distance
+
+_WHOLE = ""
+_CENTRED = "the centred logits"
+_SENTINEL = 1e8
+"""Values this large stand for "never", as masked logits do. Where both runs agree on them, they are no signal."""
+_HARMLESS_PROBABILITY = 0.03
+"""A sigmoid whose error stays under this is right, however small its values are on these inputs."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a batch's inputs say about an output's rows."""
+
+    samples: int
+    real: Array | None
+    """Which positions are no padding, if the output has a row for each."""
+    labels: Array | None
+    tokens: Array | None
+    """The token at each position, if the model takes tokens."""
+
+
+class OutputMeter:
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.gap: str | None = None
+        """Why some batch could not be compared."""
+        self._sums: Any = Counter()
+        """A Counter, for its adding of mappings. It holds floats too."""
+        self._distances: defaultdict[str, Distance] = defaultdict(Distance)
+
+    @np.errstate(all="ignore")
+    def update(self, got: Array, expected: Array, context: Context) -> None:
+        form = self.reading.form
+        if form == "unordered":
+            got, expected = _as_rows(got), _as_rows(expected)
+        if (
+            got.shape[1:] != expected.shape[1:]
+            if form == "unordered"
+            else got.squeeze().shape != expected.squeeze().shape
+        ):
+            self.gap = f"its shape is {list(got.shape)}, and the reference's is {list(expected.shape)}"
+            return
+        self._sums["samples"] += context.samples
+        if form == "unordered":
+            self._sums["rows"] += len(expected)
+            self._compare(_WHOLE, *rows.matched_rows(np.asarray(got, np.float32), np.asarray(expected, np.float32)))
+            return
+        got = got.reshape(expected.shape)
+        if not got.size:
+            return
+        if form == "indices":
+            self._update_indices(got, expected, context)
+            return
+        got, expected = np.asarray(got, np.float32), np.asarray(expected, np.float32)
+        if form == "values":
+            self._update_values(got, expected, context)
+        elif form == "embeddings":
+            self._update_embeddings(got, expected, context)
+        else:
+            self._update_classes(got, expected, context)
+
+    def _compare(self, what: str, got: Array, expected: Array) -> None:
+        self._distances[what].update(*_without_sentinels(got, expected))
+
+    def _update_indices(self, got: Array, expected: Array, context: Context) -> None:
+        kept = np.ones(got.shape, bool) if context.real is None else context.real
+        same = (got == expected)[kept]
+        self._sums.update(rows=same.size, agreed=int(same.sum()))
+        if context.labels is not None and context.labels.size == got.size:
+            self._sums.update(rows.label_sums(got[kept], expected[kept], context.labels.reshape(got.shape)[kept]))
+
+    def _update_values(self, got: Array, expected: Array, context: Context) -> None:
+        kept = ... if context.real is None else context.real
+        self._compare(_WHOLE, got[kept], expected[kept])
+        self._sums["rows"] += expected[kept].size
+        for part in self.reading.parts:
+            if context.real is None or part.axis > 1:
+                index = (*[slice(None)] * part.axis, part.indices)
+                self._compare(part.name, got[index][kept], expected[index][kept])
+
+    def _update_embeddings(self, got: Array, expected: Array, context: Context) -> None:
+        ours, theirs = (self._rows(x, context.real) for x in (got, expected))
+        self._compare(_WHOLE, ours, theirs)
+        cosines, log_gains = rows.embedding_sums(ours, theirs)
+        self._sums.update(rows=len(ours), cosine=cosines, log_gain=log_gains)
+        if got.ndim == 3 and got.shape[1] > 1:
+            kept = True if context.real is None else context.real[..., None]
+            pooled, _ = rows.embedding_sums(got.sum(1, where=kept), expected.sum(1, where=kept))
+            self._sums.update(pooled_rows=len(got), pooled_cosine=pooled)
+
+    def _update_classes(self, got: Array, expected: Array, context: Context) -> None:
+        positions = np.moveaxis(got, self.reading.axis, -1).shape[:-1]
+        real = context.real if context.real is not None and context.real.shape == positions else None
+        got, expected = self._rows(got, real), self._rows(expected, real)
+        if not len(got):
+            return
+        plain = _without_sentinels(got, expected)
+        self._distances[_WHOLE].update(*plain)
+        if self.reading.form == "probabilities":
+            least = self.reading.least_probability
+            got = np.log(np.maximum(got, np.clip(expected, np.finfo(np.float32).tiny, least)))
+            expected = np.log(np.maximum(expected, np.finfo(np.float32).tiny))
+        else:
+            self._distances[_CENTRED].update(*(x - x.mean(1, keepdims=True) for x in plain))
+            got, expected = rows.log_softmax(got), rows.log_softmax(expected)
+        self._sums.update(rows.class_sums(got, expected), rows=len(got))
+        kept = np.ones(positions, bool) if real is None else real
+        labels, tokens = context.labels, context.tokens
+        if labels is not None and labels.size == kept.size:
+            labels = labels.reshape(positions)[kept]
+            self._sums.update(rows.label_sums(got.argmax(1), expected.argmax(1), labels))
+            self._sums["unknown_labels"] += int((labels >= got.shape[1]).sum())
+        if tokens is not None and tokens.shape == positions and tokens.min() >= 0 and tokens.max() < got.shape[1]:
+            successors = np.full(positions, -1)
+            successors[:, :-1] = np.where(kept[:, 1:], tokens[:, 1:], -1)
+            self._sums.update(rows.next_token_sums(got, expected, tokens[kept], successors[kept]))
+
+    def _rows(self, x: Array, real: Array | None) -> Array:
+        x = np.moveaxis(x, self.reading.axis, -1)
+        return (x if real is None else x[real]).reshape(-1, x.shape[-1])
+
+    def merge(self, other: OutputMeter) -> None:
+        self.gap = self.gap or other.gap
+        self._sums.update(other._sums)
+        for what, distance in other._distances.items():
+            self._distances[what].merge(distance)
+
+    @np.errstate(all="ignore")
+    def result(self, name: str) -> OutputResult | None:
+        """None if nothing was compared."""
+        sums, reading = self._sums, self.reading
+        count = sums["rows"]
+        if self.gap or not (count or self._distances):
+            return None
+        figures: dict[str, Any] = self._index_figures() if reading.form == "indices" else self._distance_figures()
+        if "kl" in sums:
+            figures |= {"kl": sums["kl"] / count, "near_ties": sums["near_ties"] / count}
+        if "agreed" in sums:
+            figures["top1_agreement"] = sums["agreed"] / count
+        if sums["labelled"] and not sums["unknown_labels"]:
+            figures["accuracy"] = sums["right"] / sums["labelled"]
+            figures["reference_accuracy"] = sums["expected_right"] / sums["labelled"]
+        # Only a causal model predicts the next token better than chance, and better than the token it is given.
+        if sums["predictions"] and sums["expected_next"] > max(sums["expected_same"], sums["chance"]):
+            figures["perplexity"] = float(np.exp(-sums["next"] / sums["predictions"]))
+            figures["reference_perplexity"] = math.exp(-sums["expected_next"] / sums["predictions"])
+        if "cosine" in sums and count:
+            figures |= {"row_cosine": sums["cosine"] / count, "gain": float(np.exp(sums["log_gain"] / count))}
+        if sums["pooled_rows"]:
+            figures["pooled_cosine"] = sums["pooled_cosine"] / sums["pooled_rows"]
+        return OutputResult(
+            name=name, kind=reading.kind, basis=reading.basis, samples=sums["samples"], rows=count, **figures
+        )
+
+    def _index_figures(self) -> dict[str, Any]:
+        count, agreed = self._sums["rows"], self._sums["agreed"]
+        db = float(sqnr_db(count, 2 * (count - agreed)))
+        return {"sqnr_db": db, "cosine": agreed / count, "max_error": float(agreed < count), "labels": True}
+
+    def _distance_figures(self) -> dict[str, Any]:
+        reading, whole = self.reading, self._distances[_WHOLE]
+        figures = {"sqnr_db": whole.sqnr_db, "cosine": whole.cosine, "max_error": whole.max_error}
+        probabilities = {part.name for part in reading.parts if part.is_probability}
+        probabilities |= {_WHOLE} if reading.is_probability else set()
+        judged = {what: _judged_db(distance, what in probabilities) for what, distance in self._distances.items()}
+        if _CENTRED in judged and reading.basis == STATED:
+            del judged[_WHOLE]  # a common offset does no harm, but only if these really are logits
+        what = max(judged, key=lambda what: noise(judged[what]))
+        if what == _WHOLE and not judged[what] > whole.sqnr_db:
+            return figures
+        on = {_WHOLE: "the full scale of a probability", _CENTRED: _CENTRED}.get(what, f"its part {what}")
+        return figures | {"judged_sqnr_db": judged[what], "judged_on": on}
+
+
+def _judged_db(distance: Distance, is_probability: bool) -> float:
+    """Probabilities that are all small are held against their full scale, since they may be nothing but noise."""
+    if is_probability and 0 < distance.max_error < _HARMLESS_PROBABILITY:
+        return max(distance.sqnr_db, -20 * math.log10(distance.max_error))
+    return distance.sqnr_db
+
+
+def _as_rows(x: Array) -> Array:
+    """Detections have their fields on the last axis. Scores or classes alone have one field."""
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) if x.ndim > 1 and 0 < x.shape[-1] <= 8 else x.reshape(-1, 1)
+
+
+def _without_sentinels(got: Array, expected: Array) -> tuple[Array, Array]:
+    """Both arrays, with zeros where both hold about the same huge or infinite value."""
+    if not expected.size or max(-expected.min(), expected.max()) < _SENTINEL:
+        return got, expected
+    huge = np.abs(expected) >= _SENTINEL
+    if huge.all():  # the output is simply large
+        return got, expected
+    agreed = huge & np.isclose(got, expected, rtol=0.1)
+    return np.where(agreed, 0, got), np.where(agreed, 0, expected)

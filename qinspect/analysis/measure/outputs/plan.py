@@ -1,0 +1,93 @@
+"""Settles how a model's outputs are compared, once, from the first few batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from qinspect.analysis.measure.outputs.compared import compared_tensors, reordered_tensors
+from qinspect.analysis.measure.outputs.kinds import Clues, Reading, least_probability, reading_of
+from qinspect.analysis.measure.outputs.padding import Padding, find_padding
+from qinspect.analysis.study.study import Study
+from qinspect.errors import FileError, RunError
+from qinspect.inputs import Batch
+from qinspect.model.graph import Graph, Tensor, Values
+from qinspect.model.request import OutputKind
+from qinspect.wording import listed
+from qinspect_kernels.number_types import Array
+
+PLANNING_BATCHES = 16
+
+FloatRun = Callable[[Batch], Values]
+"""Runs the float model, or else the nearest thing to it, and gives the compared tensors under the model's keys."""
+
+
+@dataclass(frozen=True)
+class OutputPlan:
+    """It holds no Tensor, so that it pickles."""
+
+    readings: dict[str, tuple[Reading, ...]]
+    """By output name, the tensors that stand for it. There are none if the float model gives no such output."""
+    padding: Padding | None = None
+    notes: tuple[str, ...] = ()
+    """A sentence for each thing that users would not expect of the comparison."""
+
+
+def plan_outputs(study: Study, run: FloatRun, batches: Sequence[Batch]) -> OutputPlan:
+    graph = study.graph
+    stated = _stated_kinds(graph, dict(study.spec.output_kinds))
+    first = run(batches[0])
+    padding = None
+    with suppress(RunError):  # a model that refuses a made-up mask has shown no padding
+        padding = find_padding(graph, run, batches[0], first)
+
+    @cache
+    def runs() -> list[Values]:
+        return [first, *map(run, batches[1:PLANNING_BATCHES])]
+
+    def values_of(key: str) -> list[Array]:
+        return [values[key] for values in runs() if values[key].shape[-1] == first[key].shape[-1]]
+
+    def read(tensor: Tensor, kind: OutputKind | None) -> Reading:
+        twin = study.pairs.get(tensor, tensor)
+        clues = Clues(
+            first[tensor.key],
+            partial(values_of, tensor.key),
+            kind,
+            batches[0].labels,
+            (tensor.name, *tensor.aliases, twin.name),
+            least_probability(graph, tensor),
+            None if padding is None else batches[0].reals[padding.key].shape,
+        )
+        reading = reading_of(graph if twin is tensor else study.reference or graph, twin, clues)
+        return replace(reading, key=tensor.key, name=tensor.name)
+
+    readings = {}
+    reordered = reordered_tensors(graph)
+    for output, tensors in compared_tensors(study).items():
+        if output in stated and stated[output] != "boxes":
+            tensors = (output,)
+        if not all(tensor.key in first and first[tensor.key].dtype.kind not in "OSU" for tensor in tensors):
+            found: list[Reading] = []
+        elif tensors != (output,):
+            basis = "it is sorted or selected, so the tensors before that are compared"
+            found = [replace(read(tensor, "values"), kind="boxes", basis=basis) for tensor in tensors]
+        elif output in reordered and output not in stated:
+            found = [replace(read(output, "boxes"), form="unordered", basis="it is sorted or selected")]
+        else:
+            found = [read(output, stated.get(output))]
+        readings[output.name] = tuple(found)
+    if padding is None or study.reference is None:
+        return OutputPlan(readings, padding)
+    note = f"Positions where {padding.name} is {padding.value} proved to be padding, and are not compared."
+    return OutputPlan(readings, padding, (note,))
+
+
+def _stated_kinds(graph: Graph, by_name: dict[str, OutputKind]) -> dict[Tensor, OutputKind]:
+    outputs = {name: output for output in graph.outputs for name in (*output.aliases, output.name)}
+    if unknown := sorted(by_name.keys() - outputs.keys()):
+        names = listed([output.name for output in graph.outputs], 8)
+        raise FileError(graph.path, f"it has no output named {unknown[0]!r}; its outputs are {names}")
+    return {outputs[name]: kind for name, kind in by_name.items()}

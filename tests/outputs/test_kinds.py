@@ -1,0 +1,123 @@
+"""Each kind of output is recognized, and its figures equal plain NumPy's on onnxruntime's results."""
+
+import numpy as np
+import pytest
+
+import qinspect
+from qinspect.model import judge
+from tests.outputs.models import log_softmax, noisy, normal, pair, run
+
+X = normal(48, 16)
+
+
+def dense(folder, name, damage, tail="", outputs=10, **constants):
+    body = f"h = MatMul(x, w)\n{tail or f'{name} = Identity(h)'}"
+    signature = f"(float[n, 16] x) => (float[n, ?] {name})"
+    return pair(folder, signature, body, {"w": normal(16, outputs), **constants}, damage)
+
+
+def mismatch(inspection):
+    return [finding.severity for finding in inspection.findings if finding.rule == "output-mismatch"]
+
+
+@pytest.mark.parametrize(("share", "severities"), [(0, []), (0.2, ["warning"]), (0.6, ["error"])])
+def test_logits_are_judged_by_kl_whatever_their_offset(tmp_path, share, severities):
+    model, reference = dense(tmp_path, "logits", noisy(share), "logits = Add(h, b)", b=np.float32(-900))
+    got, expected = (log_softmax(run(path, x=X)) for path in (model, reference))
+    inspection = qinspect.inspect(model, reference, X)
+    (output,) = inspection.outputs
+    assert (output.kind, output.samples, output.rows) == ("classes", 48, 48)
+    assert output.kl == pytest.approx((np.exp(expected) * (expected - got)).sum(1).mean(), rel=0.02, abs=1e-4)
+    assert output.top1_agreement == np.mean(got.argmax(1) == expected.argmax(1))
+    assert output.cosine > 0.9999
+    assert mismatch(inspection) == severities
+
+
+def test_probabilities_are_known_by_their_sum(tmp_path):
+    model, reference = dense(tmp_path, "y", noisy(0.1), "y = Softmax(h)")
+    q, p = (run(path, x=X) for path in (model, reference))
+    (output,) = qinspect.inspect(model, reference, X).outputs
+    assert output.kind == "classes"
+    assert output.kl == pytest.approx((p * np.log(p / q)).sum(1).mean(), rel=0.01)
+
+
+def test_a_matrix_is_no_class_scores_without_evidence_and_then_passes_no_limit_on_them(tmp_path):
+    files = *dense(tmp_path, "y", noisy(0), outputs=32), X
+    limits = qinspect.Thresholds(max_kl=1)
+    inspection = qinspect.inspect(*files, thresholds=limits)
+    assert (inspection.outputs[0].kind, inspection.outputs[0].top1_agreement) == ("values", None)
+    assert not inspection.passed
+    assert "--output NAME=classes" in inspection.findings[0].help
+    assert qinspect.inspect(*files, thresholds=limits, output_kinds={"y": "classes"}).passed
+    with pytest.raises(qinspect.QinspectError, match="no output named 'z'; its outputs are y"):
+        qinspect.inspect(*files, output_kinds={"z": "classes"})
+
+
+def test_an_embedding_is_judged_by_each_rows_cosine(tmp_path):
+    model, reference = dense(tmp_path, "y", noisy(0.3), "y = LpNormalization(h)", outputs=64)
+    cosines = (run(model, x=X) * run(reference, x=X)).sum(1)
+    (output,) = qinspect.inspect(model, reference, X).outputs
+    assert (output.kind, judge.grade(output)) == ("embedding", "worse")
+    assert (output.row_cosine, output.gain) == pytest.approx((cosines.mean(), 1), rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["values", "classes", "embedding", "boxes"])
+def test_a_wrong_gain_is_an_error_for_every_kind(tmp_path, kind):
+    inspection = qinspect.inspect(*dense(tmp_path, "y", lambda w: 100 * w), X, output_kinds={"y": kind})
+    assert mismatch(inspection) == ["error"]
+
+
+def test_a_large_part_does_not_hide_a_small_one(tmp_path):
+    tail = "scores = Sigmoid(h)\nboxes = MatMul(x, big)\ny = Concat<axis=1>(boxes, scores)"
+    files = dense(tmp_path, "y", noisy(1.5), tail, big=300 * normal(16, 4))
+    (output,) = qinspect.inspect(*files, X).outputs
+    assert output.sqnr_db > 50
+    assert (judge.grade(output), output.judged_on) == ("far", "its part scores")
+
+
+def test_probabilities_that_are_all_tiny_raise_no_alarm(tmp_path):
+    files = dense(tmp_path, "y", noisy(0.25), "z = Add(h, b)\ny = Sigmoid(z)", outputs=1, b=np.float32(-30))
+    (output,) = qinspect.inspect(*files, 2 * X).outputs
+    assert output.sqnr_db < 10
+    assert judge.grade(output) == "close"
+
+
+def test_masked_logits_hide_no_error(tmp_path):
+    mask = np.float32([0] * 9 + [-3e38])
+    files = dense(tmp_path, "y", noisy(0.8), "y = Add(h, mask)", mask=mask)
+    assert mismatch(qinspect.inspect(*files, X)) == ["error"]
+
+
+@pytest.mark.parametrize(("share", "grade"), [(0.05, "close"), (1, "far")])
+def test_a_selection_is_judged_on_the_tensor_before_it(tmp_path, share, grade):
+    tail = "best, at = TopK(h, k)\ny = GatherElements<axis=1>(x, at)"
+    model, reference = dense(tmp_path, "y", noisy(share), tail, outputs=16, k=np.int64([16]))
+    got, expected = (run(path, x=X) for path in (model, reference))
+    assert np.square(got - expected).sum() > 0.1 * np.square(expected).sum(), "position by position it looks far"
+    (output,) = qinspect.inspect(model, reference, X).outputs
+    assert (output.kind, output.judged_on, judge.grade(output)) == ("boxes", "h", grade)
+
+
+def test_an_output_that_was_not_compared_is_named_and_passes_no_limit(tmp_path):
+    (tmp_path / "one").mkdir()
+    _, reference = dense(tmp_path / "one", "y", noisy(0))
+    signature = "(float[n, 16] x) => (float[n, 10] y, float[n, 10] extra)"
+    model, _ = pair(tmp_path, signature, "y = MatMul(x, w)\nextra = Tanh(y)", {"w": normal(16, 10)})
+    inspection = qinspect.inspect(model, reference, X)
+    assert [(each.rule, each.tensors) for each in inspection.findings] == [("output-not-compared", ("extra",))]
+    assert inspection.coverage.unchecked == ("output extra",)
+    assert not qinspect.inspect(model, reference, X, thresholds=qinspect.Thresholds(min_cosine=0.5)).passed
+
+
+def test_a_causal_model_gets_its_perplexity(tmp_path):
+    table = 4 * np.roll(np.eye(20, dtype=np.float32), 1, 1) + normal(20, 20) / 4
+    signature = "(int64[n, 8] ids) => (float[n, 8, 20] logits)"
+    constants = {"w": table, "eye": np.eye(20, dtype=np.float32)}
+    model, reference = pair(tmp_path, signature, "h = Gather(eye, ids)\nlogits = MatMul(h, w)", constants, noisy(0.3))
+    ids = np.arange(48).reshape(6, 8) % 20
+    (output,) = qinspect.inspect(model, reference, ids).outputs
+    for path, found in ((model, output.perplexity), (reference, output.reference_perplexity)):
+        picked = np.take_along_axis(log_softmax(run(path, ids=ids))[:, :-1], ids[:, 1:, None], 2)
+        assert found == pytest.approx(np.exp(-picked.mean()), rel=1e-3)
+    assert output.kind == "tokens"
+    assert qinspect.inspect(model, reference, ids[:, ::-1]).outputs[0].perplexity is None
