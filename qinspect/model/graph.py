@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +16,7 @@ from typing import Any, Literal
 import numpy as np
 from msgspec import Struct
 
+from qinspect.model.metadata import Metadata
 from qinspect.model.quantizers import Fixed, Limits, Misfit, Quantizer
 from qinspect.model.sizes import Shape
 from qinspect_kernels import formulas
@@ -191,6 +192,7 @@ class Graph:
     """Other files that the model consists of."""
     unread: tuple[str, ...] = ()
     """A sentence for each thing that may be quantized but could not be read."""
+    metadata: Metadata = field(default_factory=Metadata)
     source: Any = None
     """Private to the format's package."""
 

@@ -8,8 +8,11 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from qinspect.model.graph import Tensor
+from qinspect.model.metadata import Metadata
 from qinspect.model.request import OutputKind
+from qinspect.model.saturation import Saturation
 from qinspect.model.storage import Storage
+from qinspect.model.twins import TwinFit
 from qinspect_kernels.histogram import Histogram
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.sketch import Sketch
@@ -110,6 +113,7 @@ class Measurement(Struct, frozen=True, kw_only=True):
     channels: Channels | None = None
     replay: Replay | None = None
     storage: Storage | None = None
+    twin: TwinFit | None = None
     sketch: Sketch | None = None
     """Weighted points that stand for the values, for what-if. Reports leave it out."""
     gap: str | None = None
@@ -194,6 +198,8 @@ class Measurements(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     runtime: str | None = None
     reference_files: tuple[str, ...] = ()
+    reference_metadata: Metadata | None = None
+    saturation: Saturation | None = None
     impacts: dict[str, float] = {}
     ranking: Ranking | None = None
 

@@ -23,7 +23,7 @@ def open_in_child(link: Link, spec: OnStudy) -> Study:
     """The assignment's study, whose inputs come from the parent. They can be iterated once."""
     study = Study(spec.study, _batches_from(link) if spec.has_inputs else None)
     if study.reference is not None:
-        link.tell(ReferenceRead(study.reference.all_files))
+        link.tell(ReferenceRead(study.reference.all_files, study.reference.metadata))
     return study
 
 

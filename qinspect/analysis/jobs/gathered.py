@@ -12,17 +12,25 @@ class Gathered:
     def __init__(self) -> None:
         self._weights: dict[str, Measurement] = {}
         self._on_inputs: dict[str, Measurement] = {}
+        self._float_weights: dict[str, Measurement] = {}
         self._rest = Measurements()
 
     def add(self, message: object) -> None:
         match message:
-            case ReferenceRead(files):
-                self._rest = structs.replace(self._rest, reference_files=tuple(map(str, files)))
-            case WeightsMeasured(tensors):
+            case ReferenceRead(files, metadata):
+                names = tuple(map(str, files))
+                self._rest = structs.replace(self._rest, reference_files=names, reference_metadata=metadata)
+            case WeightsMeasured(tensors, float_tensors):
+                self._float_weights |= float_tensors
                 self._weights |= tensors
             case InputsMeasured(measured, runtime):
                 self._on_inputs = measured.tensors
-                self._rest = structs.replace(measured, runtime=runtime, reference_files=self._rest.reference_files)
+                self._rest = structs.replace(
+                    measured,
+                    runtime=runtime,
+                    reference_files=self._rest.reference_files,
+                    reference_metadata=self._rest.reference_metadata,
+                )
             case DeployedRun(against_reference, against_plain):
                 self._rest = structs.replace(self._rest, outputs=against_reference, optimized=against_plain)
             case Ranked(impacts, ranking):
@@ -32,4 +40,6 @@ class Gathered:
 
     def measurements(self) -> Measurements:
         on_inputs = {name: measured.over(self._weights.get(name)) for name, measured in self._on_inputs.items()}
-        return structs.replace(self._rest, tensors=self._weights | on_inputs)
+        return structs.replace(
+            self._rest, tensors=self._weights | on_inputs, float_tensors=self._float_weights | self._rest.float_tensors
+        )

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from qinspect.analysis.jobs.asking import open_in_child, score_in_child
 from qinspect.analysis.jobs.child import Link
-from qinspect.analysis.jobs.gathered import Gathered
 from qinspect.analysis.jobs.messages import (
     DeployedRun,
     InputsMeasured,
@@ -18,9 +16,9 @@ from qinspect.analysis.jobs.messages import (
     Progress,
     Ranked,
     SamplesRun,
-    WeightsMeasured,
 )
-from qinspect.analysis.measure.weights import measure_weights
+from qinspect.analysis.jobs.sender import Sender
+from qinspect.analysis.jobs.weights_step import send_weights
 from qinspect.analysis.study.study import Study
 
 if TYPE_CHECKING:
@@ -28,45 +26,13 @@ if TYPE_CHECKING:
     from qinspect.analysis.measure.outputs.plan import OutputPlan
     from qinspect.inputs import Batch
 
-_PROGRESS_EVERY_S = 0.05
-
-
-class _Sender:
-    """Sends results to the parent and keeps them, and holds back progress that comes too fast to read."""
-
-    def __init__(self, link: Link, partial_results: bool, tensors: int) -> None:
-        self.sent = Gathered()
-        self._link = link
-        self._partial_results = partial_results
-        self._result_every_s = 1 + tensors / 1000  # the parent's work on a result grows with the model
-        self._next_result_at = 0.0
-        self._next_progress_at = 0.0
-
-    def begin(self, stage: str) -> None:
-        self._link.tell(Progress(stage))
-
-    def progress(self, message: Progress | SamplesRun) -> None:
-        if time.monotonic() > self._next_progress_at:
-            self._link.tell(message)
-            self._next_progress_at = time.monotonic() + _PROGRESS_EVERY_S
-
-    @property
-    def is_due(self) -> bool:
-        """Whether the screen would like a partial result now."""
-        return self._partial_results and time.monotonic() > self._next_result_at
-
-    def send(self, result: object) -> None:
-        self.sent.add(result)
-        self._link.tell(result)
-        self._next_result_at = time.monotonic() + self._result_every_s
-
 
 def measure(link: Link, spec: MeasureSpec) -> None:
     """Each step imports its own kernels and libraries, which takes tenths of a second."""
     study = open_in_child(link, spec)
-    sender = _Sender(link, spec.partial_results, len(study.graph.quantized))
+    sender = Sender(link, spec.partial_results, len(study.graph.quantized))
     if spec.measured is None:
-        _measure_weights(sender, study, spec.scheduler)
+        send_weights(sender, study, spec.scheduler)
     if study.inputs is None:
         return
     from qinspect.analysis.measure.activations.runner import Runner
@@ -84,21 +50,8 @@ def measure(link: Link, spec: MeasureSpec) -> None:
         _rank(sender, link, spec, study, plan, ranked_on)
 
 
-def _measure_weights(sender: _Sender, study: Study, scheduler: str | None) -> None:
-    sender.begin("measuring weights")
-    total = sum(tensor.role != "activation" for tensor in study.graph.quantized.values())
-    new = {}
-    for done, (name, measurement) in enumerate(measure_weights(study, scheduler), 1):
-        new[name] = measurement
-        sender.progress(Progress("measuring weights", done, total))
-        if sender.is_due:
-            sender.send(WeightsMeasured(new))
-            new = {}
-    sender.send(WeightsMeasured(new))
-
-
 def _measure_inputs(
-    sender: _Sender, study: Study, runner: Runner, plan: OutputPlan, batches: Iterator[Batch], scheduler: str | None
+    sender: Sender, study: Study, runner: Runner, plan: OutputPlan, batches: Iterator[Batch], scheduler: str | None
 ) -> None:
     from qinspect.analysis.measure.deployed import DeployedRunner
 
@@ -131,7 +84,7 @@ def _measure_inputs(
     sender.send(DeployedRun(tally.deployed.against_reference.results(), tally.deployed.against_plain.results()))
 
 
-def _rank(sender: _Sender, link: Link, spec: MeasureSpec, study: Study, plan: OutputPlan, batches: list[Batch]) -> None:
+def _rank(sender: Sender, link: Link, spec: MeasureSpec, study: Study, plan: OutputPlan, batches: list[Batch]) -> None:
     from qinspect.analysis.measure.scoring import Scorer
     from qinspect.analysis.tune.editing import Editor
     from qinspect.analysis.tune.rank import rank

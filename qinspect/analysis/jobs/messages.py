@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from qinspect.inputs import Batch
     from qinspect.model.graph import Values
     from qinspect.model.measurements import Measurement, Measurements, OutputResult, Ranking
+    from qinspect.model.metadata import Metadata
     from qinspect.model.repair import Repair
     from qinspect.model.request import ScoreName
 
@@ -89,12 +90,15 @@ class SamplesRun:
 @dataclass(frozen=True)
 class ReferenceRead:
     files: tuple[Path, ...]
+    metadata: Metadata
 
 
 @dataclass(frozen=True)
 class WeightsMeasured:
     tensors: dict[str, Measurement]
     """Those that are new since the last message."""
+    float_tensors: dict[str, Measurement] = field(default_factory=dict)
+    """The same for constants that have no quantizer, by `Tensor.key`."""
 
 
 @dataclass(frozen=True)

@@ -32,12 +32,13 @@ class Assembly:
         findings = rules.review(graph, self.target, self.verdict, measured, thresholds)
         matched = {name for name, measurement in measured.tensors.items() if measurement.is_compared}
         compared = request.reference is not None and bool(measured.tensors)
+        unread = ["the quantized parts that could not be read"] if graph.unread else []
         coverage = Coverage(
             samples=measured.samples,
             matched=len(matched) if compared else None,
             unmatched=tuple(name for name in measured.tensors if name not in matched) if compared else (),
             notes=graph.unread + measured.notes,
-            unchecked=tuple(f"output {name}" for name in measured.uncompared),
+            unchecked=(*unread, *(f"output {name}" for name in measured.uncompared)),
             failure=failure,
         )
         return Inspection(

@@ -13,6 +13,7 @@ from qinspect.engines import Engine, engine_for
 from qinspect.errors import FileError, NothingQuantized
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.request import OutputKind
+from qinspect_kernels.number_types import Array
 
 if TYPE_CHECKING:
     from qinspect.inputs import Batch
@@ -75,6 +76,13 @@ class Study:
     @cached_property
     def reference_engine(self) -> Engine | None:
         return None if self.reference is None else self._choose_engine(self.reference)
+
+    def original_values(self, tensor: Tensor) -> Array | None:
+        """A constant's values before rounding, arranged as the model stores them. None if the reference lacks them."""
+        from qinspect.analysis.study.matching import float_weights
+
+        twin = self.pairs.get(tensor)
+        return None if twin is None or tensor.load is None else float_weights(twin, tensor.load())
 
     def verdict(self, target: str) -> FileVerdict:
         """What the rules find in the file alone, for this target."""

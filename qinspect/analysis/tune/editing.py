@@ -10,7 +10,6 @@ import numpy as np
 
 from qinspect import formats
 from qinspect.analysis.study.clamps import keeps_within, rectifier
-from qinspect.analysis.study.matching import float_weights
 from qinspect.analysis.study.study import Study
 from qinspect.errors import FileError
 from qinspect.model.edits import Edit
@@ -36,10 +35,7 @@ class Editor:
 
     def original(self, tensor: Tensor) -> Array | None:
         """A constant's values before rounding, if the reference has them."""
-        twin = self.pairs.get(tensor)
-        if twin is None or tensor.load is None:
-            return None
-        return float_weights(twin, tensor.load())
+        return self.study.original_values(tensor)
 
     def best_values(self, tensor: Tensor) -> Array:
         """The original values or, failing that, the nearest to them that the file has."""

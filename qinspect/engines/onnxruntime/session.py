@@ -91,6 +91,7 @@ class OnnxSession:
             # This level fuses no quantizer into a layer, but dequantizes the weights once instead of on every run.
             settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
             settings.add_session_config_entry("session.disable_quant_qdq", "1")
+            settings.add_session_config_entry("session.disable_double_qdq_remover", "1")
             # Packing the dequantized weights would sum in another order than a plain run does.
             if rewritten is None and graph.source.dequantized_edges:
                 settings.add_session_config_entry("session.disable_prepacking", "1")

@@ -1,0 +1,24 @@
+"""The rule for the parts of a model that were not looked at."""
+
+from collections.abc import Iterator
+
+from qinspect.rules.registry import Hit, rule
+from qinspect.rules.subject import Subject
+from qinspect.wording import listed
+
+
+@rule("partly-checked")
+def partly_checked(model: Subject) -> Iterator[Hit]:
+    """A part of the model may be quantized, but could not be read, so no rule has looked at it.
+
+    The other findings hold, and the verdict says that the model is only partly checked.
+
+    Example: an ONNX model keeps its embedding table in a vendor's own quantized operator.
+
+    Remedy: give `--reference` and `--inputs`, since comparing the outputs covers every part that runs.
+
+    Source: the format's reader.
+    """
+    if model.graph.unread:
+        advice = "give --reference and --inputs, since comparing the outputs covers every part that runs"
+        yield Hit("warning", "", listed(model.graph.unread), advice, explains=())
