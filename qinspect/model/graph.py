@@ -192,9 +192,9 @@ class Graph:
     """Other files that the model consists of."""
     unread: tuple[str, ...] = ()
     """A sentence for each thing that may be quantized but could not be read."""
-    metadata: Metadata = field(default_factory=Metadata)
     source: Any = None
     """Private to the format's package."""
+    metadata: Metadata = field(default_factory=Metadata)
 
     @property
     def all_files(self) -> tuple[Path, ...]:
