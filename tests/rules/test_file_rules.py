@@ -8,7 +8,8 @@ import pytest
 
 from qinspect.model.packed import Packed
 from qinspect.model.quantizers import Dynamic
-from qinspect.rules import catalogue, check_file
+from qinspect.rules import check_file
+from qinspect.rules.registry import all_rules
 from qinspect_kernels.number_types import NUMBER_TYPES
 from tests.rules.graphs import CODES, Net, affine, dense, fake, operator, quantized
 
@@ -199,8 +200,10 @@ def test_a_near_miss_gives_none(case):
 
 
 def test_every_rule_is_tripped_and_nearly_missed():
-    checkpoints = {"scale-missing", "gptq-zero-offset", "fused-scale-mismatch"}
-    rules = {name for name, doc in catalogue().items() if not doc.needs_inputs} - checkpoints
+    """The rules of other modules have test files of their own."""
+    modules = ("arithmetic", "biases", "layout", "operators", "parameters", "ranges", "weights")
+    here = [rule for rule in all_rules().values() if rule.find.__module__.rpartition(".")[2] in modules]
+    rules = {rule.doc.name for rule in here if not rule.doc.needs_inputs}
     assert {case[0] for case in TRIPS} == rules == {case[0] for case in NEAR_MISSES}
 
 
