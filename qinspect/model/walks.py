@@ -84,6 +84,14 @@ def masked_layers(graph: Graph) -> dict[Tensor | None, Layer]:
     return reached
 
 
+def rereadings(graph: Graph) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each quantized tensor whose codes a consumer reads with other parameters, and what it takes them for."""
+    for layer in graph.layers:
+        written = layer.input(0) if (layer.op, layer.kind) == ("DequantizeLinear", "other") else None
+        if written is not None and written.quantizer is not None and layer.outputs[0].quantizer is not None:
+            yield written, layer.outputs[0]
+
+
 def by_depth(graph: Graph) -> list[Tensor]:
     """The quantized tensors in the order of computing, each constant just before the layer that uses it."""
     ordered = dict.fromkeys(graph.inputs)

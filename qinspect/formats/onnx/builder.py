@@ -163,7 +163,7 @@ class Builder:
             tensor = self.add(
                 name, name, shape=written.shape, storage=quantizer.type_name, quantizer=quantizer, holds_codes=True
             )
-            self.layers.append(Layer(name, "DequantizeLinear", "other", (written,), (tensor,)))
+        self.layers.append(Layer(name, "DequantizeLinear", "other", (written,), (tensor,)))
         return self.remember(name, tensor)
 
     def layer(self, node: Node, kind: Kind, inputs: Any, outputs: Any, **fields: Any) -> None:
