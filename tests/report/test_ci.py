@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from pathlib import Path
 
 import jsonschema
@@ -16,7 +17,8 @@ UNREAD = Unreadable("/elsewhere/cut short.onnx", "it is cut short")
 
 def mixed():
     known = structs.replace(made.finding("metric-regression", "error"), known=True)
-    accepted = made.inspection(model=str(Path.cwd() / "my models" / "b.onnx"), findings=(known,))
+    new = made.finding("collapsed-range", "warning", "x")
+    accepted = made.inspection(model=str(Path.cwd() / "my models" / "b.onnx"), findings=(known, new))
     return Checked((made.broken(), accepted, UNREAD), ("float.onnx",))
 
 
@@ -30,19 +32,21 @@ def test_sarif_validates_against_the_published_schema():
 
 def test_sarif_places_each_finding():
     [run] = json.loads(ci.sarif(mixed()))["runs"]
-    error, warning, known = run["results"]
+    error, warning, other = run["results"]
     assert [rule["id"] for rule in run["tool"]["driver"]["rules"]] == sorted(r["ruleId"] for r in run["results"])
-    assert (error["level"], warning["level"], error["suppressions"]) == ("error", "warning", [])
+    assert (error["level"], warning["level"], other["ruleId"]) == ("error", "warning", "collapsed-range")
     assert warning["locations"][0]["logicalLocations"] == [{"name": "relu1"}, {"name": "logits"}]
-    assert known["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "my%20models/b.onnx"
-    assert known["suppressions"] and not run["invocations"][0]["executionSuccessful"]
+    assert other["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "my%20models/b.onnx"
+    assert not run["invocations"][0]["executionSuccessful"]
+    assert all(0 < len(rule["fullDescription"]["text"]) <= 1024 for rule in run["tool"]["driver"]["rules"])
+    assert len({result["partialFingerprints"]["primaryLocationLineHash"] for result in run["results"]}) == 3
 
 
 @pytest.mark.parametrize(("strict", "failures"), [(False, 1), (True, 2)])
 def test_a_public_parser_reads_our_junit(strict, failures):
     checked = mixed()._replace(results=(made.broken().with_strict(strict), *mixed().results[1:]))
     report = JUnitXml.fromstring(ci.junit(checked).encode())
-    assert (report.tests, report.failures, report.errors, report.skipped) == (7, failures, 1, 1)
+    assert (report.tests, report.failures, report.errors, report.skipped) == (8, failures, 1, 1)
     results = [result for suite in report for case in suite for result in case.result]
     assert isinstance(results[0], Failure) and results[0].type == "non-finite-range"
     assert [result.message for result in results if isinstance(result, Error)] == ["it is cut short"]
@@ -51,3 +55,24 @@ def test_a_public_parser_reads_our_junit(strict, failures):
 def test_strict_mode_raises_a_warnings_annotation_to_an_error():
     lines = ci.github(Checked((made.broken().with_strict(True),))).splitlines()
     assert [line.split()[0] for line in lines] == ["::error", "::error", "Failed:"]
+
+
+def test_paths_start_at_the_root_of_the_checkout(tmp_path, monkeypatch):
+    for folder in (".git", "app"):
+        (tmp_path / folder).mkdir()
+    monkeypatch.chdir(tmp_path / "app")
+    assert "file=app/m.onnx," in ci.github(Checked((made.broken(),)))
+
+
+def test_no_annotation_is_lost_to_githubs_limit_of_ten():
+    checked = Checked(tuple(Unreadable(f"{number}.onnx", "it is cut short") for number in range(25)))
+    annotations = [line for line in ci.github(checked).splitlines() if line.startswith("::error")]
+    assert len(annotations) == 10
+    assert "and 16 more" in annotations[-1]
+    assert all(f"{number}.onnx: could not be checked" in annotations[-1] for number in range(9, 25))
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.onnx.data", "m.onnx_data", "m.bin", "w.npy", "layers.json", "q.toml"])
+def test_the_hook_runs_for_every_file_of_a_model(name):
+    hooks = (Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text(encoding="utf-8")
+    assert re.search(hooks.partition("  files: ")[2].strip(), name)

@@ -14,6 +14,7 @@ from qinspect import __version__
 from qinspect.model.checked import Checked, Unreadable, failure_of
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
+from qinspect.model.request import sample_name
 from qinspect.report.content.phrases import basis, brief_place, gaps, place
 from qinspect.report.content.rulebook import rule_docs
 from qinspect.report.document import plain, to_json, unreadable_to_json
@@ -23,6 +24,9 @@ from qinspect.wording import printable
 
 _MOST_LOCATIONS = 100
 """GitHub's limit for one result."""
+_LONGEST_DESCRIPTION = 1024
+_MOST_ANNOTATIONS = 10
+"""GitHub shows only so many of each level for one step."""
 
 
 def json_lines(checked: Checked) -> str:
@@ -33,7 +37,9 @@ def json_lines(checked: Checked) -> str:
 
 
 def sarif(checked: Checked) -> str:
-    rules = sorted({finding.rule for inspection in checked.inspections for finding in inspection.findings})
+    """SARIF 2.1.0. Findings that are in the baseline are left out, since GitHub would open even suppressed ones."""
+    new = [(each, finding) for each in checked.inspections for finding in each.findings if not finding.known]
+    rules = sorted({finding.rule for _, finding in new})
     failures = [
         {"level": "error", "message": _sarif_text(cause), "locations": [_sarif_location(model)]}
         for model, cause in checked.unfinished
@@ -41,7 +47,7 @@ def sarif(checked: Checked) -> str:
     run = {
         "tool": {"driver": {"name": "qinspect", "version": __version__, "rules": [*map(_sarif_rule, rules)]}},
         "invocations": [{"executionSuccessful": not failures, "toolExecutionNotifications": failures}],
-        "results": [_sarif_result(each, finding) for each in checked.inspections for finding in each.findings],
+        "results": [_sarif_result(*found) for found in new],
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
     return json.dumps(plain({"$schema": schema, "version": "2.1.0", "runs": [run]}), indent=2) + "\n"
@@ -49,7 +55,14 @@ def sarif(checked: Checked) -> str:
 
 def _sarif_rule(name: str) -> dict[str, Any]:
     rule = rule_docs()[name]
-    return {"id": name, "shortDescription": {"text": rule.summary}, "help": {"text": rule.text}}
+    return {
+        "id": name,
+        "shortDescription": {"text": rule.summary},
+        "fullDescription": {
+            "text": " ".join([rule.summary, *rule.text.partition("\n\n")[0].split()])[:_LONGEST_DESCRIPTION]
+        },
+        "help": {"text": rule.text},
+    }
 
 
 def _sarif_result(inspection: Inspection, finding: Finding) -> dict[str, Any]:
@@ -60,8 +73,7 @@ def _sarif_result(inspection: Inspection, finding: Finding) -> dict[str, Any]:
         "level": "error" if finding.fails(inspection.strict) else finding.severity,
         "message": _sarif_text(f"{brief_place(finding)}: {finding.message}. Help: {finding.help}"),
         "locations": [_sarif_location(inspection.model) | {"logicalLocations": tensors}],
-        "partialFingerprints": {"tensors/v1": hashlib.sha256(identity.encode()).hexdigest()},
-        "suppressions": [{"kind": "external", "justification": "It is in the baseline."}] if finding.known else [],
+        "partialFingerprints": {"primaryLocationLineHash": hashlib.sha256(identity.encode()).hexdigest()},
         "properties": {"severity": finding.severity, "channels": finding.channels},
     }
 
@@ -79,9 +91,14 @@ def _sarif_location(model: str) -> dict[str, Any]:
 
 
 def _relative(model: str) -> str:
-    """The model's path from the working folder, since CI services match files by their path in the checkout."""
-    path = Path(model)
-    return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()
+    """The model's path from the root of the checkout, by which CI services match files."""
+    if sample_name(model):
+        return model
+    here = Path.cwd()
+    checkouts = (folder for folder in (here, *here.parents) if (folder / ".git").exists())
+    root = next(checkouts, Path(os.environ.get("GITHUB_WORKSPACE") or here))
+    path = Path(os.path.normpath(here / model))
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
 def junit(checked: Checked) -> str:
@@ -123,19 +140,26 @@ def junit(checked: Checked) -> str:
 
 def github(checked: Checked) -> str:
     """Workflow commands. Findings that are in the baseline get none."""
-    lines = []
-    for result in checked.results:
-        failure = failure_of(result)
-        if failure is not None:
-            lines.append(_annotation("error", result.model, "could not be checked", failure))
-        if isinstance(result, Unreadable):
-            continue
+    by_level: dict[str, list[tuple[str, ...]]] = {"error": [], "warning": [], "notice": []}
+    for model, cause in checked.unfinished:
+        by_level["error"].append((model, "could not be checked", cause))
+    for result in checked.inspections:
         for finding in result.findings:
             level = "error" if finding.fails(result.strict) else finding.severity.replace("note", "notice")
             if not finding.known:
                 body = (brief_place(finding), finding.message, f"help: {finding.help}")
-                lines.append(_annotation(level, result.model, finding.rule, *body))
+                by_level[level].append((result.model, finding.rule, *body))
+    lines = [_annotation(level, *each) for level, found in by_level.items() for each in _within_the_limit(found)]
     return "".join(lines) + total_text(checked, Style())
+
+
+def _within_the_limit(annotations: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """The annotations, with all that GitHub would drop listed in the last one that it shows."""
+    if len(annotations) <= _MOST_ANNOTATIONS:
+        return annotations
+    rest = annotations[_MOST_ANNOTATIONS - 1 :]
+    lines = [f"{_relative(model)}: {title}: {first_line}" for model, title, first_line, *_ in rest]
+    return [*annotations[: _MOST_ANNOTATIONS - 1], (rest[0][0], f"and {len(rest)} more", *lines)]
 
 
 def _annotation(level: str, model: str, title: str, *lines: str) -> str:
