@@ -74,6 +74,8 @@ def settings_for(model: Path | str, config: Path | None, flags: Mapping[str, Any
             saved = _parse(table)
         except QinspectError as error:
             raise FileError(file, str(error)) from None
+        if saved.labels and (file.parent / saved.labels).is_file():
+            saved = structs.replace(saved, labels=str(file.parent / saved.labels))
         if saved.baseline:
             saved = structs.replace(saved, baseline=str(file.parent / saved.baseline))
     given = {key: value for key, value in flags.items() if value not in (None, [])}

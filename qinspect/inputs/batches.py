@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from qinspect.errors import FileError
 from qinspect.inputs.arrays import MAX_SAMPLE_BYTES
 from qinspect.inputs.images import Picture, image_layout
+from qinspect.inputs.labels import Labels
 from qinspect.inputs.layout import Split, batch_size, batched_inputs, fits, plan
 from qinspect.inputs.sources import IN_MEMORY, Finder
 from qinspect.inputs.values import Converter
@@ -55,7 +57,9 @@ class Inputs:
     total: int | None = None
     """The samples that iterating gives. None if only iterating can tell."""
 
-    def __init__(self, graph: Graph, source: Any, max_samples: int | None, preprocessing: Preprocessing) -> None:
+    def __init__(
+        self, graph: Graph, source: Any, max_samples: int | None, preprocessing: Preprocessing, labels: Any
+    ) -> None:
         self._inputs = graph.inputs
         self._source = source
         self._name = _name_of(source)
@@ -66,7 +70,8 @@ class Inputs:
         self._limit = max_samples or np.inf
         self._size = batch_size(graph.inputs)
         self._batched = {tensor.key for tensor in batched_inputs(graph.inputs)}
-        self._finder = Finder(graph.inputs)
+        self._labels = None if labels is None else Labels(labels)
+        self._finder = Finder(graph.inputs, None if self._labels is None else self._labels.file)
         self._converters = _converters(graph, preprocessing)
         self._left_out = 0
         if _is_collection(source):
@@ -75,13 +80,13 @@ class Inputs:
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return tuple(self._finder.files)
+        return *self._finder.files, *filter(None, [self._finder.labels_file])
 
     @property
     def description(self) -> str:
         remarks = []
-        if len(self.files) > 1:
-            remarks.append(f"{len(self.files)} files")
+        if len(self._finder.files) > 1:
+            remarks.append(f"{len(self._finder.files)} files")
         if self._finder.skipped:
             remarks.append(f"{counted(len(self._finder.skipped), 'other file')} skipped")
         if self._left_out:
@@ -128,6 +133,8 @@ class Inputs:
         for planned, count in self._plans():
             whole += count * planned.whole
             single += 0 if planned.whole else count
+        if self._labels is not None and whole + single < self._limit:
+            self._labels.check_count(whole + single)
         given = whole + single - single % self._size
         self.total = given + self._kept(given, single % self._size)
 
@@ -140,9 +147,12 @@ class Inputs:
         return kept
 
     def _pieces(self) -> Iterator[tuple[Batch, bool]]:
+        samples_before = 0
         for planned, count in self._plans():
             cut = self._cut_keys(planned)
-            for row, piece in zip(range(count), planned, strict=False):
+            labels = repeat(None) if self._labels is None else self._labels.of(planned, samples_before)
+            samples_before += count * (planned.whole or 1)
+            for row, piece, label in zip(range(count), planned, labels, strict=False):
                 arrays = {}
                 reals = {}
                 for converter in self._converters:
@@ -152,7 +162,7 @@ class Inputs:
                         record.origin, piece[tensor], isinstance(record.data[tensor], Picture)
                     )
                     arrays[tensor.key], reals[tensor.key] = converted
-                batch = Batch(arrays, reals, planned.whole or 1, row=row if cut else None, cut=cut)
+                batch = Batch(arrays, reals, planned.whole or 1, label, row=row if cut else None, cut=cut)
                 yield batch, bool(planned.whole) or self._size == 1
 
     def _cut_keys(self, planned: Split) -> frozenset[str]:
@@ -175,7 +185,8 @@ class Inputs:
     def _stacked(self, parts: list[Batch], samples: int) -> Batch:
         arrays = {key: self._stack(key, [part.arrays[key] for part in parts]) for key in parts[0].arrays}
         reals = {key: self._stack(key, [part.reals[key] for part in parts]) for key in parts[0].reals}
-        return Batch(arrays, reals, samples)
+        labels = [part.labels for part in parts if part.labels is not None]
+        return Batch(arrays, reals, samples, np.concatenate(labels) if labels else None)
 
     def _stack(self, key: str, parts: list[Array]) -> Array:
         batched = key in self._batched
@@ -195,9 +206,10 @@ def open_inputs(
     *,
     max_samples: int | None = None,
     preprocessing: Preprocessing = Preprocessing(),  # noqa: B008
+    labels: Any = None,
 ) -> Inputs:
     """`inputs` is a path or glob, an array, a mapping of arrays, or an iterable of any of these."""
-    return Inputs(graph, inputs, max_samples, preprocessing)
+    return Inputs(graph, inputs, max_samples, preprocessing, labels)
 
 
 def _converters(graph: Graph, preprocessing: Preprocessing) -> list[Converter]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class Record:
 
     origin: Path | str
     data: Mapping[Tensor, Data | Picture]
+    others: Mapping[str, Any] = field(default_factory=dict)
+    """By name, the arrays that came with the data and are for no input, such as labels."""
 
 
 @dataclass(frozen=True, eq=False)

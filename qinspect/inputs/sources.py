@@ -16,7 +16,7 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.inputs.arrays import ARRAY_SUFFIXES, RAW_SUFFIXES, Data, open_arrays, open_raw
-from qinspect.inputs.images import IMAGE_SUFFIXES, open_picture
+from qinspect.inputs.images import IMAGE_SUFFIXES, image_layout, open_picture
 from qinspect.inputs.layout import Record, fits_somehow, wanted
 from qinspect.model.graph import Tensor
 
@@ -33,6 +33,8 @@ class Finder:
     """Walks whatever the user passed, and remembers the files that it met."""
 
     inputs: tuple[Tensor, ...]
+    labels_file: Path | None = None
+    """It is no input, even if it lies among them."""
     files: dict[Path, None] = field(default_factory=dict)
     skipped: set[Path] = field(default_factory=set)
 
@@ -62,7 +64,7 @@ class Finder:
         named = {f"arr_{name}" if isinstance(name, int) else str(name): value for name, value in source.items()}
         arrays = {name: _as_array(value) for name, value in named.items()}
         if all(array is not None for array in arrays.values()):
-            yield Record(IN_MEMORY, self._assign(IN_MEMORY, arrays))
+            yield self._record(IN_MEMORY, arrays)
             return
         # Samples of varying lengths, as a tokenizer gives without padding.
         if len({len(value) if isinstance(value, Sequence) else None for value in named.values()}) > 1:
@@ -71,7 +73,7 @@ class Finder:
             yield from self._from_mapping(dict(zip(named, values, strict=True)))
 
     def _list(self, path: Path) -> list[Path]:
-        """The files that a path stands for. In a folder or a glob, only the commonest kind of data counts."""
+        """The files that a path stands for. In a folder or a glob, only the kind of data that fits counts."""
         path = path.expanduser()
         if path.is_file():
             if _kind(path) is None:
@@ -83,18 +85,29 @@ class Finder:
             raise FileError(path, "no such file or folder, and no file matches it as a pattern")
         by_kind = defaultdict(list)
         for file in sorted({file for match in matches for file in _visible_files(match)}, key=_natural_order):
-            by_kind[None if _EXPECTED_OUTPUT.fullmatch(file.name) else _kind(file)].append(file)
-        arrays = by_kind["array"]
-        images = by_kind["image"]
-        if arrays and len(arrays) == len(images):
-            raise FileError(
-                path, f"it holds both arrays and images; choose with a pattern, such as *{arrays[0].suffix}"
-            )
-        chosen = max(arrays, images, key=len) or by_kind["raw"]
+            is_labels = self.labels_file is not None and file.exists() and file.samefile(self.labels_file)
+            by_kind[None if is_labels or _EXPECTED_OUTPUT.fullmatch(file.name) else _kind(file)].append(file)
+        chosen = self._arrays_or_images(path, by_kind["array"], by_kind["image"]) or by_kind["raw"]
         if not chosen:
             raise FileError(path, "it holds no images or array files")
         self.skipped.update(file for files in by_kind.values() if files is not chosen for file in files)
         return chosen
+
+    def _arrays_or_images(self, path: Path, arrays: list[Path], images: list[Path]) -> list[Path]:
+        """The kind that the model can take. Any picture can be resized to fit, so pictures never outvote an array."""
+        if not (arrays and images):
+            return arrays or images
+        if not any(map(image_layout, self.inputs)):
+            return arrays
+        if not any(map(self._holds_an_input, arrays)):
+            return images
+        if len(arrays) > len(images):
+            return arrays
+        pattern = f"*{arrays[0].suffix} or *{images[0].suffix}"
+        raise FileError(path, f"it holds both arrays and images that fit the model; choose with a pattern: {pattern}")
+
+    def _holds_an_input(self, path: Path) -> bool:
+        return any(fits_somehow(array, tensor) for array in open_arrays(path).values() for tensor in self.inputs)
 
     def _from_files(self, files: list[Path]) -> Iterator[Record]:
         """With several inputs, files whose paths differ only in the input's name make one record."""
@@ -105,7 +118,7 @@ class Finder:
             if len(self.inputs) == 1 and _kind(path) != "array":
                 yield Record(path, {self.inputs[0]: _open_for(path, self.inputs[0])})
             elif len(self.inputs) == 1 or len(arrays) > 1:
-                yield Record(path, self._assign(path, arrays))
+                yield self._record(path, arrays)
             else:
                 tensor, group = self._input_in_path(path, arrays)
                 if tensor in groups[group]:
@@ -140,6 +153,11 @@ class Finder:
         exact = [tensor for tensor in self.inputs if name == tensor.name]
         known = exact or [tensor for tensor in self.inputs if name in tensor.aliases]
         return known[0] if len(known) == 1 else None
+
+    def _record(self, origin: Path | str, arrays: Mapping[str, Any]) -> Record:
+        data = self._assign(origin, arrays)
+        others = {name: array for name, array in arrays.items() if all(array is not used for used in data.values())}
+        return Record(origin, data, others)
 
     def _assign(self, origin: Path | str, arrays: Mapping[str, Any]) -> dict[Tensor, Any]:
         """The array for each input: by name, else by position, else the only array that fits the only input.

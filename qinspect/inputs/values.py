@@ -17,12 +17,17 @@ from qinspect.model.quantizers import Fixed, Misfit
 from qinspect.model.request import Preprocessing
 from qinspect.model.sizes import shape_of
 from qinspect.model.walks import MOVES_AND_CASTS, first_quantized, walk_forward
+from qinspect.wording import span
 from qinspect_kernels import formulas
 from qinspect_kernels.grids import Grid
 from qinspect_kernels.number_types import Array
 
 _USUAL_SCALINGS = {(0.0, 255.0): (0.0, 1.0), (0.0, 1.0): (0.0, 255.0), (-1.0, 1.0): (127.5, 127.5)}
 """From the range that an input was calibrated to, to the mean and std that put 0..255 there."""
+
+_WRAPPING_JUMP = 224
+"""Pixels of 127 and 128 are 255 apart as int8. Real edges are seldom so steep."""
+_FEWEST_WRAPS = 16
 
 _HOW_TO_SCALE = (
     "pass --mean and --std as in training, for (pixel - mean) / std: "
@@ -49,6 +54,8 @@ class Converter:
             data = self._scale_pixels(origin, data, is_picture)
         elif grid is not None and data.dtype.type is storage.type:
             codes = np.array(data, storage, order="C")
+            self._refuse_pixels_as_codes(origin, codes, grid)
+            self.steps[f"{storage} values taken as the input's codes"] = None
             return codes, formulas.reals_of(codes, grid)
         elif data.dtype.kind in "iu" and grid is not None:
             raise FileError(
@@ -68,6 +75,22 @@ class Converter:
         stored = _stored(tensor, origin, data, grid, storage)
         narrows = grid is not None or tensor.storage in ("float16", "bfloat16")
         return stored, np.array(data, np.float32, order="C") if narrows else stored
+
+    def _refuse_pixels_as_codes(self, origin: Path | str, codes: Array, grid: Grid) -> None:
+        """Raises FileError if 8-bit data for an image input may be pixels, which would mean other real values."""
+        if image_layout(self.tensor) is None or len(self.tensor.shape or ()) != 4 or not grid.is_per_tensor:
+            return
+        if codes.dtype == np.int8 and _wraps_around(codes):
+            cause = "these look like pixels in 0..255 that were cast to int8, so that the bright ones are negative"
+            raise FileError(origin, f"{cause}; save them in a .npy file as uint8, and {_HOW_TO_SCALE}")
+        if codes.dtype == np.uint8 and self._usual_scaling() is None:
+            low, high = (end.item() for end in grid.output_range)
+            std = 255 / (high - low) if high > low else 1
+            raise FileError(
+                origin,
+                f"uint8 data could be codes or pixels for {wanted([self.tensor])}, whose range is {span(low, high)}. "
+                f"For codes, pass --mean {0 - low * std:.7g} --std {std:.7g}. For pixels, {_HOW_TO_SCALE}",
+            )
 
     def _scale_pixels(self, origin: Path | str, pixels: Array, is_picture: bool) -> Array:
         asked = self.preprocessing or Preprocessing()
@@ -116,6 +139,13 @@ class Converter:
             if np.all(abs(low - usual_low) <= slack) and np.all(abs(high - usual_high) <= slack):
                 return scaling
         return None
+
+
+def _wraps_around(codes: Array) -> bool:
+    """Whether neighbouring values are far more alike when the bytes are read as unsigned, as those of a picture are."""
+    axis = int(np.argmax(codes.shape))
+    jumps = [np.abs(np.diff(x.astype(np.int16), axis=axis)) > _WRAPPING_JUMP for x in (codes, codes.view(np.uint8))]
+    return bool(jumps[0].sum() > _FEWEST_WRAPS + 20 * jumps[1].sum())
 
 
 def store(graph: Graph, tensor: Tensor, origin: Path | str, reals: Array) -> Array:

@@ -110,6 +110,8 @@ class Inspection(Struct, frozen=True, kw_only=True):
     """The tensors without a quantizer that were measured, in the order in which they are computed."""
     outputs: tuple[OutputResult, ...] = ()
     """Each output's distance from the float reference's, with the runtime's optimizations on."""
+    metadata: dict[str, str] = {}
+    """The settings in the model's files that affect what it computes."""
     ranking: Ranking | None = None
     coverage: Coverage = Coverage()
     provenance: Provenance = Provenance()

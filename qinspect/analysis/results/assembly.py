@@ -29,6 +29,8 @@ class Assembly:
     def inspection(self, measured: Measurements, *, final: bool, failure: str | None = None) -> Inspection:
         graph, request = self.graph, self.request
         thresholds = request.thresholds if final else Thresholds()
+        if final and failure is None and request.labels is not None and measured.samples:
+            failure = _why_no_accuracy(measured)
         findings = rules.review(graph, self.target, self.verdict, measured, thresholds)
         matched = {name for name, measurement in measured.tensors.items() if measurement.is_compared}
         compared = request.reference is not None and bool(measured.tensors)
@@ -49,6 +51,7 @@ class Assembly:
             tensors=worst_first(self.tensors, findings, measured.tensors, measured.impacts),
             float_tensors=describe_floats(graph, measured.float_tensors),
             outputs=measured.outputs,
+            metadata=graph.metadata.values,
             ranking=measured.ranking,
             coverage=coverage,
             provenance=self._provenance(measured),
@@ -63,6 +66,7 @@ class Assembly:
         options = {
             "score": getattr(request.score, "__name__", request.score) if request.rank else None,
             "max_samples": request.max_samples,
+            "labels": request.labels if isinstance(request.labels, str | Path) else None,
             "resolver": request.resolver,
             "output": ", ".join(f"{name}={kind}" for name, kind in request.output_kinds.items()) or None,
             "rank": request.rank or None,
@@ -81,3 +85,14 @@ class Assembly:
                 name: str(value) for name, value in (options | vars(request.thresholds)).items() if value is not None
             },
         )
+
+
+def _why_no_accuracy(measured: Measurements) -> str | None:
+    if any(output.accuracy is not None for output in measured.outputs):
+        return None
+    if not measured.reference_files:
+        return "accuracy is measured beside the float model's, so --labels needs --reference"
+    return (
+        "the labels fit no output: there must be one for each row of class scores, from 0 to the last class. "
+        "If an output holds such scores, say so with --output NAME=classes"
+    )

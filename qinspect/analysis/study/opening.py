@@ -55,7 +55,11 @@ class RequestedStudy(Study):
             from qinspect.inputs import open_inputs
 
             self.inputs = open_inputs(
-                self.graph, request.inputs, max_samples=request.max_samples, preprocessing=request.preprocessing
+                self.graph,
+                request.inputs,
+                max_samples=request.max_samples,
+                preprocessing=request.preprocessing,
+                labels=request.labels,
             )
 
     @property

@@ -1,0 +1,140 @@
+"""The right class of each sample, from an array among the inputs or from a file of its own."""
+
+from __future__ import annotations
+
+import csv
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qinspect.errors import FileError
+from qinspect.inputs.arrays import ARRAY_SUFFIXES, open_arrays
+from qinspect.inputs.layout import Split
+from qinspect.model.text_files import read_text
+from qinspect.wording import counted, listed
+from qinspect_kernels.number_types import Array
+
+_WHOLE_NUMBER = re.compile(r"[+-]?\d+(?:[.,]0*)?")
+_LABEL_TITLES = ("label", "labels", "class", "target", "y")
+
+
+class Labels:
+    """`source` is the name of an array among the inputs, a file, or an array."""
+
+    def __init__(self, source: Any) -> None:
+        is_text = isinstance(source, str | os.PathLike)
+        self._origin = str(source) if is_text else "labels"
+        self.file = Path(source).expanduser() if is_text and Path(source).expanduser().is_file() else None
+        self._in_order: Array | None = None
+        self._by_file: dict[str, int] = {}
+        if not is_text:
+            self._in_order = _class_indices(self._origin, source)
+        elif self.file is not None and self.file.suffix.lower() in ARRAY_SUFFIXES:
+            self._in_order = _class_indices(self.file, _only_array(self.file))
+        elif self.file is not None:
+            self._in_order, self._by_file = _read_table(self.file)
+
+    def check_count(self, samples: int) -> None:
+        """Raises FileError unless a list of labels has one for each of these samples, which are all there are."""
+        if self._in_order is not None and not self._by_file and len(self._in_order) != samples:
+            raise self._miscount(counted(samples, "sample"))
+
+    def of(self, split: Split, samples_before: int) -> Iterator[Array]:
+        """The labels of each piece of one record."""
+        each = split.whole or 1
+        labels = self._of_record(split, samples_before)
+        if split.count == 1:
+            yield labels
+        elif len(labels) not in (split.count, split.count * each) and (self._in_order is None or self._by_file):
+            raise FileError(split.record.origin, f"it has {split.count * each} samples, but {len(labels)} labels")
+        else:
+            step = 1 if len(labels) == split.count else each
+            for start in range(0, split.count * step, step):
+                if start + step > len(labels):
+                    raise self._miscount("more samples")
+                yield labels[start : start + step]
+
+    def _of_record(self, split: Split, samples_before: int) -> Array:
+        record = split.record
+        if self._by_file:
+            return np.array([self._of_file(Path(record.origin))])
+        if self._in_order is not None:
+            if samples_before >= len(self._in_order):
+                raise self._miscount("more samples")
+            return self._in_order[samples_before : samples_before + split.count * (split.whole or 1)]
+        if self._origin not in record.others:
+            others = listed(list(record.others), 8) or "no other arrays"
+            cause = f"there is no such file, and no such array in {record.origin}, which has {others}"
+            raise FileError(f"--labels {self._origin}", cause)
+        return _class_indices(record.origin, record.others[self._origin])
+
+    def _of_file(self, path: Path) -> int:
+        """The label of the longest listed ending of the path."""
+        for start in range(len(path.parts)):
+            ending = Path(*path.parts[start:])
+            if ending.as_posix() in self._by_file:
+                return self._by_file[ending.as_posix()]
+        raise FileError(self._origin, f"it has no label for {path.name}")
+
+    def _miscount(self, samples: str) -> FileError:
+        assert self._in_order is not None
+        return FileError(self._origin, f"it has {counted(len(self._in_order), 'label')}, but there are {samples}")
+
+
+def _only_array(path: Path) -> Any:
+    arrays = open_arrays(path)
+    named = [array for name, array in arrays.items() if len(arrays) == 1 or name.lower() in _LABEL_TITLES]
+    if len(named) != 1:
+        raise FileError(path, f"it holds {listed(list(arrays), 8) or 'no arrays'}; name the labels' array `labels`")
+    return named[0]
+
+
+def _class_indices(origin: Path | str, data: Any) -> Array:
+    """The labels as integers. Rows that hold a single 1 among zeros are one-hot, and give its index."""
+    is_numbers = not getattr(data, "dtype", np.dtype(int)).hasobject
+    labels = np.atleast_1d(np.asarray(data)) if is_numbers else None
+    if labels is None or labels.dtype.kind not in "biuf" or not (labels == np.rint(labels.astype(np.float64))).all():
+        raise FileError(origin, "labels must be whole numbers: each sample's class, counted from 0")
+    if labels.ndim == 2 and labels.shape[1] > 1 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+        return labels.argmax(1)
+    return labels.astype(np.int64)
+
+
+def _read_table(path: Path) -> tuple[Array, dict[str, int]]:
+    """The labels of a text file in order and, if another column names files, by those names too."""
+    lines = [line.strip() for line in read_text(path).splitlines()]
+    lines = [line for line in lines if line.strip(",;") and not line.startswith("#")]
+    separator = next((mark for mark in "\t;, " if lines and mark in lines[-1]), ",")
+    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
+    has_titles = bool(rows) and not any(map(_WHOLE_NUMBER.fullmatch, rows[0]))
+    titles = [title.lower() for title in rows.pop(0)] if has_titles else []
+    if not rows:
+        raise FileError(path, "it holds no labels")
+    for row in rows:
+        if len(row) != len(rows[-1]):
+            raise FileError(path, f"the line {separator.join(row)!r} has other columns than the last line")
+    columns = list(zip(*rows, strict=True))
+    labels = [int(re.split("[.,]", cell)[0]) for cell in _label_column(path, titles, columns)]
+    names = next((column for column in columns if any(map(_is_file_name, column))), ())
+    return np.array(labels), {
+        Path(name.replace("\\", "/")).as_posix(): label for name, label in zip(names, labels, strict=False)
+    }
+
+
+def _is_file_name(cell: str) -> bool:
+    return Path(cell).suffix[1:].isalpha()
+
+
+def _label_column(path: Path, titles: Sequence[str], columns: Sequence[Sequence[str]]) -> Sequence[str]:
+    titled = [column for title, column in zip(titles, columns, strict=False) if title in _LABEL_TITLES]
+    numeric = [column for column in titled or columns if all(map(_WHOLE_NUMBER.fullmatch, column))]
+    if len(numeric) > 1:
+        raise FileError(path, "several columns hold numbers; give the labels' column the title `label`")
+    if not numeric:
+        cell = next(cell for cell in (titled or columns)[-1] if not _WHOLE_NUMBER.fullmatch(cell))
+        raise FileError(path, f"{cell!r} is no label; give each sample's class as a whole number, counted from 0")
+    return numeric[0]

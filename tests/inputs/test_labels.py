@@ -1,0 +1,77 @@
+"""Labels reach the judge beside their samples, however they were saved."""
+
+import numpy as np
+import pytest
+
+import qinspect
+from qinspect import formats
+from qinspect.inputs import open_inputs
+from tests.outputs.models import noisy, normal, pair, run
+
+X = normal(12, 16)
+LABELS = np.arange(12) % 5
+
+
+@pytest.fixture
+def models(tmp_path):
+    return pair(tmp_path, "(float[n, 16] x) => (float[n, 5] y)", "y = MatMul(x, w)", {"w": normal(16, 5)}, noisy(0.5))
+
+
+def labels_of(model, inputs, labels, **options):
+    return np.concatenate([b.labels for b in open_inputs(formats.read(model), inputs, labels=labels, **options)])
+
+
+def test_accuracy_is_given_for_both_models(models):
+    truth = run(models[1], x=X).argmax(1)
+    truth[:3] = (truth[:3] + 1) % 5
+    (output,) = qinspect.inspect(*models, {"x": X, "truth": truth}, labels="truth").outputs
+    assert (output.kind, output.reference_accuracy) == ("classes", 0.75)
+    assert output.accuracy == np.mean(run(models[0], x=X).argmax(1) == truth)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n".join(map(str, LABELS)),
+        "\ufefflabel\r\n" + "".join(f"{label}.0\r\n" for label in LABELS) + "\r\n",
+        "Index;Label\n" + "".join(f"{index};{label}\n" for index, label in enumerate(LABELS)) + ";\n",
+        "".join(f'"a cat, asleep",{label}\n' for label in LABELS),
+    ],
+)
+def test_a_text_file_as_people_save_it(models, tmp_path, text):
+    (tmp_path / "labels.csv").write_bytes(text.encode())
+    assert labels_of(models[0], X, tmp_path / "labels.csv").tolist() == LABELS.tolist()
+
+
+def test_arrays_one_hot_rows_and_a_file_among_the_inputs(models, tmp_path):
+    (tmp_path / "data").mkdir()
+    np.save(tmp_path / "data/x.npy", X)
+    np.save(tmp_path / "data/y.npy", np.eye(5)[LABELS])
+    assert labels_of(models[0], tmp_path / "data", tmp_path / "data/y.npy").tolist() == LABELS.tolist()
+    assert labels_of(models[0], X, list(LABELS), max_samples=4).tolist() == [0, 1, 2, 3]
+
+
+def test_labels_go_by_the_file_that_they_name(models, tmp_path):
+    for index in range(3):
+        np.save(tmp_path / f"{index}.npy", X[index])
+    (tmp_path / "val.txt").write_text("2.npy 4\n0.npy 3\n1.npy 1\n")
+    assert labels_of(models[0], tmp_path / "*.npy", tmp_path / "val.txt").tolist() == [3, 1, 4]
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (LABELS[:11], "11 labels, but there are 12 samples"),
+        (np.append(LABELS, 1), "13 labels, but there are 12 samples"),
+        (LABELS / 2, "whole numbers"),
+        ("truth", "no such file, and no such array"),
+    ],
+)
+def test_labels_that_do_not_fit_the_samples_are_refused(models, labels, cause):
+    with pytest.raises(qinspect.QinspectError, match=cause):
+        labels_of(models[0], X, labels)
+
+
+def test_labels_that_fit_no_output_do_not_pass(models):
+    assert "the labels fit no output" in qinspect.inspect(*models, X, labels=LABELS + 1).coverage.failure
+    assert "needs --reference" in qinspect.inspect(models[0], inputs=X, labels=LABELS).coverage.failure
