@@ -8,6 +8,7 @@ from qinspect.cli.terminal import COULD_NOT, FAILED, PASSED, complain, emit, ins
 from qinspect.errors import about
 
 if TYPE_CHECKING:
+    from qinspect.model.builds import BuildComparison
     from qinspect.model.inspection import Inspection
     from qinspect.model.request import Request
 
@@ -28,16 +29,19 @@ def diff(
     from qinspect.analysis.results.diff import diff as compare
     from qinspect.cli.ui import open_ui
     from qinspect.gate.acceptance import apply_settings
+    from qinspect.report.document import is_report
     from qinspect.report.writers.changes import diff_json, diff_text
 
     settings = job.settings(new)
     requests = [job.request(model, settings) for model in (old, new)]
     if ui:
         need_terminal()
-        open_ui(job, requests[1], other=apply_settings(inspect_or_load(requests[0]), settings))
+        older = apply_settings(inspect_or_load(requests[0]), settings)
+        open_ui(job, requests[1], older, _compare_directly(*requests))
         return
-    sides = [apply_settings(_inspect(request), settings) for request in requests]
-    changes = compare(*sides)
+    has_a_report = is_report(old) or is_report(new)
+    sides = [apply_settings(_inspect(request, has_a_report), settings) for request in requests]
+    changes = compare(sides[0], sides[1], _compare_directly(*requests))
     emit(diff_json(changes) if format == "json" else diff_text(changes, style(), verbose=verbose))
     failures = [about(side.model, side.coverage.failure) for side in sides if side.coverage.failure]
     for failure in failures:
@@ -47,8 +51,15 @@ def diff(
     raise Exit(FAILED if any(finding.fails(sides[1].strict) for finding in changes.new_findings) else PASSED)
 
 
-def _inspect(request: "Request") -> "Inspection":
-    """One side of the diff, measured only if there is data to measure on or the model has block scales."""
+def _compare_directly(old: "Request", new: "Request") -> "BuildComparison | None":
+    from qinspect.analysis.jobs.comparing import compare
+    from qinspect.report.document import is_report
+
+    return None if is_report(old.model) or is_report(new.model) else compare(old, new)
+
+
+def _inspect(request: "Request", against_a_report: bool) -> "Inspection":
+    """One side of the diff, measured only if there is data to measure on, or if nothing else can show a change."""
     from qinspect.gate.check import static_unless_given_data
     from qinspect.gate.discovery import has_block_scales
     from qinspect.report.document import is_report
@@ -56,5 +67,5 @@ def _inspect(request: "Request") -> "Inspection":
     static = static_unless_given_data(request)
     if static.measure or is_report(request.model):
         return inspect_or_load(request)
-    # A result does not list block scales, so only measuring shows that they changed.
-    return inspect_or_load(request if has_block_scales(Path(request.model)) else static)
+    # A report does not list block scales, so only measured figures show that they changed.
+    return inspect_or_load(request if against_a_report and has_block_scales(Path(request.model)) else static)

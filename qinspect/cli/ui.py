@@ -12,6 +12,7 @@ from qinspect.cli.options import JobOptions, with_shared_options
 from qinspect.cli.terminal import need_terminal
 
 if TYPE_CHECKING:
+    from qinspect.model.builds import BuildComparison
     from qinspect.model.inspection import Inspection
     from qinspect.model.request import Request
 
@@ -33,7 +34,9 @@ def ui(
     open_ui(job, job.request(model))
 
 
-def open_ui(job: JobOptions, request: "Request", other: "Inspection | None" = None) -> None:
+def open_ui(
+    job: JobOptions, request: "Request", other: "Inspection | None" = None, direct: "BuildComparison | None" = None
+) -> None:
     from qinspect.gate.acceptance import apply_settings
     from qinspect.report.document import is_report, load_report
     from qinspect.tui import run_app
@@ -45,6 +48,7 @@ def open_ui(job: JobOptions, request: "Request", other: "Inspection | None" = No
         request,
         saved=saved,
         other=other,
+        direct=direct,
         apply_settings=lambda result: apply_settings(result, job.settings(result.model)),
     )
 

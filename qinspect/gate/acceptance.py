@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from qinspect.analysis.results.diff import narrow
+from qinspect.analysis.results.known import narrow
 from qinspect.analysis.results.ordering import worst_severities
 from qinspect.gate.baseline import Accepted, against_baseline, model_key
 from qinspect.gate.config import CheckSettings
@@ -35,6 +35,10 @@ def apply_settings(
             notes.append(f"Compared with the baseline's only model, {key}.")
         if key in baseline:
             findings = against_baseline(inspection, baseline[key], settings)
+            if baseline[key].channels is None and any(each.known and each.channel_counts for each in findings):
+                notes.append(
+                    "The baseline does not say how many channels its faults have; write it again to see them spread."
+                )
         else:
             notes.append("The baseline has no entry for this model, so every finding is new.")
     kept = [left for finding in findings if (left := _not_ignored(finding, settings))]

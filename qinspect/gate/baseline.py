@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, structs
 
-from qinspect.analysis.results.diff import FIGURES, Flagged, figure_changes, figures, flagged_tensors, split_known
+from qinspect.analysis.results.diff import FIGURES, figure_changes, figures
+from qinspect.analysis.results.known import ChannelCounts, Flagged, channel_counts, flagged_tensors, split_known
 from qinspect.errors import FileError, QinspectError
 from qinspect.files import staged
 from qinspect.gate.config import CheckSettings, known_name
@@ -36,6 +37,8 @@ class Accepted(Struct, frozen=True, forbid_unknown_fields=True):
     findings: Flagged = {}
     tensors: Figures = {}
     outputs: Figures = {}
+    channels: ChannelCounts | None = None
+    """None in baselines of the first release."""
 
 
 class _Versioned(Struct):
@@ -74,7 +77,10 @@ def _respelled(accepted: Accepted) -> Accepted:
         }
         for rule, found in accepted.findings.items()
     }
-    return structs.replace(accepted, findings=findings)
+    if accepted.channels is None:
+        return structs.replace(accepted, findings=findings)
+    channels = {known_name("rule", rule, rule_docs()): counts for rule, counts in accepted.channels.items()}
+    return structs.replace(accepted, findings=findings, channels=channels)
 
 
 def write_baseline(path: Path, inspections: Iterable[Inspection]) -> None:
@@ -84,7 +90,10 @@ def write_baseline(path: Path, inspections: Iterable[Inspection]) -> None:
         # A threshold that could not be measured names no tensor, and can never be accepted.
         findings = [finding for finding in inspection.findings if finding.tensors or finding.rule != THRESHOLD]
         models[model_key(path, inspection.model)] = Accepted(
-            flagged_tensors(findings), _figures(inspection.tensors), _figures(inspection.outputs)
+            flagged_tensors(findings),
+            _figures(inspection.tensors),
+            _figures(inspection.outputs),
+            channel_counts(findings),
         )
     text = json.dumps(plain(_Baseline(VERSION, models)), indent=2, sort_keys=True)
     with staged(path) as scratch:
@@ -121,7 +130,7 @@ def against_baseline(inspection: Inspection, accepted: Accepted, settings: Check
     """The inspection's findings with the known ones marked, and one more for figures that became worse."""
     findings = []
     for finding in inspection.findings:
-        new, known = split_known(finding, accepted.findings)
+        new, known = split_known(finding, accepted.findings, accepted.channels or {})
         findings += [new] if new else []
         findings += [structs.replace(known, known=True)] if known else []
     if inspection.coverage.failure is None:

@@ -23,6 +23,8 @@ class Finding(Struct, frozen=True):
     """The remedy."""
     known: bool = False
     """It is in the baseline, so it does not fail the check."""
+    channel_counts: dict[str, int] = {}
+    """How many channels are affected in each tensor, unless the whole tensor is meant."""
 
     def fails(self, strict: bool) -> bool:
         return not self.known and (self.severity == "error" or (strict and self.severity == "warning"))

@@ -54,7 +54,8 @@ def to_json(inspection: Inspection, *, arrays: bool = True) -> str:
 def unreadable_to_json(unreadable: Unreadable) -> str:
     """A line of the report's schema for a model that could not be read: it has no format, and gives the cause."""
     document = {"schema_version": SCHEMA_VERSION, "model": "", "strict": False, "passed": False}
-    document |= {field.name: field.default for field in structs.fields(Inspection)}
+    for field in structs.fields(Inspection):
+        document[field.name] = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
     document |= {"model": unreadable.model, "format": "", "target": "", "coverage": Coverage(failure=unreadable.cause)}
     return msgspec.json.encode(plain(document)).decode() + "\n"
 

@@ -13,6 +13,7 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.theme import Theme
 
+from qinspect.model.builds import BuildComparison
 from qinspect.model.inspection import Inspection
 from qinspect.model.request import Request
 from qinspect.signals import ending_with
@@ -64,6 +65,7 @@ class QinspectApp(App[None]):
         *,
         saved: Inspection | None = None,
         other: Inspection | None = None,
+        direct: BuildComparison | None = None,
         apply_settings: ApplySettings = lambda result: result,
     ) -> None:
         super().__init__()
@@ -71,7 +73,7 @@ class QinspectApp(App[None]):
             self.register_theme(theme)
         wanted = os.environ.get("TEXTUAL_THEME", "")
         self.theme = wanted if wanted in self.available_themes else _THEMES[0].name
-        self._opening = request, saved, other, apply_settings
+        self._opening = request, saved, other, direct, apply_settings
 
     def get_default_screen(self) -> Screen[None]:
         self.main = MainScreen(*self._opening)
@@ -98,13 +100,21 @@ async def _run_until_quit(app: QinspectApp) -> None:
 
 
 def run_app(
-    request: Request, *, saved: Inspection | None, other: Inspection | None, apply_settings: ApplySettings
+    request: Request,
+    *,
+    saved: Inspection | None,
+    other: Inspection | None,
+    direct: BuildComparison | None,
+    apply_settings: ApplySettings,
 ) -> None:
-    """Inspect a model or, given `saved`, show that report. `other` is an older build to compare with."""
+    """Inspect a model or, given `saved`, show that report.
+
+    `other` is an older build to compare with, and `direct` the comparison of the two builds' weights and outputs.
+    """
     # The job's thread shares the interpreter. Hand over sooner, and seldom walk a large model's objects for cycles.
     sys.setswitchinterval(0.0002)
     gc.set_threshold(5000, 5, 400)
-    app = QinspectApp(request, saved=saved, other=other, apply_settings=apply_settings)
+    app = QinspectApp(request, saved=saved, other=other, direct=direct, apply_settings=apply_settings)
     asyncio.run(_run_until_quit(app))
     if app.return_code:
         raise SystemExit(2 if app.return_code == 1 else app.return_code)  # Textual's status for a crash is 1

@@ -7,6 +7,7 @@ from operator import attrgetter
 import numpy as np
 
 from qinspect.analysis.results.diff import diff, under_new_names
+from qinspect.model.builds import BuildComparison
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.columns import tensor_columns
@@ -22,7 +23,9 @@ _shortener = lru_cache(maxsize=1)(Shortener)
 
 
 class Shown:
-    def __init__(self, result: Inspection, strict: bool, older: Inspection | None = None) -> None:
+    def __init__(
+        self, result: Inspection, strict: bool, older: Inspection | None = None, direct: BuildComparison | None = None
+    ) -> None:
         self.result = result
         """The result in default mode, so that strict mode can be turned off again."""
         self.inspection = inspection = result.with_strict(strict)
@@ -39,7 +42,7 @@ class Shown:
         self.columns = tensor_columns(inspection, brief=False)
         self.heat_map = heat_map(inspection)
         self.older = under_new_names(older, result) if older else {}
-        self.diff = diff(older, result) if older else None
+        self.diff = diff(older, result, direct) if older else None
         self.rules = rule_docs()
         self.findings_on: dict[str, list[Finding]] = defaultdict(list)
         for finding in inspection.findings:

@@ -18,6 +18,7 @@ from textual.screen import Screen
 from textual.widgets import Static
 
 from qinspect.errors import QinspectError
+from qinspect.model.builds import BuildComparison
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.model.request import Request
@@ -48,12 +49,19 @@ class Workbench(Screen[None]):
     AUTO_FOCUS = ""  # None would focus a view that is being removed when a dialog closes, and it would keep every key
 
     def __init__(
-        self, request: Request, saved: Inspection | None, other: Inspection | None, apply_settings: ApplySettings
+        self,
+        request: Request,
+        saved: Inspection | None,
+        other: Inspection | None,
+        direct: BuildComparison | None,
+        apply_settings: ApplySettings,
     ) -> None:
         super().__init__()
         self.request = request
         self.saved = saved
         self.other = other
+        self._direct = direct
+        self._compared_model = request.model
         self._apply_settings = apply_settings
         self.strict = request.strict or bool(saved and saved.strict)
         self.shown: Shown | None = None
@@ -153,7 +161,9 @@ class Workbench(Screen[None]):
         await self.present(shown if shown.inspection.strict == self.strict else self.prepare(shown.result))
 
     def prepare(self, result: Inspection) -> Shown:
-        return Shown(result, self.strict, self.other)
+        return Shown(
+            result, self.strict, self.other, self._direct if self.request.model == self._compared_model else None
+        )
 
     def start(self, stage: str, work: Callable[[Task], object]) -> None:
         if self.busy:

@@ -180,7 +180,8 @@ def test_the_ui_gets_a_sample_a_saved_report_or_two_builds(qinspect, tmp_path, m
     assert qinspect("")[::2] == (2, "error: the UI draws on standard error, so do not redirect that\n")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setattr(
-        "qinspect.tui.run_app", lambda request, saved, other, apply_settings: calls.append((request, saved, other))
+        "qinspect.tui.run_app",
+        lambda request, saved, other, direct, apply_settings: calls.append((request, saved, other)),
     )
     (tmp_path / "r.json").write_text(to_json(made.broken()))
     for line in ("", "r.json", "diff r.json good.onnx --ui", "--mean 1,2,3 good.onnx --channel-order BGR --rank"):

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
 
+from qinspect.analysis.results.known import only_in
 from qinspect.analysis.results.ordering import worst_severities
+from qinspect.model.builds import BuildComparison, ValueChange
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, Parameter, TensorResult
-from qinspect.model.measurements import OutputResult
-
-Flagged = dict[str, dict[str, str]]
-"""By rule and tensor, the worst severity. The empty name stands for the whole model."""
+from qinspect.model.measurements import OutputResult, noise
 
 
 class Figure(NamedTuple):
     label: str
-    unit: Literal["dB", "share", "cosine"]
+    unit: Literal["dB", "share", "cosine", "nats"]
     better: Literal[1, -1]
     """1 if higher is better."""
 
@@ -32,12 +31,15 @@ FIGURES = {
     "zeroed": Figure("zeroed", "share", -1),
     "cosine": Figure("cosine", "cosine", 1),
     "top1_agreement": Figure("top-1 agreement", "share", 1),
+    "judged_sqnr_db": Figure("judged SQNR", "dB", 1),
+    "kl": Figure("KL", "nats", -1),
+    "accuracy": Figure("accuracy", "share", 1),
 }
 """The measurements by which two builds, or a build and a baseline, are compared."""
 
 _EXACT_DB = 100.0
 """Past this, SQNR differences are float32 noise."""
-_VISIBLE = {"dB": 0.1, "share": 0.001, "cosine": 0.0001}
+_VISIBLE = {"dB": 0.1, "share": 0.001, "cosine": 0.0001, "nats": 0.001}
 """The least change that is worth a line."""
 
 
@@ -77,6 +79,7 @@ class TensorChange(Struct, frozen=True, kw_only=True):
     """Old and new, for those of dtype, granularity, shape, axis and levels that differ."""
     parameters: tuple[ParameterChange, ...] = ()
     figures: tuple[FigureChange, ...] = ()
+    values: ValueChange | None = None
 
 
 class Diff(Struct, frozen=True, kw_only=True):
@@ -93,13 +96,17 @@ class Diff(Struct, frozen=True, kw_only=True):
     """How many tensors are in both builds with no difference in what was compared."""
     measured: int
     """How many tensors had their error measured in both."""
+    metadata: dict[str, tuple[str, str]] = {}
+    """By name, the old and the new value of each setting that differs."""
+    direct: BuildComparison | None = None
+    """None if a side was a saved report, which holds neither weights nor outputs."""
 
 
 def figures(result: TensorResult | OutputResult) -> dict[str, float]:
     """The result's value for each of FIGURES that was measured."""
     found: dict[str, float | None] = {}
     if isinstance(result, OutputResult):
-        found = {"sqnr_db": result.sqnr_db, "cosine": result.cosine, "top1_agreement": result.top1_agreement}
+        found = {name: getattr(result, name, None) for name in FIGURES}
     else:
         local = result.local
         if local:
@@ -135,11 +142,13 @@ def under_new_names(old: Inspection, new: Inspection) -> dict[str, TensorResult]
     return {renamed.get(tensor.name, tensor.name): tensor for tensor in old.tensors}
 
 
-def diff(old: Inspection, new: Inspection) -> Diff:
+def diff(old: Inspection, new: Inspection, direct: BuildComparison | None = None) -> Diff:
     before = under_new_names(old, new)
     after = {tensor.name: tensor for tensor in new.tensors}
     pairs = [(before[name], tensor) for name, tensor in after.items() if name in before]
-    changed = [change for pair in pairs if (change := _tensor_change(*pair))]
+    values = {} if direct is None else direct.values
+    changed = [change for a, b in pairs if (change := _tensor_change(a, b, values.get(b.name)))]
+    floats = [TensorChange(name=name, values=change) for name, change in values.items() if name not in after]
     added = [TensorChange(name=name, status="added") for name in after if name not in before]
     removed = [TensorChange(name=name, status="removed") for name in before if name not in after]
     old_outputs = {output.name: output for output in old.outputs}
@@ -148,63 +157,45 @@ def diff(old: Inspection, new: Inspection) -> Diff:
         for output in new.outputs
         if output.name in old_outputs and (changes := _visible_changes(old_outputs[output.name], output))
     ]
-    new_findings = _only_in(new, old)
+    new_findings = only_in(new, old)
     flagged = {name: SEVERITIES.index(severity) for name, severity in worst_severities(new_findings).items()}
     biases = {tensor.name for tensor in new.tensors if tensor.role == "bias"}  # their scales only follow others'
     return Diff(
         old=old.model,
         new=new.model,
         new_findings=new_findings,
-        resolved_findings=_only_in(old, new),
+        resolved_findings=only_in(old, new),
         outputs=tuple(sorted(outputs, key=_harm)),
         tensors=tuple(
             sorted(
-                changed + added + removed,
+                changed + floats + added + removed,
                 key=lambda c: (flagged.get(c.name, len(SEVERITIES)), c.name in biases, _harm(c)),
             )
         ),
         unchanged=len(pairs) - len(changed),
         measured=sum(bool(figures(a).keys() & figures(b).keys()) for a, b in pairs),
+        metadata=_metadata_changes(old.metadata, new.metadata),
+        direct=direct,
     )
 
 
-def _harm(change: TensorChange) -> tuple[tuple[int, float], bool, float]:
+def _metadata_changes(old: dict[str, str], new: dict[str, str]) -> dict[str, tuple[str, str]]:
+    if not (old and new):  # reports of the first release hold no metadata
+        return {}
+    both = {name: (old.get(name, "none"), new.get(name, "none")) for name in old | new}
+    return {name: values for name, values in both.items() if values[0] != values[1]}
+
+
+def _harm(change: TensorChange) -> tuple[tuple[int, float], bool, float, float]:
     """A sort key that puts losses first, then changes of unknown effect by their size, then gains."""
     rank = min((figure.rank for figure in change.figures), default=(2, 0.0))
-    return rank, not change.properties, -max((parameter.distance for parameter in change.parameters), default=0.0)
-
-
-def flagged_tensors(findings: Iterable[Finding]) -> Flagged:
-    flagged: Flagged = {}
-    for finding in sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity)):
-        flagged.setdefault(finding.rule, {}).update(dict.fromkeys(finding.tensors or ("",), finding.severity))
-    return flagged
-
-
-def split_known(finding: Finding, flagged: Flagged) -> tuple[Finding | None, Finding | None]:
-    """The part of a finding that is new, and the part on tensors that the same rule flagged at least as severely."""
-    known = flagged.get(finding.rule, {})
-    as_bad = SEVERITIES[: SEVERITIES.index(finding.severity) + 1]
-    if not finding.tensors:
-        return (None, finding) if known.get("") in as_bad else (finding, None)
-    new = [name for name in finding.tensors if known.get(name) not in as_bad]
-    old = [name for name in finding.tensors if known.get(name) in as_bad]
-    return narrow(finding, new), narrow(finding, old)
-
-
-def _only_in(side: Inspection, other: Inspection) -> tuple[Finding, ...]:
-    flagged = flagged_tensors(other.findings)
-    return tuple(new for finding in side.findings if (new := split_known(finding, flagged)[0]))
-
-
-def narrow(finding: Finding, tensors: list[str]) -> Finding | None:
-    """The finding on some of its tensors only. Its channels and values are those of its first."""
-    if not tensors:
-        return None
-    if tensors[0] == finding.tensors[0]:
-        return structs.replace(finding, tensors=tuple(tensors))
-    message = f"as on {finding.tensors[0]}, where: {finding.message}"
-    return structs.replace(finding, tensors=tuple(tensors), channels=(), message=message)
+    moved = 0.0 if change.values is None else noise(change.values.sqnr_db)
+    return (
+        rank,
+        not change.properties,
+        -moved,
+        -max((parameter.distance for parameter in change.parameters), default=0.0),
+    )
 
 
 def _visible_changes(old: TensorResult | OutputResult, new: TensorResult | OutputResult) -> tuple[FigureChange, ...]:
@@ -212,7 +203,7 @@ def _visible_changes(old: TensorResult | OutputResult, new: TensorResult | Outpu
     return tuple(change for change in changes if abs(change.loss) >= _VISIBLE[FIGURES[change.figure].unit])
 
 
-def _tensor_change(old: TensorResult, new: TensorResult) -> TensorChange | None:
+def _tensor_change(old: TensorResult, new: TensorResult, values: ValueChange | None) -> TensorChange | None:
     properties = {
         name: (_as_text(getattr(old, name)), _as_text(getattr(new, name)))
         for name in ("dtype", "granularity", "shape", "axis", "levels")
@@ -223,9 +214,9 @@ def _tensor_change(old: TensorResult, new: TensorResult) -> TensorChange | None:
         change for p in _compared(new) if p.name in before and (change := _parameter_change(before[p.name], p))
     )
     changes = _visible_changes(old, new)
-    if not (properties or parameters or changes):
+    if not (properties or parameters or changes or values):
         return None
-    return TensorChange(name=new.name, properties=properties, parameters=parameters, figures=changes)
+    return TensorChange(name=new.name, properties=properties, parameters=parameters, figures=changes, values=values)
 
 
 def _as_text(value: object) -> str:

@@ -124,7 +124,7 @@ def change_status(change: TensorChange) -> tuple[str, str]:
 def figure_change(change: FigureChange) -> str:
     """A figure before and after, such as "SQNR 38.1 dB -> 12.0 dB"."""
     figure = FIGURES[change.figure]
-    show = {"dB": decibels, "share": percent, "cosine": cosine}[figure.unit]
+    show = {"dB": decibels, "share": percent, "cosine": cosine, "nats": number}[figure.unit]
     return f"{figure.label} {show(change.old)} -> {show(change.new)}"
 
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import inf
 
 import msgspec
 
 from qinspect.analysis.results.diff import Diff, ParameterChange, TensorChange
+from qinspect.model import judge
+from qinspect.model.builds import ValueChange
 from qinspect.report.content.phrases import brief_place, change_status, figure_change
 from qinspect.report.document import SCHEMA_VERSION, plain
 from qinspect.report.writers.style import Style
 from qinspect.report.writers.text import findings_text
-from qinspect.wording import counted, number
+from qinspect.wording import counted, decibels, number
 
 _MOST_TENSORS = 10
 _FINDING_ROWS = 16
@@ -32,22 +35,32 @@ def diff_text(diff: Diff, style: Style, *, verbose: bool = False) -> str:
             style.line(brief_place(finding), "good", label=f"{finding.severity} {finding.rule}:")
             for finding in diff.resolved_findings
         ),
-        "Outputs": "".join(_change_text(change, style) for change in diff.outputs),
+        "Outputs, against the reference": "".join(_change_text(change, style) for change in diff.outputs),
+        "Outputs, new against old": "".join(
+            style.line(judge.describe(output), "note", label=f"{output.name} is {judge.grade(output)}:")
+            for output in (diff.direct.outputs if diff.direct else ())
+        ),
+        "Metadata": "".join(
+            style.line(f"{old} -> {new}", "note", label=f"{name}:") for name, (old, new) in diff.metadata.items()
+        ),
         "Tensors, worst first": tensors,
     }
     blocks = [style.line(f"{diff.old} -> {diff.new}", "bold")]
     blocks += [style.line(title, "bold") + text for title, text in sections.items() if text]
-    return "\n".join([*blocks, style.line(_total(diff))])
+    notes = "".join(style.line(note, "dim") for note in (diff.direct.notes if diff.direct else ()))
+    return "\n".join([*blocks, notes + style.line(_total(diff))])
 
 
 def _total(diff: Diff) -> str:
     statuses = [change.status for change in diff.tensors]
     others = "".join(f", {statuses.count(s):,} {s}" for s in ("added", "removed") if s in statuses)
-    compared = (
-        f"Error was compared on {counted(diff.measured, 'tensor')}."
-        if diff.measured
-        else "Only parameters and findings were compared; --inputs and --reference add error."
-    )
+    compared = "A saved report holds no weights to compare."
+    if diff.direct is not None:
+        compared = f"The values of {counted(diff.direct.compared, 'constant')} were compared."
+    if diff.measured:
+        compared += f" Error was compared on {counted(diff.measured, 'tensor')}."
+    else:
+        compared += " --inputs and --reference add error."
     return (
         f"{counted(len(diff.new_findings), 'new finding')}, {len(diff.resolved_findings):,} resolved; "
         f"{counted(statuses.count('changed'), 'tensor')} changed{others}, {diff.unchanged:,} unchanged. {compared}"
@@ -60,9 +73,19 @@ def _change_text(change: TensorChange, style: Style) -> str:
         [figure_change(figure) for figure in change.figures],
         [f"{name} {old} -> {new}" for name, (old, new) in change.properties.items()]
         + [parameter_change(parameter) for parameter in change.parameters],
+        [value_change(change.values)] if change.values else [],
     )
     lines = "".join(style.line("; ".join(parts), indent=2) for parts in details if parts)
     return style.line(change.name, ink, label=f"{word}:") + lines
+
+
+def value_change(change: ValueChange) -> str:
+    size = (
+        f"SQNR {decibels(change.sqnr_db)} against the old"
+        if change.sqnr_db > -inf
+        else "to or from NaN, Inf or all zeros"
+    )
+    return f"{change.changed:,} of {counted(change.count, 'value')} changed ({size})"
 
 
 def parameter_change(change: ParameterChange) -> str:

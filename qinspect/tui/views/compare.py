@@ -10,10 +10,11 @@ from textual.widgets import Static
 
 from qinspect.analysis.results.diff import TensorChange
 from qinspect.analysis.results.probe import histograms_of
+from qinspect.model import judge
 from qinspect.model.inspection import TensorResult
 from qinspect.report.content.phrases import change_status, figure_change
 from qinspect.report.content.tensor_facts import SOURCES
-from qinspect.report.writers.changes import diff_text, parameter_change
+from qinspect.report.writers.changes import diff_text, parameter_change, value_change
 from qinspect.report.writers.style import Style
 from qinspect.tui.charts.chart import failing_in
 from qinspect.tui.charts.histograms import ValuesChart, share_axis
@@ -73,6 +74,10 @@ class Compare(View):
             if findings
         ]
         parts.append(Content(" ").join(found) or Content("The findings are the same."))
+        if worst := judge.worst_output(diff.direct.outputs if diff.direct else ()):
+            parts[0] += Content(printable(f"  {worst.name} is {judge.grade(worst)}: {judge.describe(worst)}"))
+        if diff.metadata:
+            parts[1] += Content(printable(f" Changed metadata: {listed(list(diff.metadata))}."))
         self._summary.update(Content("\n").join(parts))
         self._changes.names = shown.names
         self._changes.show(diff.tensors, self._changes.cursor)
@@ -105,7 +110,9 @@ class Compare(View):
 
 def _change_lines(change: TensorChange, old: TensorResult | None, new: TensorResult | None) -> Iterator[Line]:
     yield Line(change.name, "strong")
-    if old is None or new is None:
+    if change.values:
+        yield Line(value_change(change.values))
+    if change.status != "changed":
         yield Line(f"It is only in the {'old' if old else 'new'} build.")
         return
     for figure in change.figures:
