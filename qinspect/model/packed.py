@@ -66,6 +66,8 @@ class Undecodable:
     granularity: ClassVar[Literal["tensor"]] = "tensor"
 
     cause: str
+    is_cache_scale: bool = False
+    """The tensor is no weight, but a scale of the KV cache that no server can use."""
 
     @property
     def parameters(self) -> dict[str, Array]:

@@ -118,9 +118,8 @@ def test_a_float_layer_must_be_in_the_ignore_list(ignored, healthy, tmp_path):
         arrays["model.layers.0.mlp.gate.weight"] = weights(4, 64)  # a router, which is no Linear
         arrays["model.layers.1.self_attn.k_proj.weight"] = weights(32, 64)  # a draft layer
         settings["ignore"] += ignored
-    assert [(f.rule, f.tensors) for f in findings(tmp_path)] == [("scale-missing", (f"{K_PROJ}.weight",))] * (
-        not healthy
-    )
+    expected = "fused-precision-mismatch" if healthy else "scale-missing"
+    assert only_finding(tmp_path, expected).tensors[0] == f"{K_PROJ}.weight"
 
 
 @pytest.mark.parametrize(

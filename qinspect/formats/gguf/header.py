@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from qinspect.errors import FileError
 from qinspect.files import mapped
+from qinspect.formats.decoder import summary
 from qinspect.formats.extents import MAX_TENSORS
 from qinspect.model.sizes import MAX_RANK
 
@@ -21,6 +22,19 @@ _SHAPES = [Struct(f"<{rank}QIQ") for rank in range(MAX_RANK + 1)]
 _MAX_ITEMS = 20_000_000
 """Of the metadata's keys and strings together."""
 _MAX_NESTING = 8
+_MOST_NUMBERS_KEPT = 256
+"""Enough for a list with one number for each block."""
+
+
+@dataclass(frozen=True)
+class LongArray:
+    """Stands for an array of strings, of arrays, or of many numbers."""
+
+    length: int
+    summary: str
+
+    def __str__(self) -> str:
+        return self.summary
 
 
 class Entry(NamedTuple):
@@ -37,7 +51,7 @@ class Header:
     path: Path
     size: int
     metadata: dict[str, Any]
-    """Arrays are None."""
+    """An array is a tuple of numbers, or a LongArray."""
     entries: list[Entry]
 
 
@@ -97,6 +111,9 @@ class _Parser:
         if kind != _ARRAY or depth == _MAX_NESTING:
             raise error
         (kind,), (count,) = self.take(_U32), self.take(_U64)
+        start = self.position
+        if kind in _SCALARS and count <= _MOST_NUMBERS_KEPT:
+            return tuple(self.take(_SCALARS[kind])[0] for _ in self.items_up_to(count))
         if kind in _SCALARS:
             self.position += count * _SCALARS[kind].size
         elif kind == _STRING:
@@ -107,7 +124,9 @@ class _Parser:
         else:
             for _ in self.items_up_to(count):
                 self.value(kind, depth + 1)
-        return None
+        if self.position > len(self.data):
+            raise error
+        return LongArray(count, summary(f"{count:,} items", memoryview(self.data)[start : self.position]))
 
     def entry(self) -> tuple[str, tuple[int, ...], int, int]:
         name, (rank,) = self.string(), self.take(_U32)

@@ -1,20 +1,22 @@
 """Read a GGUF file, or all the parts of a split one."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from qinspect.errors import FileError
 from qinspect.formats.extents import MAX_COLUMNS, Extent, check_extents, plain_tensor
 from qinspect.formats.gguf.block_types import BLOCK_TYPES, TYPE_SIZES
 from qinspect.formats.gguf.header import Entry, Header, read_header
+from qinspect.formats.gguf.metadata import describe
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.packed import Packed
+from qinspect.model.packed import Packed, RowReader
 from qinspect.model.sizes import shape_of
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.unpack import dtype_named, gather_codes
@@ -64,6 +66,22 @@ class _Blocks:
         return reals.reshape(len(stored), -1)
 
 
+@dataclass(frozen=True, slots=True)
+class _Factors:
+    """One factor for a whole weight, or one for each of its experts."""
+
+    values: Array
+    total_rows: int
+
+    def __call__(self, rows: slice) -> Array:
+        height = self.total_rows // len(self.values)
+        return self.values[np.arange(*rows.indices(self.total_rows)) // height, None]
+
+    def times(self, read: RowReader, rows: slice) -> Array:
+        with np.errstate(all="ignore"):
+            return read(rows) * self(rows)
+
+
 def _by_row(array: Array) -> Array:
     return array.reshape(len(array), -1)
 
@@ -86,7 +104,40 @@ def read(path: Path) -> Graph:
     if unread and all(tensor.quantizer is None for tensor in tensors.values()):
         raise FileError(path, unread[0])
     others = tuple(header.path for header in headers if header.path != path.absolute())
-    return Graph(path, "gguf", "checkpoint", tuple(tensors.values()), files=others, unread=tuple(unread))
+    metadata = describe(headers[0].metadata, {entry.name: entry.shape for part in headers for entry in part.entries})
+    listed = tuple(_with_tensor_scales(tensors).values())
+    return Graph(path, "gguf", "checkpoint", listed, files=others, unread=tuple(unread), metadata=metadata)
+
+
+def _with_tensor_scales(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors, with each NVFP4 weight's NAME.scale made a part of its quantizer.
+
+    llama.cpp multiplies the weight by that factor, of which stacked experts have one each (its pull request 19769).
+    """
+    joined = dict(tensors)
+    for name, tensor in tensors.items():
+        packed = tensor.quantizer
+        if not isinstance(packed, Packed) or packed.type_name != "NVFP4" or not name.endswith(".weight"):
+            continue
+        scale = tensors.get(name.removesuffix("weight") + "scale")
+        if scale is not None and scale.load is not None:
+            scaled = _scaled(packed, tensor.static_shape or (1,), scale.name, scale.load())
+            joined[name] = structs.replace(tensor, quantizer=scaled)
+            del joined[scale.name]
+    return joined
+
+
+def _scaled(packed: Packed, shape: tuple[int, ...], name: str, stored: Array) -> Packed:
+    experts = prod(shape[:-2])
+    if stored.size not in (1, experts):
+        return replace(packed, disagreement=f"{name} holds {stored.size:,} factors, not {experts:,}")
+    factors = _Factors(stored.astype(np.float32).ravel(), prod(shape[:-1]))
+    return replace(
+        packed,
+        decode=partial(factors.times, packed.decode),
+        others={f"tensor scale ({name})": factors},
+        disagreement=None if factors.values.all() else f"{name} holds a 0, so the weight is lost",
+    )
 
 
 def _parts(path: Path) -> list[Header]:

@@ -15,6 +15,7 @@ from qinspect.formats.safetensors.fields import (
     Weight,
     integers,
     integers_in_bytes,
+    padded_words_for,
     patterns,
     words_for,
 )
@@ -32,6 +33,7 @@ from qinspect.formats.safetensors.modules import (
     Scheme,
     Selector,
     UnreadScheme,
+    spellings,
 )
 from qinspect.model.packed import RowReader
 
@@ -62,15 +64,11 @@ class _Arguments(Struct):
         raise UnreadScheme(f"the compressed-tensors strategy {self.strategy!r}")
 
 
-class _Group(Struct, dict=True):
+class _Group(Struct):
     targets: list[str]
     weights: _Arguments | None = None
     input_activations: _Arguments | None = None
     format: str | None = None
-
-    @cached_property
-    def selected(self) -> Selector:
-        return Selector(self.targets)
 
 
 class CompressedTensors(Scheme):
@@ -84,29 +82,51 @@ class CompressedTensors(Scheme):
     def _ignored(self) -> Selector:
         return Selector(self.ignore or ())
 
-    def _group(self, module: str) -> _Group | None:
-        """Names take precedence over classes, which a checkpoint does not record."""
-        groups = [group for group in (self.config_groups or {}).values() if group.weights]
+    def _is_ignored(self, module: str) -> bool:
+        return any(name in self._ignored for name in spellings(module))
+
+    @cached_property
+    def _groups(self) -> list[_Group]:
+        return [group for group in (self.config_groups or {}).values() if group.weights]
+
+    @cached_property
+    def _named(self) -> dict[str, _Group]:
+        """By target. Of two groups with the same target, the later wins."""
+        return {target: group for group in self._groups for target in group.targets}
+
+    @cached_property
+    def _patterns(self) -> list[tuple[Selector, _Group]]:
+        return [(Selector([target]), self._named[target]) for target in sorted(self._named) if target.startswith("re:")]
+
+    def _candidates(self, module: str) -> list[_Group]:
+        """The groups that target a module, in the library's order: by name, by pattern, and last by class.
+
+        A checkpoint does not record classes.
+        """
+        names = spellings(module)
         kind = "Embedding" if "embed_tokens" in module else "Linear"
-        return next((group for name in (module, kind) for group in groups if name in group.selected), None)
+        exact = [self._named[name] for name in names if name in self._named]
+        matched = [group for selector, group in self._patterns if any(name in selector for name in names)]
+        return exact + matched + ([self._named[kind]] if kind in self._named else [])
 
     def requires(self, module: str) -> bool:
-        return self.format in _FORMATS and module not in self._ignored and self._group(module) is not None
+        return self.format in _FORMATS and not self._is_ignored(module) and bool(self._candidates(module))
 
     def read(self, module: Module) -> Weight:
-        group = self._group(module.name)
-        if group is None:
-            groups = [group for group in (self.config_groups or {}).values() if group.weights]
-            if len(groups) != 1:
-                raise Disagreement("it is stored quantized, but no group in the config targets it")
-            (group,) = groups  # its targets may be the name of a class
+        if candidates := self._candidates(module.name):
+            return self._read_as(module, candidates[0])
+        if len(self._groups) == 1:  # its targets may be the name of a class
+            return self._read_as(module, self._groups[0])
+        raise Disagreement("it is stored quantized, but no group in the config targets it")
+
+    def _read_as(self, module: Module, group: _Group) -> Weight:
         if (stored_as := group.format or self.format) not in _FORMATS:
             raise UnreadScheme(f"the compressed-tensors format {stored_as!r}")
         assert group.weights is not None
         weight = _weight(module, group.weights)
         if (inputs := group.input_activations) and inputs.dynamic is not True:
             module.input_scale("input_global_scale" if inputs.strategy == "tensor_group" else "input_scale")
-        if module.name in self._ignored:
+        if self._is_ignored(module.name):
             module.objection = "it is stored quantized, but the config's ignore list names it"
         return weight
 
@@ -145,11 +165,19 @@ def _codes(module: Module, arguments: _Arguments) -> tuple[tuple[int, ...], Code
         shape = tuple(module.part("weight_shape", INTEGERS, (rank,)).array().tolist())
         if min(shape) < 1:
             raise Disagreement(f"weight_shape is {list(shape)}")
-        packed = module.part("weight_packed", WORDS, (*shape[:-1], words_for(shape[-1], bits)))
-        return shape, integers(bits, 2 ** (bits - 1)), PackedColumns(packed, bits, shape[-1])
+        words, is_padded = _packing(module.parts["weight_packed"].shape[-1], shape[-1], bits)
+        packed = module.part("weight_packed", WORDS, (*shape[:-1], words))
+        return shape, integers(bits, 2 ** (bits - 1)), PackedColumns(packed, bits, shape[-1], is_padded=is_padded)
     stored = module.part("weight", _INT8 if arguments.type == "int" else FLOAT8)
     book = patterns(stored.dtype) if bits == 8 else integers_in_bytes(bits)
     return stored.shape, book, PackedColumns(stored, 8, stored.shape[-1])
+
+
+def _packing(stored_words: int, count: int, bits: int) -> tuple[int, bool]:
+    """How many words these codes take, and whether the words are padded, as version 0.17 of the library has them."""
+    dense = words_for(count, bits)
+    is_padded = stored_words != dense and stored_words == padded_words_for(count, bits)
+    return stored_words if is_padded else dense, is_padded
 
 
 def _packed_zero_points(module: Module, arguments: _Arguments, scales: Floats) -> PackedRows:
@@ -157,5 +185,7 @@ def _packed_zero_points(module: Module, arguments: _Arguments, scales: Floats) -
     if "weight_packed" not in module.parts or scales.tile != 1 or arguments.type != "int":
         raise Disagreement("weight_zero_point is packed, but the config does not call for that")
     *experts, height, groups = scales.extent.shape
-    words = module.part("weight_zero_point", WORDS, (*experts, words_for(height, arguments.num_bits), groups))
-    return PackedRows(words, arguments.num_bits, height, prod(experts) * height)
+    stored_words = module.parts["weight_zero_point"].size // (prod(experts) * groups)
+    count, is_padded = _packing(stored_words, height, arguments.num_bits)
+    words = module.part("weight_zero_point", WORDS, (*experts, count, groups))
+    return PackedRows(words, arguments.num_bits, height, prod(experts) * height, is_padded=is_padded)

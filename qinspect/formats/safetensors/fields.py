@@ -50,6 +50,17 @@ def words_for(count: int, bits: int) -> int:
     return -(-count * bits // 32)
 
 
+def padded_words_for(count: int, bits: int) -> int:
+    """The words that the codes take if none may span two words."""
+    return -(-count // (32 // bits))
+
+
+def _padded_positions(indexes: Array, bits: int) -> Array:
+    """The first bit of each of these codes, if none may span two words."""
+    word, slot = np.divmod(indexes, 32 // bits)
+    return 32 * word + bits * slot
+
+
 def _matrix(extent: Extent, transposed: bool) -> Array:
     array = extent.array()
     return array.T if transposed else array.reshape(-1, array.shape[-1] if array.ndim else 1)
@@ -65,8 +76,14 @@ class PackedColumns:
     transposed: bool = False
     """The words are stored as [words of a row, rows]."""
     high_first: bool = False
+    is_padded: bool = False
+    """No code spans two words, so the top bits of each word are unused."""
 
     def __call__(self, rows: slice) -> Array:
+        if self.is_padded:
+            words = _matrix(self.extent, self.transposed)[rows].view(np.uint32)
+            word, shift = np.divmod(_padded_positions(np.arange(self.columns), self.bits), 32)
+            return (words.take(word, axis=1) >> shift.astype(np.uint32)).astype(np.uint8) & (2**self.bits - 1)
         packed = np.ascontiguousarray(_matrix(self.extent, self.transposed)[rows]).view(np.uint8)
         return unpack_bits(packed, self.bits, self.columns, high_first=self.high_first)
 
@@ -87,12 +104,17 @@ class PackedRows:
     """Added to each whole word, so that it carries from one field into the next."""
     offset: int = 0
     """Added to each field."""
+    is_padded: bool = False
+    """No code spans two words."""
 
     def __call__(self, rows: slice) -> Array:
         expert, row = np.divmod(np.arange(*rows.indices(self.total)), self.height)
         within = row % len(self.slots)
-        start = expert * 32 * words_for(self.height, self.bits)
-        positions = start + (row - within + np.take(self.slots, within)) * self.bits
+        index = row - within + np.take(self.slots, within)
+        if self.is_padded:
+            positions = expert * 32 * padded_words_for(self.height, self.bits) + _padded_positions(index, self.bits)
+        else:
+            positions = expert * 32 * words_for(self.height, self.bits) + index * self.bits
         words = _matrix(self.extent, self.transposed).view(np.uint32)
         codes = codes_down_columns(words, positions, self.bits, self.word_offset)
         return (codes + self.offset) % 2**self.bits if self.offset else codes

@@ -47,19 +47,21 @@ class Checkpoint:
     """The config's part on quantization."""
     settings_file: Path
     files: tuple[Path, ...]
+    tokenizer: dict[str, Any]
+    """Empty if there is no tokenizer_config.json."""
 
 
 def open_checkpoint(path: Path) -> Checkpoint:
     """`path` is a folder, an index, or a file. A shard stands for its whole checkpoint, as a weight may span two."""
     folder = path if path.is_dir() else path.parent
-    shards = _shards(path, folder)
+    main, older = folder / "config.json", folder / "quantize_config.json"
+    config = _read_json(main) if main.is_file() else {}
+    shards = _shards(path, folder, is_mlx="quantization" in config)
     arrays: dict[str, Extent] = {}
     unknown_types: dict[str, str] = {}
     for shard in shards:
         _read_header(shard, arrays, unknown_types)
 
-    main, older = folder / "config.json", folder / "quantize_config.json"
-    config = _read_json(main) if main.is_file() else {}
     places = [place for place in (config, config.get("text_config")) if isinstance(place, dict)]
     keys = ("quantization_config", "compression_config", "quantization")
     settings: Any = next((place[key] for place in places for key in keys if place.get(key)), {})
@@ -68,22 +70,43 @@ def open_checkpoint(path: Path) -> Checkpoint:
         settings, source = {"quant_method": "gptq"} | _read_json(older), older
     if not isinstance(settings, dict):
         raise FileError(source, "quantization_config is not an object")
-    configs = [file for file in dict.fromkeys((main, source)) if file.is_file()]
-    return Checkpoint(arrays, unknown_types, config, settings, source, (*shards, *configs))
+    if not settings and (modelopt := folder / "hf_quant_config.json").is_file():
+        settings, source = {"quant_method": "modelopt"}, modelopt
+    tokenizer_file = folder / "tokenizer_config.json"
+    tokenizer = _read_json(tokenizer_file) if tokenizer_file.is_file() else {}
+    configs = [file for file in dict.fromkeys((main, source, tokenizer_file)) if file.is_file()]
+    return Checkpoint(arrays, unknown_types, config, settings, source, (*shards, *configs), tokenizer)
 
 
-def _shards(path: Path, folder: Path) -> list[Path]:
+def _shards(path: Path, folder: Path, is_mlx: bool) -> list[Path]:
     if path.name.endswith(_INDEX):
-        return _indexed(path)
+        return _present(_indexed(path))
     if path != folder:
-        return _siblings(path)
-    if indexes := sorted(folder.glob(f"[!.]*{_INDEX}"), key=lambda index: (index.name != f"model{_INDEX}", index)):
-        return _indexed(indexes[0])
-    found = sorted(file for file in folder.iterdir() if file.suffix.lower() == ".safetensors" and file.name[0] != ".")
+        usual_index = folder / f"model{_INDEX}"
+        indexed = _indexed(usual_index) if usual_index.is_file() else []
+        return _present(indexed) if path in indexed else _siblings(path)
+    visible = sorted(file for file in folder.iterdir() if file.name[0] != ".")
+    found = [file for file in visible if file.suffix.lower() == ".safetensors"]
+    indexes = [file for file in visible if file.name.endswith(_INDEX)]
+    if not all(map(_is_second_copy, found)):
+        found = [file for file in found if not _is_second_copy(file)]
+        indexes = [file for file in indexes if not _is_second_copy(file)]
+    if indexes:
+        indexed = _indexed(min(indexes, key=lambda index: (index.name != f"model{_INDEX}", index)))
+        # MLX's loaders never read the index, and Transformers looks for model.safetensors first.
+        loaded = [file for file in found if file.match("model*" if is_mlx else "model.safetensors")]
+        if not loaded or any(shard.is_file() for shard in indexed):
+            return _present(indexed)
+        found = loaded
     if not found:
         raise FileError(path, "this folder holds no .safetensors file; name a model file in it")
     numbered = {match[1] + match[2]: file for file in found if (match := _SHARD.fullmatch(file.name))}
     return sorted({*found, *(shard for file in numbered.values() for shard in _siblings(file))})
+
+
+def _is_second_copy(file: Path) -> bool:
+    """Whether the file is of Mistral's own layout, which it publishes beside the one for Transformers."""
+    return file.name.startswith("consolidated")
 
 
 def _siblings(file: Path) -> list[Path]:
@@ -102,7 +125,7 @@ def _indexed(index: Path) -> list[Path]:
     for name in names:
         if Path(name).name != name or not name.isprintable() or len(name.encode()) > 255:
             raise FileError(index, f"it lists {name!r}, which is not a file in the checkpoint's folder")
-    return _present([index.parent / name for name in names])
+    return [index.parent / name for name in names]
 
 
 def _present(shards: list[Path]) -> list[Path]:

@@ -135,6 +135,41 @@ def _compile(pattern: str) -> re.Pattern[str]:
         raise UnreadScheme(f"the pattern {pattern!r}, which is not valid ({error})") from error
 
 
-def mentioned(module: str, skipped: Iterable[str] | None) -> bool:
-    """Whether a list of modules to skip covers this one. Loaders take its entries as parts of names."""
-    return any(entry.strip(".*") in module or module.removeprefix("model.") in entry for entry in skipped or ())
+class SkipList:
+    """The modules that a config leaves float. Loaders take an entry as a pattern, or as part of a name."""
+
+    def __init__(self, entries: Iterable[str]) -> None:
+        self.entries = tuple(entry for entry in entries if entry)
+        self.names = frozenset(self.entries)
+        patterns = (entry.removeprefix("re:") for entry in self.entries if not re.fullmatch(r"[\w.]+", entry))
+        globs_mended = (re.sub(r"^\*", ".*", pattern) for pattern in patterns)
+        self.patterns = [_compile(rf"(?:{pattern})(?:(?<=\.)|(?=\.|$))") for pattern in globs_mended]
+
+    def covers(self, module: str) -> bool:
+        """Whether an entry names or matches the module, or one that contains it."""
+        steps = module.split(".")
+        starts = (".".join(steps[:count]) for count in range(1, len(steps) + 1))
+        ends = (".".join(steps[count:]) for count in range(len(steps)))
+        return not self.names.isdisjoint((*starts, *ends)) or any(each.match(module[:256]) for each in self.patterns)
+
+    def may_cover(self, module: str) -> bool:
+        """Whether any loader would skip the module."""
+        return any(map(self.covers, spellings(module))) or any(
+            entry.strip(".*") in module or module.removeprefix("model.") in entry for entry in self.entries
+        )
+
+
+_RENAMED = (
+    (r"^language_model\.model\.", "model.language_model."),
+    (r"^language_model\.lm_head", "lm_head"),
+    (r"^model\.(?=layers\.|embed_tokens)", "model.language_model."),
+    (r"^(?=vision_tower\.|visual\.|audio_tower\.|multi_modal_projector\.)", "model."),
+    (r"^vision_tower\.vision_model\.", "model.vision_tower."),
+)
+"""How Transformers renames the parts of a multimodal model when it loads them."""
+_RENAMINGS = [(re.compile(stored), in_memory) for stored, in_memory in _RENAMED]
+
+
+def spellings(module: str) -> list[str]:
+    """A module's name in the file, and those that it may have in memory, which configs use too."""
+    return [module, *(stored.sub(in_memory, module) for stored, in_memory in _RENAMINGS if stored.match(module))]

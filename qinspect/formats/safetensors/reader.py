@@ -10,8 +10,10 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.formats.extents import MAX_COLUMNS, Extent, plain_tensor
+from qinspect.formats.safetensors.cache_scales import cache_tensor, find_cache_scales, uncalibrated
 from qinspect.formats.safetensors.fields import Constant, FlatScales, Floats, Weight
 from qinspect.formats.safetensors.files import Checkpoint, open_checkpoint
+from qinspect.formats.safetensors.metadata import describe
 from qinspect.formats.safetensors.modules import (
     BYTES,
     FLOAT8,
@@ -37,8 +39,9 @@ _LAYER = re.compile(r"\b(?:layers?|h|blocks)\.(\d{1,9})\.")
 
 def read(path: Path) -> Graph:
     checkpoint = open_checkpoint(path.absolute())
+    cache_scales = find_cache_scales(checkpoint)
     try:
-        tensors, unread = _tensors(checkpoint, scheme_of(checkpoint.settings))
+        tensors, unread = _tensors(checkpoint, scheme_of(checkpoint.settings), cache_scales)
     except msgspec.ValidationError as error:
         raise FileError(checkpoint.settings_file, f"quantization_config: {error}") from error
     except UnreadScheme as scheme:
@@ -48,10 +51,20 @@ def read(path: Path) -> Graph:
         raise FileError(path, sentences[0])
     tensors.sort(key=lambda tensor: _depth(tensor.name))
     others = tuple(file for file in checkpoint.files if file != path.absolute())
-    return Graph(path, "safetensors", "checkpoint", tuple(tensors), files=others, unread=sentences)
+    metadata = describe(checkpoint, _shapes(tensors, unread), list(uncalibrated(checkpoint, cache_scales)))
+    return Graph(path, "safetensors", "checkpoint", tuple(tensors), files=others, unread=sentences, metadata=metadata)
 
 
-def _tensors(checkpoint: Checkpoint, scheme: Scheme) -> tuple[list[Tensor], dict[str, list[str]]]:
+def _shapes(tensors: list[Tensor], unread: dict[str, list[str]]) -> dict[str, tuple[int, ...] | None]:
+    """Each tensor's shape, under its name in the float model. What was not read is there too, with no shape."""
+    modules = (module for names in unread.values() for name in names for module in (name, _split(name)[0]))
+    shapes: dict[str, tuple[int, ...] | None] = {_join(module, "weight"): None for module in modules}
+    return shapes | {(tensor.aliases or (tensor.name,))[0]: tensor.static_shape for tensor in tensors}
+
+
+def _tensors(
+    checkpoint: Checkpoint, scheme: Scheme, cache_scales: dict[str, Extent]
+) -> tuple[list[Tensor], dict[str, list[str]]]:
     """The tensors, and the names of those that cannot be read, by the reason."""
     unread = defaultdict(list)
     for name, type_name in checkpoint.unknown_types.items():
@@ -60,15 +73,17 @@ def _tensors(checkpoint: Checkpoint, scheme: Scheme) -> tuple[list[Tensor], dict
     modules: dict[str, dict[str, Extent]] = defaultdict(dict)
     for name, extent in checkpoint.arrays.items():
         owner, part = _split(name)
-        if owner not in unknown:
+        if owner not in unknown and name not in cache_scales:
             modules[owner][part] = extent
 
     quantized = {name: parts for name, parts in modules.items() if _is_quantized(parts, scheme)}
     kinds = {kind_of(name) for name in quantized}
-    tensors = []
+    tensors = [cache_tensor(name, extent) for name, extent in cache_scales.items()]
     for name, parts in modules.items():
         module = Module(name, parts)
         if name in quantized:
+            if "bias" in parts and parts["bias"].dtype in FLOATS:
+                tensors.append(plain_tensor(_join(name, "bias"), parts["bias"]))
             try:
                 tensors.append(_packed(module, scheme.read(module)))
             except Disagreement as disagreement:
@@ -82,7 +97,7 @@ def _tensors(checkpoint: Checkpoint, scheme: Scheme) -> tuple[list[Tensor], dict
             for part, extent in parts.items():
                 if extent.dtype in FLOATS:
                     tensors.append(plain_tensor(_join(name, part), extent))
-                elif extent.dtype in _CODE_TYPES and len(extent.shape) > 1 and part != "bias":  # GPT-2's mask
+                elif _may_hold_codes(part, extent):
                     unread["integer or float8 tensors under such names"].append(_join(name, part))
     return tensors, unread
 
@@ -107,6 +122,13 @@ def _join(module: str, part: str) -> str:
 
 def _is_quantized(parts: dict[str, Extent], scheme: Scheme) -> bool:
     return not scheme.parts.isdisjoint(parts) or ("weight" in parts and parts["weight"].dtype in _CODE_TYPES)
+
+
+def _may_hold_codes(part: str, extent: Extent) -> bool:
+    """Whether a tensor that is not float may be a weight. Vectors of words are indexes, and `bias` is GPT-2's mask."""
+    if extent.dtype.itemsize > 1:
+        return len(extent.shape) > 1 and extent.dtype.itemsize < 8
+    return extent.dtype != bool and extent.size > 1 and part != "bias"
 
 
 def _was_skipped(module: Module, quantized_kinds: set[str], checkpoint: Checkpoint) -> bool:

@@ -1,6 +1,7 @@
 """The other schemes, and the table of them all. N counts a layer's outputs, K its inputs and G its groups."""
 
 from dataclasses import replace
+from functools import cached_property
 from math import gcd, prod
 from typing import Annotated, Any, ClassVar
 
@@ -34,9 +35,13 @@ from qinspect.formats.safetensors.modules import (
     Length,
     Module,
     Scheme,
+    SkipList,
     UnreadScheme,
-    mentioned,
 )
+
+_DEFAULT_BLOCK = (128, 128)
+"""Transformers' weight_block_size, for a config that has no such key."""
+_SKIPPED = "it is stored quantized, but the config's list of modules to skip covers it"
 
 
 def _by_group(module: Module, outputs: int, groups: int, bits: int, **options: Any) -> tuple[Floats, PackedRows]:
@@ -123,8 +128,12 @@ class Awq(Scheme):
     modules_to_not_convert: list[str] | None = None
     dynamic: dict[str, Any] | None = None
 
+    @cached_property
+    def _skipped(self) -> SkipList:
+        return SkipList(self.modules_to_not_convert or ())
+
     def requires(self, module: str) -> bool:
-        return not self.dynamic and not mentioned(module, self.modules_to_not_convert)
+        return not self.dynamic and not self._skipped.may_cover(module)
 
     def read(self, module: Module) -> Weight:
         if ((self.version or "gemm").lower(), self.bits) != ("gemm", 4):
@@ -132,6 +141,8 @@ class Awq(Scheme):
         inputs, words = _matrix_shape(module, "qweight", WORDS)
         outputs, group = 8 * words, self.group_size if self.group_size > 0 else inputs
         scales, zero_points = _by_group(module, outputs, -(-inputs // group), 4, slots=(0, 4, 1, 5, 2, 6, 3, 7))
+        if self._skipped.covers(module.name):
+            module.objection = _SKIPPED
         codes = replace(zero_points, extent=module.parts["qweight"])
         return Weight((outputs, inputs), integers(4), codes, group, scales, zero_points)
 
@@ -141,24 +152,42 @@ class Float8(Scheme):
 
     parts = frozenset(("weight_scale_inv", "weight_scale"))
 
-    weight_block_size: tuple[Length, Length] | None = None
+    weight_block_size: tuple[Length, Length] | msgspec.UnsetType | None = msgspec.UNSET
     activation_scheme: str | None = None
     modules_to_not_convert: list[str] | None = None
     ignored_layers: list[str] | None = None
 
+    @cached_property
+    def _skipped(self) -> SkipList:
+        return SkipList((*(self.modules_to_not_convert or ()), *(self.ignored_layers or ())))
+
     def requires(self, module: str) -> bool:
-        return not mentioned(module, self.modules_to_not_convert) and not mentioned(module, self.ignored_layers)
+        return not self._skipped.may_cover(module)
+
+    def _tile(self, module: Module, name: str, shape: tuple[int, ...]) -> tuple[int, int]:
+        """How many rows and columns share a scale."""
+        if self.weight_block_size:
+            return self.weight_block_size
+        count = module.parts[name].size if name in module.parts else 0
+        if count == prod(shape[:-1]):
+            return 1, shape[-1]
+        if self.weight_block_size is msgspec.UNSET and name == "weight_scale_inv" and count != prod(shape[:-2]):
+            return _DEFAULT_BLOCK
+        return shape[-2], shape[-1]
 
     def read(self, module: Module) -> Weight:
         if "weight" in module.parts and module.parts["weight"].dtype in BYTES | {np.dtype(np.int8)}:
             raise UnreadScheme("4-bit weights in an fp8 checkpoint")
+        if "qscale_weight" in module.parts:
+            raise UnreadScheme("Mistral's own fp8 layout")
         stored = module.part("weight", FLOAT8)
         name = next((name for name in ("weight_scale", "scale") if name in module.parts), "weight_scale_inv")
-        per_row = name in module.parts and module.parts[name].size == prod(stored.shape[:-1])
-        tile = self.weight_block_size or (1 if per_row else stored.shape[-2], stored.shape[-1])
+        tile = self._tile(module, name, stored.shape)
         scales = module.floats(name, stored.shape, tile, FLOATS | {POWER_OF_TWO})
         if self.activation_scheme == "static":
             module.input_scale("activation_scale" if "activation_scale" in module.parts else "input_scale")
+        if self._skipped.covers(module.name):
+            module.objection = _SKIPPED
         return Weight(stored.shape, patterns(stored.dtype), PackedColumns(stored, 8, stored.shape[-1]), tile[1], scales)
 
 

@@ -1,6 +1,6 @@
 """Faults of LLM checkpoints, whose config and tensors are written apart and can disagree."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from math import isclose, isfinite, prod
 
@@ -19,6 +19,14 @@ def _weights(model: Subject) -> Iterator[tuple[str, Packed]]:
             yield name, tensor.quantizer
 
 
+def _fused_layer(name: str) -> tuple[str, tuple[str, ...]] | None:
+    """The module and the projections that a server joins this weight with, if there are any."""
+    parent, _, projection = name.rpartition(".")[0].rpartition(".")
+    if projection == "q_proj" and parent.endswith(("cross_attn", "encoder_attn")):  # k and v have another input
+        return None
+    return (parent, _FUSED_WITH[projection]) if projection in _FUSED_WITH else None
+
+
 @rule("scale-missing", unless=("non-finite-range",))
 def scale_missing(model: Subject) -> Iterator[Hit]:
     """A checkpoint's config and tensors disagree: a scale is missing, or is not the one that the config describes.
@@ -32,7 +40,7 @@ def scale_missing(model: Subject) -> Iterator[Hit]:
     remedy = "quantize again with every expert calibrated, or mend the config and its ignore list"
     for name, tensor in model.graph.quantized.items():
         packed = tensor.quantizer
-        if isinstance(packed, Undecodable):
+        if isinstance(packed, Undecodable) and not packed.is_cache_scale:
             yield Hit("error", name, packed.cause, remedy, harm=1)
         elif isinstance(packed, Packed):
             cause = packed.disagreement or _describe_unset_scales(packed, tensor.static_shape or ())
@@ -88,10 +96,8 @@ def fused_scale_mismatch(model: Subject) -> Iterator[Hit]:
     """
     groups: dict[object, dict[str, float]] = defaultdict(dict)
     for name, packed in _weights(model):
-        if packed.global_scale and isfinite(packed.global_scale):
-            parent, _, projection = name.rpartition(".")[0].rpartition(".")
-            if projection in _FUSED_WITH:
-                groups[parent, _FUSED_WITH[projection]][name] = packed.global_scale
+        if packed.global_scale and isfinite(packed.global_scale) and (fused := _fused_layer(name)):
+            groups[fused][name] = packed.global_scale
     for scales in groups.values():
         low, high = min(scales.values()), max(scales.values())
         if not isclose(low, high, rel_tol=1e-3):
@@ -99,3 +105,34 @@ def fused_scale_mismatch(model: Subject) -> Iterator[Hit]:
             message = f"servers fuse these projections under one global scale, but theirs differ: {listed}"
             for name in scales:
                 yield Hit("warning", name, message, "share one global scale among them", harm=abs(high / low))
+
+
+@rule("fused-precision-mismatch")
+def fused_precision_mismatch(model: Subject) -> Iterator[Hit]:
+    """Projections that servers fuse, such as q, k and v, are stored in different precisions.
+
+    vLLM runs q, k and v as one matrix, and gate and up as another, and refuses a checkpoint in which their schemes
+    differ. Transformers runs each alone, and loads it. GGUF and MLX checkpoints may mix precisions freely.
+
+    Example: `v_proj` is in the ignore list, while `q_proj` and `k_proj` are int8.
+
+    Remedy: quantize again, with one scheme for all of the fused projections, or with all of them skipped.
+
+    Source: vLLM's errors "Found a different quantization schemes" and "Detected some but not all shards".
+    """
+    if not model.graph.metadata.fuses_projections:
+        return
+    groups: dict[object, dict[str, str]] = defaultdict(dict)
+    for tensor in model.graph.tensors:
+        if fused := _fused_layer(tensor.name):
+            if isinstance(tensor.quantizer, Packed):
+                groups[fused][tensor.name] = f"{tensor.quantizer.type_name} by {tensor.quantizer.granularity}"
+            elif tensor.quantizer is None and tensor.name.endswith(".weight"):
+                groups[fused][tensor.name] = "float"
+    for precisions in groups.values():
+        counts = Counter(precisions.values())
+        if len(counts) > 1:
+            listed = ", ".join(f"{name.split('.')[-2]} is {precision}" for name, precision in precisions.items())
+            message = f"servers fuse these projections, and refuse different precisions: {listed}"
+            for name, precision in precisions.items():
+                yield Hit("warning", name, message, "give them one scheme, or skip them all", harm=-counts[precision])
