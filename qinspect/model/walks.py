@@ -15,9 +15,10 @@ CASTS_AND_CLAMPS = CASTS | {"clamp"}
 """What may stand between a layer and its quantized result: casts, and an activation function such as ReLU."""
 KEEPS_GRID = MOVES_AND_CASTS | {"max_pool", "clamp"}
 """Layers after which values that were rounded need no rounding again with the same parameters."""
-_KEEPS_A_MASK = MOVES_AND_CASTS | {
+KEEPS_A_MASK = MOVES_AND_CASTS | {
     "pick", "pad", "concat", "add", "sub", "mul", "div", "where", "minimum", "maximum", "scale"
 }  # fmt: skip
+"""Layers through which a huge value stays huge."""
 
 MAX_NEIGHBOURS = 8
 
@@ -62,6 +63,13 @@ def first_quantized(tensors: Iterator[Tensor]) -> Tensor | None:
     return next((tensor for tensor in tensors if tensor.quantizer is not None), None)
 
 
+def sole_clamp(graph: Graph, tensor: Tensor) -> Layer | None:
+    """The ReLU or clip that is this tensor's only consumer."""
+    consumers = graph.consumers(tensor)
+    alone = len(consumers) == 1 and consumers[0].kind == "clamp" and tensor not in graph.outputs
+    return consumers[0] if alone else None
+
+
 def computed_from(graph: Graph, sources: Collection[Tensor]) -> set[Tensor]:
     """Every tensor that depends on one of these."""
     after: set[Tensor] = set()
@@ -79,7 +87,7 @@ def masked_layers(graph: Graph) -> dict[Tensor | None, Layer]:
     for layer in reversed(graph.layers):
         if layer.kind in ("softmax", "log_softmax", "max_pool"):
             reached[layer.input(0)] = layer
-        elif layer.kind in _KEEPS_A_MASK and (end := next(filter(None, map(reached.get, layer.outputs)), None)):
+        elif layer.kind in KEEPS_A_MASK and (end := next(filter(None, map(reached.get, layer.outputs)), None)):
             reached |= dict.fromkeys(layer.inputs, end)
     return reached
 

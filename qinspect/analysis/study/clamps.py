@@ -7,18 +7,12 @@ from math import inf
 
 import numpy as np
 
-from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
+from qinspect.model.walks import sole_clamp
 from qinspect_kernels.grids import AffineGrid, Grid
 
 _USUAL_CLIPS = ((0.0, 6.0), (0.0, 1.0), (-1.0, 1.0))
-
-
-def sole_clamp(graph: Graph, tensor: Tensor) -> Layer | None:
-    """The ReLU or clip that is this tensor's only consumer."""
-    consumers = graph.consumers(tensor)
-    alone = len(consumers) == 1 and consumers[0].kind == "clamp" and tensor not in graph.outputs
-    return consumers[0] if alone else None
 
 
 def _limits(grid: Grid) -> tuple[float, float, float]:
@@ -42,8 +36,8 @@ def can_stand_for(tensor: Tensor, bounds: Limits) -> bool:
 def rectifier(graph: Graph, tensor: Tensor, reference: Graph | None, twin: Tensor | None) -> Limits | None:
     """The bounds of a ReLU or clip whose job this quantizer's range does, so that cutting values off there is no error.
 
-    A float twin shows whether there was one. Without it, a range from zero is taken for a ReLU, and one that ends
-    where a usual clip does for that clip.
+    A float twin shows whether there was one. Without it, a range from zero is assumed to be a ReLU, and one that ends
+    where a usual clip does to be that clip. A repair must keep those too, and the rule `relu-assumed` reports them.
     """
     if clamp := sole_clamp(graph, tensor):
         return clamp.clamp
