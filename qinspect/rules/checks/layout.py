@@ -71,8 +71,8 @@ def zero_point_illegal(model: Subject) -> Iterator[Hit]:
     """A zero point is outside its type, or is not 0 where the target demands 0.
 
     Outside its type, real zero has no code, so padding and ReLU go wrong. Kernels for symmetric types refuse the model
-    or ignore the zero point. TensorRT wants 0 everywhere, LiteRT on int8 weights and int16 activations, and every
-    backend on an int32 bias.
+    or ignore the zero point. TensorRT wants 0 everywhere, LiteRT on int16 activations and on the int8 weights of
+    integer layers, and every backend on an int32 bias. Weights that are dequantized for a float layer may have any.
 
     Example: zero point 131 on an int8 tensor, because uint8 parameters were exported as int8.
 
@@ -80,7 +80,7 @@ def zero_point_illegal(model: Subject) -> Iterator[Hit]:
 
     Source: LiteRT's quantization specification, NNAPI's operand types and ONNX's DequantizeLinear schema.
     """
-    filters = {product.weights for product in model.products.values()}
+    filters = {product.weights for product in model.products.values() if product.may_run_in_integers}
     for quantized in model.fitted.values():
         grid = quantized.affine
         if grid is None or not np.count_nonzero(grid.zero_point):
@@ -117,7 +117,8 @@ def _symmetry(model: Subject, quantized: Quantized, is_filter: bool) -> str | No
         origin = model.graph.origin(tensor)
         prescribed = origin is not None and (origin.kind, dtype.name) in target.fixed_outputs
         return None if prescribed else f"{target.name} takes only symmetric {dtype.name} activations"
-    if tensor.role == "weight" and dtype.name in target.symmetric_filters and (is_filter or quantized.shape):
+    by_channel = bool(quantized.shape) and any(layer.integer for layer in model.graph.consumers(tensor))
+    if tensor.role == "weight" and dtype.name in target.symmetric_filters and (is_filter or by_channel):
         return f"{target.name} takes only symmetric {dtype.name} weights"
     return None
 

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from qinspect.model.findings import Severity
-from qinspect.model.graph import Tensor
+from qinspect.model.graph import Layer, Tensor
 from qinspect.model.intervals import UNBOUNDED, Interval
 from qinspect.model.walks import masked_layers
 from qinspect.rules.facts.bounds.channels import by_channel
 from qinspect.rules.facts.quantized import Quantized
+from qinspect.rules.facts.sources import LIKELY_MASK, shows_a_mask, zero_by_construction
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Subject
 from qinspect.wording import number, span
 
 _SENTINEL = 1e30
-_LIKELY_MASK = 9.9e3  # the usual -1e4, less what rounding the zero point can take off it
 _COLLAPSED_SPAN = 1e-4
 _FEWEST_LEVELS = 4
 
@@ -27,11 +27,12 @@ def _proved(low: float, high: float) -> str:
 
 @rule("sentinel-range")
 def sentinel_range(model: Subject) -> Iterator[Hit]:
-    """A mask or padding constant has set an activation's range.
+    """A mask, a padding constant or other huge values have set an activation's range.
 
     Models hide positions by adding a huge negative number before a softmax or a max-pool. If calibration sees it, one
     step grows larger than every real value, and they all become zero. SQNR looks excellent, because the mask is nearly
     all of the signal. This is an error from 1e30, and a warning from 1e4 before a softmax or max-pool.
+    A mask is named only if the graph shows one.
 
     Example: an attention mask of -3.4e38 gives the scores a scale of 1.3e36, so attention becomes a plain average.
 
@@ -41,7 +42,7 @@ def sentinel_range(model: Subject) -> Iterator[Hit]:
     """
     scalars = (q for q in model.fitted.values() if q.is_valid and q.tensor.role == "weight" and not q.shape)
     candidates = (*model.activations, *scalars)  # the constant itself may be quantized too
-    huge = [q for q in candidates if max(-q.limits[0], q.limits[1]) >= _LIKELY_MASK and q.levels <= 2**16]
+    huge = [q for q in candidates if max(-q.limits[0], q.limits[1]) >= LIKELY_MASK and q.levels <= 2**16]
     ends = masked_layers(model.graph) if huge else {}
     for quantized in huge:
         low, high = quantized.limits
@@ -50,25 +51,32 @@ def sentinel_range(model: Subject) -> Iterator[Hit]:
         pooled = end is not None and end.kind == "max_pool"
         origin = model.graph.origin(quantized.tensor)
         padded = high < -low / 2 or (origin is not None and origin.kind == "pad")
-        if not certain and (end is None or low > -_LIKELY_MASK or (pooled and not padded)):
+        if not certain and (end is None or low > -LIKELY_MASK or (pooled and not padded)):
             continue
-        faulty = np.asarray(quantized.input_range.magnitude >= (_SENTINEL if certain else _LIKELY_MASK))
+        faulty = np.asarray(quantized.input_range.magnitude >= (_SENTINEL if certain else LIKELY_MASK))
         entry, channels, extent = quantized.locate(faulty)
-        if end is None or pooled:
-            cause = "a mask or padding constant"
-            loss = ""
-            advice = "leave these tensors in float, or use a small constant and calibrate again"
-        else:
-            cause = "the attention mask's constant"
-            loss = ", so the softmax cannot tell the positions apart"
-            advice = "leave the tensors from the mask to the softmax in float, or mask with about -30 and recalibrate"
         step = quantized.step[entry]
+        cause, advice = _huge_cause(model, quantized, end, certain)
+        blinds_softmax = end is not None and not pooled and step > 1
+        loss = ", so the softmax cannot tell the positions apart" if blinds_softmax else ""
         message = (
-            f"{cause} {'has' if certain else 'seems to have'} stretched the range to {span(low, high)}{extent}: one "
-            f"step is {number(step)}, and every real value under half of that becomes 0{loss if step > 1 else ''}"
+            f"{cause} stretched the range to {span(low, high)}{extent}: one step is {number(step)}, and every real "
+            f"value under half of that becomes 0{loss}"
         )
         nearest = end is not None and end.input(0) is quantized.tensor
         yield Hit("error" if certain else "warning", quantized.name, message, advice, channels, nearest)
+
+
+def _huge_cause(model: Subject, quantized: Quantized, end: Layer | None, certain: bool) -> tuple[str, str]:
+    """What stretched the range, as far as the graph shows, with its verb; and the advice."""
+    if not shows_a_mask(model.graph, quantized.tensor):
+        return "huge values have", "leave these tensors in float, or find what makes the values so large"
+    verb = "has" if certain else "seems to have"
+    if end is None or end.kind == "max_pool":
+        advice = "leave these tensors in float, or use a small constant and calibrate again"
+        return f"a mask or padding constant {verb}", advice
+    advice = "leave the tensors from the mask to the softmax in float, or mask with about -30 and recalibrate"
+    return f"the attention mask's constant {verb}", advice
 
 
 @rule("collapsed-range", unless=BROKEN)
@@ -76,7 +84,7 @@ def collapsed_range(model: Subject) -> Iterator[Hit]:
     """An activation's whole range spans less than 1e-4.
 
     Calibration saw next to no signal. Either the layer is dead, or the calibration data never woke it, and then real
-    inputs will be clipped to almost nothing.
+    inputs will be clipped to almost nothing. The mean of centred values is 0 by construction, and is not reported.
 
     Example: a model calibrated on all-zero inputs gives a ReLU's output the range [0, 1e-7].
 
@@ -84,9 +92,11 @@ def collapsed_range(model: Subject) -> Iterator[Hit]:
 
     Source: the minimum ranges that converters substitute for an empty one.
     """
-    for quantized in model.activations:
+    narrow = [q for q in model.activations if q.limits[1] - q.limits[0] < _COLLAPSED_SPAN and q.levels > 2]
+    zeros = zero_by_construction(model.graph) if narrow else set()
+    for quantized in narrow:
         low, high = quantized.limits
-        if high - low < _COLLAPSED_SPAN and quantized.levels > 2:
+        if quantized.tensor not in zeros:
             message = f"the range is only {span(low, high)}: calibration saw next to no signal, and the rest will clip"
             advice = "check that the calibration data is real, and look for a dead layer before this tensor"
             yield Hit("warning", quantized.name, message, advice, harm=low - high)
@@ -143,7 +153,11 @@ def _own_range(model: Subject, tensor: Tensor) -> Interval | None:
     return values if values.width > max(_COLLAPSED_SPAN, values.magnitude * 1e-3) else None
 
 
-@rule("range-unreachable", unless=(*BROKEN, "collapsed-range", "range-crushed", "bias-saturated"), unless_after=BROKEN)
+@rule(
+    "range-unreachable",
+    unless=(*BROKEN, "collapsed-range", "range-crushed", "bias-saturated", "softmax-scale-coarse"),
+    unless_after=BROKEN,
+)
 def range_unreachable(model: Subject) -> Iterator[Hit]:
     """Interval analysis proves that 2 or more of a quantizer's bits can never be used, or that every value clips.
 

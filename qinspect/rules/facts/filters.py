@@ -106,6 +106,15 @@ class Filters:
         varies = any(stride and size > 1 for stride, size in zip(spread.strides[1:], spread.shape[1:], strict=True))
         return None if varies and not ((spread == first) | np.isnan(spread)).all() else first.ravel()
 
+    @property
+    def scales_vary_within_outputs(self) -> bool:
+        """Whether the weights are integers with scales along one axis, which is not that of the outputs."""
+        quantized = self.quantized
+        if self.step is not None or quantized is None or not (quantized.is_valid and quantized.is_even):
+            return False
+        one_axis = self.tensor.quantizer is not None and self.tensor.quantizer.granularity == "axis"
+        return one_axis and self._by_output(quantized.step) is None
+
     @cached_property
     def values(self) -> Array:
         tensor = self.tensor

@@ -14,6 +14,7 @@ from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.intervals import Interval
 from qinspect.model.quantizers import Dynamic
 from qinspect.model.sizes import ANY, Size
+from qinspect.model.walks import KEEPS_GRID, first_quantized, walk_back
 from qinspect.rules.facts.filters import Filters, find_constant
 from qinspect.rules.facts.quantized import Quantized
 from qinspect_kernels.number_types import Array
@@ -28,6 +29,7 @@ class Product:
         self.layer = layer
         self.x = x
         self.weights = weights
+        self._graph = graph
         self._fitted = fitted
         self._target = target
         self.filters: Filters | None = None
@@ -48,6 +50,13 @@ class Product:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(tensor.name for tensor in (self.x, self.weights, self.layer.input(2)) if tensor)
+
+    @cached_property
+    def may_run_in_integers(self) -> bool:
+        """Whether the file states an integer layer, or a float one with quantized inputs, which runtimes fuse."""
+        if self.layer.integer or self._graph.format == "tflite":  # LiteRT runs each layer as the file states it
+            return self.layer.integer
+        return first_quantized(walk_back(self._graph, self.x, KEEPS_GRID | {"pick"})) is not None
 
     @cached_property
     def length(self) -> Size:
