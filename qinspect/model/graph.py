@@ -132,6 +132,17 @@ class Window:
     channels_last: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """How to compute an integer layer in float, where there is no exact kernel for it."""
+
+    name: str
+    """The key in `backends.arithmetic.float_formulas.FORMULAS`."""
+    operands: tuple[Tensor | None, ...]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The function's keyword arguments. If it mixes values along the first axis, `axes` names that."""
+
+
 class Layer(Struct, frozen=True, eq=False):
     """One operator. A reader gives it a kind only if the fields here describe it exactly; otherwise it is "other"."""
 
@@ -153,6 +164,7 @@ class Layer(Struct, frozen=True, eq=False):
     permutation: tuple[int, ...] | None = None
     weight_layout: WeightLayout | None = None
     window: Window | None = None
+    formula: Formula | None = None
 
     def input(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) else None

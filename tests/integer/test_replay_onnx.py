@@ -42,30 +42,6 @@ def test_dynamic_conformance(model, inputs, outputs):
     assert (grid.scale, grid.zero_point) == (outputs[1], outputs[2])
 
 
-@pytest.fixture
-def replayed(tmp_path):
-    """Replays one node, whose operands at the positions in `fed` are the model's inputs."""
-
-    def replayed(op, operands, fed=(0,), result=None, **attributes):
-        names = [f"in{index}" for index in range(len(operands))]
-        domain = "" if onnx.defs.has(op) else "com.microsoft"
-        kinds = [helper.np_dtype_to_tensor_dtype(array.dtype) for array in operands]
-        graph = helper.make_graph(
-            [helper.make_node(op, names, ["y"], domain=domain, **attributes)],
-            "graph",
-            [helper.make_tensor_value_info(names[index], kinds[index], operands[index].shape) for index in fed],
-            [helper.make_tensor_value_info("y", result or kinds[-1], None)],
-            [numpy_helper.from_array(np.asarray(array), names[i]) for i, array in enumerate(operands) if i not in fed],
-        )
-        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-        onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), tmp_path / "m.onnx")
-        results, notes = replay(tmp_path / "m.onnx", lambda _: [[operands[index] for index in fed]])
-        assert not notes and not mismatches(results)
-        return results
-
-    return replayed
-
-
 # Weights keep to 7 bits where onnxruntime would saturate pairs on a CPU without VNNI.
 TYPES = pytest.mark.parametrize(("x", "w"), [(np.uint8, np.int8), (np.uint8, np.uint8), (np.int8, np.int8)])
 f32 = np.float32

@@ -11,9 +11,9 @@ from tests.tflite.models import Model, cnn
 RESOLVERS = ["reference", "optimized", "xnnpack"]
 ZERO_POINTS = {"int8": -5, "uint8": 130, "int16": 0}
 CORPUS = {
-    "mlperf_resnet_int8": 13, "mlperf_vww_int8": 28, "mlperf_kws_int8": 10, "tflm_micro_speech_int8": 2,
-    "aeq_mnist_a8w8": 3, "mww_okay_nabu_v2_int8": 13,
-    "coral_mobilenet_v1_0.25_uint8": 28, "coral_mobilenet_v2_uint8": 63,
+    "mlperf_resnet_int8": 15, "mlperf_vww_int8": 30, "mlperf_kws_int8": 12, "tflm_micro_speech_int8": 3,
+    "aeq_mnist_a8w8": 5, "mww_okay_nabu_v2_int8": 14,
+    "coral_mobilenet_v1_0.25_uint8": 30, "coral_mobilenet_v2_uint8": 65,
 }  # fmt: skip
 
 
@@ -31,8 +31,8 @@ def test_corpus_is_replayed_bit_for_bit(shared, name, resolver, feeds):
 
 
 def test_layers_without_a_kernel_are_named(shared):
-    _, notes = plan_replays(formats.read(shared / "corpus/tflite/mlperf_resnet_int8.tflite"), "xnnpack")
-    assert len(notes) == 2 and notes[1].startswith("1 SOFTMAX layer not replayed (Identity_int8)")
+    _, notes = plan_replays(formats.read(shared / "corpus/tflite/tflm_mnist_lstm_int8.tflite"), "xnnpack")
+    assert len(notes) == 1 and notes[0].startswith("1 UNIDIRECTIONAL_SEQUENCE_LSTM layer not replayed (")
 
 
 @pytest.mark.parametrize("resolver", RESOLVERS)

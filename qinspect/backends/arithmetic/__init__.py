@@ -1,6 +1,7 @@
-"""Computes one integer layer from stored arrays, bit for bit in a named arithmetic."""
+"""Computes one integer layer from stored arrays, bit for bit in a named arithmetic, or else in float."""
 
 from qinspect.backends.arithmetic.elementwise import Elementwise
+from qinspect.backends.arithmetic.in_float import InFloat
 from qinspect.backends.arithmetic.operands import Computation, Outcome, Unsupported
 from qinspect.backends.arithmetic.products import IntegerProduct
 from qinspect.backends.records import ARITHMETICS
@@ -10,13 +11,13 @@ from qinspect.model.walks import PRODUCTS
 
 __all__ = ["Computation", "Outcome", "Unsupported", "compile_layer"]
 
-"""The arithmetics that a layer file's `backend` can name."""
-
 
 def compile_layer(
     layer: Layer, arithmetic: str, unrounded: Tensor | None = None, rectifier: Limits | None = None, pairs: bool = False
 ) -> Computation:
-    """Prepare a dense, conv, add, quantize, minimum, maximum or where layer. Raises Unsupported with the reason.
+    """Prepare a layer's computation. Raises Unsupported with the reason.
+
+    Dense, conv, add, quantize, minimum, maximum and where layers are exact. Others are computed by their `formula`.
 
     Call the result with a mapping from `Tensor.key` to arrays as stored, which holds its `keys`; it reads constants
     itself. It returns an `Outcome`, whose `stored` is the layer's output, and raises ValueError if shapes do not fit.
@@ -34,4 +35,6 @@ def compile_layer(
         return IntegerProduct(layer, ARITHMETICS[arithmetic], unrounded, rectifier, pairs)
     if len(layer.outputs) == 1 and layer.kind in ("add", "quantize", "minimum", "maximum", "where"):
         return Elementwise(layer, ARITHMETICS[arithmetic], rectifier)
-    raise Unsupported("there is no kernel for this operator")
+    if len(layer.outputs) == 1 and layer.formula is not None:
+        return InFloat(layer, layer.formula, rectifier)
+    raise Unsupported("there is no kernel or formula for this operator")

@@ -41,6 +41,7 @@ class Elementwise:
 
     channel_axis = -1
     accumulator_bits = 0
+    tolerance = 0
 
     def __init__(self, layer: Layer, arithmetic: Arithmetic, rectifier: Limits | None) -> None:
         output = layer.outputs[0]

@@ -44,6 +44,8 @@ class Computation(Protocol):
     channel_axis: int
     accumulator_bits: int
     """0 if it sums no products."""
+    tolerance: int
+    """By how many steps the runtime's codes may differ. It is 0 where the runtime is followed bit for bit."""
 
     def __call__(self, values: Mapping[str, Array]) -> Outcome: ...
 

@@ -25,6 +25,8 @@ PAIR_SATURATION = "x86-avx2"
 class IntegerProduct:
     """The computation of one dense or convolution layer on codes. Inside it, arrays have the channels last."""
 
+    tolerance = 0
+
     def __init__(
         self, layer: Layer, arithmetic: Arithmetic, unrounded: Tensor | None, rectifier: Limits | None, pairs: bool
     ) -> None:

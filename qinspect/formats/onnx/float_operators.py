@@ -8,6 +8,7 @@ from typing import Any
 
 from qinspect.formats.onnx.builder import Builder, Node
 from qinspect.formats.onnx.constants import attributes
+from qinspect.formats.onnx.formulas import formula
 from qinspect.model.graph import Kind, Tensor, Window
 from qinspect.model.quantizers import Limits
 
@@ -75,7 +76,17 @@ def _clip_bounds(builder: Builder, node: Node) -> Limits | None:
 
 
 def meaning(builder: Builder, node: Node, op: str, inputs: list[Tensor | None]) -> Meaning:
-    """The kind, inputs and other Layer fields of a node that computes `op` on these inputs."""
+    """The kind, inputs and other Layer fields of a node that computes `op` on these inputs.
+
+    A node that only stands for `op`, as QLinearMul does for Mul, also gets a formula.
+    """
+    kind, inputs, fields = _meaning(builder, node, op, inputs)
+    if node.op != op:
+        fields["formula"] = formula(node, op, inputs)
+    return kind, inputs, fields
+
+
+def _meaning(builder: Builder, node: Node, op: str, inputs: list[Tensor | None]) -> Meaning:
     if not inputs or inputs[0] is None:
         return "other", inputs, {}
     if op in _KINDS:

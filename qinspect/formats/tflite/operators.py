@@ -7,6 +7,7 @@ from math import inf
 from msgspec.structs import replace
 
 from qinspect.formats.tflite.flatbuffer import Table
+from qinspect.formats.tflite.formulas import formula
 from qinspect.model.graph import Kind, Layer, Tensor, WeightLayout, Window
 
 _NAMES: dict[Kind, str] = {
@@ -63,7 +64,7 @@ _FUSED = {0: None, 1: _CLAMPS["RELU"], 2: _CLAMPS["RELU_N1_TO_1"], 3: _CLAMPS["R
 # Where each operator's options table keeps these.
 _ACTIVATION_FIELD = {
     "CONV_2D": 3, "DEPTHWISE_CONV_2D": 4, "FULLY_CONNECTED": 0, "ADD": 0, "SUB": 0, "MUL": 0, "DIV": 0,
-    "MAX_POOL_2D": 5, "AVERAGE_POOL_2D": 5, "CONCATENATION": 1, "L2_NORMALIZATION": 0,
+    "MAX_POOL_2D": 5, "AVERAGE_POOL_2D": 5, "CONCATENATION": 1, "L2_NORMALIZATION": 0, "TRANSPOSE_CONV": 3,
 }  # fmt: skip
 _PADDING_FIELD, _STRIDE_WIDTH_FIELD, _AXIS_FIELD = 0, 1, 0
 _DILATION_WIDTH_FIELD = {"CONV_2D": 4, "DEPTHWISE_CONV_2D": 5}
@@ -79,7 +80,11 @@ def describe(bare: Layer, options: Table | None) -> Layer:
     bare = replace(bare, passes_codes=bare.integer and op in _CODE_PASSING and not rescales)
     kind = _KINDS.get(op)
     fused = _option(options, _ACTIVATION_FIELD[op], "<b") if op in _ACTIVATION_FIELD else 0
-    if kind is None or fused not in _FUSED:
+    if fused not in _FUSED:
+        return bare
+    if bare.integer:
+        bare = replace(bare, formula=formula(bare, options), clamp=_FUSED[fused])
+    if kind is None:
         return bare
     operands = inputs if kind == "concat" else inputs[: _OPERAND_COUNTS.get(kind, 1)]
     if len(operands) < _OPERAND_COUNTS.get(kind, 1) or None in operands:

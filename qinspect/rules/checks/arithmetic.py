@@ -1,10 +1,11 @@
 """Rules for the sums and multipliers inside integer kernels."""
 
 from collections.abc import Iterator
+from math import prod
 
 import numpy as np
 
-from qinspect.model.graph import Layer
+from qinspect.model.graph import Layer, Tensor
 from qinspect.rules.facts.filters import Filters
 from qinspect.rules.facts.quantized import worst_channels
 from qinspect.rules.registry import BROKEN, Hit, rule
@@ -13,6 +14,9 @@ from qinspect.wording import number, out_of, span
 from qinspect_kernels.integer.weight_pairs import INT16_MAX, LARGEST_SAFE_PAIR, UINT8_MAX, pair_magnitudes
 
 _FIRST_LOOK = 8  # outputs; nearly every layer that can saturate shows it in these
+_SMALL_SHARE = (
+    0.1  # of the largest activation; on fewer values, such as each row's variance, a slow kernel costs little
+)
 _CALIBRATE_OUTPUT = "calibrate the layer's output again: its range does not suit its inputs' scales"
 
 
@@ -110,7 +114,7 @@ def requantize_multiplier(model: Subject) -> Iterator[Hit]:
 
     LiteRT's default XNNPACK delegate refuses a model with a multiplier of 256 or more. Such a multiplier also means
     that one unit of the accumulator jumps across the whole output range. An addition or multiplication beyond
-    XNNPACK's limits only falls back to a slower kernel, which is a warning.
+    XNNPACK's limits only falls back to a slower kernel, which is a warning unless its tensor is small.
 
     Example: input scale 2, weight scale 0.2 and output scale 0.001 give a multiplier of 400.
 
@@ -144,8 +148,11 @@ def _refused_multipliers(model: Subject) -> Iterator[Hit]:
 
 def _slow_multipliers(model: Subject) -> Iterator[Hit]:
     target = model.target
+    largest = max((_fewest_values(quantized.tensor) for quantized in model.activations), default=0)
     for layer in model.graph.layers:
         if layer.kind in target.fast_multipliers and (result := model.result_of(layer)) and result.levels <= 256:
+            if _fewest_values(result.tensor) < _SMALL_SHARE * largest:
+                continue
             low, high = target.fast_multipliers[layer.kind]
             for ratio in (scale / result.step.max() for scale in _input_scales(model, layer)):
                 if not low <= ratio < high:
@@ -155,6 +162,10 @@ def _slow_multipliers(model: Subject) -> Iterator[Hit]:
                     )
                     related = tuple(tensor.name for tensor in layer.inputs if tensor)
                     yield Hit("warning", result.name, message, _CALIBRATE_OUTPUT, related=related)
+
+
+def _fewest_values(tensor: Tensor) -> int:
+    return prod(max(size.low, 1) for size in tensor.shape or ())
 
 
 def _input_scales(model: Subject, layer: Layer) -> list[float]:

@@ -54,7 +54,8 @@ def _hides_values(layer: Layer) -> bool:
         return False
     if layer.kind == "quantize":
         return layer.inputs[0] is not None and layer.inputs[0].quantizer is not None
-    return layer.kind != "identity" and (not layer.passes_codes or layer.kind in ("average_pool", "resize"))
+    averages = layer.kind == "average_pool" or layer.formula is not None
+    return layer.kind != "identity" and (averages or not layer.passes_codes)
 
 
 def _replayer(graph: Graph, layer: Layer, arithmetic: str, reference: Graph | None, twin: Tensor | None) -> Replayer:

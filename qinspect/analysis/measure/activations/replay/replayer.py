@@ -14,6 +14,7 @@ from qinspect.backends.arithmetic import Computation
 from qinspect.model.graph import Layer, Values
 from qinspect.model.measurements import Measurement, Replay
 from qinspect.model.quantizers import Limits
+from qinspect.wording import counted
 from qinspect_kernels.integer.accumulators import AccumulatorSummary
 from qinspect_kernels.integer.transpose import to_channels_last
 from qinspect_kernels.statistics import Meter
@@ -32,7 +33,8 @@ class Replayer:
         assert owner is not None
         self.tensor = owner.name
         self.keys = (*computation.keys, output.key)
-        self._arithmetic = arithmetic
+        steps = computation.tolerance
+        self._arithmetic = f"float, give or take {counted(steps, 'step')}" if steps else arithmetic
         self._computation = computation
         self._channel_axis = computation.channel_axis
         self._accumulator_bits = computation.accumulator_bits
@@ -71,7 +73,9 @@ class Replayer:
         if self._channel_axis == 1:  # compare them in the order in which the kernels wrote theirs
             stored = to_channels_last(stored)
             expected = to_channels_last(expected)
-        self._mismatched += int(np.count_nonzero(stored != expected))
+        tolerance = self._computation.tolerance
+        differs = np.abs(stored.astype(np.int32) - expected) > tolerance if tolerance else stored != expected
+        self._mismatched += int(np.count_nonzero(differs))
         self._saturated += outcome.saturated
         self._changed.update(outcome.changed)
         if outcome.accumulators is not None:
