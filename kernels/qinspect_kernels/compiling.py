@@ -1,15 +1,17 @@
 """The one way in which kernels are compiled and cached."""
 
+import glob
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from pickle import UnpicklingError
 from types import FunctionType
 from typing import Any
 from zlib import crc32
 
 import numpy as np
 from numba import from_dtype, njit, types
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -36,9 +38,32 @@ def compile_kernel(function: Any, variant: str, *arguments: Any) -> Kernel:
     own = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     own.__qualname__ = f"{function.__name__}_{variant}_{crc32(str(arguments).encode(), _sources()):x}"
     try:
-        return njit(arguments, cache=True, nogil=True, **OPTIONS)(own)
-    except (OSError, RuntimeError, EOFError, UnpicklingError):  # the cache is full, unwritable or damaged
+        return _compile_cached(own, arguments)
+    except (OSError, RuntimeError):  # the cache is full or unwritable
         return njit(arguments, nogil=True, **OPTIONS)(own)
+
+
+def _compile_cached(function: Any, arguments: tuple[Any, ...]) -> Kernel:
+    """The kernel, from its cached files only if they match the checksum that was kept when they were written.
+
+    Numba runs whatever machine code it finds there, so damage cannot be caught as an exception.
+    """
+    folder = Path(FunctionCache(function).cache_path)
+    pattern = f"*.{glob.escape(function.__qualname__)}-*.nb[ic]"
+    record = folder / f"{function.__qualname__}.crc"
+    files = sorted(folder.glob(pattern))
+    if not record.is_file() or record.read_bytes() != _checksum(files):
+        for file in files:
+            file.unlink(missing_ok=True)
+    compiled = njit(arguments, cache=True, nogil=True, **OPTIONS)(function)
+    if compiled.stats.cache_misses:
+        with suppress(OSError):  # the next run then compiles again
+            record.write_bytes(_checksum(sorted(folder.glob(pattern))))
+    return compiled
+
+
+def _checksum(files: list[Path]) -> bytes:
+    return b" ".join(b"%08x" % crc32(file.read_bytes()) for file in files)
 
 
 def kernel(signature: Callable[..., tuple[Any, ...]]) -> Callable[[Any], Callable[..., Kernel]]:

@@ -16,10 +16,12 @@ from qinspect_kernels.number_types import Array, NumberType
 HALF_EVEN, HALF_AWAY, FLOOR, TOWARD_ZERO = range(4)
 """In the order of `Rounding`."""
 FULL, FLOAT16, BFLOAT16 = range(3)
+_PRECISIONS = {"float16": FLOAT16, "bfloat16": BFLOAT16}
 
 _NUMBERS = ("qmin", "qmax", "top", "epsilon", "smallest_normal", "overflow")
+_MODES = ("rounding", "precision", "division")
 FORM = np.dtype(
-    [*((name, "f4") for name in _NUMBERS), ("rounding", "i4"), ("precision", "i4"), ("table", "f4", 256)], align=True
+    [*((name, "f4") for name in _NUMBERS), *((name, "i4") for name in _MODES), ("table", "f4", 256)], align=True
 )
 """What all of a grid's entries share. `top` is the highest level; levels count the codes in order, from 0."""
 
@@ -75,6 +77,10 @@ def nearest_integer(ratio: Any, zero_point: Any, qmin: Any, qmax: Any, rounding:
     return saturate(round_to_integer(ratio, rounding) + zero_point, qmin, qmax)
 
 
+def plain_ratio(x: Any, p: Any, form: Any) -> Any:
+    return x / p[0]
+
+
 def plain_round(x: Any, ratio: Any, p: Any, form: Any) -> Any:
     return nearest_integer(ratio, p[1], form.qmin, form.qmax, HALF_EVEN)
 
@@ -88,8 +94,8 @@ def plain_output(x: Any, code: Any, p: Any, form: Any) -> Any:
 
 
 def affine_ratio(x: Any, p: Any, form: Any) -> Any:
-    """In float32 whatever the scale's type, as in onnxruntime."""
-    return x / p[0]
+    """The quotient in the grid's `division_type`, to which both operands are rounded first."""
+    return in_precision(in_precision(x, form.division) / in_precision(p[0], form.division), form.division)
 
 
 def affine_real(code: Any, p: Any, form: Any) -> Any:
@@ -147,7 +153,7 @@ def range_output(x: Any, code: Any, p: Any, form: Any) -> Any:
 
 Formula = Callable[..., Any]
 STEPS: dict[str, tuple[Formula, Formula, Formula, Formula]] = {
-    "plain": (affine_ratio, plain_round, plain_real, plain_output),
+    "plain": (plain_ratio, plain_round, plain_real, plain_output),
     "integer": (affine_ratio, integer_round, affine_real, affine_output),
     "float": (affine_ratio, float_round, affine_real, affine_output),
     "table": (affine_ratio, table_round, affine_real, affine_output),
@@ -164,21 +170,26 @@ def scheme_of(grid: Grid) -> str:
         return "range"
     if not grid.dtype.is_integer:
         return "table" if grid.dtype.table else "float"
-    return "plain" if grid.rounding == "half_even" and grid.scale.itemsize > 2 else "integer"
+    in_float32 = grid.scale.itemsize > 2 and grid.division_type == "float32"
+    return "plain" if grid.rounding == "half_even" and in_float32 else "integer"
 
 
 @lru_cache(256)
-def _form(dtype: NumberType, rounding: Rounding, saturates: bool, scale_type: np.dtype) -> Array:
+def _form(dtype: NumberType, rounding: Rounding, saturates: bool, scale_type: np.dtype, division_type: str) -> Array:
     table = np.zeros(FORM["table"].shape)
     table[: len(dtype.table)] = dtype.table
     floats = 2.0 ** -(dtype.mantissa_bits or 0), 2.0**dtype.min_exponent, dtype.qmax if saturates else dtype.overflow
-    modes = get_args(Rounding).index(rounding), {"float16": FLOAT16, "bfloat16": BFLOAT16}.get(scale_type.name, FULL)
+    modes = (
+        get_args(Rounding).index(rounding),
+        _PRECISIONS.get(scale_type.name, FULL),
+        _PRECISIONS.get(division_type, FULL),
+    )
     return np.array([(dtype.qmin, dtype.qmax, dtype.levels - 1, *floats, *modes, table)], FORM)
 
 
 def form_of(grid: Grid) -> Array:
     """One `FORM` record, in an array."""
-    return _form(grid.dtype, grid.rounding, grid.saturate, grid.real_type)
+    return _form(grid.dtype, grid.rounding, grid.saturate, grid.real_type, grid.division_type)
 
 
 def _arguments(grid: Grid, shape: tuple[int, ...]) -> tuple[list[Array], Any]:

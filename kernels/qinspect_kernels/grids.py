@@ -136,6 +136,8 @@ class AffineGrid(_Grid):
     rounding: Rounding = "half_even"
     saturate: bool = True
     """False lets a float format overflow to `dtype.overflow`."""
+    division_type: str = "float32"
+    """The type in which a value is divided by the scale: float32, float16 or bfloat16."""
 
     @property
     def levels(self) -> int:
@@ -199,6 +201,7 @@ class RangeGrid(_Grid):
     block: ClassVar[None] = None
     rounding: ClassVar[Rounding] = "half_even"
     saturate: ClassVar[bool] = True
+    division_type: ClassVar[str] = "float32"
 
     input_low: Array
     input_high: Array

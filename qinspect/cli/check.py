@@ -56,10 +56,13 @@ def check(
         emit(check_text(checked, style(), verbose=verbose))
     else:
         from qinspect.report.writers.ci import FORMATS
+        from qinspect.report.writers.text import left_out_sentences
 
         emit(FORMATS[format](checked))
         for model in checked.skipped:
             tell(f"skipped {model}: nothing is quantized")
+        for sentence in left_out_sentences(checked, verbose=verbose):
+            tell(sentence)
     for model, cause in checked.unfinished:
         complain(about(model, cause))
     raise Exit(COULD_NOT if checked.unfinished else PASSED if checked.passed else FAILED)

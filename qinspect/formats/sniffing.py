@@ -26,6 +26,14 @@ _OTHER_STARTS = {
 }
 _START_BYTES = 256
 
+_COMPILED_SUFFIXES = (".engine", ".plan", ".trt", ".blob", ".dlc", ".rknn", ".hef", ".mlmodelc")
+"""Of TensorRT, OpenVINO, Qualcomm, Rockchip, Hailo and Core ML."""
+_OTHER_MODEL = re.compile(
+    r".+\.(ort|pt2|pte|ptl|pt|pth|ckpt|mlpackage|mlmodel|keras|h5|litertlm|task|ggml|mnn|pdmodel|caffemodel)"
+    r"|(?!(in|out)put_\d+\.).+\.pb|pytorch_model.*\.bin|.+\.(onnx|tflite|gguf)\.(gz|xz|zst|bz2|zip)"
+)
+"""The names of models in formats that qinspect does not read. ONNX's test data also ends in .pb."""
+
 _LATER_SHARD = re.compile(r"-(?!00001)\d{5}(-of-\d{5}\.gguf)$", re.IGNORECASE)
 _LAYER_FILE = (rb"""layers["']?\s*(\]\]|[:=]\s*\[)""", rb"""kind["']?\s*[:=]\s*["']""")
 _MARKS = {".xml": (rb"<net[\s>]",), ".toml": _LAYER_FILE, ".json": _LAYER_FILE}
@@ -55,6 +63,10 @@ def mistaken(path: Path) -> str | None:
             return (
                 None if name == claimed else f"this is {what}; give it a name that ends in {FORMATS[name].suffixes[0]}"
             )
+    if path.suffix.lower() in _COMPILED_SUFFIXES:
+        return "by its name this is a compiled model; give the file from before compiling"
+    if path.suffix.lower() == ".ort":
+        return "this is onnxruntime's own format, which qinspect does not read; give the .onnx that it was made from"
     return next((f"this is {what}" for pattern, what in _OTHER_STARTS.items() if re.match(pattern, start)), None)
 
 
@@ -63,6 +75,11 @@ def models_among(folder: Path, names: Sequence[str]) -> list[Path]:
     files = [folder / name for name in names]
     shards = {file for file in files if file.suffix.lower() == ".safetensors"} if "config.json" in names else set()
     return [folder] * bool(shards) + [file for file in files if file not in shards and _is_model(file)]
+
+
+def is_other_model(name: str) -> bool:
+    """Whether a file or folder is named like a model in a format that qinspect does not read."""
+    return name.lower().endswith(_COMPILED_SUFFIXES) or _OTHER_MODEL.fullmatch(name.lower()) is not None
 
 
 def _is_model(file: Path) -> bool:

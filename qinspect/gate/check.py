@@ -15,10 +15,11 @@ from qinspect.errors import FileError, NothingQuantized, QinspectError
 from qinspect.gate.acceptance import apply_settings
 from qinspect.gate.baseline import read_baseline, write_baseline
 from qinspect.gate.config import CheckSettings
-from qinspect.gate.discovery import models_at
-from qinspect.model.checked import Checked, Unreadable
+from qinspect.gate.discovery import search
+from qinspect.model.checked import Checked, LeftOut, Unreadable
 from qinspect.model.inspection import Inspection
 from qinspect.model.request import Request, sample_name
+from qinspect.wording import listed
 
 OnProgress = Callable[[str, int, int | None], None]
 
@@ -44,12 +45,18 @@ def check(
     """
     is_named: dict[str, bool] = {}
     results: list[Inspection | Unreadable] = []
+    passed_over: list[LeftOut] = []
     for path in map(Path, paths):
-        found = models_at(path)
+        entries = list(search(path))
+        found = [each for each in entries if isinstance(each, Path)]
+        passed_over += [each for each in entries if isinstance(each, LeftOut)]
         if not found:
-            results.append(Unreadable(str(path), "there is no model in this folder"))
+            cause = "there is no model in this folder" + (", apart from what was left out" if entries else "")
+            results.append(Unreadable(str(path), cause))
         for each in found:
             is_named[str(each)] = is_named.get(str(each), False) or each == path
+    given = set(map(Path, paths))
+    left_out = tuple(each for each in dict.fromkeys(passed_over) if Path(each.path) not in given)
     settings = {model: settings_of(model) for model in is_named}
     baselines = {file: read_baseline(Path(file)) for file in {each.baseline for each in settings.values()} if file}
     tasks = [
@@ -67,8 +74,9 @@ def check(
             results.append(apply_settings(result, settings[model], baseline, alone=len(tasks) == 1))
         progress("checking models", done, len(tasks))
     if not results:
-        raise QinspectError(f"{', '.join(map(str, paths))}: nothing is quantized in any model here")
-    return Checked(tuple(results), tuple(skipped))
+        unseen = f" that was read; left out: {listed([each.path for each in left_out])}" if left_out else ""
+        raise QinspectError(f"{', '.join(map(str, paths))}: nothing is quantized in any model here{unseen}")
+    return Checked(tuple(results), tuple(skipped), left_out)
 
 
 def accept(checked: Checked, baseline: Path) -> Checked:

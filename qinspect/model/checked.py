@@ -14,11 +14,21 @@ class Unreadable(Struct, frozen=True):
     cause: str
 
 
+class LeftOut(Struct, frozen=True):
+    """A file or folder that is or may hold a model, and that the search of a folder passed over."""
+
+    path: str
+    reason: str
+    """A phrase that says where or what it is, such as "behind a broken link"."""
+
+
 class Checked(NamedTuple):
     results: tuple[Inspection | Unreadable, ...]
     """One for each model, in the order in which they were given."""
     skipped: tuple[str, ...] = ()
     """Float models that were found in a folder."""
+    left_out: tuple[LeftOut, ...] = ()
+    """What was not looked at in the folders. It fails no check, but every output names it."""
 
     @property
     def inspections(self) -> list[Inspection]:

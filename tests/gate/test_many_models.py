@@ -1,5 +1,7 @@
 import math
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -10,9 +12,11 @@ from qinspect.analysis.pools.processes import in_processes
 from qinspect.errors import QinspectError
 from qinspect.gate import check as gate
 from qinspect.gate.config import CheckSettings
-from qinspect.gate.discovery import models_in
+from qinspect.gate.discovery import models_at
 from qinspect.model.checked import Unreadable
 from qinspect.model.request import Request
+from qinspect.report.writers.style import Style
+from qinspect.report.writers.text import check_text
 from qinspect.testing import assert_passes
 from tests.gate.models import write_model
 
@@ -47,8 +51,8 @@ def test_which_files_in_a_folder_are_models(tmp_path):
     for name, text in (models | others).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert [path.name for path in models_in(tmp_path)] == [*models, "llm"]
-    assert models_in(tmp_path / "llm") == [tmp_path / "llm"]
+    assert [path.name for path in models_at(tmp_path)] == [*models, "llm"]
+    assert models_at(tmp_path / "llm") == [tmp_path / "llm"]
 
 
 def test_an_unreadable_model_hides_no_other(tmp_path):
@@ -117,3 +121,45 @@ def test_a_cluster_gives_the_same_results(tmp_path, monkeypatch):
     assert [(each.model, each.findings, each.coverage) for each in remote.inspections] == [
         (each.model, each.findings, each.coverage) for each in check(*paths).inspections
     ]
+
+
+@pytest.fixture
+def untidy(tmp_path):
+    """A folder with one model to check, and the paths in it that must be listed as left out."""
+    folder = tmp_path / "models"
+    write_model(folder / "sub" / "good.onnx")
+    listed = ["a.ort", "b.PT2", "c.pte", ".d.onnx", "e.mlpackage/Data/model.mlmodel", ".old/deep/m.tflite"]
+    listed += ["node_modules/p/m.ort"]
+    unlisted = ["notes.txt", "._a.ort", "input_0.pb", ".git/config", "site-packages/paths.pth", "__MACOSX/._m.onnx"]
+    for name in listed + unlisted:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    (folder / "linked").symlink_to(write_model(tmp_path / "store" / "bad.onnx", math.nan).parent)
+    (folder / "latest").symlink_to(folder / "sub")
+    (folder / "v1.0").symlink_to(tmp_path / "unmounted")
+    return folder, {name.split("/")[0] for name in listed} | {"linked", "v1.0"}
+
+
+def test_all_that_a_folder_leaves_out_is_listed(untidy):
+    folder, expected = untidy
+    checked = check(folder)
+    assert {Path(each.path).name for each in checked.left_out} == expected and len(checked.results) == 1
+    assert check_text(checked, Style()).endswith("Passed in part: no findings in 1 model; 9 paths left out.\n")
+    named = check(folder, folder / "linked")
+    assert not named.passed and {Path(each.path).name for each in named.left_out} == expected - {"linked"}
+
+
+@pytest.mark.parametrize("format", ["text", "json", "sarif", "junit", "github"])
+def test_every_output_format_names_what_was_left_out(untidy, format):
+    folder, expected = untidy
+    command = [sys.executable, "-m", "qinspect", "check", folder, "--format", format]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert all(name in printed.stdout + printed.stderr for name in expected)
+
+
+def test_a_folder_with_nothing_to_check_still_says_what_it_left_out(tmp_path):
+    (tmp_path / "m.ort").touch()
+    assert "left out" in check(tmp_path).unfinished[0][1] and check(tmp_path).left_out
+    write_model(tmp_path / "float.onnx", quantized=False)
+    with pytest.raises(QinspectError, match=r"left out: .*m\.ort"):
+        check(tmp_path)

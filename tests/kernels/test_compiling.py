@@ -33,12 +33,24 @@ def test_each_set_of_types_is_cached_in_files_of_its_own(cache):
     assert compiled().stats.cache_hits.total() == 1
 
 
-@pytest.mark.parametrize("damage", [b"", b"\x00 no pickle"])
-def test_a_damaged_cache_is_no_error(cache, damage):
+def garble_machine_code(data):
+    """The pickle stays whole, and the object file inside it does not."""
+    start = len(data) // 20
+    return data[:start] + b"\xcc" * 400 + data[start + 400 :]
+
+
+DAMAGE = [lambda data: b"", lambda data: data[: len(data) // 2], lambda data: b"\x80\x04K\x07.", garble_machine_code]
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc", "crc"])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_is_never_loaded_and_mends_itself(cache, suffix, damage):
     compiled()
-    (index,) = cache.rglob("*.nbi")
-    index.write_bytes(damage)
-    assert compiled()(np.int32([7])) == 7
+    (file,) = cache.rglob(f"*.{suffix}")
+    file.write_bytes(damage(file.read_bytes()))
+    again = compiled()
+    assert again(np.int32([7])) == 7 and not again.stats.cache_hits
+    assert compiled().stats.cache_hits.total() == 1
 
 
 def test_a_full_disk_is_no_error(cache, monkeypatch):

@@ -19,7 +19,8 @@ def table(path):
 
 
 def manifest(shared, *expected):
-    return [row for row in table(shared / "corpus" / "MANIFEST.tsv") if row["expected"] in expected]
+    rows = table(shared / "corpus" / "MANIFEST.tsv")
+    return [row for row in rows if row["expected"] in expected and "compiled" not in row["producer_scheme"]]
 
 
 def test_clean_models_get_no_error_and_only_the_warnings_known_to_be_true(shared):

@@ -132,6 +132,7 @@ def test_reading_loads_no_runtime(tmp_path):
 def test_corpus_counts_equal_the_manifest(shared):
     with (shared / "corpus/MANIFEST.tsv").open() as file:
         rows = [row for row in csv.DictReader(file, delimiter="\t") if row["path"].endswith(".tflite")]
+    rows = [row for row in rows if "compiled" not in row["producer_scheme"]]
     graphs = {row["path"]: read(shared / "corpus" / row["path"]) for row in rows}
     assert {path: len(graph.quantized) for path, graph in graphs.items()} == {
         row["path"]: int(row["quantized_tensors"]) for row in rows

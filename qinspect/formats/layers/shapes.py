@@ -13,6 +13,8 @@ from qinspect.model.graph import Window
 from qinspect.model.sizes import ANY, Shape, Size, format_shape, shape_of
 
 MAX_VALUES = 1 << 31
+MAX_PADDING_VALUES = 1 << 28
+"""Of one layer. Strides can hide a huge padded input behind a small output."""
 
 _ONE = Size(1, 1)
 
@@ -73,7 +75,23 @@ def convolution(where: str, stated: schema.Windowed, x: Shape, weights: Shape) -
         per_dimension(f"{where}.{key}", getattr(stated, key), rank) for key in ("strides", "dilations")
     )
     window = Window(strides, dilations, padding, groups, stated.channels_last)
-    return window, _slide(x, weights[0], [size.low for size in weights[2:]], window)
+    kernel = [size.low for size in weights[2:]]
+    _check_padding(where, x, kernel, window)
+    return window, _slide(x, weights[0], kernel, window)
+
+
+def _check_padding(where: str, x: Shape, kernel: Sequence[int], window: Window) -> None:
+    """Refuse padding that adds too many values to the smallest input. Padding by name adds up to the kernel's reach."""
+    sizes = [size.low or 1 for size in x]
+    padded = sizes.copy()
+    for axis, (length, dilation) in enumerate(zip(kernel, window.dilations, strict=True)):
+        added = (length - 1) * dilation if isinstance(window.padding, str) else sum(window.padding[axis])
+        padded[axis + (1 if window.channels_last else 2)] += added
+    if prod(padded) - prod(sizes) > MAX_PADDING_VALUES:
+        raise Invalid(
+            f"{where}.padding",
+            f"it pads {format_shape(x)} to {padded}, which adds over the limit of {MAX_PADDING_VALUES:,} values",
+        )
 
 
 def max_pool(where: str, stated: schema.MaxPool, x: Shape) -> Shape:

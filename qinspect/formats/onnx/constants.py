@@ -16,11 +16,11 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from qinspect.errors import FileError
 from qinspect.files import refuse_lfs_pointer
 from qinspect.formats.extents import Extent
+from qinspect.formats.limits import Allowance
 from qinspect.model.sizes import MAX_RANK
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.unpack import dtype_named, packed_size, unpack_values, unpacked_type
 
-MAX_FOLDED_VALUES = 2**28
 MAX_FOLD_DEPTH = 16
 _MOST_VALUES_IN_A_BYTE = 4
 _MOST_IN_AN_EMPTY_SHAPE = 2**24
@@ -93,8 +93,6 @@ def _known(name: str, values: Array, storage: str | None = None) -> Constant:
 
 
 def _filled(shape: Array, value: TensorProto | None = None) -> Array:
-    if math.prod(shape.tolist()) > MAX_FOLDED_VALUES:
-        raise ValueError(f"a constant of shape {shape.tolist()} is too large")
     if value is not None and value.data_location == TensorProto.EXTERNAL:
         raise ValueError("a ConstantOfShape keeps its value in another file")
     return np.broadcast_to(np.float32(0) if value is None else numpy_helper.to_array(value).reshape(()), shape.tolist())
@@ -118,12 +116,21 @@ _FOLDS: dict[str, Callable[..., Array]] = {
 _ARITHMETIC = ("Mul", "Div")
 
 
+def _folded_size(op: str, operands: list[Constant]) -> int:
+    if op == "ConstantOfShape":
+        if math.prod(operands[0].shape) > MAX_RANK:
+            raise ValueError(f"a ConstantOfShape has over {MAX_RANK} dimensions")
+        return math.prod(operands[0].load().tolist())
+    return math.prod(np.broadcast_shapes(*(o.shape for o in operands)) if op in _ARITHMETIC else operands[0].shape)
+
+
 class Constants:
     """Looks constants up by name, computing those that come from other constants."""
 
     def __init__(self, model: Path) -> None:
-        self._model = model
+        self.model = model
         self._model_size = model.stat().st_size
+        self.allowance = Allowance(model, self._model_size)
         self.files: dict[str, tuple[Path, int]] = {}
         """By location, each external data file that was met, and its size."""
         self.stored: dict[str, Constant] = {}
@@ -133,7 +140,7 @@ class Constants:
 
     def _checked(self, tensor: TensorProto, name: str) -> Constant:
         """Others allocate by a constant's shape before they load it, so the file must be able to fill that shape."""
-        model, shape, storage = self._model, tuple(tensor.dims), storage_name(tensor.data_type)
+        model, shape, storage = self.model, tuple(tensor.dims), storage_name(tensor.data_type)
         if not storage or min(shape, default=0) < 0:
             raise FileError(model, f"{name!r} has an unknown type or a negative size; the file is damaged")
         if len(shape) > MAX_RANK:
@@ -148,8 +155,10 @@ class Constants:
         """The bytes of a tensor with external data."""
         location, offset = external_place(tensor)
         if location not in self.files:
-            file = _data_file(self._model, location)
+            file = _data_file(self.model, location)
             self.files[location] = file, file.stat().st_size
+            if file != self.model:
+                self.allowance.file_bytes += self.files[location][1]
         (file, size), length = self.files[location], byte_count(tensor)
         if not 0 <= offset <= offset + length <= size:
             raise FileError(file, f"it ends before the data of {tensor.name!r}; it is truncated, or another model's")
@@ -184,8 +193,7 @@ class Constants:
                 return None
             operands.append(operand)
         op = node.op_type
-        if op in _ARITHMETIC and math.prod(np.broadcast_shapes(*(o.shape for o in operands))) > MAX_FOLDED_VALUES:
-            return None
+        self.allowance.take(_folded_size(op, operands))
         with np.errstate(all="ignore"):
             values = np.asarray(_FOLDS[op](*(operand.load() for operand in operands), **attributes(node)))
         if op in (*_ARITHMETIC, "ConstantOfShape"):

@@ -19,6 +19,10 @@ from qinspect_kernels.number_types import NUMBER_TYPES, Array
 from qinspect_kernels.unpack import unpack_bits
 
 
+class NotRead(Exception):
+    """A node is quantized in a way that this reader does not know. The message gives the way."""
+
+
 class Operand(NamedTuple):
     """Positions among a node's inputs. An operand with no scale is not quantized."""
 
@@ -80,9 +84,12 @@ def declared_inputs(builder: Builder, node: Node) -> Iterator[tuple[str, Affine 
                 yield node.input(operand.data), _quantizer(builder, node, operand)
 
 
-def _bias(builder: Builder, name: str, x: Affine, weights: Affine) -> Tensor:
+def _bias(builder: Builder, name: str, x: Affine, weights: Affine, alpha: float) -> Tensor:
+    """The bias is added to the accumulator, so QGemm's `alpha` multiplies it too."""
     with np.errstate(all="ignore"):
-        scale = np.asarray(x.scale.astype(np.float32).ravel()[:1] * weights.scale.astype(np.float32))
+        scale = np.asarray(
+            np.float32(alpha) * x.scale.astype(np.float32).ravel()[:1] * weights.scale.astype(np.float32)
+        )
     return builder.codes(name, Affine(NUMBER_TYPES["int32"], scale, np.zeros((), np.int32), axis=-1))
 
 
@@ -104,7 +111,7 @@ def qlinear(builder: Builder, node: Node) -> bool:
         for operand in operands
     ]
     if bias := node.input(signature.bias):
-        inputs.append(_bias(builder, bias, first, fixed[operands[1]]))
+        inputs.append(_bias(builder, bias, first, fixed[operands[1]], float(attributes(node.proto).get("alpha", 1))))
     kind, inputs, fields = meaning(builder, node, signature.op, inputs)
     outputs = [
         builder.new_edge(node.outputs[0], output),
@@ -165,12 +172,16 @@ def matmul_n_bits(builder: Builder, node: Node) -> bool:
         index, (settings["N"], settings["K"], settings.get("bits", 4), settings["block_size"])
     )
     if bits not in (2, 4, 8) or min(rows, columns, block) < 1:
-        return False
+        raise NotRead("qinspect does not know its bit width or sizes")
+    if settings.get("weight_prepacked"):
+        raise NotRead("its weights are prepacked in a GPU's layout")
     packed, scale = builder.constants.get(node.inputs[1]), builder.constants.value(node.input(2))
     zero_point = builder.constants.value(node.inputs[3]) if node.input(3) else np.array(2 ** (bits - 1), np.int16)
+    blocks = -(-columns // block)
+    if packed is not None and _is_omitted(packed, (rows, blocks, block * bits // 8)):
+        return _omitted_product(builder, node, bits)
     if packed is None or scale is None or zero_point is None:
         return False
-    blocks = -(-columns // block)
     if packed.storage != "uint8" or np.prod(packed.shape) != rows * blocks * block * bits // 8:
         raise ValueError(f"its weights have shape {list(packed.shape)}, which does not fit N, K and block_size")
     if zero_point.dtype == np.uint8:
@@ -192,6 +203,20 @@ def matmul_n_bits(builder: Builder, node: Node) -> bool:
     builder.layer(
         node, "other" if node.input(4) else "dense", inputs, [builder.new_edge(node.outputs[0])], weight_layout="OI"
     )
+    return True
+
+
+def _is_omitted(packed: Constant, full_shape: tuple[int, ...]) -> bool:
+    """Whether B stands for a projection that was left out, by having 0 in place of some of its sizes."""
+    fits = all(size in (0, full) for size, full in zip(packed.shape, full_shape, strict=False))
+    return 0 in packed.shape and len(packed.shape) == len(full_shape) and fits
+
+
+def _omitted_product(builder: Builder, node: Node, bits: int) -> bool:
+    """The result is zeros, or the bias. The runtime ignores the parameters, so the empty weight gets neutral ones."""
+    quantizer = Affine(NUMBER_TYPES[f"uint{bits}"], np.ones((), np.float32), np.zeros((), np.uint8))
+    inputs = [builder.edge(node.inputs[0]), builder.codes(node.inputs[1], quantizer), builder.edge(node.input(5))]
+    builder.layer(node, "other", inputs, [builder.new_edge(node.outputs[0])])
     return True
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+from math import prod
 from operator import index
 from typing import Any
 
@@ -12,8 +14,9 @@ from qinspect.formats.onnx.builder import Builder, Node, float_names
 from qinspect.formats.onnx.constants import attributes, storage_name
 from qinspect.model.graph import Tensor
 from qinspect.model.quantizers import Affine, Dynamic, FakeRange, Quantizer
-from qinspect_kernels.grids import Rounding
-from qinspect_kernels.number_types import NUMBER_TYPES, integer_type
+from qinspect.model.sizes import Shape
+from qinspect_kernels.grids import AffineGrid, Rounding
+from qinspect_kernels.number_types import NUMBER_TYPES, Array, integer_type
 
 _ZERO = np.zeros((), np.int8)
 _SCALE_TYPES = (np.float32, np.float16, ml_dtypes.bfloat16)
@@ -21,11 +24,33 @@ _QONNX_ROUNDING: dict[bytes, Rounding] = {
     b"ROUND": "half_even", b"HALF_EVEN": "half_even", b"HALF_UP": "half_away", b"FLOOR": "floor",
     b"ROUND_TO_ZERO": "toward_zero", b"DOWN": "toward_zero",
 }  # fmt: skip
+_PRECISION_OPSET = 23
+"""From this opset on, QuantizeLinear divides in the type that `precision` names, or else in the scale's."""
+
+
+@dataclass(frozen=True, eq=False)
+class HalfPrecisionAffine(Affine):
+    """An affine quantizer that divides by its scale in float16 or bfloat16."""
+
+    division_type: str = "float16"
+
+    def grid(self, shape: Shape | None) -> AffineGrid:
+        return replace(super().grid(shape), division_type=self.division_type)
+
+
+def _scales(builder: Builder, name: str) -> Array | None:
+    """A constant scale's values. It may be quantized itself, as the block scales of NVFP4 are."""
+    scales = builder.constants.value(name)
+    stored = builder.edges.get(name)
+    if scales is None and stored is not None and stored.is_constant and stored.grid and name not in builder.code_edges:
+        builder.constants.allowance.take(prod(stored.static_shape or ()))
+        return stored.reals().astype(stored.grid.real_type)
+    return scales
 
 
 def affine(builder: Builder, scale: str, zero_point: str, storage: str, **fields: Any) -> Affine | None:
     """The quantizer with these two constants, or None if they are computed while the model runs."""
-    scales = builder.constants.value(scale)
+    scales = _scales(builder, scale)
     zero_points = builder.constants.value(zero_point) if zero_point else _ZERO
     storage = (builder.storage_of(zero_point) if zero_point else "") or storage
     if scales is None or zero_points is None or storage not in NUMBER_TYPES:
@@ -43,7 +68,7 @@ def linear_quantizer(builder: Builder, node: Node) -> Affine | None:
         storage = storage_name(settings.get("output_dtype", 0)) or "uint8"
     else:
         storage = builder.storage_of(node.inputs[0])
-    return affine(
+    quantizer = affine(
         builder,
         node.input(1),
         node.input(2),
@@ -52,6 +77,13 @@ def linear_quantizer(builder: Builder, node: Node) -> Affine | None:
         block_size=max(index(settings.get("block_size", 0)), 0),
         saturate=bool(settings.get("saturate", 1)),
     )
+    has_precision = node.op == "QuantizeLinear" and builder.opset >= _PRECISION_OPSET
+    if quantizer is None or not has_precision or node.proto.domain not in ("", "ai.onnx"):
+        return quantizer
+    division_type = storage_name(settings.get("precision", 0)) or quantizer.scale.dtype.name
+    if division_type not in ("float16", "bfloat16"):
+        return quantizer
+    return HalfPrecisionAffine(**vars(quantizer), division_type=division_type)
 
 
 def _feeds_bias(builder: Builder, edge: str) -> bool:

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-import re
+from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
 from onnx import AttributeProto, GraphProto, NodeProto
 
 from qinspect.errors import FileError
+from qinspect.formats.interface import interface_values
+from qinspect.formats.limits import check_constants
 from qinspect.formats.onnx import integer_operators, qdq
 from qinspect.formats.onnx.builder import Builder, Node
 from qinspect.formats.onnx.constants import attributes, storage_name
 from qinspect.formats.onnx.float_operators import CODE_PASSING, meaning
 from qinspect.formats.onnx.parsing import parse
 from qinspect.formats.onnx.shapes import with_shapes
+from qinspect.formats.unread import compiled_error, looks_quantized, unread_parts
 from qinspect.model.graph import Graph, Tensor
+from qinspect.model.metadata import Metadata
 from qinspect.wording import listed
 
 _READERS = qdq.READERS | integer_operators.READERS
 _DAMAGE = (ArithmeticError, ValueError, TypeError, LookupError, AttributeError, AssertionError, StopIteration)
 """What reading a node raises when an input or an attribute is absent or makes no sense."""
-_LOOKS_QUANTIZED = re.compile(r"^Q[A-Z]|Quant|Integer|Bnb4|NBits|Q4")
+_COMPILED = {"EPContext": "an execution provider", "Snpe": "Qualcomm's SNPE"}
+"""onnxruntime's operators that hold a compiled network, and what it was compiled for."""
 
 
 def read(path: Path) -> Graph:
@@ -32,9 +38,25 @@ def read(path: Path) -> Graph:
     except _DAMAGE as error:
         raise FileError(path, f"the graph is damaged: {str(error) or 'a node lacks an input'}") from error
     files = tuple(dict.fromkeys(file for file, _ in builder.constants.files.values() if file != path))
-    unread = tuple(f"{listed(names)}: {reason}" for reason, names in builder.unread.items())
     tensors, layers = tuple(builder.tensors), tuple(builder.layers)
-    return Graph(path, "onnx", "onnxruntime", tensors, layers, inputs, outputs, files, unread, builder.source)
+    graph = Graph(path, "onnx", "onnxruntime", tensors, layers, inputs, outputs, files, source=builder.source)
+    check_constants(graph)
+    unread = tuple(f"{listed(names)}: {reason}" for reason, names in builder.unread.items())
+    named = {name for names in builder.unread.values() for name in names}
+    return replace(graph, unread=unread + unread_parts(graph, named), metadata=_metadata(builder, graph))
+
+
+def _metadata(builder: Builder, graph: Graph) -> Metadata:
+    """The inputs and outputs as the file declares them, and the opset of each domain that a node is from."""
+
+    def declared(tensor: Tensor) -> Tensor:
+        shape, storage = builder.type_of(tensor.key)
+        return structs.replace(tensor, name=tensor.key, shape=shape, storage=storage)
+
+    domains = {node.proto.domain or "ai.onnx" for node in builder.producers.values()}
+    versions = {each.domain or "ai.onnx": each.version for each in builder.source.model.opset_import}
+    opsets = {f"opset {domain}": str(version) for domain, version in versions.items() if domain in domains}
+    return Metadata(values=opsets | interface_values([*map(declared, graph.inputs)], [*map(declared, graph.outputs)]))
 
 
 def _node(proto: NodeProto) -> Node:
@@ -52,6 +74,8 @@ def _read_graph(builder: Builder, graph: GraphProto) -> tuple[Tensor, ...]:
     builder.types.update((info.name, info) for info in (*stated, *graph.output, *graph.input))
     nodes = [_node(proto) for proto in graph.node]
     for node in nodes:
+        if node.op in _COMPILED:
+            raise compiled_error(builder.constants.model, _COMPILED[node.op], node.op)
         builder.constants.add_node(node.proto, node.op)
         for name in node.inputs:
             builder.consumers[name].append(node)
@@ -64,13 +88,28 @@ def _read_graph(builder: Builder, graph: GraphProto) -> tuple[Tensor, ...]:
     for node in nodes:
         if node.op == "Constant" and node.outputs[0] in builder.constants.stored:
             continue
-        if node.op in _READERS and _READERS[node.op](builder, node):
-            continue
-        if _LOOKS_QUANTIZED.search(node.op):
-            cause = "its parameters are not constants" if node.op in _READERS else "qinspect does not know it"
+        try:
+            _read_node(builder, node)
+        except integer_operators.NotRead as cause:
             builder.unread[f"{node.op} was not read, as {cause}"].append(node.proto.name or node.outputs[0])
-        _read_plain(builder, node)
+            _read_plain(builder, node)
     return inputs
+
+
+def _read_node(builder: Builder, node: Node) -> None:
+    """Add a node's tensors and layers. Raises NotRead, having added no layer, if it is quantized in an unknown way."""
+    if node.op in _READERS:
+        if not _READERS[node.op](builder, node):
+            raise integer_operators.NotRead("its parameters are not constants")
+    elif looks_quantized(node.op) or (node.proto.domain and _has_quantizing_attribute(node)):
+        raise integer_operators.NotRead("qinspect does not know it")
+    else:
+        _read_plain(builder, node)
+
+
+def _has_quantizing_attribute(node: Node) -> bool:
+    """Whether an attribute turns quantizing on, as GroupQueryAttention's `k_quant_type` does for its cache."""
+    return any("quant" in each.name and (each.i or each.s not in (b"", b"NONE")) for each in node.proto.attribute)
 
 
 def _passes_codes(builder: Builder, node: Node, storage: str) -> bool:

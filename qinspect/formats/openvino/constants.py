@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -12,13 +12,14 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.files import mapped
+from qinspect.formats.limits import Allowance
 from qinspect.formats.openvino.document import Node
 from qinspect.formats.openvino.element_types import ELEMENT_TYPES, ElementType
 from qinspect.model.graph import Role
 from qinspect.model.quantizers import Affine
 from qinspect.model.sizes import is_possible
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
-from qinspect_kernels.unpack import packed_size, unpacked_type
+from qinspect_kernels.unpack import unpacked_type
 
 _MAX_FOLDED_LAYERS = 32
 _ARITHMETIC = {"Add": np.add, "Subtract": np.subtract, "Multiply": np.multiply, "Divide": np.divide}
@@ -47,8 +48,9 @@ class Constant:
 class Weights:
     """The .bin, mapped when the first Const asks for it."""
 
-    def __init__(self, model: Path) -> None:
+    def __init__(self, model: Path, element_types: Mapping[str, ElementType]) -> None:
         self.model, self.path = model, model.with_suffix(".bin")
+        self.element_types = element_types
 
     @cached_property
     def stored(self) -> Array:
@@ -58,12 +60,12 @@ class Weights:
 
     def constant(self, node: Node) -> Constant | None:
         """A Const's value, or None if its type holds no numbers that we know."""
-        element = ELEMENT_TYPES.get(node.data["element_type"])
+        element = self.element_types.get(node.data["element_type"])
         if element is None:
             return None
         shape, offset, size = node.integers("shape"), int(node.data["offset"]), int(node.data["size"])
         count, stored = prod(shape), self.stored
-        end = offset + packed_size(element.storage, count)
+        end = offset + element.byte_count(count)
         if shape and not is_possible(shape):
             raise ValueError(f"its shape {list(shape)} is impossible")
         if offset < 0 or offset + size < end:
@@ -115,7 +117,9 @@ def _fits(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
     return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
 
 
-def compressed(node: Node, inputs: Sequence[Constant], role: Role) -> tuple[Constant, Affine] | None:
+def compressed(
+    node: Node, inputs: Sequence[Constant], role: Role, allowance: Allowance
+) -> tuple[Constant, Affine] | None:
     """The codes and parameters, if this layer ends the chain Const, Convert, optional Subtract, Multiply."""
     if node.type != "Multiply" or len(inputs) != 2:
         return None
@@ -124,6 +128,7 @@ def compressed(node: Node, inputs: Sequence[Constant], role: Role) -> tuple[Cons
         codes = converted.unconverted()
         holds_codes = codes.element.holds_codes or (role == "bias" and codes.element.name == "i32")
         if codes is not converted and holds_codes and prod(codes.shape) >= prod(scale.shape):
+            allowance.take(prod(scale.shape) + (0 if zero_point is None else prod(zero_point.shape)))
             zero = np.zeros((), np.float32) if zero_point is None else _zero_point(zero_point)
             return codes, Affine(NUMBER_TYPES[codes.element.storage], scale.floats(), zero)
     return None

@@ -1,9 +1,13 @@
 """OpenVINO's element types, and how a .bin stores them."""
 
+import re
 from typing import NamedTuple
+from xml.etree.ElementTree import Element
+
+import numpy as np
 
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
-from qinspect_kernels.unpack import pack_values, unpack_values
+from qinspect_kernels.unpack import pack_values, packed_size, unpack_bits, unpack_values
 
 
 class ElementType(NamedTuple):
@@ -14,6 +18,12 @@ class ElementType(NamedTuple):
     storage: str
     """As in NumPy, ml_dtypes and NUMBER_TYPES."""
     bits: int
+    is_split: bool = False
+    """Whether it has the layout that u3 and u6 had before OpenVINO 2026.5.
+
+    Three bytes hold 8 or 4 values: two bytes of their low 2 or 4 bits, then a byte of their high bits, each with the
+    first value on top. So u6 0x01, 0x12, 0x23, 0x34 is `12 34 1b`.
+    """
 
     @property
     def is_float(self) -> bool:
@@ -24,11 +34,28 @@ class ElementType(NamedTuple):
         """Whether compressed weights come in this type."""
         return self.bits <= 16 and self.storage in NUMBER_TYPES
 
+    def byte_count(self, count: int) -> int:
+        """How many bytes this many values take."""
+        size = packed_size(self.storage, count)
+        return -(-size // 3) * 3 if self.is_split else size
+
     def unpack(self, stored: Array, count: int) -> Array:
-        """Narrow types are packed low bits first, except u1."""
+        """Narrow types are packed low bits first, except u1 and the split ones."""
+        if self.is_split:
+            groups = stored.reshape(-1, 3)
+            high_bits = self.bits // 3
+            low = unpack_bits(groups[:, :2].ravel(), 2 * high_bits, count, high_first=True)
+            high = unpack_bits(groups[:, 2].ravel(), high_bits, count, high_first=True)
+            return low | high << 2 * high_bits
         return unpack_values(stored, self.storage, count, high_first=self.name == "u1")
 
     def pack(self, values: Array) -> bytes:
+        if self.is_split:
+            high_bits = self.bits // 3
+            codes = np.pad(np.ravel(values).astype(np.uint8), (0, -np.size(values) % (24 // self.bits)))
+            high, low = np.divmod(codes, 1 << 2 * high_bits)
+            low_bytes = pack_values(low, f"uint{2 * high_bits}", high_first=True).reshape(-1, 2)
+            return np.column_stack([low_bytes, pack_values(high, f"uint{high_bits}", high_first=True)]).tobytes()
         return pack_values(values, self.storage, high_first=self.name == "u1").tobytes()
 
 
@@ -47,3 +74,19 @@ _TYPES = (
 )
 ELEMENT_TYPES = {spelling: each for each in _TYPES for spelling in (each.name, each.precision, each.storage)}
 """By any of their three names."""
+
+_SPLIT_TYPES = {name: each._replace(is_split=True) for name, each in ELEMENT_TYPES.items() if each.bits in (3, 6)}
+_FIRST_UNSPLIT_VERSION = (2026, 5)
+"""The first release with https://github.com/openvinotoolkit/openvino/pull/37430."""
+
+
+def saving_version(net: Element) -> tuple[int, int] | None:
+    """The release of OpenVINO that saved the net. Recent ones state it in `save_model`, but not in `serialize`."""
+    stamp = net.find("rt_info/info[@name='OpenVINO Runtime']")
+    version = re.match(r"(\d{4})\.(\d{1,3})", "" if stamp is None else stamp.get("value", ""))
+    return None if version is None else (int(version[1]), int(version[2]))
+
+
+def element_types_of(version: tuple[int, int] | None) -> dict[str, ElementType]:
+    """`ELEMENT_TYPES` as this release stores them. An unknown release is taken for an older one."""
+    return ELEMENT_TYPES if version and version >= _FIRST_UNSPLIT_VERSION else ELEMENT_TYPES | _SPLIT_TYPES

@@ -5,21 +5,27 @@ from __future__ import annotations
 import gc
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from math import prod
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from qinspect.errors import FileError
+from qinspect.formats.interface import interface_values
+from qinspect.formats.limits import Allowance, check_constants
 from qinspect.formats.openvino.constants import FOLDABLE, Constant, Weights, compressed, fold
 from qinspect.formats.openvino.document import BODY_TAGS, MALFORMED, Node, Port, nodes_of, parse, port_names
-from qinspect.formats.openvino.element_types import ELEMENT_TYPES
+from qinspect.formats.openvino.element_types import ELEMENT_TYPES, element_types_of, saving_version
 from qinspect.formats.openvino.operators import layer_of
+from qinspect.formats.unread import looks_quantized, may_be_codes, unread_parts
 from qinspect.model.graph import Graph, Layer, Role, Tensor, unique_name
+from qinspect.model.metadata import Metadata
 from qinspect.model.quantizers import Affine, FakeRange
 from qinspect.model.sizes import MAX_RANK, Shape, parse_size, shape_of
+from qinspect.wording import listed
 from qinspect_kernels.number_types import NUMBER_TYPES
 
 MAX_NESTING = 32
@@ -57,12 +63,17 @@ class _Reader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.source = IrSource(parse(path), Weights(path))
+        net = parse(path)
+        weights = Weights(path, element_types_of(saving_version(net)))
+        self.source = IrSource(net, weights)
+        self.files = (weights.path,) if weights.path.is_file() else ()
+        self.allowance = Allowance(path, sum(file.stat().st_size for file in (path, *self.files)))
         self.constants: dict[Node, Constant] = {}
         self.at_port: dict[Port, Tensor] = {}
         self.tensors: list[Tensor] = []
         self.layers: list[Layer] = []
-        self.unread: list[str] = []
+        self.unread: dict[str, str] = {}
+        """A sentence, by the name of the layer that was not read."""
         self.quantized_names: set[str] = set()
         self.output_names: dict[Port, list[str]] = {}
         self.scopes: list[str] = []
@@ -71,11 +82,30 @@ class _Reader:
         inputs, outputs = self.body(self.source.net)
         if not outputs:
             raise FileError(self.path, "the IR has no Result layer, so it computes nothing")
-        weights = self.source.weights.path
-        return Graph(
+        graph = Graph(
             self.path, "openvino", "openvino", tuple(self.tensors), tuple(self.layers), tuple(inputs), tuple(outputs),
-            files=(weights,) if weights.is_file() else (), unread=tuple(self.unread), source=self.source,
+            files=self.files, source=self.source,
         )  # fmt: skip
+        check_constants(graph)
+        if self.split_constants() and saving_version(self.source.net) is None:
+            names = listed(self.split_constants())
+            self.unread[names] = f"{names}: may be misread, as the file does not say which layout of u3 and u6 it has"
+        unread = (*self.unread.values(), *unread_parts(graph, self.unread))
+        return replace(
+            graph, unread=unread, metadata=Metadata(values=self.settings() | interface_values(inputs, outputs))
+        )
+
+    def split_constants(self) -> list[str]:
+        """The names of the Const layers that were read in the older layout of u3 and u6."""
+        return [node.name for node, each in self.constants.items() if node.type == "Const" and each.element.is_split]
+
+    def settings(self) -> dict[str, str]:
+        """The opsets of the layers, and the layout of u3 and u6 if it is the older one."""
+        opsets = {node.element.get("version", "") for nodes in self.source.bodies.values() for node in nodes}
+        values = {"opsets": ", ".join(sorted(opsets, key=lambda name: (len(name), name)))}
+        if self.split_constants():
+            values["u3 and u6 layout"] = "before OpenVINO 2026.5"
+        return values
 
     def body(self, body: Element) -> tuple[list[Tensor], list[Tensor]]:
         """Read the net or a subgraph, and return its inputs and outputs."""
@@ -123,7 +153,9 @@ class _Reader:
         for tag in BODY_TAGS.get(node.type, ()):
             self.subgraph(node, tag)
         if node.type == "Const" and node.data["element_type"] != "string":
-            self.unread.append(f"{node.name} has the unknown element type {node.data['element_type']}.")
+            self.unread[node.name] = f"{node.name} has the unknown element type {node.data['element_type']}."
+        elif node.type not in _QUANTIZERS and looks_quantized(node.type):
+            self.unread[node.name] = f"{node.name} is a {node.type}, which qinspect does not know."
         self.layer(node)
 
     def subgraph(self, node: Node, tag: str) -> None:
@@ -157,8 +189,9 @@ class _Reader:
         parameters = self.constant_inputs(node.inputs[1:])
         if parameters is None or node.data.get("auto_broadcast", "").lower() == "pdpd":
             cause = "are not constant" if parameters is None else "use PDPD broadcasting"
-            self.unread.append(f"The parameters of {node.type} {node.name} {cause}.")
+            self.unread[node.name] = f"The parameters of {node.type} {node.name} {cause}."
             return False
+        self.allowance.take(sum(prod(each.shape) for each in parameters))
         quantizer = _fake_range(node, parameters) if node.type == "FakeQuantize" else _fake_convert(node, parameters)
         port = node.output_ports[0]
         at, name = (node, port.attrib["id"]), unique_name(node.name, self.quantized_names)
@@ -174,7 +207,7 @@ class _Reader:
         return True
 
     def compressed_weight(self, node: Node, inputs: Sequence[Constant], role: Role) -> Tensor | None:
-        found = compressed(node, inputs, role)
+        found = compressed(node, inputs, role, self.allowance)
         if found is None:
             return None
         codes, quantizer = found
@@ -201,9 +234,9 @@ class _Reader:
             raise ValueError(f"it reads port {port[1]} of {node.name}, which has no such output")
         stored = constant.unconverted()
         if stored.node.type == "Const":
-            if stored.element.holds_codes and stored.element.storage not in ("int8", "uint8", "int16", "uint16"):
-                self.unread.append(f"{stored.node.name} holds {stored.element.name} codes, but has no constant scale.")
             name, *aliases = _constant_names(constant)
+            if _has_bare_codes(constant):
+                self.unread[name] = f"{stored.node.name} holds {stored.element.name} codes, but has no constant scale."
             return self.add(port, name, shape_of(*constant.shape), storage=constant.element.storage, role=role,
                             load=constant.load, aliases=tuple(aliases))  # fmt: skip
         if node.type == "Convert":
@@ -221,6 +254,14 @@ class _Reader:
         self.tensors.append(tensor)
         self.source.ports[key] = port
         return tensor
+
+
+def _has_bare_codes(constant: Constant) -> bool:
+    """Whether a Const, or a Convert of one, holds codes. Unconverted integers of 8 or 16 bits may be anything."""
+    stored = constant.unconverted()
+    if stored is constant and stored.element.name in ("i8", "u8", "i16", "u16"):
+        return False
+    return may_be_codes(stored.element.storage, prod(stored.shape), stored.load)
 
 
 def _fake_range(node: Node, bounds: Sequence[Constant]) -> FakeRange:

@@ -8,24 +8,23 @@ from functools import partial
 
 import numpy as np
 
+from qinspect.formats.limits import Allowance
 from qinspect.formats.tflite.flatbuffer import Damaged, Table
 from qinspect.formats.tflite.schema import LevelField, SparsityField
 from qinspect.model.sizes import is_possible
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.unpack import packed_size, unpack_values
 
-MAX_SPARSE_VALUES = 1 << 28
-
 _INDEX_TYPES: dict[int, type[np.generic]] = {1: np.int32, 2: np.uint16, 3: np.uint8}
 
 
 def loader(
-    name: str, data: Array, type_name: str, shape: tuple[int, ...], sparsity: Table | None
+    name: str, data: Array, type_name: str, shape: tuple[int, ...], sparsity: Table | None, allowance: Allowance
 ) -> Callable[[], Array]:
     """Check that the bytes hold the values, and return a function that gives them."""
     if not is_possible(shape):
         raise Damaged(f"constant {name!r} has the impossible shape {list(shape)}")
-    positions = None if sparsity is None else _sparse_positions(name, sparsity, shape)
+    positions = None if sparsity is None else _sparse_positions(name, sparsity, shape, allowance)
     count = math.prod(shape) if positions is None else len(positions)
     needed = packed_size(type_name, count)
     if len(data) < needed:
@@ -42,7 +41,7 @@ def _decode(data: Array, type_name: str, count: int, shape: tuple[int, ...], pos
     return dense
 
 
-def _sparse_positions(name: str, sparsity: Table, shape: tuple[int, ...]) -> Array:
+def _sparse_positions(name: str, sparsity: Table, shape: tuple[int, ...], allowance: Allowance) -> Array:
     """Where each stored value lies in the flat tensor.
 
     The tensor is cut into blocks, whose axes follow its own. Each level, in traversal order, runs along one of these
@@ -51,8 +50,8 @@ def _sparse_positions(name: str, sparsity: Table, shape: tuple[int, ...]) -> Arr
     order, blocked = sparsity.integers(SparsityField.TRAVERSAL_ORDER), sparsity.integers(SparsityField.BLOCK_MAP)
     levels, rank, size = sparsity.tables(SparsityField.LEVELS), len(shape), math.prod(shape)
     damaged = Damaged(f"the sparse layout of {name!r} does not fit its shape {list(shape)}")
-    if size > MAX_SPARSE_VALUES:
-        raise Damaged(f"sparse constant {name!r} has over {MAX_SPARSE_VALUES:,} values")
+    allowance.take(size)
+    most_positions = min(size, 8 * allowance.file_bytes)  # the file has a value or a segment for each
     if sorted(order) != list(range(rank + len(blocked))) or len(levels) != len(order) or set(blocked) - {*range(rank)}:
         raise damaged
     strides = [math.prod(shape[axis + 1 :]) for axis in range(rank)]
@@ -71,7 +70,7 @@ def _sparse_positions(name: str, sparsity: Table, shape: tuple[int, ...]) -> Arr
             positions = np.repeat(positions, counts) + indices * strides[axis]
         else:
             count = level.scalar(LevelField.DENSE_SIZE, "<i")
-            if not 0 < count <= size // max(len(positions), 1):
+            if not 0 < count <= most_positions // max(len(positions), 1):
                 raise damaged
             positions = (positions[:, None] + np.arange(count) * strides[axis]).ravel()
     if ((positions < 0) | (positions >= size)).any():

@@ -7,7 +7,7 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.files import mapped
+from qinspect.formats.interface import interface_values
+from qinspect.formats.limits import Allowance, check_constants
 from qinspect.formats.tflite import schema
 from qinspect.formats.tflite.flatbuffer import Buffer, Damaged, Table
 from qinspect.formats.tflite.operators import BIAS_OPERANDS, describe
@@ -28,12 +30,22 @@ from qinspect.formats.tflite.schema import (
     TensorMapField,
 )
 from qinspect.formats.tflite.tensors import Entry, Unreadable
+from qinspect.formats.unread import compiled_error, looks_quantized, unread_parts
 from qinspect.model.graph import Graph, Layer, Role, Tensor, unique_name
+from qinspect.model.metadata import Metadata
 from qinspect.wording import listed
 from qinspect_kernels.number_types import Array
 
 _CONVERTER_SUFFIX = re.compile(r"_(u?int8|int16|quantized)$")
 _ELEMENTS_PER_BYTE = 16
+_COMPILED = {
+    "CUSTOM edgetpu-custom-op": "an Edge TPU",
+    "CUSTOM ethos-u": "an Ethos-U",
+    "CUSTOM DISPATCH_OP": "an NPU",
+    "CUSTOM NeutronGraph": "NXP's Neutron",
+    "CUSTOM vsi-npu": "a VeriSilicon NPU",
+}
+"""The operators that compilers put in place of the layers, and what each is compiled for."""
 
 
 class _Operator(NamedTuple):
@@ -51,6 +63,7 @@ class _Model:
     buffers: list[Array]
     ops: list[str]
     signatures: list[Table]
+    allowance: Allowance
     tensors: list[Tensor] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
@@ -67,6 +80,7 @@ def read(path: Path) -> Graph:
             [_buffer(table, data) for table in root.tables(ModelField.BUFFERS)],
             [_op_name(table) for table in root.tables(ModelField.OPERATOR_CODES)],
             root.tables(ModelField.SIGNATURES),
+            Allowance(path, len(data)),
         )
         ends = [_add_subgraph(model, number, table) for number, table in enumerate(root.tables(ModelField.SUBGRAPHS))]
         if not ends:
@@ -74,8 +88,15 @@ def read(path: Path) -> Graph:
     except (Damaged, struct.error) as error:
         cause = error if isinstance(error, Damaged) else "an offset points past the end of the file"
         raise FileError(path, f"the model is truncated or damaged: {cause}") from error
+    for layer in model.layers:
+        if layer.op in _COMPILED:
+            raise compiled_error(path, _COMPILED[layer.op], layer.op.removeprefix("CUSTOM "))
+    graph = Graph(path, "tflite", "litert", tuple(model.tensors), tuple(model.layers), *ends[0])
+    check_constants(graph)
+    named = {name for names in model.unread.values() for name in names}
     unread = tuple(f"{listed(names, 1)}: not read, as {reason}" for reason, names in model.unread.items())
-    return Graph(path, "tflite", "litert", tuple(model.tensors), tuple(model.layers), *ends[0], unread=unread)
+    metadata = Metadata(values=interface_values(graph.inputs, graph.outputs))
+    return replace(graph, unread=unread + unread_parts(graph, named), metadata=metadata)
 
 
 def location(key: str) -> tuple[int, int]:
@@ -101,7 +122,10 @@ def _op_name(table: Table) -> str:
 
 def _add_subgraph(model: _Model, number: int, table: Table) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
     """Add its tensors and layers to the model, and return its inputs and outputs."""
-    entries = [Entry.read(each, index, model.buffers) for index, each in enumerate(table.tables(SubgraphField.TENSORS))]
+    entries = [
+        Entry.read(each, index, model.buffers, model.allowance)
+        for index, each in enumerate(table.tables(SubgraphField.TENSORS))
+    ]
     inputs, outputs = (_indices(table, end, len(entries)) for end in (SubgraphField.INPUTS, SubgraphField.OUTPUTS))
     operators = [_operator(model, each, len(entries)) for each in table.tables(SubgraphField.OPERATORS)]
     _check_order(entries, inputs, operators)
@@ -136,6 +160,8 @@ def _add_subgraph(model: _Model, number: int, table: Table) -> tuple[tuple[Tenso
                 continue
         if operator.op == "FAKE_QUANT":
             model.unread["FAKE_QUANT is an operator for training"].append(layer.name)
+        elif operator.op.startswith("CUSTOM ") and looks_quantized(operator.op.removeprefix("CUSTOM ")):
+            model.unread[f"qinspect does not know {operator.op}"].append(layer.name)
         layers.append(layer)
     in_order = [tensors[index] for index in inputs]
     in_order += [tensor for layer in layers for tensor in (*layer.inputs, *layer.outputs) if tensor is not None]

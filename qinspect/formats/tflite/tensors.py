@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from qinspect.formats.limits import Allowance
 from qinspect.formats.tflite.constants import loader
 from qinspect.formats.tflite.flatbuffer import Damaged, Table
 from qinspect.formats.tflite.schema import BLOCKWISE, MULTI_AXIS, TYPES, DetailsField, QuantizationField, TensorField
@@ -30,9 +31,10 @@ class Entry:
     type_name: str
     sizes: tuple[int, ...]
     load: Callable[[], Array] | None
+    allowance: Allowance
 
     @classmethod
-    def read(cls, table: Table, index: int, buffers: Sequence[Array]) -> Entry:
+    def read(cls, table: Table, index: int, buffers: Sequence[Array], allowance: Allowance) -> Entry:
         name = table.text(TensorField.NAME) or f"tensor_{index}"
         sizes, code = table.integers(TensorField.SHAPE), table.scalar(TensorField.TYPE, "<B")
         type_name = TYPES[code] if code < len(TYPES) else ""
@@ -43,8 +45,8 @@ class Entry:
             raise Damaged(f"tensor {name!r} uses buffer {buffer}, and there are {len(buffers)}")
         load = None
         if buffer and len(buffers[buffer]) and type_name and not table.scalar(TensorField.IS_VARIABLE, "<B"):
-            load = loader(name, buffers[buffer], type_name, sizes, table.table(TensorField.SPARSITY))
-        return cls(table, name, type_name, sizes, load)
+            load = loader(name, buffers[buffer], type_name, sizes, table.table(TensorField.SPARSITY), allowance)
+        return cls(table, name, type_name, sizes, load, allowance)
 
     def shape(self, is_input: bool) -> Shape | None:
         """Older converters leave an unknown shape empty, so that alone does not mean a scalar."""
@@ -107,6 +109,7 @@ class Entry:
         load = entries[index].load
         if load is None or entries[index].type_name.startswith("complex"):
             raise Unreadable("its parameters are not constants in this file")
+        self.allowance.take(math.prod(entries[index].sizes))
         return load()
 
 

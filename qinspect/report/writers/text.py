@@ -19,11 +19,13 @@ _SCREEN_ROWS = 21
 """The lines that one model may take. The total and the prompt fill the rest of a 24-line terminal."""
 _MOST_GAPS = 3
 _MOST_TENSORS = 10
+_MOST_LEFT_OUT = 5
 
 
 def check_text(checked: Checked, style: Style, *, verbose: bool = False) -> str:
     blocks = [_model_text(each, style, verbose) + _accuracy_text(each, style) for each in checked.inspections]
     blocks += [style.line(f"{model}: skipped, since nothing is quantized", "dim") for model in checked.skipped]
+    blocks += [style.line(sentence, "warning") for sentence in left_out_sentences(checked, verbose=verbose)]
     text = ""
     was_long = False
     for block in blocks:  # models of one line each stand together
@@ -31,6 +33,15 @@ def check_text(checked: Checked, style: Style, *, verbose: bool = False) -> str:
         text += f"\n{block}" if text and (is_long or was_long) else block
         was_long = is_long
     return text + ("\n" if was_long else "") + total_text(checked, style)
+
+
+def left_out_sentences(checked: Checked, *, verbose: bool = False) -> list[str]:
+    """A sentence for each reason why the search of a folder left something out, with the paths."""
+    paths: dict[str, list[str]] = {}
+    for each in checked.left_out:
+        paths.setdefault(each.reason, []).append(each.path)
+    most = None if verbose else _MOST_LEFT_OUT
+    return [f"left out, {reason}: {listed(names, most)}" for reason, names in paths.items()]
 
 
 def _accuracy_text(inspection: Inspection, style: Style) -> str:
@@ -51,7 +62,11 @@ def total_text(checked: Checked, style: Style) -> str:
         parts.append(f"{counted(len(checked.unfinished), 'model')} could not be checked in full")
     if checked.skipped:
         parts.append(f"{counted(len(checked.skipped), 'float model')} skipped")
+    if checked.left_out:
+        parts.append(f"{counted(len(checked.left_out), 'path')} left out")
     label, ink = ("Passed:", "good") if checked.passed else ("Failed:", "error")
+    if checked.passed and checked.left_out:
+        label, ink = "Passed in part:", "warning"
     return style.line("; ".join(parts) + ".", ink, label=label)
 
 
