@@ -15,7 +15,7 @@ Shapes = Mapping[str, tuple[int, ...] | None]
 
 _LONGEST_TEXT = 200
 _FEWEST_BLOCKS_FOR_A_PATTERN = 8
-_MATRICES = {
+_AXES = {
     "q": (("head count", "head size"), ("embedding length",)),
     "k": (("KV head count", "head size"), ("embedding length",)),
     "v": (("KV head count", "value size"), ("embedding length",)),
@@ -23,8 +23,10 @@ _MATRICES = {
     "gate": (("feed-forward length",), ("embedding length",)),
     "up": (("feed-forward length",), ("embedding length",)),
     "down": (("embedding length",), ("feed-forward length",)),
+    "router": (("expert count",), ("embedding length",)),
+    "norm": (("embedding length",),),
 }
-"""By a projection's role, the settings whose products are its rows and its columns."""
+"""By a tensor's role, the settings whose products are its rows and its columns."""
 
 
 @dataclass(frozen=True)
@@ -76,17 +78,26 @@ class Decoder:
                 message = f"it is absent, though the other {len(blocks) - 1} blocks have it"
                 yield Conflict("missing", self.name(block, part), message, is_certain=False)
 
-    def wrong_shapes(self, projections: Mapping[str, str]) -> Iterator[Conflict]:
-        """`projections` gives the tensor that has each role in a block."""
-        for role, part in projections.items():
-            for axis, factors in enumerate(_MATRICES[role]):
-                expected, formula = self._product(factors)
-                for block, parts in self.blocks.items():
-                    shape = parts.get(part)
-                    if expected is not None and shape and len(shape) == 2 and shape[axis] != expected:
-                        found = counted(shape[axis], ("row", "column")[axis])
-                        message = f"it has {found}, but the metadata calls for {expected:,}: {formula}"
-                        yield Conflict("shape", self.name(block, part), message)
+    def wrong_shapes(self, roles: Mapping[str, str]) -> Iterator[Conflict]:
+        """`roles` gives the role of each of a block's tensors."""
+        for block, parts in self.blocks.items():
+            for part, role in roles.items():
+                yield from self._wrong_shape(self.name(block, part), parts.get(part), _AXES[role])
+
+    def wrong_width(self, name: str, shape: tuple[int, ...] | None) -> Iterator[Conflict]:
+        """For a tensor outside the blocks, whose last dimension is the embedding's length."""
+        return self._wrong_shape(name, shape and shape[-1:], _AXES["norm"])
+
+    def _wrong_shape(
+        self, name: str, shape: tuple[int, ...] | None, axes: tuple[tuple[str, ...], ...]
+    ) -> Iterator[Conflict]:
+        if shape is None or len(shape) != len(axes):
+            return
+        for size, factors, noun in zip(shape, axes, ("row", "column")[-len(axes) :], strict=True):
+            expected, formula = self._product(factors)
+            if expected not in (None, size):
+                message = f"it has {counted(size, noun)}, but the metadata calls for {expected:,}: {formula}"
+                yield Conflict("shape", name, message)
 
     def _product(self, names: tuple[str, ...]) -> tuple[int | None, str]:
         product = 1
@@ -117,7 +128,7 @@ def rope_scaling(key: str, kind: object, factor: object) -> Setting:
     """The setting for how positions are stretched. Publishers add YaRN on purpose, for a longer context."""
     if isinstance(factor, int | float) and factor not in (0, 1) and kind in ("linear", "yarn"):
         return Setting(key, f"{kind} by {number(factor) if abs(factor) < 1e9 else factor}", kind != "yarn")
-    return Setting(key, "llama3" if kind == "llama3" else "none", is_decisive=True)
+    return Setting(key, "a factor for each frequency" if kind == "llama3" else "none", is_decisive=True)
 
 
 def shown(value: object) -> str:

@@ -10,8 +10,11 @@ from qinspect.wording import counted
 
 _LLAMA_LIKE = ("llama", "mistral3", "granite", "qwen2", "qwen3", "qwen2moe", "qwen3moe", "gemma", "gemma2", "gemma3")
 """The architectures whose blocks are all alike, and have the tensors and shapes below."""
-_PROJECTIONS = {role: f"attn_{role}.weight" for role in ("q", "k", "v", "output")} | {
-    role: f"ffn_{role}.weight" for role in ("gate", "up", "down")
+_ROLES = {
+    **{f"attn_{role}.weight": role for role in ("q", "k", "v", "output")},
+    **{f"ffn_{role}.weight": role for role in ("gate", "up", "down")},
+    **dict.fromkeys(("attn_norm.weight", "ffn_norm.weight"), "norm"),
+    "ffn_gate_inp.weight": "router",
 }
 _REQUIRED = {
     **dict.fromkeys(("attn_norm.weight", "attn_output.weight", "ffn_norm.weight"), ()),
@@ -39,7 +42,13 @@ _DECISIVE = {
     **{f"{what}_scale": f"{what} scale" for what in ("embedding", "residual", "logit")},
 }
 """By what follows the architecture in a key, the setting's name in every format."""
-_NEEDED = ("block_count", "context_length", "embedding_length", "attention.layer_norm_rms_epsilon")
+_NEEDED = (
+    "block_count",
+    "context_length",
+    "embedding_length",
+    "attention.head_count",
+    "attention.layer_norm_rms_epsilon",
+)
 _TOKENIZER = "tokenizer.ggml."
 _TOKENS = f"{_TOKENIZER}tokens"
 _EMBEDDING = "token_embd.weight"
@@ -55,8 +64,7 @@ def describe(keys: dict[str, Any], shapes: Shapes) -> Metadata:
     settings = _stated_settings(keys, architecture) | _tokenizer_settings(keys)
     if f"{_TOKENIZER}model" not in keys:  # an adapter, a projector or loose tensors, which llama.cpp does not run alone
         return Metadata(values, settings)
-    if architecture in _LLAMA_LIKE:
-        settings = _default_settings(keys, architecture, shapes) | settings
+    settings = _rope_settings(keys, architecture, shapes) | _default_sizes(keys, architecture) | settings
     decoder = Decoder("blk.", split_into_blocks(shapes, "blk."), settings)
     conflicts = [*_vocabulary_conflicts(keys, shapes, architecture), *_block_conflicts(decoder, keys, architecture)]
     if architecture in _LLAMA_LIKE:
@@ -75,7 +83,7 @@ def _stated_settings(keys: dict[str, Any], architecture: str) -> dict[str, Setti
     settings = {}
     for key, value in keys.items():
         owner, _, rest = key.partition(".")
-        if owner == architecture and not (architecture in _LLAMA_LIKE and rest.startswith("rope.scaling.")):
+        if owner == architecture:
             settings[_DECISIVE.get(rest, rest)] = Setting(key, _comparable(value), rest in _DECISIVE)
     if "general.architecture" in keys:
         settings["GGUF architecture"] = Setting("general.architecture", architecture)
@@ -92,21 +100,31 @@ def _tokenizer_settings(keys: dict[str, Any]) -> dict[str, Setting]:
     return settings
 
 
-def _default_settings(keys: dict[str, Any], architecture: str, shapes: Shapes) -> dict[str, Setting]:
-    """What llama.cpp takes where a key is absent, and the scaling of positions, which several keys make up."""
+def _rope_settings(keys: dict[str, Any], architecture: str, shapes: Shapes) -> dict[str, Setting]:
+    """The base that llama.cpp takes if none is stated, and the scaling of positions, which several keys make up."""
+    is_known = architecture in _LLAMA_LIKE
     scaling = f"{architecture}.rope.scaling"
     kind = "llama3" if "rope_freqs.weight" in shapes else keys.get(f"{scaling}.type", "linear")
     factor = keys.get(f"{scaling}.factor", keys.get(f"{architecture}.rope.scale_linear"))
-    settings = {
-        "RoPE base": Setting(f"the default for {architecture}.rope.freq_base", _DEFAULT_ROPE_BASE, is_decisive=True),
-        "RoPE scaling": rope_scaling(scaling, kind, factor),
+    return {
+        "RoPE base": Setting(f"{architecture}.rope.freq_base (absent)", _DEFAULT_ROPE_BASE, is_decisive=is_known),
+        "RoPE scaling" if is_known else "GGUF RoPE scaling": rope_scaling(scaling, kind, factor),
     }
-    heads = keys.get(key := f"{architecture}.attention.head_count")
+
+
+def _default_sizes(keys: dict[str, Any], architecture: str) -> dict[str, Setting]:
+    """The sizes that llama.cpp takes where their keys are absent."""
+    heads = keys.get(f"{architecture}.attention.head_count")
     width = keys.get(f"{architecture}.embedding_length")
-    if isinstance(heads, int) and isinstance(width, int) and heads > 0:
-        size = Setting("the head size", width // heads, is_decisive=True)
-        settings |= {"KV head count": Setting(key, heads, is_decisive=True), "head size": size, "value size": size}
-    return settings
+    if architecture not in _LLAMA_LIKE or not isinstance(heads, int) or not isinstance(width, int) or heads < 1:
+        return {}
+    size = Setting("the head size", width // heads, is_decisive=True)
+    return {
+        "KV head count": Setting(f"{architecture}.attention.head_count_kv (absent)", heads, is_decisive=True),
+        "head size": size,
+        "value size": size,
+        "feed-forward length": Setting(f"{architecture}.feed_forward_length (absent)", 0),
+    }
 
 
 def _length(value: Any) -> int | None:
@@ -142,6 +160,8 @@ def _block_conflicts(decoder: Decoder, keys: dict[str, Any], architecture: str) 
         yield decoder.surplus(last, count, key)
     if isinstance(drafts := keys.get(f"{architecture}.nextn_predict_layers"), int):  # they may be left out
         count -= drafts
+        if min(decoder.blocks) >= count:  # or be published alone
+            return
     widths = (keys.get(f"{architecture}.{name}") for name in ("attention.head_count", "feed_forward_length"))
     if not any(_length(width) for width in widths):  # with sizes for each block, some blocks may be empty
         yield from decoder.absent_blocks(count, key)
@@ -155,10 +175,11 @@ def _llama_conflicts(decoder: Decoder, keys: dict[str, Any], shapes: Shapes, arc
     for name in (_EMBEDDING, "output_norm.weight"):
         if name not in shapes:
             yield Conflict("missing", name, "the architecture needs it, but it is absent")
+        yield from decoder.wrong_width(name, shapes.get(name))
     rotated, head_size = decoder.size("RoPE dimensions"), decoder.size("head size")
     if architecture == "llama" and rotated and head_size and rotated != head_size:
         message = f"llama.rope.dimension_count is {rotated}, but a head has {head_size}, so llama.cpp refuses the file"
         yield Conflict("setting", "", message)
     yield from decoder.absent_tensors(decoder.size("block count") or 0, _REQUIRED)
-    yield from decoder.wrong_shapes(_PROJECTIONS)
+    yield from decoder.wrong_shapes(_ROLES)
     yield from decoder.impossible_settings()

@@ -21,6 +21,7 @@ from qinspect.formats.safetensors.fields import (
 )
 from qinspect.formats.safetensors.modules import (
     BYTES,
+    DECODER_PROJECTION,
     FLOAT8,
     FLOATS,
     INTEGERS,
@@ -117,7 +118,9 @@ class CompressedTensors(Scheme):
             return self._read_as(module, candidates[0])
         if len(self._groups) == 1:  # its targets may be the name of a class
             return self._read_as(module, self._groups[0])
-        raise Disagreement("it is stored quantized, but no group in the config targets it")
+        if DECODER_PROJECTION.fullmatch(module.name):
+            raise Disagreement("it is stored quantized, but no group in the config targets it")
+        raise UnreadScheme("modules that no group in the config targets by their stored names")
 
     def _read_as(self, module: Module, group: _Group) -> Weight:
         if (stored_as := group.format or self.format) not in _FORMATS:

@@ -39,7 +39,7 @@ _NO_EFFECT = re.compile(
     r"|initializer_|pretraining_tp$|output_|return_dict|gradient_checkpointing)|drop|loss"
 )
 """The keys that describe the file, the training or the API."""
-_NOT_COMPARED = re.compile(r"quantization|compression|token_id$|vocab_size$|tie_word|rope_(theta|scaling|parameters)")
+_NOT_COMPARED = re.compile(r"quantization|compression|token_id$|vocab_size$|tie_word|rope_theta")
 """The keys that quantizers change, and those that are compared in another form."""
 _DEEPEST = 6
 
@@ -51,8 +51,8 @@ def describe(checkpoint: Checkpoint, shapes: Shapes, conflicts: list[Conflict]) 
     text = wrapped if isinstance(wrapped, dict) else config
     is_llama_like = text.get("model_type") in _LLAMA_LIKE and "auto_map" not in config
     flat = {key: value for key, value in _flattened(config, "", _DEEPEST) if not _NO_EFFECT.search(key)}
-    settings = _stated_settings(flat, "" if text is config else "text_config.", text, is_llama_like)
-    settings |= _rope_settings(text, is_llama_like) | _token_settings(text, checkpoint.tokenizer)
+    settings = _rope_settings(text, is_llama_like) | _token_settings(text, checkpoint.tokenizer)
+    settings |= _stated_settings(flat, "" if text is config else "text_config.", text, is_llama_like)
     if (root := _root(shapes, is_wrapped=text is not config)) is not None:
         prefix = f"{root}layers."
         decoder = Decoder(prefix, split_into_blocks(shapes, prefix), settings)
@@ -161,7 +161,7 @@ def _llama_conflicts(decoder: Decoder, text: dict[str, Any]) -> Iterator[Conflic
     projections = _ATTENTION | (_FEED_FORWARD if text["model_type"] in _DENSE else {})
     required = {part: _FUSED_ON_DISK.get(part, ()) for part in (*projections.values(), *_NORMS)}
     yield from decoder.absent_tensors(decoder.size("block count") or 0, required)
-    yield from decoder.wrong_shapes(projections)
+    yield from decoder.wrong_shapes({part: role for role, part in projections.items()} | dict.fromkeys(_NORMS, "norm"))
     yield from decoder.impossible_settings()
 
 

@@ -19,6 +19,8 @@ WORDS = frozenset(map(np.dtype, (np.int32, np.uint32)))
 INTEGERS = WORDS | {np.dtype(np.int64)}
 BYTES = frozenset([np.dtype(np.uint8)])
 POWER_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
+DECODER_PROJECTION = re.compile(r"model\.layers\.\d+\.(self_attn\.[qkvo]|mlp\.(gate|up|down))_proj")
+"""The modules that are surely linear layers, and have the same name in memory."""
 
 Bits = Annotated[int, Meta(ge=1, le=8)]
 Length = Annotated[int, Meta(ge=1, le=MAX_COLUMNS)]

@@ -16,6 +16,7 @@ from qinspect.formats.safetensors.files import Checkpoint, open_checkpoint
 from qinspect.formats.safetensors.metadata import describe
 from qinspect.formats.safetensors.modules import (
     BYTES,
+    DECODER_PROJECTION,
     FLOAT8,
     FLOATS,
     WORDS,
@@ -33,7 +34,6 @@ from qinspect.wording import listed
 
 _CODE_PARTS = ("qweight", "weight_packed", "weight")
 _CODE_TYPES = BYTES | FLOAT8 | WORDS | {np.dtype(np.int8)}
-_DECODER_PROJECTION = re.compile(r"model\.layers\.\d+\.(self_attn\.[qkvo]|mlp\.(gate|up|down))_proj")
 _LAYER = re.compile(r"\b(?:layers?|h|blocks)\.(\d{1,9})\.")
 
 
@@ -138,7 +138,7 @@ def _was_skipped(module: Module, quantized_kinds: set[str], checkpoint: Checkpoi
     layer, depth = _LAYER.search(module.name), checkpoint.config.get("num_hidden_layers")
     if layer and isinstance(depth, int) and int(layer[1]) >= depth:  # a draft layer, for speculative decoding
         return False
-    return kind_of(module.name) in quantized_kinds or _DECODER_PROJECTION.fullmatch(module.name) is not None
+    return kind_of(module.name) in quantized_kinds or DECODER_PROJECTION.fullmatch(module.name) is not None
 
 
 def _packed(module: Module, weight: Weight) -> Tensor:

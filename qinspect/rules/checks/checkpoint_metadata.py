@@ -60,17 +60,17 @@ def metadata_mismatch(evidence: Evidence) -> Iterator[Hit]:
     Source: llama.cpp's converter, for what a config's keys become in GGUF.
     """
     reference = evidence.measurements.reference_metadata
-    told = set()
+    told: tuple[str, ...] = ()
     for name, own in evidence.graph.metadata.settings.items():
         theirs = reference.settings.get(name) if reference else None
-        if theirs is None or _agree(own, theirs) or own.key in told:
+        if theirs is None or _agree(own, theirs) or f"{own.key}.".startswith(told):
             continue
-        told.add(own.key)
+        told += (f"{own.key}.",)
         is_slight = name == "norm epsilon" and _are_within(own, theirs, _HARMLESS_EPSILON_RATIO)
-        severity: Severity = "error" if own.is_decisive and not is_slight else "warning"
+        severity: Severity = "error" if own.is_decisive and theirs.is_decisive and not is_slight else "warning"
         source = "the reference's" if own.key == theirs.key else f"the reference's {theirs.key}"
         message = f"{own.key} is {_text(own)}, but {source} is {_text(theirs)}"
-        yield Hit(severity, "", message, f"convert again, or give {own.key} the reference's value", explains=())
+        yield Hit(severity, "", message, f"convert again, or take the reference's {theirs.key}", explains=())
 
 
 def _agree(own: Setting, theirs: Setting) -> bool:
