@@ -24,7 +24,7 @@ def plus(bias):
 def test_only_what_could_be_nan_is_captured(tmp_path, layer, high, watched):
     graph = rectified(tmp_path, layer, high)
     (hidden,) = (tensor for tensor in graph.tensors if tensor.name == "hidden")
-    assert (hidden.key in [tap.key for tap in plan_float_taps(graph, {})]) == watched
+    assert (hidden.key in [tap.key for tap in plan_float_taps(graph, None, {})]) == watched
 
 
 def test_a_nan_that_a_relu_hides_is_found(tmp_path):
@@ -41,3 +41,25 @@ def test_a_float_tensor_holds_a_measurement(tmp_path):
     assert (hidden.name, hidden.observed.count, hidden.observed.nan) == ("hidden", 32, (rounded < 0).sum())
     assert hidden.observed.maximum == pytest.approx(roots.max(), rel=1e-4)
     assert hidden.observed.rms == pytest.approx(np.sqrt(np.mean(roots**2)), rel=1e-4)
+
+
+def three_layers(folder, quantize, gain=1):
+    """Dense layers with float activations. The second one's result is multiplied by a gain."""
+    random = np.random.default_rng(0)
+    x = hidden = parameter(1, 16)
+    for index in range(3):
+        weights = ops.constant(random.normal(0, 0.25, (16, 16)).astype(np.float32))
+        weights = fake_quantize(weights, -1, 1, name=f"w{index}") if quantize else weights
+        hidden = named(ops.matmul(hidden, weights, False, False), f"dense{index}")
+        hidden = named(ops.elu(hidden, gain if index == 1 else 1), f"elu{index}")
+    folder.mkdir()
+    return save(folder, [hidden], [x]).path
+
+
+def test_a_jump_is_found_where_only_weights_are_quantized(tmp_path):
+    model, reference = three_layers(tmp_path / "model", True, gain=8), three_layers(tmp_path / "float", False)
+    inspection = qinspect.inspect(model, reference, normal(32, 16))
+    assert (inspection.findings[0].rule, inspection.findings[0].tensors) == ("leaves-reference", ("elu1",))
+    levels = {tensor.name: tensor.accumulated.sqnr_db for tensor in inspection.float_tensors if tensor.accumulated}
+    assert min(levels["dense0"], levels["dense1"]) > 30
+    assert levels["dense2"] < 0

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from qinspect.analysis.measure.activations.float_taps import FloatTap, plan_float_taps
+from qinspect.analysis.measure.activations.positions import REAL_POSITIONS
 from qinspect.analysis.measure.activations.stacking import Capture, alike, stacked
 from qinspect.analysis.measure.activations.taps import Tap, fed_key, plan_taps
 from qinspect.analysis.measure.deployed import DeployedOutputs, PlainRun
@@ -14,6 +15,7 @@ from qinspect.analysis.measure.outputs.compared import model_reader, reference_r
 from qinspect.analysis.measure.outputs.comparison import OutputComparison
 from qinspect.analysis.measure.outputs.plan import OutputPlan
 from qinspect.analysis.study.study import Study
+from qinspect.model.graph import Values
 from qinspect.model.measurements import Measurement, Measurements
 from qinspect.model.quantizers import Dynamic
 from qinspect_kernels.statistics import CodeMeter
@@ -29,7 +31,7 @@ class Tally:
     def __init__(self, study: Study) -> None:
         graph = study.graph
         self.taps, self._gaps = plan_taps(graph, study.reference, study.pairs)
-        self.float_taps = plan_float_taps(graph, study.pairs)
+        self.float_taps = plan_float_taps(graph, study.reference, study.pairs)
         self.replayers: list[Replayer] = []
         self.samples = 0
         self._notes: list[str] = []
@@ -43,6 +45,7 @@ class Tally:
         """Add the meters that depend on what only loaded models can tell."""
         self.outputs = OutputComparison(plan)
         self.deployed = DeployedOutputs(plan)
+        self._padding = plan.padding
         self._notes += plan.notes
         if self._replay_keys:
             from qinspect.analysis.measure.activations.replay import plan_replays
@@ -72,7 +75,7 @@ class Tally:
         """The work for some batches, as calls that may run on different threads."""
         self.samples += sum(batch.samples for batch in batches)
         captures = [
-            ({**batch.arrays, **values, **{fed_key(key): reals for key, reals in batch.reals.items()}}, reference)
+            ({**batch.arrays, **values, **self._facts_of(batch)}, reference)
             for batch, (values, reference) in zip(batches, captures, strict=True)
         ]
         groups = alike(captures)
@@ -80,6 +83,13 @@ class Tally:
         calls += [partial(_update_tensor, tap, replayer, groups) for tap, replayer in self._by_tensor()]
         calls += [partial(_update_float, tap, captures) for tap in self.float_taps]
         return iter(calls)
+
+    def _facts_of(self, batch: Batch) -> Values:
+        """What the meters need to know of a batch, beyond what the runtime was fed."""
+        facts = {fed_key(key): reals for key, reals in batch.reals.items()}
+        if self._padding is not None:
+            facts[REAL_POSITIONS] = batch.reals[self._padding.key] != self._padding.value
+        return facts
 
     def _by_tensor(self) -> list[tuple[Tap | None, Replayer | None]]:
         replayers = {replayer.tensor: replayer for replayer in self.replayers}
@@ -136,6 +146,8 @@ def _update_float(tap: FloatTap, captures: Sequence[Capture]) -> None:
 def _update_tensor(tap: Tap | None, replayer: Replayer | None, groups: Sequence[Sequence[Capture]]) -> None:
     keys = list(dict.fromkeys([*(replayer.keys if replayer else ()), *([tap.port.key] if tap else ())]))
     twins = [tap.twin.key] if tap and tap.twin else []
+    if twins and groups and REAL_POSITIONS in groups[0][0][0]:
+        keys.append(REAL_POSITIONS)
     readers = [reader for reader in (tap, replayer) if reader]
     for group in groups:
         for values, reference in stacked(group, keys, twins, lambda shapes: all(r.stacks(shapes) for r in readers)):

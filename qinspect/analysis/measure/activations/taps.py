@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec import structs
 
+from qinspect.analysis.measure.activations.positions import REAL_POSITIONS, at_positions, padded_axis, without_padding
 from qinspect.analysis.measure.activations.stacking import Shapes
 from qinspect.analysis.measure.readout import Readout
 from qinspect.analysis.measure.summaries import measurement_of
@@ -17,6 +18,7 @@ from qinspect.model.measurements import Accumulated, Measurement
 from qinspect.model.quantizers import Affine, Dynamic
 from qinspect.model.sizes import shape_of
 from qinspect_kernels import formulas
+from qinspect_kernels.grids import Grid
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.statistics import CodeMeter, Distance, Meter
 
@@ -49,8 +51,11 @@ class Tap:
     def update_distance(self, values: Values, reference: Values) -> None:
         """Measure only the distance from the twin, for codes whose other figures come from their layer's replay."""
         codes = values[self.port.key]
-        if (twin := self._twin_of(codes, reference)) is not None:
-            self.distance.update(codes, twin, grid=self.meter.grid)
+        if (twin := self._twin_of(codes, reference)) is None:
+            return
+        if self.meter.grid.is_per_tensor:
+            codes, twin = without_padding(codes, twin, values)
+        self.distance.update(codes, twin, grid=self.meter.grid)
 
     def _twin_of(self, x: Array, reference: Values) -> Array | None:
         twin = None if self.twin is None else self.twin.reals(reference)
@@ -67,8 +72,20 @@ class Tap:
             grid = formulas.dynamic_grid(x, self.regrid.dtype)
         elif self.regrid is not None:
             grid = self.regrid.grid(shape_of(*x.shape))
-        self.meter.update(x, self._twin_of(x, reference), grid=grid)
+        twin = self._twin_of(x, reference)
+        axis = padded_axis(x, values)
+        if twin is None or axis is None or not self._can_part(x, axis, grid or self.meter.grid):
+            self.meter.update(x, twin, grid=grid)
+        else:
+            real = values[REAL_POSITIONS]
+            self.meter.update(at_positions(x, real, axis), at_positions(twin, real, axis), grid=grid)
+            self.meter.update(at_positions(x, ~real, axis), grid=grid)
         self.batches += 1
+
+    def _can_part(self, x: Array, axis: int, grid: Grid) -> bool:
+        """Whether neither its parameters nor its figures by channel run along the samples or this axis."""
+        along = [channel % x.ndim for channel in (grid.channel_axis, self.meter.channel_axis) if channel is not None]
+        return (grid.is_per_tensor or grid.channel_axis is not None) and {0, axis}.isdisjoint(along)
 
     def merge(self, other: Tap) -> None:
         self.meter.merge(other.meter)  # type: ignore[arg-type]
