@@ -13,7 +13,7 @@ from qinspect.model.intervals import Interval
 from qinspect.model.measurements import Measurements
 from qinspect.model.request import Thresholds
 from qinspect.model.walks import computed_from
-from qinspect.rules.registry import ANY_OTHER, BROKEN, Hit, Rule, all_rules
+from qinspect.rules.registry import ANY_OTHER, BROKEN, LOCATES, Hit, Rule, all_rules
 from qinspect.rules.subject import Evidence, Subject
 
 _AT_THE_OUTPUTS = ("output-mismatch", "low-sqnr")
@@ -49,9 +49,7 @@ def review(
     evidence = Evidence(graph, TARGETS[target], measurements, thresholds)
     with np.errstate(all="ignore"):
         hits = {
-            name: list(rule.find(evidence))
-            if rule.doc.needs_inputs
-            else [_confirmed(rule, hit, evidence) for hit in verdict.hits[name]]
+            name: list(rule.find(evidence)) if rule.doc.needs_inputs else _reviewed(rule, verdict.hits[name], evidence)
             for name, rule in all_rules().items()
         }
     return _findings(graph, hits)
@@ -64,6 +62,11 @@ def proved_intervals(graph: Graph, target: str) -> dict[Tensor, Interval]:
         return {tensor: bounds.of(tensor) for tensor in graph.tensors if not tensor.is_constant}
 
 
+def _reviewed(rule: Rule, hits: list[Hit], evidence: Evidence) -> list[Hit]:
+    hits = [_confirmed(rule, hit, evidence) for hit in hits]
+    return list(rule.revise(hits, evidence)) if rule.revise and hits else hits
+
+
 def _confirmed(rule: Rule, hit: Hit, evidence: Evidence) -> Hit:
     proof = rule.confirm(hit, evidence) if rule.confirm and hit.severity == "warning" else None
     return hit if proof is None else hit._replace(severity="error", explains=None, message=f"{hit.message}; {proof}")
@@ -74,14 +77,25 @@ def _findings(graph: Graph, hits: Hits) -> tuple[Finding, ...]:
     for name, found in hits.items():
         for hit in _own_causes(graph, all_rules()[name], found, hits):
             causes[name, hit.severity, hit.help].append(hit)
-    findings = [_merge(name, group) for (name, _, _), group in causes.items()]
-    return tuple(sorted(findings, key=_rank))
+    place = _place_of_jump(hits)
+    findings = [_merge(name, group, place) for (name, _, _), group in causes.items()]
+    return tuple(sorted(findings, key=lambda finding: _rank(finding, place)))
 
 
-def _rank(finding: Finding) -> tuple[int, bool, bool, bool]:
+def _place_of_jump(hits: Hits) -> set[str]:
+    """The tensors of the layer at which the model leaves its reference, if there is such a layer."""
+    return {name for hit in hits.get(LOCATES, ()) for name in hit.related}
+
+
+def _rank(finding: Finding, place: set[str]) -> tuple[int, ...]:
     """Sorts by severity, and then causes before effects."""
-    needs_inputs = all_rules()[finding.rule].doc.needs_inputs
-    return SEVERITIES.index(finding.severity), finding.rule not in BROKEN, needs_inputs, finding.rule in _AT_THE_OUTPUTS
+    return (
+        SEVERITIES.index(finding.severity),
+        finding.rule in _AT_THE_OUTPUTS,
+        finding.rule not in BROKEN,
+        place.isdisjoint(finding.tensors[:1]),
+        all_rules()[finding.rule].doc.needs_inputs,
+    )
 
 
 def _own_causes(graph: Graph, rule: Rule, found: list[Hit], hits: Hits) -> list[Hit]:
@@ -110,8 +124,8 @@ def _downstream(graph: Graph, names: set[str]) -> set[str]:
     return {tensor.name for tensor in sources | computed_from(graph, sources)}
 
 
-def _merge(name: str, group: list[Hit]) -> Finding:
-    group.sort(key=lambda hit: -hit.harm)
+def _merge(name: str, group: list[Hit], place: set[str]) -> Finding:
+    group.sort(key=lambda hit: (hit.tensor not in place, -hit.harm))
     worst = group[0]
     tensors = tuple(dict.fromkeys(hit.tensor for hit in group if hit.tensor))
     return Finding(name, worst.severity, tensors, worst.channels, worst.message, worst.help)

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 BROKEN = ("non-finite-range", "degenerate-range", "inverted-range", "sentinel-range")
 """The rules after which a tensor's range means nothing."""
+LOCATES = "leaves-reference"
+"""The rule whose hit, with its related tensors, marks where the model goes wrong. Findings there come first."""
 ANY_OTHER = ("*",)
 """For `unless` or `unless_after`: the rule speaks only where no other does."""
 
@@ -63,6 +65,12 @@ class Rule:
     unless: tuple[str, ...]
     unless_after: tuple[str, ...]
     confirm: Callable[[Hit, Evidence], str | None] | None = None
+    revise: Callable[[list[Hit], Evidence], Iterable[Hit]] | None = None
+
+    def revised_by(self, revise: Callable[[list[Hit], Evidence], Iterable[Hit]]) -> Callable[..., Iterable[Hit]]:
+        """Decorate a function that restates the file's hits for users. `fix` still mends the hits as they were."""
+        self.revise = revise
+        return revise
 
     def confirmed_by(self, confirm: Callable[[Hit, Evidence], str | None]) -> Callable[[Hit, Evidence], str | None]:
         """Decorate a function that says how measurements prove a warning's harm, which makes it an error."""

@@ -77,6 +77,11 @@ class Evidence:
     measurements: Measurements
     thresholds: Thresholds
 
+    @cached_property
+    def model(self) -> Subject:
+        """The facts of the file alone. They are worked out anew, so a rule asks only once it has found something."""
+        return Subject(self.graph, self.target)
+
     def of(self, tensor: Tensor) -> Measurement:
         """A tensor's measurement, which is empty if it was not measured."""
         return self.measurements.of(tensor) or Measurement()

@@ -4,11 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from qinspect.backends.records import TARGETS
+from qinspect.model import judge
 from qinspect.model.findings import Severity
+from qinspect.model.graph import Tensor
+from qinspect.model.measurements import noise
 from qinspect.rules.facts.products import Product
 from qinspect.rules.facts.quantized import worst_channels
 from qinspect.rules.registry import Hit, rule
-from qinspect.rules.subject import Subject
+from qinspect.rules.subject import Evidence, Subject
 from qinspect.wording import number, out_of
 
 _SCALE_TOLERANCE = 1e-3
@@ -31,7 +35,11 @@ def bias_scale_mismatch(model: Subject) -> Iterator[Hit]:
     """A bias's scale is more than 0.1% away from input scale x weight scale.
 
     Integer kernels add the bias's codes straight to the accumulator and never read its scale, while float fallbacks do
-    read it. So the result depends on which kernel runs. It is an error once that moves the output by a step.
+    read it. So the result depends on which kernel runs. It is an error once that moves the output by a step, unless
+    the layer runs only in integers and the model's outputs still prove close to the reference's.
+
+    The finding names the layer's input first if that is the scale that changed. The evidence is one factor in every
+    layer that reads it, and either several such layers, or weights and a bias that match the reference's.
 
     Example: an activation's range was widened after export, and the next layer's bias was left as it was.
 
@@ -64,6 +72,54 @@ def bias_scale_mismatch(model: Subject) -> Iterator[Hit]:
         severity: Severity = "error" if steps[worst] >= 1 else "warning"
         explains = _spoiled(model, product) if severity == "error" else ()
         yield Hit(severity, bias.name, message, advice, channels, np.fmax(steps[worst], 0), product.names, explains)
+
+
+@bias_scale_mismatch.revised_by
+def _name_the_cause(hits: list[Hit], evidence: Evidence) -> Iterator[Hit]:
+    biased = [product for product in evidence.model.products.values() if product.bias]
+    by_bias = {product.bias.name: product for product in biased if product.bias}
+    for hit in hits:
+        product = by_bias[hit.tensor]
+        if hit.severity == "error" and _is_proved_harmless(evidence, product):
+            message = f"{hit.message}; the model's outputs are still close to the float model's"
+            hit = hit._replace(severity="warning", message=message, explains=())
+        readers = [reader for reader in biased if reader.x is product.x]
+        if (factor := _input_factor(evidence, readers)) is not None:
+            message = (
+                f"its scale is {number(1 / factor)} times the one that the bias of every layer reading it was made "
+                f"for, such as {hit.tensor}; integer kernels assume that they are equal, which moves the output by "
+                f"{hit.harm:.3g} steps"
+            )
+            hit = hit._replace(help="restore the input's scale, or requantize the bias with input scale x weight scale")
+            yield hit._replace(tensor=product.x.name, message=message, channels=())
+        yield hit
+
+
+def _is_proved_harmless(evidence: Evidence, product: Product) -> bool:
+    """Whether the outputs were close in a run that must have used the target's integer kernel for this layer."""
+    outputs = evidence.measurements.outputs
+    ran_as_on_target = product.layer.integer and evidence.target is TARGETS[evidence.graph.target]
+    judged = bool(outputs) and not evidence.measurements.uncompared and not any(map(judge.has_too_few_rows, outputs))
+    return ran_as_on_target and judged and judge.worst_grade(outputs) == "close"
+
+
+def _input_factor(evidence: Evidence, readers: list[Product]) -> float | None:
+    """The one factor by which all biases of an input's readers are off, if the evidence blames that input for it."""
+    ratios = [reader.bias.step.ravel() / reader.unit for reader in readers if reader.bias and reader.unit is not None]
+    factor = float(ratios[0].flat[0])
+    if not 0 < factor < np.inf or not all(np.allclose(ratio, factor, _SCALE_TOLERANCE, 0) for ratio in ratios):
+        return None
+    if len(ratios) > 1:
+        return factor
+    constants = [tensor for reader in readers for tensor in (reader.weights, reader.layer.input(2)) if tensor]
+    return factor if all(_has_right_scale(evidence, tensor, factor) for tensor in constants) else None
+
+
+def _has_right_scale(evidence: Evidence, constant: Tensor, factor: float) -> bool:
+    """Whether the constant is twice as near its twin as a scale that is wrong by this factor would leave it."""
+    local = evidence.of(constant).local
+    wrong_by = 1 - min(factor, 1 / factor)
+    return local is not None and local.source == "reference" and noise(local.sqnr_db) < (wrong_by / 2) ** 2
 
 
 @rule("bias-saturated", unless=("non-finite-range", "degenerate-range"))

@@ -1,0 +1,135 @@
+"""Rules that say where a model goes wrong, when no other rule knows why."""
+
+from collections.abc import Iterator, Sequence
+from math import inf, isnan
+
+from qinspect.model import judge
+from qinspect.model.findings import Severity
+from qinspect.model.graph import Tensor
+from qinspect.model.measurements import OutputResult
+from qinspect.model.walks import MOVES_AND_CASTS, walk_back
+from qinspect.rules.facts.drift import Drift, Stage
+from qinspect.rules.registry import ANY_OTHER, LOCATES, Hit, rule
+from qinspect.rules.subject import Evidence
+from qinspect.wording import decibels, listed
+
+# These were tuned on the fault campaign (benchmarks/faults). docs/measurements.md explains them.
+_JUMP_DB = 8.0
+_JUMP_AT_EXPONENTIAL_DB = 15.0
+_MARGIN_DB = 3.0
+_RECOVERY_DB = 5.0
+_FEWEST_STAGES = 4
+_EXPONENTIALS = ("softmax", "log_softmax", "sigmoid")
+
+_NOISY_DB = 7.0
+_LEVELS_TO_JUDGE = 64
+
+
+@rule(LOCATES, needs_inputs=True, unless=ANY_OTHER)
+def leaves_reference(evidence: Evidence) -> Iterator[Hit]:
+    """An output is off, and this is the layer at which the model leaves the float reference.
+
+    Accumulated error jumps there by 8 dB or more, and does not recover on the way to the output. If no layer has such a
+    jump, the finding says that error builds up over many, and names only the output. It is as severe as the output's
+    own finding, and is left out where another finding explains the place.
+
+    Example: a zero point is off by 100, and accumulated SQNR falls from 28 dB to -4 dB at that tensor.
+
+    Remedy: compare that layer's parameters, weights and bias with the float model's, and quantize it again.
+
+    Source: each activation against its twin in the reference, on your inputs.
+    """
+    measurements = evidence.measurements
+    worst = judge.worst_output(measurements.outputs)
+    if worst is None or (grade := judge.grade(worst)) == "close":
+        return
+    # The activations were captured without optimizations, so they cannot explain what only those cause.
+    names = {result.name for result in measurements.outputs if judge.grade(result) == grade}
+    off = {r.name: _sqnr_db(r) for r in measurements.unoptimized if r.name in names and judge.grade(r) != "close"}
+    if not off:
+        return
+    drift = Drift(evidence.graph, measurements)
+    stages = drift.stages({output: off[output.name] for output in evidence.graph.outputs if output.name in off})
+    severity: Severity = "error" if grade == "far" else "warning"
+    if jump := _find_jump(evidence, stages, max(off.values())):
+        yield _at_jump(evidence, severity, jump, drift.place_of(jump.tensor))
+    elif len(stages) >= _FEWEST_STAGES:
+        message = f"error builds up over the {len(stages)} tensors that were compared, with no lasting jump at any one"
+        advice = "use more bits or finer scales; --rank shows which quantizers cost the most"
+        yield Hit(severity, worst.name, message, advice, related=tuple(evidence.graph.quantized), explains=())
+
+
+def _sqnr_db(output: OutputResult) -> float:
+    sqnr_db = judge.judged_sqnr_db(output)
+    return -inf if isnan(sqnr_db) else sqnr_db
+
+
+def _find_jump(evidence: Evidence, stages: Sequence[Stage], output_db: float) -> Stage | None:
+    """The first jump that is at least half as large as the largest, since later layers amplify what reaches them."""
+    off_db = max(judge.SQNR_DB.worse, output_db + _MARGIN_DB)
+    jumps = [
+        stage
+        for stage in stages
+        if stage.after_db < off_db
+        and stage.lasting_db < off_db + _RECOVERY_DB
+        and stage.before_db > judge.SQNR_DB.far
+        and stage.drop_db >= _least_jump_db(evidence, stage)
+    ]
+    largest = max((stage.drop_db for stage in jumps), default=0)
+    return next((stage for stage in jumps if stage.drop_db >= largest / 2), None)
+
+
+def _least_jump_db(evidence: Evidence, stage: Stage) -> float:
+    """A sound exponential turns a small error in large values into a large one."""
+    amplifies = _is_exponential(evidence, stage.tensor) and not _is_own_error(evidence, stage)
+    return _JUMP_AT_EXPONENTIAL_DB if amplifies else _JUMP_DB
+
+
+def _is_exponential(evidence: Evidence, tensor: Tensor) -> bool:
+    *_, source = walk_back(evidence.graph, tensor, MOVES_AND_CASTS | {"pick"})
+    layer = evidence.graph.producer(source)
+    return layer is not None and layer.kind in _EXPONENTIALS
+
+
+def _is_own_error(evidence: Evidence, stage: Stage) -> bool:
+    """Whether the tensor's quantizer alone makes at least half of its accumulated error."""
+    local = evidence.of(stage.tensor).local
+    return local is not None and local.sqnr_db < stage.after_db + _MARGIN_DB
+
+
+def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequence[Tensor]) -> Hit:
+    origin = evidence.graph.origin(jump.tensor)
+    where = "here" if origin is None else f"here, after {origin.op}"
+    start = f"falls from {decibels(jump.before_db)} to" if jump.before_db < inf else "starts at"
+    message = f"the model leaves the float one {where}: accumulated SQNR {start} {decibels(jump.after_db)}"
+    local = evidence.of(jump.tensor).local
+    if local is not None and _is_own_error(evidence, jump):
+        message += f", and its quantizer alone leaves {decibels(local.sqnr_db)}"
+    if constants := [tensor.name for tensor in place if tensor.is_constant and tensor.role != "activation"]:
+        message += f"; it is computed with {listed(constants, 3)}"
+    advice = "check this layer's scales, zero points, weights and bias against the float model, and quantize it again"
+    return Hit(severity, jump.tensor.name, message, advice, related=tuple(t.name for t in place), explains=())
+
+
+@rule("noisy-activation", needs_inputs=True, unless_after=ANY_OTHER)
+def noisy_activation(evidence: Evidence) -> Iterator[Hit]:
+    """An activation's quantizer leaves under 7 dB, and no reference shows whether that matters.
+
+    The error is then nearly half as large as the values. Types of fewer than 64 levels are not reported, since models
+    are trained for those, and nor are probabilities, most of which are meant to round to zero.
+
+    Example: a range is 100 times too wide, so the values fall on three levels.
+
+    Remedy: give the float model with `--reference` to see the harm, and calibrate again on data like these inputs.
+
+    Source: each quantizer's local error, as measured on your inputs.
+    """
+    if evidence.measurements.outputs:
+        return
+    for tensor, local in evidence.local_errors():
+        if tensor.role != "activation" or tensor.quantizer is None or tensor.quantizer.levels < _LEVELS_TO_JUDGE:
+            continue
+        if local.source != "synthetic" and local.sqnr_db < _NOISY_DB and not _is_exponential(evidence, tensor):
+            message = f"its quantizer leaves an SQNR of only {decibels(local.sqnr_db)} on your inputs"
+            advice = "see the harm with --reference, and calibrate again on data like these inputs"
+            yield Hit("warning", tensor.name, message, advice, harm=-local.sqnr_db)

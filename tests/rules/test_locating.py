@@ -1,0 +1,161 @@
+"""The rules that say where a model goes wrong, and the order of the findings there."""
+
+from math import nan
+
+import numpy as np
+import pytest
+
+from qinspect.model.measurements import Accumulated, Local, Measurement, OutputResult
+from tests.rules.graphs import CODES, Net, affine, dense, quantized
+
+
+def at(sqnr_db):
+    return Measurement(accumulated=Accumulated(sqnr_db, 1))
+
+
+def local(sqnr_db, source="inputs"):
+    unknown = dict.fromkeys(("clipped", "levels_used", "rmse_steps", "clipping_share"))
+    return Measurement(local=Local(source=source, sqnr_db=sqnr_db, zeroed=0, mean_error=0, max_error=1, **unknown))
+
+
+def output(name, sqnr_db, rows=100):
+    return (OutputResult(name=name, sqnr_db=sqnr_db, cosine=1, max_error=1, rows=rows),)
+
+
+def chain(length, last="other"):
+    net = Net()
+    x = net.input("t0", affine(0.02))
+    for index in range(1, length):
+        x = net.layer(last if index == length - 1 else "other", [x], f"t{index}", affine(0.02))
+    return net
+
+
+def summary(findings):
+    return [(finding.rule, finding.severity, *finding.tensors) for finding in findings if finding.severity != "note"]
+
+
+def review(net, levels, **fields):
+    """The findings when the quantized activations, in order, have these accumulated SQNRs."""
+    names = [tensor.name for tensor in net.tensors if tensor.quantizer and not tensor.is_constant]
+    fields = dict.fromkeys(("outputs", "unoptimized"), output(names[-1], levels[-1])) | fields
+    return summary(net.findings(tensors=dict(zip(names, map(at, levels), strict=True)), samples=4, **fields))
+
+
+@pytest.mark.parametrize(
+    ("levels", "severity", "named"),
+    [
+        ([40, 30, 2, 1, 0], "error", "t2"),
+        ([40, 30, 12, 12, 12], "warning", "t2"),
+        ([-3, -3, -4, -4, -4], "error", "t0"),
+        ([40, 30, nan, nan, nan], "error", "t2"),
+        ([40, 30, 11, 12, -9], "error", "t2"),  # a later layer amplifies it
+        ([40, -5, 28, 2, 1], "error", "t3"),  # the first jump recovers
+        ([40, 18, 17, 2, 1], "error", "t3"),  # the first is ordinary rounding
+        ([28, 23, 18, 13, 8], "error", "t4"),  # it only builds up, so the output is named
+    ],
+)
+def test_the_lasting_jump_is_named_before_the_output(levels, severity, named):
+    assert review(chain(5), levels) == [("leaves-reference", severity, named), ("output-mismatch", severity, "t4")]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_jump_is_found_wherever_it_is(seed):
+    random = np.random.default_rng(seed)
+    levels = np.linspace(35, 20, 12) + random.uniform(-2, 2, 12)
+    damaged = random.integers(12)
+    levels[damaged:] = random.uniform(-8, 6, 12 - damaged)
+    assert review(chain(12), levels.tolist())[0] == ("leaves-reference", "error", f"t{damaged}")
+
+
+def test_nothing_is_named_if_the_output_is_close_or_only_optimizing_spoils_it():
+    assert review(chain(4), [40, 2, 20, 20]) == []
+    assert review(chain(4), [40, 2, 18, 18], outputs=output("t3", 0)) == [("output-mismatch", "error", "t3")]
+
+
+@pytest.mark.parametrize(("last", "phrase"), [("softmax", "builds up"), ("other", "falls from 16.0 dB to 6.0 dB")])
+def test_a_softmax_that_amplifies_error_is_no_culprit(last, phrase):
+    tensors = {f"t{index}": at(level) for index, level in enumerate([28, 22, 16, 6])}
+    first, _ = chain(4, last).findings(tensors=tensors, outputs=output("t3", 6), unoptimized=output("t3", 6))[:2]
+    assert phrase in first.message
+
+
+def test_a_jump_in_a_branch_counts_only_if_it_reaches_the_sum():
+    net = Net()
+    x = net.input("x", affine(0.02))
+    branches = [net.layer("other", [x], name, affine(0.02)) for name in ("left", "right")]
+    net.layer("other", [net.layer("other", branches, "sum", affine(0.02))], "y", affine(0.02))
+    assert review(net, [40, 30, -5, 9, 3])[0] == ("leaves-reference", "error", "right")
+    assert review(net, [40, 30, -5, 27, 3])[0] == ("leaves-reference", "error", "y")
+
+
+def test_a_residual_branch_may_pass_by_the_rounded_tensor():
+    net = Net()
+    norm = net.layer("other", [net.input("x", affine(0.02))], "norm")
+    branch = net.layer("other", [net.layer("quantize", [norm], "rounded", affine(0.02))], "branch", affine(0.02))
+    net.layer("other", [norm, branch], "y", affine(0.02))
+    assert review(net, [40, 4, 25, 3])[0] == ("leaves-reference", "error", "rounded")
+
+
+def test_a_finding_at_the_jump_takes_its_place_and_one_elsewhere_comes_after():
+    net = dense(bias_scale=[0.002] * 3)
+    assert review(net, [40, 0]) == [("bias-scale-mismatch", "error", "b"), ("output-mismatch", "error", "y")]
+    net.layer("other", [net.layer("other", [net.tensors[-1]], "sound", affine(0.03))], "z", affine(0.03))
+    rules = [rule for rule, *_ in review(net, [40, 30, 30, 0])]
+    assert rules == ["leaves-reference", "bias-scale-mismatch", "output-mismatch"]
+
+
+@pytest.mark.parametrize(
+    ("net", "sqnr_db", "outputs", "warned"),
+    [
+        (quantized(affine(0.02), before="other"), 5, (), True),
+        (quantized(affine(0.02), before="other"), 12, (), False),
+        (quantized(affine(0.02), before="other"), 5, output("q", 30), False),
+        (quantized(affine(0.02, dtype="int4"), before="other"), 5, (), False),
+        (quantized(affine(1 / 256, -128), before="softmax"), 5, (), False),
+    ],
+)
+def test_a_noisy_activation_is_reported_if_nothing_shows_it_harmless(net, sqnr_db, outputs, warned):
+    findings = net.findings(tensors={"q": local(sqnr_db)}, samples=4, outputs=outputs)
+    assert summary(findings) == [("noisy-activation", "warning", "q")] * warned
+
+
+STALE = [0.002] * 3
+"""The bias's scale for an input scale of 0.2, where `dense` has 0.02."""
+
+
+@pytest.mark.parametrize(
+    ("bias_scale", "weights_db", "bias_db", "named"),
+    [
+        (STALE, 40, 60, ("x", "b")),
+        (STALE, 0.9, 60, ("b",)),
+        (STALE, 40, -19, ("b",)),
+        ([0.002, 0.003, 0.002], 40, 60, ("b",)),
+    ],
+)
+def test_a_stale_bias_blames_the_input_if_the_constants_match_their_twins(bias_scale, weights_db, bias_db, named):
+    tensors = {"w": local(weights_db, "reference"), "b": local(bias_db, "reference")}
+    findings = dense(bias_scale=bias_scale).findings(tensors=tensors)
+    assert [finding.tensors for finding in findings if finding.rule == "bias-scale-mismatch"] == [named]
+
+
+@pytest.mark.parametrize(("other_scale", "first"), [(STALE, "x"), ([0.0002] * 3, "b")])
+def test_a_stale_bias_blames_the_input_if_all_its_readers_agree(other_scale, first):
+    net = dense(bias_scale=STALE)
+    weights = net.constant("w2", CODES, affine([0.01] * 3, axis=0))
+    bias = net.constant("b2", np.int32([90, -40, 0]), affine(other_scale, 0, "int32", axis=0), "bias")
+    net.layer("dense", [net.inputs[0], weights, bias], "y2", affine(0.03), (1, 3), integer=True, weight_layout="OI")
+    assert net.findings()[0].tensors[0] == first
+
+
+@pytest.mark.parametrize(
+    ("outputs", "target", "severity"),
+    [
+        (output("y", 30), "checkpoint", "warning"),
+        (output("y", 12), "checkpoint", "error"),
+        (output("y", 30, rows=3), "checkpoint", "error"),
+        (output("y", 30), "tensorrt", "error"),
+    ],
+)
+def test_a_stale_bias_is_no_error_once_the_outputs_prove_it_harmless(outputs, target, severity):
+    findings = dense(bias_scale=STALE).findings(target, outputs=outputs)
+    assert [finding.severity for finding in findings if finding.rule == "bias-scale-mismatch"] == [severity]
