@@ -124,23 +124,16 @@ def _npy(path: Path, opener: Opener, size: int) -> StoredArray:
 
 
 def _safetensors(path: Path) -> dict[str, Data]:
-    from safetensors import SafetensorError, safe_open
+    from qinspect.formats.extents import Extent
+    from qinspect.formats.safetensors.files import read_header
 
-    arrays: dict[str, Data] = {}
-    with reading(path, SafetensorError), safe_open(path, "numpy") as opened, path.open("rb") as file:
-        # The library has checked that the tensors lie end to end after the header.
-        offset = 8 + int.from_bytes(file.read(8), "little")
-        for name in opened.offset_keys():
-            view = opened.get_slice(name)
-            shape = tuple(view.get_shape())
-            code = view.get_dtype()
-            kind = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint"}.get(code.rstrip("0123456789"))
-            if kind is None and code != "BOOL":
-                raise FileError(path, f"{name!r} has type {code}; save inputs as float32, or as the input's own type")
-            dtype = dtype_named(kind + code.lstrip("BFIU") if kind else "bool")
-            arrays[name] = StoredArray(path, lambda: path.open("rb"), offset, shape, dtype)
-            offset += math.prod(shape) * dtype.itemsize
-    return arrays
+    extents: dict[str, Extent] = {}
+    unknown_types: dict[str, str] = {}
+    read_header(path, extents, unknown_types)
+    for name, code in unknown_types.items():
+        raise FileError(path, f"{name!r} has type {code}; save inputs as float32, or as the input's own type")
+    opener = partial(path.open, "rb")
+    return {name: StoredArray(path, opener, each.offset, each.shape, each.dtype) for name, each in extents.items()}
 
 
 def _tensor_proto(path: Path) -> dict[str, Data]:

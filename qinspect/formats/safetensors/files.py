@@ -60,7 +60,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
     arrays: dict[str, Extent] = {}
     unknown_types: dict[str, str] = {}
     for shard in shards:
-        _read_header(shard, arrays, unknown_types)
+        read_header(shard, arrays, unknown_types)
 
     places = [place for place in (config, config.get("text_config")) if isinstance(place, dict)]
     keys = ("quantization_config", "compression_config", "quantization")
@@ -146,7 +146,8 @@ def _read_json(path: Path) -> dict[str, Any]:
     return found
 
 
-def _read_header(path: Path, arrays: dict[str, Extent], unknown_types: dict[str, str]) -> None:
+def read_header(path: Path, arrays: dict[str, Extent], unknown_types: dict[str, str]) -> None:
+    """Add each of the file's arrays to `arrays` or, if its type cannot be read, to `unknown_types`."""
     refuse_lfs_pointer(path)
     size = path.stat().st_size
     with path.open("rb") as file:
