@@ -58,6 +58,22 @@ def test_a_figure_trips_its_rule(net, figures, rule):
     assert [found[0] for found in summary(net, {"q": measured(**figures)})] == [rule] * bool(rule)
 
 
+@pytest.mark.parametrize("figures", [CLIPPING, ZEROING])
+@pytest.mark.parametrize(
+    ("judged", "severity"),
+    [
+        ({"kind": "classes", "kl": 0.01, "rows": 64}, "note"),
+        ({"kind": "classes", "kl": 0.01, "rows": 8}, "warning"),
+        ({"kind": "classes", "kl": 0.2, "rows": 64}, "warning"),
+        ({"kind": "values", "rows": 64}, "warning"),
+    ],
+)
+def test_a_local_loss_that_leaves_the_task_unharmed_is_a_note(figures, judged, severity):
+    outputs = (OutputResult(name="q", sqnr_db=25, cosine=0.99, max_error=1, **judged),)
+    found = summary(inner(), {"q": measured(**figures)}, outputs=outputs)
+    assert [grade for rule, grade, *_ in found if rule in ("heavy-clipping", "values-zeroed")] == [severity]
+
+
 def test_only_the_first_nan_on_a_path_is_named():
     net = inner(after="clamp")
     net.layer("quantize", [net.tensors[-1]], "later", affine(0.02))

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from qinspect.model import judge
+from qinspect.model.findings import Severity
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.measurements import Local, Observed
 from qinspect.model.walks import MOVES_AND_CASTS, computed_from, masked_layers, walk_back
@@ -18,6 +20,7 @@ _RANGE_FAULTS = (*BROKEN, "collapsed-range", "range-crushed", "range-unreachable
 _LAYER_FAULTS = ("bias-saturated", "bias-scale-mismatch", "fixed-output-params")
 _POISONS = ("non-finite-range", "non-finite-activation", "calibration-mismatch")
 _PREPROCESSING = MOVES_AND_CASTS | {"scale", "add", "sub", "mul", "div", "pad", "resize"}
+_JUDGED_BY_TASK = ("classes", "tokens", "embedding")
 _LEVELS_TO_JUDGE = 64
 _FEWEST_INPUT_STEPS = 8
 _FLAT = 0.01  # of a function's results, which is two or three steps of 8 bits
@@ -35,6 +38,15 @@ def _activations(evidence: Evidence) -> Iterator[tuple[Tensor, Local, Observed]]
 def _range(tensor: Tensor) -> str:
     quantized = fit(tensor)
     return f"the range {span(*quantized.limits)}" if quantized else "the range"
+
+
+def _severity_of_local_loss(evidence: Evidence) -> Severity:
+    """A note if every output is shown to be close by a measure of its task. SQNR alone can flatter an output."""
+    measurements = evidence.measurements
+    outputs = measurements.outputs
+    is_judged = all(output.rows >= judge.FEWEST_ROWS and output.kind in _JUDGED_BY_TASK for output in outputs)
+    is_harmless = outputs and is_judged and not measurements.uncompared and judge.worst_grade(outputs) == "close"
+    return "note" if is_harmless else "warning"
 
 
 def _clips_heavily(local: Local) -> bool:
@@ -118,7 +130,8 @@ def heavy_clipping(evidence: Evidence) -> Iterator[Hit]:
 
     The range is narrower than the values, so the largest ones, which often matter most, are cut off. A bound that does
     a ReLU's job does not count as clipping, nor does one beyond which the sigmoid or tanh that follows is flat. Large
-    means an SQNR under 20 dB, or under 12 dB if less than 1% clip.
+    means an SQNR under 20 dB, or under 12 dB if less than 1% clip. For an activation, it is only a note if the
+    reference shows that class scores or embeddings stay close.
 
     Example: a model calibrated on dark images has a range of [0, 1.2] where daylight gives values up to 6.
 
@@ -134,7 +147,7 @@ def heavy_clipping(evidence: Evidence) -> Iterator[Hit]:
                 f"(SQNR {local.sqnr_db:.1f} dB)"
             )
             advice = "calibrate again on data like these inputs, with min-max or a higher percentile"
-            yield Hit("warning", tensor.name, message, advice, harm=-local.sqnr_db)
+            yield Hit(_severity_of_local_loss(evidence), tensor.name, message, advice, harm=-local.sqnr_db)
     for tensor, local in evidence.local_errors():  # low-bit training clips its weights on purpose
         if (
             local.source == "file"
@@ -153,7 +166,8 @@ def values_zeroed(evidence: Evidence) -> Iterator[Hit]:
     """A few outliers set a tensor's range, and most of the other values round to zero.
 
     SQNR can look fair, because the outliers carry most of the energy while the small values carry the information.
-    Probabilities are not reported, since most of them are meant to be near zero.
+    Probabilities are not reported, since most of them are meant to be near zero. It is only a note if the
+    reference shows that class scores or embeddings stay close.
 
     Example: a transformer's feed-forward output has a few values near 500 and the rest under 1, with a step of 2.
 
@@ -176,7 +190,7 @@ def values_zeroed(evidence: Evidence) -> Iterator[Hit]:
             cause = f"calibration met outliers and chose {_range(tensor)}, but your inputs reach only {number(peak)}"
             advice = "take the outliers out of the calibration data, or calibrate by percentile"
         message = f"{percent(local.zeroed)} of the non-zero values round to 0 (RMS {number(seen.rms)}): {cause}"
-        yield Hit("warning", tensor.name, message, advice, harm=local.zeroed)
+        yield Hit(_severity_of_local_loss(evidence), tensor.name, message, advice, harm=local.zeroed)
 
 
 @rule("calibration-mismatch", needs_inputs=True, unless=(*_RANGE_FAULTS, "non-finite-activation"))
