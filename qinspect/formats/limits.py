@@ -7,8 +7,8 @@ from pathlib import Path
 from qinspect.errors import FileError
 from qinspect.model.graph import Graph, Tensor
 
-FREE_VALUES = 2**28
-"""What any model may have, however small its files are. That is 1 GiB of float32."""
+FREE_VALUES = 2**26
+"""What any model may have, however small its files are. Checking that many takes about 1 GB."""
 COMPUTED_PER_BYTE = 8
 """It leaves room for a few casts and reshapes of every stored weight."""
 SHARED_PER_BYTE = 64

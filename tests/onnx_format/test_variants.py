@@ -140,7 +140,7 @@ def test_computed_constants_are_limited_in_total(tmp_path, step):
     def with_steps(count):
         body = " ".join(["w = ConstantOfShape(shape) y = Relu(x)", *map(step.format, range(count))])
         scales = {f"s{index}": ONE + index for index in range(count)}
-        return model(tmp_path, body, shape=np.int64([8192, 8192]), **scales)
+        return model(tmp_path, body, shape=np.int64([4096, 4096]), **scales)
 
     assert len(read(with_steps(2)).quantized) == 2
     with pytest.raises(FileError, match="constants are too large"):

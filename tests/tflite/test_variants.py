@@ -41,7 +41,7 @@ def sparse(path, count, levels):
     model = Model()
     sparsity = schema.SparsityParametersT(traversalOrder=[0, 1], dimMetadata=levels)
     fields = {"data": np.int8([1]), "sparsity": sparsity}
-    return model.save(path, [], [model.tensor(f"w{n}", "int8", [1, 2**27], 0.1, **fields) for n in range(count)])
+    return model.save(path, [], [model.tensor(f"w{n}", "int8", [1, 2**25], 0.1, **fields) for n in range(count)])
 
 
 def test_sparse_constants_are_limited_in_total(tmp_path):
@@ -57,7 +57,7 @@ def test_sparse_constants_are_limited_in_total(tmp_path):
     with pytest.raises(FileError, match="constants are too large"):
         read(sparse(tmp_path / "m.tflite", 3, [row, one_value]))
     with pytest.raises(FileError, match="sparse layout"):
-        read(sparse(tmp_path / "m.tflite", 1, [row, schema.DimensionMetadataT(denseSize=2**27)]))
+        read(sparse(tmp_path / "m.tflite", 1, [row, schema.DimensionMetadataT(denseSize=2**25)]))
 
 
 def test_metadata_has_the_interface(tmp_path):
