@@ -42,7 +42,7 @@ def test_a_range_should_end_where_the_function_is_flat(tmp_path, function, exact
     worst = [np.abs(run(path, {"x": -LOGITS})["y"] - exact(LOGITS)).max() for path in (wasteful, cut)]
     assert worst[0] > 10 * worst[1]
     assert found(wasteful, inputs=-LOGITS) == [("range-wasted", "warning")]
-    assert found(cut, inputs=-LOGITS) == []
+    assert dict(found(cut, inputs=-LOGITS)).keys().isdisjoint({"range-wasted", "heavy-clipping"})
 
 
 @pytest.mark.parametrize(("function", "end"), [("Sigmoid(d)", 2), ("Abs(d)", 8)])

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from qinspect.model import judge
 from qinspect.model.findings import Severity
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.measurements import Local, Observed
 from qinspect.model.walks import MOVES_AND_CASTS, computed_from, masked_layers, walk_back
 from qinspect.rules.facts.quantized import fit
-from qinspect.rules.facts.saturating import saturating_reader
+from qinspect.rules.facts.saturating import clips_only_the_flat_part
 from qinspect.rules.facts.sources import zero_by_construction
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Evidence
@@ -23,7 +21,6 @@ _PREPROCESSING = MOVES_AND_CASTS | {"scale", "add", "sub", "mul", "div", "pad", 
 _JUDGED_BY_TASK = ("classes", "tokens", "embedding")
 _LEVELS_TO_JUDGE = 64
 _FEWEST_INPUT_STEPS = 8
-_FLAT = 0.01  # of a function's results, which is two or three steps of 8 bits
 _OUTLIER_RATIO = 8  # of the range's end to the values' RMS; a bell curve's extremes reach about 5
 
 
@@ -56,19 +53,6 @@ def _clips_heavily(local: Local) -> bool:
     """
     harmful_db = 20 if (local.clipped or 0) >= 0.01 else 12
     return (local.clipping_share or 0) > 0.5 and local.sqnr_db < harmful_db
-
-
-def _clips_only_the_flat_part(graph: Graph, tensor: Tensor, seen: Observed) -> bool:
-    """Whether the function that reads the tensor gives nearly the same result for the clipped values."""
-    function = saturating_reader(graph, tensor)
-    quantized = fit(tensor)
-    if function is None or quantized is None:
-        return False
-    narrowest = np.max(quantized.input_range.low), np.min(quantized.input_range.high)
-    extremes = np.array([seen.minimum, seen.maximum])
-    wanted = function.curve(extremes)
-    given = function.curve(extremes.clip(*narrowest))
-    return bool(np.abs(given - wanted).max() <= _FLAT * np.ptp(wanted))
 
 
 def _holds_probabilities(graph: Graph, tensor: Tensor) -> bool:
@@ -140,7 +124,7 @@ def heavy_clipping(evidence: Evidence) -> Iterator[Hit]:
     Source: the split of quantization error into clipping and rounding, as measured on your inputs.
     """
     for tensor, local, seen in _activations(evidence):
-        if _clips_heavily(local) and not _clips_only_the_flat_part(evidence.graph, tensor, seen):
+        if _clips_heavily(local) and not clips_only_the_flat_part(evidence.graph, tensor, seen):
             message = (
                 f"the values span {span(seen.minimum, seen.maximum)}, so {_range(tensor)} clips "
                 f"{percent(local.clipped or 0)} of them; that is {percent(local.clipping_share or 0)} of the error "

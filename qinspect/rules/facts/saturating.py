@@ -7,9 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from qinspect.model.graph import Graph, Tensor
+from qinspect.model.measurements import Observed
 from qinspect.model.quantizers import Limits
 from qinspect.model.walks import MOVES
+from qinspect.rules.facts.quantized import fit
 from qinspect_kernels.number_types import Array
+
+_FLAT = 0.01  # of a function's results, which is two or three steps of 8 bits
 
 
 class Saturating(NamedTuple):
@@ -44,3 +48,16 @@ def saturating_reader(graph: Graph, tensor: Tensor) -> Saturating | None:
             break
         tensor = layer.outputs[0]
     return None
+
+
+def clips_only_the_flat_part(graph: Graph, tensor: Tensor, seen: Observed) -> bool:
+    """Whether the function that reads the tensor gives nearly the same result for the clipped values."""
+    function = saturating_reader(graph, tensor)
+    quantized = fit(tensor)
+    if function is None or quantized is None:
+        return False
+    narrowest = np.max(quantized.input_range.low), np.min(quantized.input_range.high)
+    extremes = np.array([seen.minimum, seen.maximum])
+    wanted = function.curve(extremes)
+    given = function.curve(extremes.clip(*narrowest))
+    return bool(np.abs(given - wanted).max() <= _FLAT * np.ptp(wanted))
