@@ -132,8 +132,10 @@ def _safetensors(path: Path) -> dict[str, Data]:
     read_header(path, extents, unknown_types)
     for name, code in unknown_types.items():
         raise FileError(path, f"{name!r} has type {code}; save inputs as float32, or as the input's own type")
-    opener = partial(path.open, "rb")
-    return {name: StoredArray(path, opener, each.offset, each.shape, each.dtype) for name, each in extents.items()}
+    return {
+        name: StoredArray(path, lambda: path.open("rb"), each.offset, each.shape, each.dtype)
+        for name, each in extents.items()
+    }
 
 
 def _tensor_proto(path: Path) -> dict[str, Data]:

@@ -8,7 +8,7 @@ import pytest
 from junitparser import Error, Failure, JUnitXml
 from msgspec import structs
 
-from qinspect.model.checked import Checked, Unreadable
+from qinspect.model.checked import Checked, LeftOut, Unreadable
 from qinspect.report.writers import ci
 from tests.report import made
 
@@ -76,3 +76,10 @@ def test_no_annotation_is_lost_to_githubs_limit_of_ten():
 def test_the_hook_runs_for_every_file_of_a_model(name):
     hooks = (Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text(encoding="utf-8")
     assert re.search(hooks.partition("  files: ")[2].strip(), name)
+
+
+@pytest.mark.parametrize("format", ["sarif", "junit", "github"])
+def test_what_was_left_out_is_named(format):
+    checked = Checked((made.inspection(),), left_out=(LeftOut("other.ort", "in a format that is not read"),))
+    text = ci.FORMATS[format](checked)
+    assert "other.ort" in text and "in a format that is not read" in text

@@ -44,9 +44,17 @@ def sarif(checked: Checked) -> str:
         {"level": "error", "message": _sarif_text(cause), "locations": [_sarif_location(model)]}
         for model, cause in checked.unfinished
     ]
+    left_out = [
+        {
+            "level": "warning",
+            "message": _sarif_text(f"left out, {each.reason}"),
+            "locations": [_sarif_location(each.path)],
+        }
+        for each in checked.left_out
+    ]
     run = {
         "tool": {"driver": {"name": "qinspect", "version": __version__, "rules": [*map(_sarif_rule, rules)]}},
-        "invocations": [{"executionSuccessful": not failures, "toolExecutionNotifications": failures}],
+        "invocations": [{"executionSuccessful": not failures, "toolExecutionNotifications": failures + left_out}],
         "results": [_sarif_result(*found) for found in new],
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
@@ -128,9 +136,11 @@ def junit(checked: Checked) -> str:
                 add(case, "failure", text, message=finding.message, type=finding.rule)
             else:
                 add(case, "system-out", text)
-    for model in checked.skipped:
+    skipped = dict.fromkeys(checked.skipped, "nothing is quantized")
+    skipped |= {each.path: f"left out, {each.reason}" for each in checked.left_out}
+    for model, reason in skipped.items():
         case = add(add(root, "testsuite", name=model), "testcase", classname=model, name="inspected")
-        add(case, "skipped", message="nothing is quantized")
+        add(case, "skipped", message=reason)
     for group in (root, *root):
         for total, tag in {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}.items():
             group.set(total, str(len(group.findall(f".//{tag}"))))
@@ -149,6 +159,7 @@ def github(checked: Checked) -> str:
             if not finding.known:
                 body = (brief_place(finding), finding.message, f"help: {finding.help}")
                 by_level[level].append((result.model, finding.rule, *body))
+    by_level["warning"] += [(each.path, "left out", each.reason) for each in checked.left_out]
     lines = [_annotation(level, *each) for level, found in by_level.items() for each in _within_the_limit(found)]
     return "".join(lines) + total_text(checked, Style())
 
