@@ -6,7 +6,7 @@ import pytest
 from onnx import numpy_helper
 
 import qinspect
-from qinspect.errors import FileError, NothingQuantized
+from qinspect.errors import NothingQuantized
 from qinspect.model.checked import Checked
 from qinspect.report.content.verdict import verdict
 from qinspect.report.writers.style import Style
@@ -98,11 +98,11 @@ def test_strict_mode_refuses_only_the_invalid_layer(tmp_path):
     assert after["y"].observed.count == 200
 
 
-def test_another_model_as_reference_is_refused(tmp_path):
+def test_a_lone_weight_of_another_model_is_a_finding(tmp_path):
     dense(tmp_path / "m.onnx")
     other = dense_twin(tmp_path / "float.onnx", *dense(tmp_path / "other.onnx", seed=5))
-    with pytest.raises(FileError, match=r"float.onnx: it is not the float twin of m.onnx"):
-        qinspect.inspect(tmp_path / "m.onnx", other)
+    first = qinspect.inspect(tmp_path / "m.onnx", other).findings[0]
+    assert (first.rule, first.severity) == ("weight-mismatch", "error")
     with pytest.raises(NothingQuantized):
         qinspect.inspect(other)
 

@@ -50,9 +50,9 @@ def edited(fixture, folder):
     (folder / "config.json").write_text(json.dumps(config))
 
 
-def write_gguf(path, tensors, metadata=()):
+def write_gguf(path, tensors, metadata=(), architecture="llama"):
     """`tensors` maps names to (type, array). A float array is quantized, and a uint8 one holds the blocks."""
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, architecture)
     for key, value in dict(metadata).items():
         (writer.add_array if isinstance(value, list) else writer.add_uint32)(key, value)
     for name, (type_name, array) in tensors.items():

@@ -3,7 +3,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from qinspect.analysis.measure.weights.relation import RESCALED, UNRELATED
+from qinspect.analysis.study.constants.relation import UNRELATED
 from qinspect_kernels.blocks.rows import widen
 from qinspect_kernels.unpack import unpack_bits
 from tests.checkpoints.helpers import (
@@ -20,7 +20,7 @@ from tests.checkpoints.helpers import (
 )
 
 FLOAT = FIXTURES / "float"
-TRANSFORMED = {"ct-awq": RESCALED, "ct-smoothquant": RESCALED, "ct-rotated": UNRELATED}
+TRANSFORMED = ("ct-awq", "ct-smoothquant", "ct-rotated")
 
 
 def rounded(values, type_name="Q4_0"):
@@ -47,7 +47,7 @@ def test_unpacks_any_width(bits, high_first):
 
 @pytest.mark.parametrize("reference_type", ["F16", "BF16", "F32", "Q8_0"])
 def test_figures_equal_numpy(reference_type, tmp_path, monkeypatch):
-    monkeypatch.setattr("qinspect.analysis.measure.weights.rows._PACKED_PIECE_VALUES", 1000)
+    monkeypatch.setattr("qinspect.analysis.study.constants.rows._PACKED_PIECE_VALUES", 1000)
     floats = weights(50, 96)
     floats[17, 70] = 2
     model = write_gguf(tmp_path / "m.gguf", {"w": ("Q4_0", floats)})
@@ -99,14 +99,18 @@ def test_safetensors_error_is_that_of_the_producers_values(name):
     assert local.sqnr_db == pytest.approx(sqnr_db(floats, np.load(FIXTURES / name / "decoded.npz")[K_PROJ]), abs=0.05)
 
 
-@pytest.mark.parametrize("name", TRANSFORMED)
-def test_rescaled_and_rotated_weights_are_not_compared(name):
+@pytest.mark.parametrize("name", ["ct-awq", "ct-smoothquant"])
+def test_rescaled_weights_are_compared_in_their_own_scaling(name):
     found = {key.split(".")[-2]: measurement for key, measurement in measured(FIXTURES / name, FLOAT).items()}
+    assert all(measurement.local.sqnr_db > 17 and not measurement.twin.mismatch for measurement in found.values())
+    assert all(found[projection].twin.rescaled for projection in ("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"))
+
+
+def test_rotated_weights_are_not_compared():
+    found = {key.split(".")[-2]: measurement for key, measurement in measured(FIXTURES / "ct-rotated", FLOAT).items()}
     for projection in ("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"):
-        assert found[projection].local is None and found[projection].gap == TRANSFORMED[name]
+        assert found[projection].local is None and found[projection].gap == UNRELATED
         assert found[projection].storage.code_entropy_bits > 3
-    if name != "ct-rotated":
-        assert found["o_proj"].local.sqnr_db > 20
 
 
 @pytest.mark.parametrize("part", ["weight", "weight_scale"])
@@ -137,8 +141,10 @@ def test_a_nan_block_is_the_worst(tmp_path):
     assert measured(model)["w"].observed.nan == 32
 
 
-@pytest.mark.parametrize("interleaved", [False, True])
-def test_gguf_against_its_source(interleaved, tmp_path):
+@pytest.mark.parametrize(
+    ("architecture", "interleaved"), [("qwen2", False), ("llama", True), ("other", False), ("other", True)]
+)
+def test_gguf_against_its_source(architecture, interleaved, tmp_path):
     """llama.cpp's converter renames, interleaves q and k within heads, stacks experts and transposes Conv1D."""
     q, k, experts, conv = weights(64, 32, seed=1), weights(32, 32, seed=2), weights(3, 8, 32, seed=3), weights(32, 32)
     source = {
@@ -155,7 +161,8 @@ def test_gguf_against_its_source(interleaved, tmp_path):
     model = write_gguf(
         tmp_path / "m.gguf",
         {f"blk.1.{name}.weight": ("Q4_0", values) for name, values in converted.items()},
-        {"llama.attention.head_count": 4, "llama.attention.head_count_kv": 2},
+        {f"{architecture}.attention.head_count": 4, f"{architecture}.attention.head_count_kv": 2},
+        architecture,
     )
     found = measured(model, save_arrays(source, tmp_path / "r.safetensors"))
     for name, values in converted.items():

@@ -16,7 +16,7 @@ from qinspect.model.place import Place, place_in_name
 from qinspect.report.content.heat_map import heat_map
 from tests.checkpoints.helpers import FIXTURES, measured, sqnr_db
 
-PIECE_VALUES = "qinspect.analysis.measure.weights.rows._GRID_PIECE_VALUES"
+PIECE_VALUES = "qinspect.analysis.study.constants.rows._GRID_PIECE_VALUES"
 BLOCK = 32
 
 

@@ -7,14 +7,14 @@ from qinspect.analysis.jobs.messages import (
     WeightsMeasured,
 )
 from qinspect.analysis.jobs.sender import Sender
-from qinspect.analysis.measure.weights import measure_weights
+from qinspect.analysis.measure.weights import measure_floats, measure_weights
 from qinspect.analysis.study.study import Study
 
 
 def send_weights(sender: Sender, study: Study, scheduler: str | None) -> None:
     sender.begin("measuring weights")
     total = sum(tensor.role != "activation" for tensor in study.graph.quantized.values())
-    new = WeightsMeasured({})
+    new = WeightsMeasured({}, measure_floats(study))
     for done, (name, measurement) in enumerate(measure_weights(study, scheduler), 1):
         new.tensors[name] = measurement
         sender.progress(Progress("measuring weights", done, total))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from statistics import median
+import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from qinspect.model.quantizers import Affine
 from qinspect.model.walks import CASTS, CASTS_AND_CLAMPS, MOVES_AND_CASTS, walk_back
 from qinspect_kernels.number_types import Array
 
-_SURVEYED_WEIGHTS = 16
+_NUMBERED = re.compile(r"const(ant)?[_.]?\d*(_output_0)?$", re.IGNORECASE)
+"""A name that a converter made up by counting, so that two files may give it to different constants."""
+_COMMUTATIVE = frozenset({"add", "mul", "minimum", "maximum"})
 _OUTPUT_AXES = {"OI": 0, "OI*": 0, "O*I": 0, "GOI*": 0, "IO": -1, "IO*": 1, "1*O": -1}
 
 
@@ -46,6 +48,9 @@ class _Matcher:
         self.reference = reference
         self.pairs: dict[Tensor, Tensor] = {}
         self._claimed: set[Layer] = set()
+        self._in_paired_layers: set[Tensor] = set()
+        self._twins_of_quantized: set[Tensor] = set()
+        """A float layer that reads like the owner of one of these is a new step, such as a rotation."""
 
     def by_name(self) -> None:
         index: dict[tuple[bool, str], Tensor] = {}
@@ -59,6 +64,8 @@ class _Matcher:
                 twins = (index.get((tensor.is_constant, name)) for name in (tensor.name, *tensor.aliases))
                 if found := next((twin for twin in twins if twin and _compatible(tensor, twin)), None):
                     self.pairs[tensor] = found
+                    if tensor.quantizer is not None and not _NUMBERED.search(tensor.name):
+                        self._twins_of_quantized.add(found)
 
     def by_position(self, tensors: tuple[Tensor, ...], twins: tuple[Tensor, ...]) -> None:
         if len(tensors) == len(twins):
@@ -75,6 +82,12 @@ class _Matcher:
                     self._pair(layer.outputs[0], self._rounded(self.pairs[layer.inputs[0]]))
             elif (twin := self._named_twin(layer) or self._structural_twin(layer)) is not None:
                 self._pair_layers(layer, twin)
+
+    def drop_coincidences(self) -> None:
+        """Unpair the float constants that only a numbered name speaks for."""
+        for tensor in self.pairs.keys() - self._in_paired_layers:
+            if tensor.is_constant and tensor.quantizer is None and _NUMBERED.search(tensor.name):
+                del self.pairs[tensor]
 
     def _rounded(self, twin: Tensor) -> Tensor:
         """What the reference goes on with, if it quantizes this tensor too. Its range may hold a ReLU."""
@@ -113,14 +126,24 @@ class _Matcher:
             return False
         if len(layer.outputs) != len(twin.outputs) or not all(map(_compatible, layer.outputs, twin.outputs)):
             return False
-        return all(_compatible(a, b) for a, b in self._constants(layer, twin, 2))
+        return all(
+            _compatible(ours, theirs) if ours.quantizer else theirs not in self._twins_of_quantized
+            for ours, theirs in self._constants(layer, twin, 2)
+        )
 
     def _constants(self, layer: Layer, twin: Layer, most: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
-        for tensor, other in zip(layer.inputs[:most], twin.inputs, strict=False):
-            a = stored_constant(self.graph, tensor)
-            b = stored_constant(self.reference, other)
-            if a is not None and b is not None and a.quantizer is not None:
-                yield a, b
+        ours = [stored_constant(self.graph, tensor) for tensor in layer.inputs[:most]]
+        theirs = [stored_constant(self.reference, tensor) for tensor in twin.inputs]
+        if layer.kind in _COMMUTATIVE:
+            ours = list(filter(None, ours))
+            theirs = list(filter(None, theirs))
+        for tensor, other in zip(ours, theirs, strict=False):
+            if (
+                tensor is not None
+                and other is not None
+                and (tensor.quantizer or layer.kind != "other" or layer.op == twin.op)
+            ):
+                yield tensor, other
 
     def _pair(self, tensor: Tensor, twin: Tensor, fused: bool = False) -> None:
         """Pair them or, if the tensor has the ReLU after its twin folded into it, pair it with that ReLU's result."""
@@ -141,6 +164,7 @@ class _Matcher:
         for tensor, other in self._constants(layer, twin):
             if _compatible(tensor, other):
                 self.pairs[tensor] = other  # converters number their constants, so equal names can be a coincidence
+                self._in_paired_layers.add(tensor)
 
 
 def match(graph: Graph, reference: Graph) -> dict[Tensor, Tensor]:
@@ -150,25 +174,10 @@ def match(graph: Graph, reference: Graph) -> dict[Tensor, Tensor]:
     matcher.by_position(graph.inputs, reference.inputs)
     matcher.by_structure()
     matcher.by_position(graph.outputs, reference.outputs)
-    _refuse_another_model(graph, reference, matcher.pairs)
-    return matcher.pairs
-
-
-def _refuse_another_model(graph: Graph, reference: Graph, pairs: Mapping[Tensor, Tensor]) -> None:
-    if not any(tensor in pairs for tensor in (*graph.quantized.values(), *graph.outputs)):
+    matcher.drop_coincidences()
+    if not any(tensor in matcher.pairs for tensor in (*graph.quantized.values(), *graph.outputs)):
         raise wrong_reference(reference.path, graph.path, "no tensor matches")
-    weights = [t for t in graph.quantized.values() if t.role == "weight" and t.grid and t.is_constant and t in pairs]
-    cosines = []
-    for tensor in weights[:: len(weights) // _SURVEYED_WEIGHTS + 1]:
-        stored = tensor.reals()
-        cosine = spot_cosine(float_weights(pairs[tensor], stored), stored)
-        if abs(cosine) >= 0.999:  # no other model's weights come so close
-            return
-        if not math.isnan(cosine):
-            cosines.append(abs(cosine))
-    if cosines and median(cosines) < 0.5:
-        why = f"the layers match, but the weights are unrelated (median cosine {median(cosines):.2f})"
-        raise wrong_reference(reference.path, graph.path, f"{why}; give the model that was quantized")
+    return matcher.pairs
 
 
 def output_axis(graph: Graph, tensor: Tensor) -> int | None:
@@ -181,33 +190,3 @@ def output_axis(graph: Graph, tensor: Tensor) -> int | None:
 def scattered(count: int) -> Array:
     """Numbers in [0, 1) of which any run is evenly spread. Steps of the golden ratio fall into no rhythm."""
     return np.arange(count) * (math.sqrt(5) - 1) / 2 % 1
-
-
-_SPOTS = np.sort(scattered(4096))
-
-
-def _spots(array: Array) -> Array:
-    """Some values from all over the array. Even steps would follow a column or, in a square matrix, the diagonal."""
-    places = np.arange(array.size) if array.size <= _SPOTS.size else (_SPOTS * array.size).astype(np.intp)
-    values = array.flat[places].astype(np.float64)
-    return np.where(np.isfinite(values), values, 0)
-
-
-def spot_cosine(a: Array, b: Array) -> float:
-    """The cosine of two arrays, on a spread of their values. NaN if either side is all zero."""
-    x = _spots(a)
-    y = _spots(b)
-    norms = math.sqrt((x @ x) * (y @ y))
-    return float(x @ y) / norms if norms else math.nan
-
-
-def float_weights(twin: Tensor, stored: Array) -> Array:
-    """The reference's values, arranged like the stored ones. Quantizers transpose matrices and cut them into groups."""
-    values = np.asarray(twin.reals(), np.float32)
-    if values.ndim != 2 or values.shape[1:] != stored.shape[:1]:
-        return values.reshape(stored.shape)
-    if values.shape[0] != values.shape[1]:
-        return values.T.reshape(stored.shape)
-    spots = _spots(stored)
-    spots -= spots.sum() / max(spots.size, 1)  # codes are offset by their zero point
-    return max(values, values.T, key=lambda matrix: abs(_spots(matrix) @ spots)).reshape(stored.shape)

@@ -16,6 +16,7 @@ from qinspect.model.request import OutputKind
 from qinspect_kernels.number_types import Array
 
 if TYPE_CHECKING:
+    from qinspect.analysis.study.constants.pairing import PairedWeight
     from qinspect.inputs import Batch
     from qinspect.rules import FileVerdict
 
@@ -65,9 +66,22 @@ class Study:
     @cached_property
     def pairs(self) -> Mapping[Tensor, Tensor]:
         """The reference's tensor for each of the model's that has one. Raises WrongReference."""
+        from qinspect.analysis.study.constants.kinship import refuse_another_model
         from qinspect.analysis.study.matching import match
 
-        return {} if self.reference is None else match(self.graph, self.reference)
+        if self.reference is None:
+            return {}
+        pairs = match(self.graph, self.reference)
+        refuse_another_model(self.graph, self.reference, pairs)
+        return pairs
+
+    @cached_property
+    def constants(self) -> Mapping[Tensor, PairedWeight]:
+        """Each quantized constant, and each float one that has a twin, with its twin. Raises WrongReference."""
+        from qinspect.analysis.study.constants.relation import related_weights
+
+        is_network = any(tensor.is_constant or tensor.role == "activation" for tensor in self.graph.quantized.values())
+        return related_weights(self.graph, self.reference, self.pairs if is_network else {})
 
     @cached_property
     def engine(self) -> Engine:
@@ -78,11 +92,14 @@ class Study:
         return None if self.reference is None else self._choose_engine(self.reference)
 
     def original_values(self, tensor: Tensor) -> Array | None:
-        """A constant's values before rounding, arranged as the model stores them. None if the reference lacks them."""
-        from qinspect.analysis.study.matching import float_weights
+        """A quantized constant's values before rounding, in the model's own arrangement and scaling.
 
-        twin = self.pairs.get(tensor)
-        return None if twin is None or tensor.load is None else float_weights(twin, tensor.load())
+        None if the reference lacks them, or if the model's were rescaled or rotated in a way that cannot be undone.
+        """
+        from qinspect.analysis.study.constants.relation import original_values
+
+        weight = self.constants.get(tensor)
+        return None if weight is None else original_values(weight)
 
     def verdict(self, target: str) -> FileVerdict:
         """What the rules find in the file alone, for this target."""
@@ -110,3 +127,8 @@ class EditedStudy(Study):
         originals |= dict(zip(self.graph.outputs, before.outputs, strict=True))
         twins = self._original.pairs
         return {tensor: twins[original] for tensor, original in originals.items() if original in twins}
+
+    def original_values(self, tensor: Tensor) -> Array | None:
+        """The values of the original's constant of that name, since edits change no constant's scaling."""
+        before = self._original.graph.quantized.get(tensor.name)
+        return None if before is None else self._original.original_values(before)

@@ -74,6 +74,11 @@ def error_facts(inspection: Inspection, tensor: TensorResult) -> Iterator[Fact]:
     local = tensor.local
     if local:
         yield Fact("local SQNR", f"{decibels(local.sqnr_db)}, {SOURCES[local.source]}")
+    if tensor.twin and tensor.twin.rescaled:
+        yield Fact("reference", "rescaled first, as the model's channels are")
+    if tensor.twin and (mismatch := tensor.twin.mismatch):
+        change = f", {mismatch.change}" if mismatch.change else ""
+        yield Fact("far rows", f"{mismatch.count:,} of {tensor.twin.rows:,}, at {decibels(mismatch.sqnr_db)}{change}")
     if tensor.accumulated:
         yield Fact("accumulated", f"{decibels(tensor.accumulated.sqnr_db)}, cosine {cosine(tensor.accumulated.cosine)}")
     if tensor.impact is not None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from math import inf, isnan
 
 from qinspect.model import judge
+from qinspect.rules.checks.twins import weights_set_aside
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Evidence
 from qinspect.wording import percent
@@ -59,6 +60,10 @@ def _tensor_limits(evidence: Evidence, min_sqnr: float | None, max_clipped: floa
         yield _unmeasured("SQNR", *gap)
     if max_clipped is not None and all(local.clipped is None for local in decisive):
         yield _unmeasured("clipping", f"no {role}'s clipping was measured", gap[1])
+    if min_sqnr is not None:
+        for tensor, reason in weights_set_aside(evidence):
+            message = f"the limit on SQNR could not be checked: {reason}"
+            yield Hit("error", tensor.name, message, "give the float model as it was just before rounding")
     for tensor, local in measured:
         if min_sqnr is not None and not local.sqnr_db >= min_sqnr:
             message = f"its SQNR is {local.sqnr_db:.2f} dB, under the limit of {min_sqnr:g} dB"

@@ -1,11 +1,7 @@
-"""Measures a model's quantized constants, which needs no inputs and no runtime.
+"""Measures a model's constants, which needs no inputs and no runtime.
 
-Every weight takes the same steps, whatever its format:
-
-    rows      reads it a few rows at a time
-    twins     finds the ways in which the reference may hold it
-    relation  chooses among them, and says whether the distance from that twin is the weight's error
-    measure   makes one pass over the rows, from which `storage` and `sketch` add their figures
+`study.constants` gives each with its twin. `measure` makes one pass over its rows, from which `storage` and `sketch`
+add their figures. `fit` finds the rows that are far from the twin's, and `changes` says what happened to them.
 """
 
 from collections.abc import Iterable, Iterator
@@ -17,10 +13,9 @@ from math import inf, prod
 from msgspec import structs
 
 from qinspect.analysis.measure.weights.measure import measure_weight
-from qinspect.analysis.measure.weights.relation import with_suspected_methods
-from qinspect.analysis.measure.weights.twins import PairedWeight, paired_weights
 from qinspect.analysis.pools.groups import in_groups
 from qinspect.analysis.pools.scheduler import run_tasks
+from qinspect.analysis.study.constants.pairing import PairedWeight
 from qinspect.analysis.study.study import Study
 from qinspect.model.measurements import Measurement
 from qinspect_kernels.cores import CORES
@@ -39,9 +34,15 @@ def measure_weights(study: Study, scheduler: str | None) -> Iterator[Result]:
 
     Only packed weights can go to a cluster, because the others are loaded through their graph, which does not pickle.
     """
-    weights = with_suspected_methods(paired_weights(study))
+    weights = [weight for tensor, weight in study.constants.items() if tensor.quantizer is not None]
     yield from _measure_here([weight for weight in weights if not weight.is_packed])
     yield from _measure_as_tasks([weight for weight in weights if weight.is_packed], scheduler)
+
+
+def measure_floats(study: Study) -> dict[str, Measurement]:
+    """The measurement of each float constant that has a twin in the reference, by `Tensor.key`."""
+    floats = {tensor.key: weight for tensor, weight in study.constants.items() if tensor.quantizer is None}
+    return {key: measure_weight(weight) for key, weight in floats.items()}
 
 
 def _measure_here(weights: list[PairedWeight]) -> Iterator[Result]:

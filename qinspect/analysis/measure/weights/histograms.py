@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import structs
 
-from qinspect.analysis.measure.weights.rows import GridRows, Rows
+from qinspect.analysis.study.constants.rows import GridRows, Rows
 from qinspect.model.measurements import Measurement
 from qinspect.model.packed import RowReader
 from qinspect_kernels.histogram import Histogram

@@ -7,14 +7,16 @@ import numpy as np
 from msgspec import structs
 
 from qinspect.analysis.measure.summaries import measurement_of
+from qinspect.analysis.measure.weights.fit import FitMeter
 from qinspect.analysis.measure.weights.histograms import coarser, full_limits, sampled_limits
-from qinspect.analysis.measure.weights.relation import relation_of
-from qinspect.analysis.measure.weights.rows import GridRows, Rows
 from qinspect.analysis.measure.weights.sketch import weight_sketch
 from qinspect.analysis.measure.weights.storage import storage_of
-from qinspect.analysis.measure.weights.twins import PairedWeight
+from qinspect.analysis.study.constants.pairing import PairedWeight
+from qinspect.analysis.study.constants.rows import GridRows, Matrix, Rows
+from qinspect.analysis.study.constants.samples import open_twin
 from qinspect.model.measurements import Channels, Measurement, Source, noise
 from qinspect.model.packed import RowReader
+from qinspect.model.twins import TwinFit
 from qinspect_kernels.blocks.rows import ROW, describe_rows
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.statistics import CodeMeter, Meter, PairMeter
@@ -30,26 +32,48 @@ def measure_weight(weight: PairedWeight) -> Measurement:
     if weight.open is None:
         return Measurement(gap=weight.gap)
     rows = weight.open()
-    relation = relation_of(weight, rows)
+    if not isinstance(rows, Rows):
+        return _float_against_twin(weight, rows)
     row_figures = np.empty(rows.count, ROW) if weight.has_storage else None
-    if relation.twin is not None:
-        measurement = _against_twin(rows, relation.twin, row_figures)
+    if weight.twins:
+        measurement = _against_twin(weight, rows, row_figures)
     elif isinstance(rows, GridRows):
         measurement = _on_own_grid(rows, row_figures)
     else:
         measurement = _values_alone(rows, row_figures)
     if row_figures is not None:
         measurement = _with_storage(measurement, rows, row_figures)
-    return structs.replace(measurement, gap=relation.gap or measurement.gap)
+    return structs.replace(measurement, gap=weight.gap or measurement.gap, twin=measurement.twin or _unmeasured(weight))
 
 
-def _against_twin(rows: Rows, twin: RowReader, row_figures: Array | None) -> Measurement:
+def _unmeasured(weight: PairedWeight) -> TwinFit | None:
+    """The record of a twin that was set aside."""
+    return None if weight.twin_name is None else TwinFit(name=weight.twin_name)
+
+
+def _float_against_twin(weight: PairedWeight, rows: Matrix) -> Measurement:
+    if not weight.twins:
+        return Measurement(twin=_unmeasured(weight), gap=weight.gap)
+    twin = open_twin(weight, rows)
+    fit = FitMeter(weight, rows, twin)
+    for piece in rows.pieces():
+        fit.update(piece, twin(piece), rows.reals(piece))
+    return Measurement(twin=fit.result())
+
+
+def _against_twin(weight: PairedWeight, rows: Rows, row_figures: Array | None) -> Measurement:
+    twin = open_twin(weight, rows)
     limits = full_limits(rows, twin) if isinstance(rows, GridRows) else sampled_limits(rows, twin)
+    fit = FitMeter(weight, rows, twin)
 
     def read(piece: slice) -> tuple[Array, Array]:
-        return np.ascontiguousarray(twin(piece)), rows.reals(piece)
+        floats = np.ascontiguousarray(twin(piece))
+        reals = rows.reals(piece)
+        fit.update(piece, floats, reals)
+        return floats, reals
 
     measurement = _one_pass(rows, partial(PairMeter, *limits), read, "reference", row_figures)
+    measurement = structs.replace(measurement, twin=fit.result())
     return _with_sketch(measurement, rows, twin) if isinstance(rows, GridRows) else coarser(measurement)
 
 

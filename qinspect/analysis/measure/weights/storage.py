@@ -4,7 +4,7 @@ from math import inf, isfinite
 
 import numpy as np
 
-from qinspect.analysis.measure.weights.rows import Rows
+from qinspect.analysis.study.constants.rows import Rows
 from qinspect.model.packed import row_slices
 from qinspect.model.storage import OutlierRow, ScaleSpread, Storage, WorstBlock
 from qinspect_kernels.blocks.rows import RUN, widen

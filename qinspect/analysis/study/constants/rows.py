@@ -1,16 +1,18 @@
-"""A quantized weight as a matrix that is read a few rows at a time, whether it is packed or lies on a grid."""
+"""A constant as a matrix that is read a few rows at a time, whether it is packed, lies on a grid or is float."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
+from qinspect.model.constants import is_vector
 from qinspect.model.graph import Tensor
 from qinspect.model.packed import Packed, row_slices
 from qinspect.model.quantizers import Affine
 from qinspect_kernels import formulas
+from qinspect_kernels.blocks.rows import widen
 from qinspect_kernels.grids import AffineGrid, Grid
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.quantizers import dequantize
@@ -26,12 +28,13 @@ _WORTH_A_KERNEL = 1 << 18
 """For fewer values than this, NumPy's three copies are cheaper than compiling a kernel on a first run."""
 
 
-class Rows(ABC):
-    """A weight as a matrix of `count` rows and `columns` columns."""
+class Matrix(ABC):
+    """A constant as a matrix of `count` rows and `columns` columns."""
 
     count: int
     columns: int
-    levels: int
+    row_shape: tuple[int, ...]
+    """The tensor's axes that make up a row."""
     channel_axis: int | None = None
     """The tensor's axis that the rows run along, if each row is a channel that gets figures of its own."""
 
@@ -42,18 +45,47 @@ class Rows(ABC):
         step = self.count // wanted | 1
         return slice(step // 2, self.count, step)
 
-    @property
-    @abstractmethod
-    def bits_per_weight(self) -> float:
-        """The size of a value, with its share of the scales and zero points."""
-
-    @abstractmethod
     def pieces(self) -> Iterator[slice]:
         """Runs of rows that cover the weight, each small enough to hold as floats."""
+        return row_slices(self.count, self.columns, _PACKED_PIECE_VALUES)
 
     @abstractmethod
     def reals(self, rows: slice) -> Array:
         """The values that the codes stand for, as float32 [rows, columns]."""
+
+    def directions(self, rows: slice) -> Array:
+        """The rows up to a factor each. Where it can, it leaves the scales out, since they may be damaged."""
+        return self.reals(rows)
+
+
+class PlainRows(Matrix):
+    """A constant without a quantizer. Each value of a vector is a row."""
+
+    def __init__(self, load: Callable[[], Array], shape: tuple[int, ...], row_axis: int | None) -> None:
+        """With no `row_axis`, the last dimension gives the columns."""
+        stored = load().reshape(shape)
+        self._stored: Array
+        if is_vector(shape):
+            self._stored = stored.reshape(-1, 1)
+        else:
+            self._stored = stored.reshape(-1, shape[-1]) if row_axis is None else np.moveaxis(stored, row_axis, 0)
+        self.count = len(self._stored)
+        self.row_shape = self._stored.shape[1:]
+        self.columns = prod(self.row_shape)
+
+    def reals(self, rows: slice) -> Array:
+        return widen(self._stored[rows]).reshape(-1, self.columns)
+
+
+class Rows(Matrix):
+    """A quantized constant."""
+
+    levels: int
+
+    @property
+    @abstractmethod
+    def bits_per_weight(self) -> float:
+        """The size of a value, with its share of the scales and zero points."""
 
     @abstractmethod
     def level_numbers(self, rows: slice) -> Array | None:
@@ -77,6 +109,8 @@ class PackedWeightRows(Rows):
 
     def __init__(self, packed: Packed, shape: tuple[int, ...]) -> None:
         self._packed = packed
+        self.granularity = packed.granularity
+        self.row_shape = shape[-1:]
         self.count = prod(shape[:-1])
         self.columns = shape[-1]
         self.levels = packed.levels
@@ -84,9 +118,6 @@ class PackedWeightRows(Rows):
     @property
     def bits_per_weight(self) -> float:
         return self._packed.bits_per_weight
-
-    def pieces(self) -> Iterator[slice]:
-        return row_slices(self.count, self.columns, _PACKED_PIECE_VALUES)
 
     def reals(self, rows: slice) -> Array:
         return self._packed.decode(rows)
@@ -112,6 +143,7 @@ class GridRows(Rows):
         self._grid = _with_axis_first(tensor.grid, self._axis)
         self.count = len(self._stored)
         self.columns = stored.size // self.count
+        self.row_shape = self._stored.shape[1:]
         self.levels = self._grid.levels
 
     @property
@@ -141,6 +173,14 @@ class GridRows(Rows):
 
     def reals(self, rows: slice) -> Array:
         return self._decode(self._stored[rows], self.grid(rows)).reshape(-1, self.columns)
+
+    def directions(self, rows: slice) -> Array:
+        grid = self.grid(rows)
+        if not self.tensor.holds_codes and not self.tensor.rescales:
+            return np.asarray(self.stored(rows), np.float32)
+        if self.tensor.holds_codes and isinstance(grid, AffineGrid) and prod(grid.shape[1:]) == 1:
+            grid = grid.with_parameters(np.ones_like(grid.scale), grid.zero_point)
+        return self._decode(self._stored[rows], grid).reshape(-1, self.columns)
 
     def spread_values(self, count: int) -> tuple[Array, Array, Array]:
         """The rows, columns and real values of about this many places, evenly spaced in the file's order."""

@@ -1,0 +1,9 @@
+"""Finds the values that each of a model's constants should have, from the reference.
+
+rows        reads a constant a few rows at a time
+pairing     finds the ways in which the reference may hold it
+conversion  knows what llama.cpp's converter changes
+neighbours  reads from the two graphs what was moved into or out of a layer
+rescaling   undoes the rescalings for which the model makes up
+relation    takes those steps, and sets aside what a method has changed beyond undoing
+"""

@@ -1,0 +1,97 @@
+"""Reads from the two graphs which steps beside a layer were folded into its weights, or added to make up for them."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from qinspect.analysis.study.matching import stored_constant
+from qinspect.model.constants import is_vector
+from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.walks import CASTS, MOVES_AND_CASTS, PRODUCTS, walk_back, walk_forward
+from qinspect_kernels.number_types import Array
+
+_EPSILONS = (1e-5, 1e-3)
+"""Batch normalization's in PyTorch and in Keras. A Layer does not keep its own."""
+
+
+class Folded(NamedTuple):
+    """Factors that the graphs show to be in a layer's weights."""
+
+    factors: Array
+    moves_bias: bool = False
+    """The step also added to the layer's result, so the bias is no longer the reference's."""
+
+
+class Neighbours:
+    """The layers around each weight, in a model and in its reference."""
+
+    def __init__(self, graph: Graph, reference: Graph, pairs: Mapping[Tensor, Tensor]) -> None:
+        self.graph = graph
+        self._reference = reference
+        self._pairs = pairs
+        self._paired = {*pairs, *pairs.values()}
+
+    def folded(self, weight: Tensor) -> Iterator[Folded]:
+        """The factors of the steps that only one of the two models has, just before or after the weight's layer."""
+        twin = self._pairs.get(weight)
+        for layer in self._beside(self.graph, weight):
+            yield from (Folded(1 / factors) for factors, _ in self._multipliers(self.graph, layer))
+        for layer in self._beside(self._reference, twin):
+            yield from self._multipliers(self._reference, layer)
+
+    def follows_a_new_step(self, weight: Tensor) -> bool:
+        """Whether the weight's layer takes its input from a product or a custom operator that the reference lacks."""
+        ours = _before(self.graph, _layer_of(self.graph, weight))
+        if ours is None or ours.kind not in ("dense", "other"):
+            return False
+        if ours.kind == "dense":
+            matrix = stored_constant(self.graph, ours.input(1))
+            return matrix is not None and matrix not in self._pairs
+        return all(layer.op != ours.op for layer in self._reference.layers)
+
+    def bias_of(self, weight: Tensor) -> Tensor | None:
+        """The constant that is added to the result of the weight's layer."""
+        layer = _layer_of(self.graph, weight)
+        if layer is None:
+            return None
+        after = _after(self.graph, layer)
+        addends = (layer.input(2), *(after.inputs if after and after.kind == "add" else ()))
+        return next(filter(None, (stored_constant(self.graph, tensor) for tensor in addends)), None)
+
+    def _beside(self, graph: Graph, weight: Tensor | None) -> Iterator[Layer]:
+        layer = _layer_of(graph, weight)
+        return filter(None, (_before(graph, layer), _after(graph, layer)))
+
+    def _multipliers(self, graph: Graph, layer: Layer) -> Iterator[Folded]:
+        """What the layer multiplies each channel by, if the other model has no such constant."""
+        constants = [stored_constant(graph, tensor) for tensor in layer.inputs]
+        own = [t for t in constants if t and t not in self._paired and not t.misfit and is_vector(t.static_shape or ())]
+        values = [np.asarray(tensor.reals(), np.float32).ravel() for tensor in own]
+        if layer.op == "BatchNormalization" and len(values) == 4:
+            gamma, _, _, variance = values
+            yield from (Folded(gamma / np.sqrt(variance + epsilon), moves_bias=True) for epsilon in _EPSILONS)
+        elif values and layer.kind in ("mul", "scale"):
+            yield Folded(values[0], moves_bias=True)
+        elif values and layer.kind == "div" and constants[1] is own[0]:
+            yield Folded(1 / values[0])
+
+
+def _layer_of(graph: Graph, weight: Tensor | None) -> Layer | None:
+    """The dense or convolution layer whose weights these are."""
+    for tensor in walk_forward(graph, weight, MOVES_AND_CASTS):
+        for layer in graph.consumers(tensor):
+            if layer.kind in PRODUCTS and layer.input(1) is tensor and layer.outputs:
+                return layer
+    return None
+
+
+def _before(graph: Graph, layer: Layer | None) -> Layer | None:
+    sources = list(walk_back(graph, layer.input(0), MOVES_AND_CASTS)) if layer else []
+    return graph.producer(sources[-1]) if sources else None
+
+
+def _after(graph: Graph, layer: Layer | None) -> Layer | None:
+    results = list(walk_forward(graph, layer.outputs[0], CASTS)) if layer else []
+    consumers = graph.consumers(results[-1]) if results else []
+    return consumers[0] if len(consumers) == 1 else None
