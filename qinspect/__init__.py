@@ -61,12 +61,14 @@ def fix(
     reference: Path | str | None = None,
     inputs: Any = None,
     budget: int | None = None,
+    *,
+    trust_inputs: bool = False,
     **options: Any,
 ) -> Repair:
-    """Write a repaired copy of a model, unless it would score worse.
+    """Write a repaired copy of a model, if it is shown to be no worse.
 
     The options are those of `inspect`, without `rank`, `scheduler`, `strict` and `measure`. `budget` caps how many
-    activation quantizers are widened or removed.
+    activation quantizers are widened or removed. `trust_inputs` lets a model input's range move to fit the inputs.
     """
     from qinspect.analysis.jobs.fix import fix as run_fix
     from qinspect.model.request import Request
@@ -76,8 +78,8 @@ def fix(
         if getattr(request, name) != getattr(Request, name):
             raise QinspectError(f"fix does not take {name}={options[name]!r}, since {reason}; leave it out")
     if request.thresholds.min_sqnr is not None or request.thresholds.max_clipped is not None:
-        warnings.warn("min_sqnr and max_clipped have no effect on fix, which aims at min_cosine", stacklevel=2)
-    return run_fix(request, output, budget)
+        warnings.warn("min_sqnr and max_clipped have no effect on fix, which judges only the outputs", stacklevel=2)
+    return run_fix(request, output, budget, trust_inputs=trust_inputs)
 
 
 def __getattr__(name: str) -> Any:

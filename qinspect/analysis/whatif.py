@@ -20,8 +20,7 @@ from msgspec import structs
 from qinspect import formats
 from qinspect.analysis.jobs.job import Update, run
 from qinspect.analysis.results.probe import channel_grids, histogram_of
-from qinspect.analysis.study.opening import resolve, spec_of
-from qinspect.analysis.study.study import Study
+from qinspect.analysis.study.opening import RequestedStudy, resolve
 from qinspect.analysis.tune.calibration import CALIBRATORS, covering
 from qinspect.analysis.tune.editing import Editor, check_copy_name
 from qinspect.errors import QinspectError
@@ -212,12 +211,12 @@ def save(request: Request, draft: Draft, path: Path | str) -> None:
     if not draft.edited:
         raise QinspectError("there is no edit to save")
     path = Path(path)
-    study = Study(spec_of(resolve(request)))
+    study = RequestedStudy(resolve(request))
     graph = study.graph
     check_copy_name(graph, path)
     editor = Editor(study)
     edits = editor.with_biases(editor.edit(graph.quantized[name], new) for name, new in draft.quantizers().items())
-    with staged(path, [*graph.all_files, *(study.reference.all_files if study.reference else ())]) as copy:
+    with staged(path, [*study.files, *(study.reference.all_files if study.reference else ())]) as copy:
         formats.write(graph, edits, copy)
 
 

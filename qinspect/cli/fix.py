@@ -14,31 +14,46 @@ def fix(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write the repaired copy.")],
     budget: Annotated[int | None, option("N", "Widen or remove at most N activation quantizers.", min=0)] = None,
     min_cosine: Annotated[
-        float | None, option("COSINE", "Search until the outputs are this close; 0.995 by default.", min=0, max=1)
+        float | None, option("COSINE", "Search until the outputs are this close.", min=0, max=1)
     ] = None,
+    max_kl: Annotated[float | None, option("NATS", "Search until class scores diverge no more.", min=0)] = None,
+    min_agreement: Annotated[
+        float | None, option("SHARE", "Search until this share of top answers are the reference's.", min=0, max=1)
+    ] = None,
+    trust_inputs: Annotated[
+        bool, Option("--trust-inputs", help="The inputs are like the real ones, so the model's input range may move.")
+    ] = False,
     advice: Annotated[Path | None, option("FILE", "Also write the changes as JSON for onnxruntime or NNCF.")] = None,
 ) -> None:
     """Write a repaired copy of a model.
 
-    Without --inputs it mends only invalid parameters. It never writes a model that scores worse, and exits with 1 if
-    errors are left.
+    Without --inputs it mends only invalid parameters. Any other change must be shown to be no worse. It exits with 1
+    if errors are left.
     """
-    import json
-
     from qinspect.analysis.jobs.fix import fix as run_fix
-    from qinspect.files import refuse_overwriting, staged
     from qinspect.report.writers.repair import repair_text
 
-    others: list[Path | str] = [model, output, *filter(None, [study.reference, study.inputs])]
-    refuse_overwriting(filter(None, [advice]), others)
-    request = study.request(model, study.settings(model, min_cosine=min_cosine))
+    settings = study.settings(model, min_cosine=min_cosine, max_kl=max_kl, min_agreement=min_agreement)
     with progress_bar() as draw:
-        result = run_fix(request, output, budget, lambda update: draw(update.stage, update.done, update.total))
+        result = run_fix(
+            study.request(model, settings),
+            output,
+            budget,
+            lambda update: draw(update.stage, update.done, update.total),
+            trust_inputs=trust_inputs,
+            advice=advice,
+            also_read=_settings_files(model, study.config),
+        )
     emit(repair_text(result, style()))
     if advice is not None and result.output is None:
         tell(f"{advice} was not written, since no model was")
-    elif advice is not None:
-        with staged(advice, others) as draft:
-            draft.write_text(json.dumps(result.advice, indent=2) + "\n", encoding="utf-8")
     if not result.passed:
         raise Exit(FAILED)
+
+
+def _settings_files(model: str, config: Path | None) -> list[Path]:
+    """Every file that may have been read in looking for the settings."""
+    if config is not None:
+        return [config]
+    folders = (*Path(model).absolute().parents, Path.cwd(), *Path.cwd().parents)
+    return [folder / name for folder in folders for name in ("qinspect.toml", "pyproject.toml")]

@@ -112,7 +112,9 @@ _CASES = (
     _Case((*_FOR_MEASURING, *_FOR_RULES), _opens_only_saved_reports, "on a saved report; give the model itself"),
     _Case(("strict",), _opens_only_strict_reports, "on a report that was saved in strict mode"),
     _Case(_FOR_RUNNING, _runs_no_model, "without --inputs"),
-    _Case(("score", "min_cosine"), _repairs_without_inputs, "without --inputs"),
+    _Case(
+        ("score", "min_cosine", "max_kl", "min_agreement", "trust_inputs"), _repairs_without_inputs, "without --inputs"
+    ),
     _Case(("timeout",), _only_reads_files, "without --inputs or --reference"),
     _Case(("scheduler",), _only_reads_one_file, "on one model without --inputs or --reference"),
     _Case(("rank", "score"), _prints_a_diff, "without --ui, since a diff does not compare impacts"),

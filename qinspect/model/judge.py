@@ -160,3 +160,44 @@ def misses(outputs: Sequence[OutputResult], thresholds: Thresholds) -> Iterator[
         for output, value in zip(outputs, values, strict=True):
             if value is not None and not sign * value >= sign * limit:
                 yield Miss(output.name, figure, value, limit)
+
+
+def describe_shortfall(outputs: Sequence[OutputResult], thresholds: Thresholds) -> str | None:
+    """A phrase for the first limit that is missed, or else for the worst output if that is not close."""
+    for miss in misses(outputs, thresholds):
+        if miss.value is None:
+            return f"no output has a {miss.figure} to hold to {miss.limit:g}"
+        return f"the {miss.figure} of {miss.output} is {miss.value:.6g}, short of {miss.limit:g}"
+    worst = worst_output(outputs)
+    return None if worst is None or grade(worst) == "close" else f"{worst.name} is still off ({describe(worst)})"
+
+
+GOAL = 0.01
+"""The error that a repair aims at, as a share of the outputs' energy. That is 20 dB, which is 5 dB inside "close"."""
+GOAL_AGREEMENT = 0.95
+"""Under this top-1 agreement, a repair goes on with the changes that cost no time."""
+
+
+def largest_error(outputs: Sequence[OutputResult]) -> float:
+    """The worst output's squared error over its squared signal."""
+    return max((_output_loss(output, "sqnr") for output in graded(outputs)), default=0.0)
+
+
+def goal(thresholds: Thresholds) -> float:
+    """The largest error that a repair should leave. An error at right angles to the signal gives the user's cosine."""
+    return GOAL if thresholds.min_cosine is None else max(1 - thresholds.min_cosine**2, 1e-7)
+
+
+def error_within_limits(outputs: Sequence[OutputResult], thresholds: Thresholds) -> float:
+    """About the error at which the outputs would meet the limits that they miss now. Inf if they miss none.
+
+    KL and changed answers are taken to shrink in step with the error. With no limit of the user's, KL must be close.
+    """
+    errors = {output.name: largest_error([output]) for output in outputs}
+    limits = thresholds if thresholds != Thresholds() else Thresholds(max_kl=KL.worse)
+    allowed = [math.inf]
+    for miss in misses(outputs, limits):
+        if miss.value is not None and math.isfinite(miss.value):
+            share = miss.limit / miss.value if miss.figure == "KL" else (1 - miss.limit) / (1 - miss.value)
+            allowed.append(errors[miss.output] * share)
+    return min(allowed)

@@ -29,6 +29,8 @@ class Score(Struct, frozen=True):
     loss: float
     """By the request's score. 0 is the float model."""
     outputs: tuple[OutputResult, ...]
+    groups: tuple[tuple[OutputResult, ...], ...] = ()
+    """The same on each of a few groups of the samples, whose spread shows how far the figures can be relied on."""
 
 
 class Repair(Struct, frozen=True, kw_only=True):
@@ -49,6 +51,8 @@ class Repair(Struct, frozen=True, kw_only=True):
     """How far the result stays from the goal, if it was not reached."""
     acceptable: bool = True
     """False if the user's own goal is missed, or the outputs are still far from the float model's."""
+    interface_changes: tuple[str, ...] = ()
+    """A sentence for each change that callers must follow: an integer input's or output's parameters, or the opset."""
     notes: tuple[str, ...] = ()
     advice: dict[str, object] = {}
     """The same changes, as settings for the vendor's own quantizer."""

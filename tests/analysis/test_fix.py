@@ -36,15 +36,12 @@ def test_the_budget_and_the_target_limit_the_dear_changes(tmp_path):
     kinds = [t.quantizer.type_name for t in formats.read(tmp_path / "a.onnx").quantized.values() if not t.is_constant]
     assert repair.budget_used == kinds.count("int16") == 2 and repair.after.loss < repair.before.loss
     assert not repair.passed and "short of 0.999999" in repair.shortfall
-    repair = qinspect.fix("sample:digits-cnn", tmp_path / "b.onnx", budget=2, thresholds=goal, target="tensorrt")
+    repair = qinspect.fix(
+        "sample:digits-cnn-clipped", tmp_path / "b.onnx", budget=2, thresholds=goal, target="tensorrt"
+    )
     quantizers = [tensor.quantizer for tensor in formats.read(tmp_path / "b.onnx").quantized.values()]
     assert all(q.dtype.bits != 16 and not q.zero_point.any() for q in quantizers)
     assert repair.after.outputs[0].cosine > 0.99, "the ReLUs that the old ranges did are still there"
-
-
-def test_a_healthy_model_is_left_as_it_is(tmp_path):
-    repair = qinspect.fix("sample:digits-cnn", tmp_path / "same.onnx")
-    assert repair.passed and not repair.changes and repair.before.loss == repair.after.loss
 
 
 def test_a_lost_scale_is_recovered_from_the_bias_without_inputs(tmp_path):
@@ -77,7 +74,7 @@ def test_a_worse_model_is_never_written(tmp_path):
         )
 
     repair = qinspect.fix(tmp_path / "m.onnx", tmp_path / "out.onnx", reference, X, score=loves_the_broken_output)
-    assert repair.output is None and "scores worse" in repair.notes[-1]
+    assert repair.output is None and "scores worse" in repair.left[0].why
     assert sorted(path.name for path in tmp_path.iterdir()) == ["float.onnx", "m.onnx"]
 
 

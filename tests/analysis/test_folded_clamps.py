@@ -54,9 +54,18 @@ def test_without_a_reference_a_folded_activation_survives_repair(tmp_path, middl
     assert not complaints(model, None if recognised else tmp_path / "f.onnx", X)
 
 
+@pytest.mark.parametrize("has_reference", [False, True])
+def test_a_folded_clip_survives_a_target_that_wants_symmetry(tmp_path, has_reference):
+    constants = {"w": W, "v": V, "low": np.float32(-0.3), "high": np.float32(2.2)}
+    model = quantized(tmp_path, "a = MatMul(x, w) r = Clip(a, low, high) y = MatMul(r, v)", **constants)
+    reference = tmp_path / "f.onnx" if has_reference else None
+    assert qinspect.fix(model, tmp_path / "o.onnx", reference, target="tensorrt").changes
+    assert output_db(tmp_path / "o.onnx") > 28
+
+
 def test_a_shared_bias_gets_no_scale_that_suits_only_one_layer(tmp_path):
     model = quantized(tmp_path, "a = Gemm(x, w, b) y = Gemm(a, v, b)", X / 4, w=W, v=V, b=X[0])
-    assert qinspect.fix(model, tmp_path / "o.onnx", tmp_path / "f.onnx", X).passed
+    assert qinspect.fix(model, tmp_path / "o.onnx", tmp_path / "f.onnx", X, trust_inputs=True).passed
     assert output_db(tmp_path / "o.onnx") > 30 and not complaints(tmp_path / "o.onnx")
 
 

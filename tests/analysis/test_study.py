@@ -42,7 +42,13 @@ def test_a_repair_reads_each_file_once_and_matches_once(tmp_path, monkeypatch):
     monkeypatch.setattr(formats, "read", lambda path: calls.update([path]) or read(path))
     monkeypatch.setattr(matching, "match", lambda *graphs: calls.update(["match"]) or match(*graphs))
     options = RepairOptions(
-        target="onnxruntime", score="sqnr", min_cosine=None, budget=None, scratch=tmp_path, progress=lambda *_: None
+        target="onnxruntime",
+        score="sqnr",
+        thresholds=qinspect.Thresholds(),
+        trust_inputs=True,
+        budget=None,
+        scratch=tmp_path,
+        progress=lambda *_: None,
     )
     assert repair_study(study, options, tmp_path / "fixed.onnx").changes
     assert {SAMPLE.model, SAMPLE.reference, "match"} <= calls.keys()

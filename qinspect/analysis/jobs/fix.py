@@ -2,45 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import filecmp
+import json
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from os.path import realpath
 from pathlib import Path
+from shutil import copyfile
 
 from msgspec import structs
 
 from qinspect.analysis.jobs.asking import answering, score_name
 from qinspect.analysis.jobs.child import Child
 from qinspect.analysis.jobs.job import Update
-from qinspect.analysis.jobs.messages import Progress, ReferenceRead, Repaired, RepairSpec
+from qinspect.analysis.jobs.messages import Progress, ReferenceRead, Repaired
+from qinspect.analysis.jobs.repair_spec import RepairSpec
 from qinspect.analysis.study.opening import RequestedStudy, resolve
 from qinspect.analysis.tune.editing import check_copy_name
 from qinspect.errors import FileError, QinspectError, RunError
 from qinspect.files import refuse_overwriting, scratch_folder, staged
+from qinspect.formats.copying import places_of_side_files
+from qinspect.model.graph import Graph
 from qinspect.model.repair import Repair
-from qinspect.model.request import Request
+from qinspect.model.request import Request, sample_name
 
 
 def fix(
-    request: Request, output: Path | str, budget: int | None = None, on_update: Callable[[Update], object] | None = None
+    request: Request,
+    output: Path | str,
+    budget: int | None = None,
+    on_update: Callable[[Update], object] | None = None,
+    *,
+    trust_inputs: bool = False,
+    advice: Path | None = None,
+    also_read: Iterable[Path] = (),
 ) -> Repair:
-    """Write a repaired copy, unless it would score worse. Raises QinspectError if the job cannot be done.
+    """Write a repaired copy, if it is shown to be no worse. Raises QinspectError if the job cannot be done.
 
-    `budget` caps how many activation quantizers are widened or removed. To cancel, raise from `on_update`.
+    `budget` caps how many activation quantizers are widened or removed. `advice` is written only with the model.
+    Nothing replaces a file that the job read, or one in `also_read`. To cancel, raise from `on_update`.
     """
     if budget is not None and budget < 0:
         raise QinspectError(f"the budget cannot be negative, as {budget} is")
     name = str(request.model)
+    brings_inputs = sample_name(request.model) is not None and request.inputs is None
     request = resolve(request)
     output = Path(output)
     study = RequestedStudy(request)
-    refuse_overwriting([output], [*study.files, *filter(None, [request.reference])])
+    read = [*study.files, *also_read, *map(Path, filter(None, [request.reference]))]
+    refuse_overwriting(filter(None, [output, advice]), read)
     check_copy_name(study.graph, output)
-    with scratch_folder() as scratch, staged(output, study.files) as draft:
+    _check_advice_name(advice, [output])
+    with scratch_folder() as scratch, ExitStack() as writing:
+        draft = writing.enter_context(staged(output, read))
+        advice_draft = advice and writing.enter_context(staged(advice, read))
         spec = RepairSpec(
             study=study.spec,
             has_inputs=study.inputs is not None,
             score=score_name(request),
             target=request.target,
-            min_cosine=request.thresholds.min_cosine,
+            thresholds=replace(request.thresholds, min_sqnr=None, max_clipped=None),
+            trust_inputs=trust_inputs or brings_inputs,
             budget=budget,
             scratch=scratch,
             output=draft,
@@ -49,8 +72,40 @@ def fix(
             repair, reference_files = _follow(spec, study, request, on_update)
         except RunError as error:
             raise FileError(name, f"nothing was written: {error}") from error
-        refuse_overwriting([output.with_name(file.name) for file in draft.parent.iterdir()], reference_files)
+        read += [*reference_files, *study.files]  # an iterator's files are known only now
+        is_copy = repair.output is not None and not repair.changes
+        copies = _side_files_to_copy(study.graph, output) if is_copy else {}
+        written = [output, *copies.values(), *(output.with_name(file.name) for file in draft.parent.iterdir())]
+        refuse_overwriting(filter(None, [*written, advice]), read)
+        _check_advice_name(advice, written)
+        if is_copy:
+            copyfile(study.graph.path, draft)
+        for file, place in copies.items():
+            place.parent.mkdir(parents=True, exist_ok=True)
+            copyfile(file, writing.enter_context(staged(place, read)))
+        if advice_draft and repair.output:
+            advice_draft.write_text(json.dumps(repair.advice, indent=2) + "\n", encoding="utf-8")
     return structs.replace(repair, model=name, output=repair.output and str(output))
+
+
+def _check_advice_name(advice: Path | None, model_files: Iterable[Path]) -> None:
+    if advice is not None and any(realpath(advice) == realpath(file) for file in model_files):
+        raise FileError(advice, "this is one of the repaired model's files; choose another name for the advice")
+
+
+def _side_files_to_copy(graph: Graph, output: Path) -> dict[Path, Path]:
+    """Where each side file goes for an exact copy, unless it is there already.
+
+    A file that keeps its name may meet another model's, which the user never asked to replace.
+    """
+    copies = {}
+    for file, place in places_of_side_files(graph, output).items():
+        if place.is_file() and filecmp.cmp(file, place, shallow=False):
+            continue
+        if place.exists() and not place.name.startswith(f"{output.stem}."):
+            raise FileError(place, f"the copy needs this name for {file}; write it to another folder")
+        copies[file] = place
+    return copies
 
 
 def _follow(

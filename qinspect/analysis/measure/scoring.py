@@ -14,7 +14,9 @@ from qinspect.inputs import Batch
 from qinspect.model import judge
 from qinspect.model.graph import Values
 from qinspect.model.measurements import OutputResult
+from qinspect.model.repair import Score
 from qinspect.model.request import ScoreName
+from qinspect.model.setbacks import MOST_GROUPS
 from qinspect_kernels.number_types import Array
 
 UserScore = Callable[[dict[str, Array], dict[str, Array], dict[str, Array]], float]
@@ -32,10 +34,28 @@ class Scorer:
     def compare(
         self, batches: Sequence[Batch], runs: Sequence[Values], expected: Sequence[Values]
     ) -> tuple[OutputResult, ...]:
+        return self._comparison(batches, runs, expected).results()
+
+    def _comparison(
+        self, batches: Sequence[Batch], runs: Sequence[Values], expected: Sequence[Values]
+    ) -> OutputComparison:
         comparison = OutputComparison(self.plan)
         for batch, run, wanted in zip(batches, runs, expected, strict=True):
             comparison.update(batch, run, wanted)
-        return comparison.results()
+        return comparison
+
+    def in_groups(self, batches: Sequence[Batch], runs: Sequence[Values], expected: Sequence[Values]) -> Score:
+        """The loss and the figures on all the batches, and the figures on each of a few groups of them."""
+        count = min(len(batches), MOST_GROUPS)
+        whole = OutputComparison(self.plan)
+        groups = []
+        for first in range(count):
+            part = self._comparison(batches[first::count], runs[first::count], expected[first::count])
+            groups.append(part.results())
+            whole.merge(part)
+        outputs = whole.results()
+        loss = self.loss(batches, runs, expected) if callable(self.score) else judge.loss(outputs, self.score)
+        return Score(loss, outputs, tuple(groups))
 
     def loss(self, batches: Sequence[Batch], runs: Sequence[Values], expected: Sequence[Values]) -> float:
         """0 for equal outputs, more for worse ones, and Inf for those that are not numbers."""

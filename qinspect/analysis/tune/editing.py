@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from qinspect.errors import FileError
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Affine, Fixed, Limits
+from qinspect.model.walks import rereadings
 from qinspect_kernels.number_types import Array
 
 _BIAS_HEADROOM = 0.5
@@ -25,17 +26,28 @@ _SCALE_TOLERANCE = 5e-4
 class Editor:
     """Makes edits for one model, from its reference's values where it has them."""
 
-    def __init__(self, study: Study, clips: Mapping[str, Limits] | None = None) -> None:
-        """`clips` are bounds that edits must keep, by tensor name."""
+    def __init__(
+        self,
+        study: Study,
+        clips: Mapping[str, Limits] | None = None,
+        has_true_twin: Callable[[str], bool] = lambda name: True,
+    ) -> None:
+        """`clips` are bounds that edits must keep, and `has_true_twin` says whose twin may be used. Both go by name."""
         self.study = study
         self.graph = study.graph
         self.reference = study.reference
         self.pairs = study.pairs
         self.clips = clips or {}
+        self._has_true_twin = has_true_twin
+
+    def of_copy(self, study: Study) -> Editor:
+        """The editor of an edited copy, which keeps what this one keeps."""
+        return Editor(study, self.clips, self._has_true_twin)
 
     def original(self, tensor: Tensor) -> Array | None:
         """A constant's values before rounding, if the reference has them."""
-        return self.study.original_values(tensor)
+        usable = tensor in self.pairs and self._has_true_twin(tensor.name)
+        return self.study.original_values(tensor) if usable else None
 
     def best_values(self, tensor: Tensor) -> Array:
         """The original values or, failing that, the nearest to them that the file has."""
@@ -52,9 +64,11 @@ class Editor:
 
     def clamp(self, tensor: Tensor) -> Limits | None:
         """The ReLU that exists only as this tensor's range."""
-        if tensor.is_constant or any(layer.kind == "clamp" for layer in self.graph.consumers(tensor)):
+        if tensor.is_constant or tensor.name in self.clips:
+            return self.clips.get(tensor.name)
+        if any(layer.kind == "clamp" for layer in self.graph.consumers(tensor)):
             return None
-        return self.clips.get(tensor.name) or rectifier(self.graph, tensor, self.reference, self.pairs.get(tensor))
+        return rectifier(self.graph, tensor, self.reference, self.pairs.get(tensor))
 
     def edit(self, tensor: Tensor, quantizer: Fixed | None) -> Edit:
         """Give the tensor this quantizer, in its own scheme, or leave it in float."""
@@ -73,8 +87,9 @@ class Editor:
         `also` names biases to requantize even if neither scale changes.
         """
         planned, stale = {edit.tensor: edit for edit in edits}, set(also)
+        rewritten = {read: written for written, read in rereadings(self.graph) if written.name in planned}
         for layer in self.graph.layers:
-            x, weights, bias = (layer.input(position) for position in range(3))
+            x, weights, bias = (t and rewritten.get(t, t) for t in map(layer.input, range(3)))
             if layer.weight_layout is None or not (x and weights and bias and bias.is_constant):
                 continue
             touched = bias.name in stale or any(t.quantizer and t.name in planned for t in (x, weights))

@@ -14,6 +14,7 @@ from qinspect.formats.onnx.builder import OnnxSource
 from qinspect.formats.onnx.nesting import all_nodes
 from qinspect.model.graph import Graph, Tensor, unique_name
 from qinspect.model.quantizers import Limits
+from qinspect.model.walks import rereadings
 from qinspect_kernels.number_types import Array
 
 _CLIP_INPUTS_OPSET = 11
@@ -29,8 +30,16 @@ def _before_casts(producers: Mapping[str, NodeProto], name: str) -> str:
     return name
 
 
-def rewritable(graph: Graph) -> set[str]:
-    """The tensors whose codes only DequantizeLinear nodes of the main graph read."""
+def _dequantized_edges(graph: Graph, *, with_rereadings: bool) -> dict[str, list[str]]:
+    """By tensor name, the results of its DequantizeLinear nodes, if wanted also of those with other parameters."""
+    edges: dict[str, list[str]] = dict(graph.source.dequantized_edges)
+    for written, read in rereadings(graph) if with_rereadings else ():
+        edges[written.name] = [*edges.get(written.name, ()), *edges.get(read.name, ())]
+    return edges
+
+
+def rewritable(graph: Graph, *, with_rereadings: bool = False) -> set[str]:
+    """The tensors whose codes only DequantizeLinear nodes of the main graph read, by default with their parameters."""
     source: OnnxSource = graph.source
     main = source.model.graph
     dequantizers = {node.output[0]: node for node in main.node if node.op_type == "DequantizeLinear"}
@@ -39,9 +48,10 @@ def rewritable(graph: Graph) -> set[str]:
     read_as_codes = {
         _before_casts(producers, name) for name in (*read_as_codes, *(output.name for output in main.output))
     }
+    edges = _dequantized_edges(graph, with_rereadings=with_rereadings)
     names = set()
     for name, tensor in graph.quantized.items():
-        results, codes = source.dequantized_edges.get(name), set(source.code_edges.get(name, ()))
+        results, codes = edges.get(name), set(source.code_edges.get(name, ()))
         if results and all(result in dequantizers for result in results) and codes.isdisjoint(read_as_codes):
             read = {_before_casts(producers, dequantizers[result].input[0]) for result in results}
             if read == codes or (tensor.is_constant and tensor.holds_codes):
@@ -50,8 +60,8 @@ def rewritable(graph: Graph) -> set[str]:
 
 
 class Rewrite:
-    def __init__(self, graph: Graph, opset: int = _CLIP_INPUTS_OPSET) -> None:
-        self._source: OnnxSource = graph.source
+    def __init__(self, graph: Graph, opset: int = _CLIP_INPUTS_OPSET, *, with_rereadings: bool = False) -> None:
+        self._edges = _dequantized_edges(graph, with_rereadings=with_rereadings)
         self.model = _at_opset(graph, max(opset, _CLIP_INPUTS_OPSET))
         main = self.model.graph
         self._producers = {name: node for node in main.node for name in node.output}
@@ -63,7 +73,7 @@ class Rewrite:
         """By new initializer, the name that it takes if that becomes free."""
 
     def dequantizers(self, tensor: Tensor) -> list[NodeProto]:
-        return [self._producers[name] for name in self._source.dequantized_edges[tensor.name]]
+        return [self._producers[name] for name in self._edges[tensor.name]]
 
     def quantizer(self, dequantizer: NodeProto) -> NodeProto | None:
         node = self._producers.get(_before_casts(self._producers, dequantizer.input[0]))

@@ -12,12 +12,12 @@ from onnx import ModelProto, NodeProto, helper
 
 from qinspect.errors import FileError
 from qinspect.formats.encoding import checked_grid, encode
-from qinspect.formats.onnx.constants import Constants, set_external
+from qinspect.formats.onnx.constants import Constants, attributes, set_external
 from qinspect.formats.onnx.nesting import external_tensors
 from qinspect.formats.onnx.rewrite import Rewrite, rewritable
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.quantizers import Affine
+from qinspect.model.quantizers import Affine, Limits
 from qinspect_kernels.number_types import NumberType
 
 _OPSETS = {
@@ -35,13 +35,15 @@ _ALIGNMENT = 4096
 
 def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
     """A model with external data gets one data file, named after the copy."""
-    changes, allowed = [(graph.quantized[edit.tensor], edit) for edit in edits], rewritable(graph)
+    changes = [(graph.quantized[edit.tensor], edit) for edit in edits]
+    allowed = rewritable(graph, with_rereadings=True)
     for tensor, _ in changes:
         if tensor.name not in allowed:
             raise FileError(
                 graph.path, f"{tensor.name} is not in QDQ form in the main graph; quantize the model again as QDQ"
             )
-    rewrite = Rewrite(graph, max((_opset(graph, tensor, edit.quantizer) for tensor, edit in changes), default=0))
+    opset = max((_opset(graph, tensor, edit.quantizer) for tensor, edit in changes), default=0)
+    rewrite = Rewrite(graph, opset, with_rereadings=True)
     for tensor, edit in changes:
         _apply(graph, rewrite, tensor, edit)
     model = rewrite.finish()
@@ -74,11 +76,13 @@ def _apply(graph: Graph, rewrite: Rewrite, tensor: Tensor, edit: Edit) -> None:
     old_quantize, result, float_type = rewrite.quantizer(first), first.output[0], tensor.quantizer.scale.dtype
     reals = tensor.reals() if edit.reals is None and old_quantize is None else edit.reals
     x = "" if old_quantize is None else old_quantize.input[0]
+    x_type = _input_type(graph, tensor, float_type)
     if reals is not None and (old_quantize is not None or edit.quantizer is None):
-        x = rewrite.constant(tensor.name, np.asarray(reals, float_type))
+        x_type = float_type if edit.quantizer else _result_type(first, float_type)
+        x = rewrite.constant(tensor.name, np.asarray(reals, x_type))
     if not isinstance(edit.quantizer, Affine):
         for dequantizer in (first, *others):
-            rewrite.replace(dequantizer, [rewrite.clamped(x, dequantizer.output[0], edit.clamp, float_type)])
+            rewrite.replace(dequantizer, _in_float(rewrite, dequantizer, x, x_type, float_type, edit.clamp))
         return
     quantizer = _as_stored(graph, tensor, edit.quantizer, float_type)
     storage = np.dtype(_container(graph, tensor, quantizer.dtype))
@@ -94,15 +98,44 @@ def _apply(graph: Graph, rewrite: Rewrite, tensor: Tensor, edit: Edit) -> None:
         codes = rewrite.constant(tensor.name, np.asarray(encode(graph, tensor, quantizer, reals)).astype(storage))
     else:
         if edit.clamp is not None:
-            nodes.append(rewrite.clamped_in_place(x, edit.clamp, float_type))
+            nodes.append(rewrite.clamped_in_place(x, edit.clamp, x_type))
             x = nodes[0].output[0]
         codes = rewrite.fresh(f"{result}_codes")
-        saturation: dict[str, Any] = {} if quantizer.saturate else {"saturate": 0}
+        own: dict[str, Any] = _kept(old_quantize, "precision") | ({} if quantizer.saturate else {"saturate": 0})
         name = rewrite.fresh(f"{codes}_QuantizeLinear")
-        nodes.append(helper.make_node("QuantizeLinear", [x, *parameters], [codes], name, **settings, **saturation))
+        nodes.append(helper.make_node("QuantizeLinear", [x, *parameters], [codes], name, **settings, **own))
     for old in (first, *others):
-        new = helper.make_node("DequantizeLinear", [codes, *parameters], old.output, old.name, **settings)
+        own = _kept(old, "output_dtype")
+        new = helper.make_node("DequantizeLinear", [codes, *parameters], old.output, old.name, **settings, **own)
         rewrite.replace(old, [*nodes, new] if old is first else [new])
+
+
+def _kept(node: NodeProto, name: str) -> dict[str, Any]:
+    return {key: value for key, value in attributes(node).items() if key == name}
+
+
+def _input_type(graph: Graph, tensor: Tensor, scale_type: Any) -> Any:
+    """The type of what QuantizeLinear reads. From opset 23, neither it nor the result's need be the scale's."""
+    source = graph.unrounded(tensor)
+    is_known = source is not None and source.quantizer is None and "float" in source.storage
+    return np.dtype(source.storage) if source and is_known else scale_type
+
+
+def _result_type(dequantizer: NodeProto, scale_type: Any) -> Any:
+    stated = attributes(dequantizer).get("output_dtype")
+    return helper.tensor_dtype_to_np_dtype(stated) if stated else scale_type
+
+
+def _in_float(
+    rewrite: Rewrite, dequantizer: NodeProto, x: str, x_type: Any, scale_type: Any, clamp: Limits | None
+) -> list[NodeProto]:
+    """The nodes that give the dequantizer's result, in its type, from the unrounded values."""
+    result = dequantizer.output[0]
+    result_type = _result_type(dequantizer, scale_type)
+    if result_type == x_type:
+        return [rewrite.clamped(x, result, clamp, x_type)]
+    cast = helper.make_node("Cast", [x], [rewrite.fresh(f"{x}_cast")], to=helper.np_dtype_to_tensor_dtype(result_type))
+    return [cast, rewrite.clamped(cast.output[0], result, clamp, result_type)]
 
 
 def _as_stored(graph: Graph, tensor: Tensor, quantizer: Affine, float_type: Any) -> Affine:

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from operator import attrgetter
+
+from qinspect.model import judge
+from qinspect.model.measurements import OutputResult
 from qinspect.model.repair import Change, Repair, Score
 from qinspect.report.writers.style import Style
-from qinspect.wording import cosine, counted, decibels, listed, percent
+from qinspect.wording import cosine, counted, decibels, listed, number, percent
 
 
 def repair_text(repair: Repair, style: Style) -> str:
@@ -23,6 +28,7 @@ def repair_text(repair: Repair, style: Style) -> str:
             style.line(f"In {repair.runtime}, on {samples} that the search did not use:") + _scores(repair, style)
         )
     blocks.append("".join(style.line(note, "dim") for note in repair.notes))
+    blocks.append("".join(style.line(each, "warning", label="interface:") for each in repair.interface_changes))
     return "\n".join(filter(None, [*blocks, style.line(outcome(repair), "good" if repair.passed else "error")]))
 
 
@@ -47,12 +53,33 @@ def _change_text(change: Change, style: Style) -> str:
     return heading + style.line(f"{change.what} ({change.why})", indent=2)
 
 
+_FIGURES: dict[str, tuple[Callable[[OutputResult], float | None], Callable[[float | None], str]]] = {
+    "SQNR": (lambda output: None if output.labels else judge.judged_sqnr_db(output), decibels),
+    "cosine": (lambda output: output.cosine if output.row_cosine is None else output.row_cosine, cosine),
+    "pooled": (attrgetter("pooled_cosine"), cosine),
+    "gain": (attrgetter("gain"), number),
+    "KL": (attrgetter("kl"), number),
+    "top-1 agreement": (attrgetter("top1_agreement"), percent),
+    "perplexity": (attrgetter("perplexity"), number),
+    "accuracy": (attrgetter("accuracy"), percent),
+    "in float": (attrgetter("reference_accuracy"), percent),
+}
+"""By heading, how to get a figure and how to write it."""
+
+
 def _scores(repair: Repair, style: Style) -> str:
-    rows = [["output", "", "SQNR", "cosine", "top-1 agreement"]]
+    """The table of each output before and after, with a column for each figure that some output's kind has."""
     stages: tuple[tuple[str, Score | None], ...] = ("before", repair.before), ("after", repair.after)
-    for stage, score in stages:
-        for output in score.outputs if score else ():
-            rows.append(
-                [output.name, stage, decibels(output.sqnr_db), cosine(output.cosine), percent(output.top1_agreement)]
-            )
-    return style.table([rows[0], *sorted(rows[1:], key=lambda row: row[0])], left=2)
+    stages = stages if repair.changes else (("unchanged", repair.after),)
+    scored = [(stage, output) for stage, score in stages if score for output in score.outputs]
+    scored.sort(key=lambda pair: pair[1].name)
+    columns = {
+        heading: (figure, write)
+        for heading, (figure, write) in _FIGURES.items()
+        if any(figure(output) is not None for _, output in scored)
+    }
+    rows = [
+        [output.name, output.kind, stage, judge.grade(output), *(write(get(output)) for get, write in columns.values())]
+        for stage, output in scored
+    ]
+    return style.table([["output", "kind", "", "", *columns], *rows], left=4)

@@ -15,7 +15,6 @@ from qinspect.analysis.results.ordering import sqnr_for_ordering_db
 from qinspect.analysis.study.matching import output_axis
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.calibration import CALIBRATORS
-from qinspect.analysis.tune.editing import Editor
 from qinspect.analysis.tune.rank import SLICES, batches_for_ranking
 from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules, make_step
 from qinspect.analysis.tune.repair.refit import described, extremes, fitted, type_and_symmetry
@@ -25,13 +24,10 @@ from qinspect.model import judge
 from qinspect.model.graph import Tensor
 from qinspect.model.measurements import Measurement
 from qinspect.model.quantizers import Fixed
-from qinspect.model.repair import Action, Score
+from qinspect.model.repair import Action
 from qinspect.wording import decibels
 from qinspect_kernels.formulas import sqnr_db
 
-GOAL = 0.01
-"""The error at the outputs that is good enough, as a share of their energy: 20 dB, or a cosine of about 0.995."""
-_GOOD_AGREEMENT = 0.95
 _NEGLIGIBLE = 1 / 500
 """A quantizer whose loss is under this share of the goal is left alone."""
 _WORTHWHILE = 0.8
@@ -73,7 +69,7 @@ class Search:
 
     @property
     def _error(self) -> float:
-        return _error_of(self._score)
+        return judge.largest_error(self._score.outputs)
 
     def run(self) -> Plan:
         switchable = can_switch(self.plan.built)
@@ -90,7 +86,7 @@ class Search:
     def _wants_free_changes(self) -> bool:
         """Whether to try the changes that cost no time. Changed answers justify those even when the error is small."""
         agreements = [share for share in map(judge.firm_agreement, self._score.outputs) if share is not None]
-        return self._error > self.goal or min(agreements, default=1) < _GOOD_AGREEMENT
+        return self._error > self.goal or min(agreements, default=1) < judge.GOAL_AGREEMENT
 
     def _with_writable(self, steps: Sequence[Step]) -> Plan:
         trial = self.plan.with_writable(steps)
@@ -106,14 +102,14 @@ class Search:
         if error_rules(trial.built, target) - error_rules(self.plan.built, target):
             return False
         score = self.trials.score(trial.built)
-        if (score.loss, _error_of(score)) >= (self._score.loss, self._error):
+        if (score.loss, judge.largest_error(score.outputs)) >= (self._score.loss, self._error):
             return False
         self.plan, self._score = trial, score
         return True
 
     def _board(self, study: Study) -> LossBoard:
         scorer = replace(self.trials.scorer, score="sqnr")
-        return LossBoard(Editor(study, self.plan.editor.clips), scorer, self.trials.batches)
+        return LossBoard(self.plan.editor.of_copy(study), scorer, self.trials.batches)
 
     def _measure(self, stage: str, board: LossBoard, groups: Sequence[Group], batches: range) -> dict[Group, float]:
         losses = {}
@@ -131,9 +127,12 @@ class Search:
             reverse=True,
         )
 
+    def _chains(self, names: Iterable[str]) -> list[Group]:
+        return chains(self.plan.built.graph, [name for name in names if name in self._tensors])
+
     def _screen(self) -> None:
         board = self._board(self.plan.built)
-        groups = chains(self.plan.built.graph, [name for name in board.names if name in self._tensors])
+        groups = self._chains(board.names)
         self._losses = self._measure("finding what matters", board, groups, self._screening)
         notable = self._notable(constant=True) + self._notable(constant=False)
         self._losses |= self._measure("weighing it", board, notable, self._deciding)
@@ -158,6 +157,8 @@ class Search:
         tensor, seen = self._tensors[group[0]], self.seen.get(group[0])
         old = self.plan.quantizer(tensor)
         if old is None or not old.only_rounds or seen is None or seen.sketch is None or not seen.sketch.values.size:
+            return None
+        if not self.plan.pinned.isdisjoint(group):
             return None
         assert isinstance(old, Fixed)
         axis = old.grid(tensor.shape).channel_axis
@@ -188,7 +189,7 @@ class Search:
         self.progress("recalibrating", 0, None)
         groups = [
             group
-            for group in chains(self.plan.built.graph, [name for name in self.seen if name in self._tensors])
+            for group in self._chains(self.seen)
             if sqnr_for_ordering_db(self.seen[group[0]]) < _SOUND_DB and not any(map(self._is_fixed_by_target, group))
         ]
         whys = {group: f"its own SQNR was {decibels(sqnr_for_ordering_db(self.seen[group[0]]))}" for group in groups}
@@ -257,6 +258,10 @@ class Search:
         if seen is None or seen.observed is None or old is None or not old.only_rounds or old.levels > 256:
             return None
         low, high = seen.observed.minimum * _HEADROOM_AT_16_BITS, seen.observed.maximum * _HEADROOM_AT_16_BITS
+        if not self.plan.pinned.isdisjoint(group):
+            assert isinstance(old, Fixed)
+            lows, highs = old.grid(tensor.shape).output_range
+            low, high = lows.min(), highs.max()
         edits = [fitted(self.plan, self._tensors[name], low, high, bits=16) for name in group]
         return make_step("widen", edits, described(tensor, edits[0]), _describe_solo_loss(self._losses[group]))
 
@@ -277,7 +282,3 @@ class Search:
                 for group, edits in lifted.items()
             ]
         )
-
-
-def _error_of(score: Score) -> float:
-    return max((judge.loss([output], "sqnr") for output in judge.graded(score.outputs)), default=0.0)

@@ -93,7 +93,8 @@ def invalid_range(fault: Fault) -> Step:
         raise Cannot("the weights' true size is lost; give the float model with --reference")
     if tensor.rescales:
         raise Cannot("it rescales its values, and by how much is lost")
-    return fault.left_in_float("its range is lost; give --inputs to measure it")
+    options = "--inputs and --trust-inputs" if tensor.name in fault.plan.pinned else "--inputs"
+    return fault.left_in_float(f"its range is lost; give {options} to measure it")
 
 
 def _dead_channels(fault: Fault, bad: Array) -> Step:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -13,10 +14,13 @@ from qinspect.analysis.tune.repair.lost_ranges import invalid_range
 from qinspect.analysis.tune.repair.plan import Plan, Step, make_step
 from qinspect.analysis.tune.repair.refit import described, extremes, fitted
 from qinspect.model.edits import Edit
+from qinspect.model.findings import Finding
 from qinspect.model.measurements import Measurement
 from qinspect.model.quantizers import Affine, Misfit
+from qinspect.model.walks import rereadings
 from qinspect_kernels.formulas import reals_of
 from qinspect_kernels.grids import AffineGrid, RangeGrid
+from qinspect_kernels.number_types import Array
 
 
 def _saturated_bias(fault: Fault) -> Step:
@@ -119,6 +123,26 @@ def _multiplier(fault: Fault) -> Step:
     return fault.step(fitted(fault.plan, fault.tensor, *limits))
 
 
+def _dequantize_mismatch(fault: Fault) -> Step:
+    """Both steps take the wider of the two ranges, which clips nothing new. The search narrows it if that matters."""
+    editor, tensor, grid = fault.plan.editor, fault.tensor, fault.grid
+    if editor.reference is None:
+        raise Cannot("only the float model can show that the rescaling is not meant; give it with --reference")
+    what = "quantized and dequantized alike"
+    if isinstance(grid, RangeGrid):
+        wider = max(grid.input_range, grid.output_range, key=_width)
+        return fault.step(editor.edit(tensor, fault.with_entries(np.array(True), *wider, *wider)), what)
+    sides = [tensor, *(read for written, read in rereadings(editor.graph) if written is tensor)]
+    quantizer = max(sides, key=lambda side: _width(side.grid.output_range) if side.grid else 0).quantizer
+    assert isinstance(quantizer, Affine)
+    edit = editor.edit(tensor, quantizer)
+    return fault.step(edit, f"{what}, as {described(tensor, edit)}")
+
+
+def _width(limits: tuple[Array, Array]) -> float:
+    return float(np.mean(limits[1] - limits[0]))
+
+
 REMEDIES: dict[str, Callable[[Fault], Step]] = {
     "axis-mismatch": _axis_mismatch,
     "non-finite-range": invalid_range,
@@ -136,11 +160,28 @@ REMEDIES: dict[str, Callable[[Fault], Step]] = {
     "fixed-output-params": _fixed_output,
     "shared-params-required": _shared_parameters,
     "requantize-multiplier": _multiplier,
+    "dequantize-mismatch": _dequantize_mismatch,
 }
 
 
+_TRADE_OFFS = ("u8s8-saturation", "dequantize-mismatch")
+"""The rules whose parameters are valid, so that a remedy must be shown to do no harm."""
+_BEFORE_RUNNING = ("axis-mismatch", "dequantize-mismatch")
+
+Scope = Literal["invalid anywhere", "invalid on the target", "all"]
+"""Which faults to mend. The second adds what only the target refuses, and the third the trade-offs."""
+
+
+def _is_in_scope(plan: Plan, finding: Finding, name: str, scope: Scope) -> bool:
+    is_only_coarse = finding.rule == "range-crushed" and finding.severity != "error"
+    if scope == "all" or finding.rule in _TRADE_OFFS or is_only_coarse:
+        return scope == "all"
+    own = plan.editor.study.verdict(plan.editor.graph.target).findings
+    return scope == "invalid on the target" or any(each.rule == finding.rule and name in each.tensors for each in own)
+
+
 @np.errstate(all="ignore")
-def mend(plan: Plan, seen: Mapping[str, Measurement], *, constants: bool) -> Plan:
+def mend(plan: Plan, seen: Mapping[str, Measurement], scope: Scope, *, constants: bool) -> Plan:
     """The plan with the faults of the constants mended, or else those of the activations."""
     verdict = plan.editor.study.verdict(plan.target.name)
     quantized = plan.editor.graph.quantized
@@ -152,12 +193,15 @@ def mend(plan: Plan, seen: Mapping[str, Measurement], *, constants: bool) -> Pla
     for finding, tensor in sorted(faults, key=lambda fault: fault[1].role == "bias"):
         if finding.severity == "note" or finding.rule not in REMEDIES or tensor.name in trial.latest:
             continue
-        is_constant = tensor.role == "weight" or finding.rule == "axis-mismatch"  # a bias follows its layer's input
+        is_constant = tensor.role == "weight" or finding.rule in _BEFORE_RUNNING  # a bias follows its layer's input
         if is_constant != constants:
             continue
-        fault = Fault(trial, tensor, finding, seen.get(tensor.name), verdict.proved.get(tensor.name))
+        if not _is_in_scope(plan, finding, tensor.name, scope):
+            refusals[tensor.name] = "the remedy may do harm, so it needs a score; give --inputs and --reference"
+            continue
+        measured = None if tensor.name in plan.pinned else seen.get(tensor.name)
         try:
-            trial += [REMEDIES[finding.rule](fault)]
+            trial += [REMEDIES[finding.rule](Fault(trial, tensor, finding, measured, verdict.proved.get(tensor.name)))]
         except (Cannot, Misfit) as reason:
             refusals[tensor.name] = str(reason)
     return plan.refusing(refusals).with_writable(trial.steps[len(plan.steps) :])

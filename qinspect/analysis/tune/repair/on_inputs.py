@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from msgspec import structs
@@ -10,9 +11,11 @@ from msgspec import structs
 from qinspect.analysis.measure.scoring import Scorer
 from qinspect.analysis.measure.survey import survey
 from qinspect.analysis.pools.groups import take_group
+from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.editing import Editor
-from qinspect.analysis.tune.repair.improve import GOAL, Search
-from qinspect.analysis.tune.repair.mend import mend
+from qinspect.analysis.tune.repair.entry import TRUST_INPUTS, describe_misfit
+from qinspect.analysis.tune.repair.improve import Search
+from qinspect.analysis.tune.repair.mend import Scope, mend
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.analysis.tune.repair.trials import Trials, observe, open_float_model
@@ -20,49 +23,132 @@ from qinspect.analysis.tune.repair.verify import verify
 from qinspect.analysis.tune.switchboard import can_switch, describe_unswitchable
 from qinspect.errors import FileError, RunError
 from qinspect.inputs import Batch
+from qinspect.model import judge
 from qinspect.model.graph import Graph
 from qinspect.model.measurements import Measurement
-from qinspect.model.repair import Repair
+from qinspect.model.repair import Repair, Score
+from qinspect.model.request import Thresholds
+from qinspect.model.setbacks import setbacks
 from qinspect.wording import listed
 
 _HELD_OUT_EVERY = 4
 _MOST_INPUT_BYTES = 2**29
 _MOST_BATCHES = 512
 _NOTABLE_CLIPPING = 0.001
+_FEWEST_UNTRAINED_LEVELS = 127
+"""Calibration alone gives a working model down to about 7 bits."""
+_MOST_ROUNDS = 3
+_WORTH_A_ROUND = 0.7
+"""The search runs again only for a goal that is under this share of its last one."""
+_SAFETY = 0.6
+"""It aims at this share of the error that would just do, so that the result also holds on the held-out samples."""
+_LEAST_GOAL = 1e-7
 
 
-def repair_on_inputs(plan: Plan, inputs: Iterable[Batch], options: RepairOptions) -> tuple[Plan, Repair]:
-    """The finished plan, and a Repair with its scores and notes. The given plan has mended the constants."""
-    study = plan.editor.study
-    clips = plan.editor.clips
+def repair_on_inputs(empty: Plan, inputs: Iterable[Batch], options: RepairOptions) -> tuple[Plan, Repair]:
+    """The finished plan, and a Repair with its scores and notes. The given plan has no steps."""
+    editor = empty.editor
+    study = editor.study
     options.progress("observing the float values", 0, None)
-    loadable = Editor(plan.built, clips)
-    if loadable.reference is None and not can_switch(loadable.study):
-        searched, _ = _split(study.graph, iter(inputs))
-        note = "Integer layers cannot run in float, so nothing is searched or scored without --reference."
-        mended = mend(plan, _observed(loadable, searched), constants=False)
-        return mended, Repair(search_samples=_samples(searched), notes=(note,))
+    valid = mend(empty, {}, "invalid anywhere", constants=True)
+    if editor.reference is None and (doubt := _why_no_stand_in(valid.built)):
+        return _without_scores(valid, inputs, options, doubt)
 
-    run_float = open_float_model(loadable, study)
+    run_float = open_float_model(editor.of_copy(valid.built), study)
     batches, output_plan = survey(study, run_float, inputs)
     searched, held_out = _split(study.graph, batches)
     scorer = Scorer(study, output_plan, options.score)
-    seen = _observed(loadable, searched)
-    mended = mend(plan, seen, constants=False)
-    goal = GOAL if options.min_cosine is None else max(1 - options.min_cosine**2, 1e-7)
-    search = Search(mended, Trials(scorer, run_float, searched), seen, goal, options.progress)
-    improved = search.run()
+    mended = mend(valid, {}, "all", constants=True)
+    seen = _observed(editor.of_copy(mended.built), searched)
+    valid, misfit = _mend_activations(valid, seen, "invalid anywhere")
+    offers: list[Plan] = []
+    unwritable: list[str] = []
+    if misfit is None:
+        mended = mend(mended, seen, "all", constants=False)
+        improved, unwritable = _search(mended, Trials(scorer, run_float, searched), seen, options)
+        offers = [mended] if improved.steps == mended.steps else [mended, improved]
+    else:
+        valid = valid.refusing(dict.fromkeys(valid.refusals.keys() & mended.latest, f"{misfit}; {TRUST_INPUTS}"))
 
     options.progress("verifying", 0, None)
-    plan, repair = verify(mended, improved, Trials(scorer, run_float, held_out), options.min_cosine)
-    capped = [name for name in clips if _clips(seen.get(name))]
+    plan, repair = verify(valid, offers, Trials(scorer, run_float, held_out), options.thresholds)
+    capped = [name for name in editor.clips if _clips(seen.get(name))]
+    notes = [*repair.notes, *_limits_of_the_search(editor.of_copy(mended.built), unwritable, capped)]
+    if repair.shortfall and misfit:
+        notes.append(f"No range was fitted, since {misfit}. Mend the inputs or, {TRUST_INPUTS}.")
+    elif repair.shortfall and plan.pinned and plan.steps:
+        notes.append(f"The inputs' own ranges were kept. To let them move, {TRUST_INPUTS}.")
     return plan, structs.replace(
         repair,
         search_samples=_samples(searched),
         held_out_samples=_samples(held_out),
         shortfall=repair.shortfall or ("some ranges still clip" if capped else None),
-        notes=(*repair.notes, *_limits_of_the_search(plan.editor, search.unwritable, capped)),
+        acceptable=repair.acceptable and not (repair.shortfall and misfit),
+        notes=tuple(notes),
     )
+
+
+def _why_no_stand_in(study: Study) -> str | None:
+    """Why the model with its activations in float cannot stand in for the float model, if it cannot."""
+    if not can_switch(study):
+        return "Integer layers cannot run in float"
+    quantizers = (tensor.quantizer for tensor in study.graph.quantized.values() if not tensor.is_constant)
+    if any(quantizer and quantizer.levels < _FEWEST_UNTRAINED_LEVELS for quantizer in quantizers):
+        return "A model with activations of so few bits was likely trained with them, and may be worse in float"
+    return None
+
+
+def _without_scores(valid: Plan, inputs: Iterable[Batch], options: RepairOptions, doubt: str) -> tuple[Plan, Repair]:
+    searched, _ = _split(valid.editor.graph, iter(inputs))
+    plan = mend(valid, {}, "invalid on the target", constants=True)
+    seen = _observed(plan.editor.of_copy(plan.built), searched)
+    plan, misfit = _mend_activations(plan, seen, "invalid on the target")
+    notes = [f"{doubt}, so nothing is searched or scored without --reference."]
+    if misfit:
+        notes.append(f"No range was fitted, since {misfit}.")
+    return plan, Repair(
+        search_samples=_samples(searched),
+        shortfall=judge.describe_shortfall((), options.thresholds),
+        acceptable=options.thresholds == Thresholds(),
+        notes=tuple(notes),
+    )
+
+
+def _mend_activations(plan: Plan, seen: Mapping[str, Measurement], scope: Scope) -> tuple[Plan, str | None]:
+    """The mended plan, and how the inputs fail to fit the model, if they do. Then no remedy rests on them."""
+    mended = mend(plan, seen, scope, constants=False)
+    misfit = describe_misfit(mended, seen)
+    return (mend(plan, {}, scope, constants=False) if misfit else mended), misfit
+
+
+def _search(
+    plan: Plan, trials: Trials, seen: Mapping[str, Measurement], options: RepairOptions
+) -> tuple[Plan, list[str]]:
+    """The improved plan, and why changes could not be written. A model that the judge passes is left as it is."""
+    before = trials.score_if_it_runs(plan.editor.study)
+    shortfall = judge.describe_shortfall(trials.score(plan.built).outputs, options.thresholds)
+    was_close = before is not None and judge.worst_grade(before.outputs) == "close"
+    goal = math.inf if was_close and not shortfall else judge.goal(options.thresholds)
+    unwritable: list[str] = []
+    for _ in range(_MOST_ROUNDS):
+        if goal < math.inf:
+            search = Search(plan, trials, seen, goal, options.progress)
+            plan = search.run()
+            unwritable += search.unwritable
+        needed = _error_needed(before, trials.score(plan.built), options.thresholds)
+        if not needed < goal * _WORTH_A_ROUND:
+            break
+        goal = max(needed, _LEAST_GOAL)
+    return plan, unwritable
+
+
+def _error_needed(before: Score | None, now: Score, thresholds: Thresholds) -> float:
+    """The error at which the limits would be met, and every output be safely as good as before. Inf if they are."""
+    needed = [judge.error_within_limits(now.outputs, thresholds)]
+    if before is not None:
+        old = {output.name: output for output in before.outputs}
+        needed += [judge.largest_error([old[each.output]]) for each in setbacks(before, now, list(old))]
+    return min(needed) * _SAFETY
 
 
 def _split(graph: Graph, offered: Iterator[Batch]) -> tuple[list[Batch], list[Batch]]:

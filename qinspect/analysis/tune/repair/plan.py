@@ -49,6 +49,8 @@ class Plan:
     target: Target
     budget: int | None
     scratch: Path
+    pinned: frozenset[str] = frozenset()
+    """The names of the tensors whose ranges may not be fitted to the inputs."""
     steps: tuple[Step, ...] = ()
     refusals: Mapping[str, str] = field(default_factory=dict)
     """By tensor name, why a change could not be made."""
@@ -105,6 +107,10 @@ class Plan:
     def refusing(self, refusals: Mapping[str, str]) -> Plan:
         """The same plan, with more reasons why tensors were left as they are."""
         return replace(self, refusals={**self.refusals, **refusals}) if refusals else self
+
+    def without_steps(self, why: str) -> Plan:
+        """The plan that changes nothing, with this reason for each tensor that it did change."""
+        return replace(self.refusing(dict.fromkeys(self.latest, why)), steps=())
 
     def with_writable(self, steps: Sequence[Step]) -> Plan:
         """The plan with those of the steps that the format can state, and the writer's reasons for the others."""

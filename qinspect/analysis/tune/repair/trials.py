@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 from qinspect.analysis.measure.activations.runner import Runner
 from qinspect.analysis.measure.activations.taps import Tap, plan_taps
@@ -15,6 +16,7 @@ from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.editing import Editor
 from qinspect.analysis.tune.switchboard import Switchboard, can_switch
 from qinspect.engines import RunOptions
+from qinspect.errors import RunError
 from qinspect.inputs import Batch, feed_for
 from qinspect.model.graph import Graph, Values
 from qinspect.model.measurements import Measurement
@@ -39,19 +41,32 @@ class Trials:
         self.scorer = scorer
         self.batches = batches
         self.runtime: str | None = None
+        self.refusal: str | None = None
+        """Why the runtime did not run the last model that it refused."""
+        self.output_names = list(scorer.plan.readings)
+        self._scores: WeakKeyDictionary[Study, Score] = WeakKeyDictionary()
         self._expected = [run_float(batch) for batch in batches]
 
     def score(self, candidate: Study) -> Score:
         """The score of a candidate model, with the runtime's optimizations on."""
+        if candidate not in self._scores:
+            self._scores[candidate] = self._run(candidate)
+        return self._scores[candidate]
+
+    def score_if_it_runs(self, candidate: Study) -> Score | None:
+        try:
+            return self.score(candidate)
+        except (RunError, ValueError) as error:
+            self.refusal = str(error)
+            return None
+
+    def _run(self, candidate: Study) -> Score:
         original = self.scorer.study
         read = model_reader(original, candidate.graph)
         session = candidate.engine.open(read.inner_keys, RunOptions(CORES, optimize=True))
         self.runtime = session.runtime
         runs = [read(session.run(_refed(original.graph, candidate.graph, batch))) for batch in self.batches]
-        return Score(
-            self.scorer.loss(self.batches, runs, self._expected),
-            self.scorer.compare(self.batches, runs, self._expected),
-        )
+        return self.scorer.in_groups(self.batches, runs, self._expected)
 
 
 def _refed(original: Graph, graph: Graph, batch: Batch) -> Values:

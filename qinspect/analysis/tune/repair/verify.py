@@ -1,45 +1,81 @@
-"""Scores a repair on samples that the search did not use."""
+"""Chooses the repair to write, on samples that the search did not use."""
 
 from __future__ import annotations
 
-from qinspect.analysis.study.study import Study
-from qinspect.analysis.tune.repair.plan import Plan, error_rules
+from collections.abc import Sequence
+
+from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.analysis.tune.repair.trials import Trials
-from qinspect.errors import RunError
 from qinspect.model import judge
 from qinspect.model.repair import Repair, Score
 from qinspect.model.request import Thresholds
+from qinspect.model.setbacks import clear_losses, setbacks
 
 
-def verify(mended: Plan, improved: Plan, held_out: Trials, least_cosine: float | None) -> tuple[Plan, Repair]:
-    """The better of the two plans, and its scores."""
-    before, notes = _score_before(held_out, mended.editor.study, mended.target.name)
-    plan, after = improved, held_out.score(improved.built)
-    if improved.steps != mended.steps and (plain := held_out.score(mended.built)).loss <= after.loss:
-        plan, after = mended, plain
-        notes.append("What the search found did not help on the held-out samples, and was dropped.")
-    missed = next(judge.misses(after.outputs, Thresholds(min_cosine=least_cosine)), None)
-    worst = judge.worst_output(after.outputs)
-    shortfall = None
-    if missed is not None:
-        shortfall = f"an output's {missed.figure} is {missed.value or 0:.4f}, short of {missed.limit:g}"
-    elif worst is not None and judge.grade(worst) != "close":
-        shortfall = f"{worst.name} is still off ({judge.describe(worst)})"
-    return plan, Repair(
+def verify(valid: Plan, offers: Sequence[Plan], held_out: Trials, thresholds: Thresholds) -> tuple[Plan, Repair]:
+    """The best offer that is shown to be no worse than the original, with its scores.
+
+    If there is none, it is `valid`, which mends only invalid parameters, unless that is shown to be worse. Then it is
+    the plan with no steps.
+    """
+    before = held_out.score_if_it_runs(valid.editor.study)
+    notes = [] if before else [f"The original has no score: {held_out.refusal}"]
+    offers = [offer for offer in offers if offer.steps != valid.steps]
+    scored = sorted(((held_out.score(offer.built), offer) for offer in offers), key=lambda pair: pair[0].loss)
+    reasons = [_why_not_shown(before, score, held_out) for score, _ in scored]
+    if None in reasons:
+        after, plan = scored[reasons.index(None)]
+        return plan, _judged(before, after, held_out, thresholds, notes)
+    plan = valid
+    fallback = held_out.score_if_it_runs(valid.built) if offers else held_out.score(valid.built)
+    if scored:
+        reason = f"on the held-out samples, {reasons[0]}"
+        dropped = scored[0][1]
+        plan = valid.refusing(dropped.refusals).refusing(dict.fromkeys(dropped.latest.keys() - valid.latest, reason))
+        if dropped.target.pair_saturation == "error":
+            notes.append("The scores are this CPU's. If it has VNNI, the original's shows no saturation.")
+        notes.append(f"Changes were found and dropped, since {reason}.{_figures(scored[0][0])}")
+    if before and fallback and (loss := _why_worse(before, fallback, held_out)):
+        plan = plan.without_steps(f"with it mended, {loss} on the held-out samples")
+        notes.append(f"With its parameters mended, {loss} on the held-out samples.{_figures(fallback)}")
+        fallback = before
+    return plan, _judged(before, fallback, held_out, thresholds, notes)
+
+
+def _figures(score: Score) -> str:
+    worst = judge.worst_output(score.outputs)
+    return "" if worst is None else f" That gave {worst.name} {judge.describe(worst)}."
+
+
+def _why_not_shown(before: Score | None, after: Score, held_out: Trials) -> str | None:
+    """An original that its runtime refuses has no score to keep, but the outputs must still be compared."""
+    before = before or after
+    found = next(setbacks(before, after, held_out.output_names), None)
+    return found.why if found else _own_score_falls(before, after, held_out)
+
+
+def _why_worse(before: Score, after: Score, held_out: Trials) -> str | None:
+    found = next(clear_losses(before, after), None)
+    return _own_score_falls(before, after, held_out) or (found.why if found else None)
+
+
+def _own_score_falls(before: Score, after: Score, held_out: Trials) -> str | None:
+    falls = callable(held_out.scorer.score) and after.loss > before.loss
+    return "the model scores worse by your own score" if falls else None
+
+
+def _judged(
+    before: Score | None, after: Score | None, held_out: Trials, thresholds: Thresholds, notes: Sequence[str]
+) -> Repair:
+    outputs = after.outputs if after else ()
+    uncompared = [name for name in held_out.output_names if all(output.name != name for output in outputs)]
+    is_missed = any(judge.misses(outputs, thresholds)) or (bool(uncompared) and thresholds != Thresholds())
+    shortfall = judge.describe_shortfall(outputs, thresholds)
+    return Repair(
         before=before,
         after=after,
         runtime=held_out.runtime,
-        shortfall=shortfall,
-        acceptable=missed is None and judge.worst_grade(after.outputs) != "far",
+        shortfall=shortfall or next((f"{name} could not be compared" for name in uncompared), None),
+        acceptable=not is_missed and judge.worst_grade(outputs) != "far",
         notes=tuple(notes),
     )
-
-
-def _score_before(held_out: Trials, study: Study, target: str) -> tuple[Score | None, list[str]]:
-    """The original's score, or None and a note if it does not run here or breaks a limit of the target."""
-    if error_rules(study, target) - error_rules(study, study.graph.target):
-        return None, [f"The original has no score, as it does not work on {target}."]
-    try:
-        return held_out.score(study), []
-    except (RunError, ValueError) as error:
-        return None, [f"The original has no score: {error}"]

@@ -7,28 +7,27 @@ from pathlib import Path
 from msgspec import structs
 
 from qinspect import formats
-from qinspect.analysis.study.clamps import unproved_clips
 from qinspect.analysis.study.study import Study
-from qinspect.analysis.tune.editing import Editor
+from qinspect.analysis.tune.repair.entry import entry_quantizers
+from qinspect.analysis.tune.repair.interface import interface_changes
+from qinspect.analysis.tune.repair.keeping import careful_editor
 from qinspect.analysis.tune.repair.mend import mend
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.backends.records import TARGETS
 from qinspect.model.findings import Finding
-from qinspect.model.quantizers import Limits
 from qinspect.model.repair import RemainingFinding, Repair
-from qinspect.rules.registry import BROKEN
-
-_SPOIL_A_RANGE = (*BROKEN, "axis-mismatch", "requantize-multiplier", "fixed-output-params", "shared-params-required")
 
 
 def repair_study(study: Study, options: RepairOptions, output: Path) -> Repair:
+    """The repair, whose changed model is written to `output`. If it changes nothing, the caller copies the files."""
     options.progress("mending parameters", 0, None)
-    editor = Editor(study, {} if study.inputs is None else _clips_to_keep(study, options.target))
-    plan = mend(Plan(editor, TARGETS[options.target], options.budget, options.scratch), {}, constants=True)
+    pinned = frozenset() if options.trust_inputs else entry_quantizers(study.graph)
+    plan = Plan(careful_editor(study, options.target), TARGETS[options.target], options.budget, options.scratch, pinned)
     if study.inputs is None:
-        plan = mend(plan, {}, constants=False)
-        repair = Repair(notes=("Without --inputs, only parameters are mended, and nothing is scored.",))
+        plan = mend(plan, {}, "invalid on the target", constants=True)
+        plan = mend(plan, {}, "invalid on the target", constants=False)
+        repair = Repair(notes=("Without --inputs, only invalid parameters are mended, and nothing is scored.",))
     else:
         from qinspect.analysis.tune.repair.on_inputs import repair_on_inputs  # it loads Numba
 
@@ -37,25 +36,23 @@ def repair_study(study: Study, options: RepairOptions, output: Path) -> Repair:
     repair = structs.replace(repair, left=tuple(RemainingFinding(each, _why_left(each, plan)) for each in remaining))
     if reason := _why_not_to_write(plan, repair):
         return structs.replace(repair, notes=(*repair.notes, f"Nothing was written: {reason}."))
-    plan.write(output)
-    advice = formats.advice(study.graph, plan.edits.values())
-    return structs.replace(repair, output=str(output), changes=plan.changes, budget_used=len(plan.spent), advice=advice)
-
-
-def _clips_to_keep(study: Study, target: str) -> dict[str, Limits]:
-    findings = study.verdict(target).findings
-    faulty = {name for finding in findings if finding.rule in _SPOIL_A_RANGE for name in finding.tensors}
-    explained = {*study.pairs, *(tensor for name, tensor in study.graph.quantized.items() if name in faulty)}
-    return unproved_clips(study.graph, explained)
+    if plan.steps:
+        plan.write(output)
+    return structs.replace(
+        repair,
+        output=str(output),
+        changes=plan.changes,
+        interface_changes=interface_changes(study.graph, plan.built.graph),
+        budget_used=len(plan.spent),
+        advice=formats.advice(study.graph, plan.edits.values()),
+    )
 
 
 def _why_not_to_write(plan: Plan, repair: Repair) -> str | None:
-    if repair.before and repair.after and repair.after.loss > repair.before.loss:
-        return "the repaired model scores worse on the held-out samples"
     if not plan.steps and any(left.finding.severity == "error" for left in repair.left):
-        return "none of its errors can be repaired"
+        return "none of its errors could be repaired"
     if not plan.steps and not repair.acceptable:
-        return "no change that qinspect can write brings it closer"
+        return "no change that qinspect may write was shown to bring it closer"
     return None
 
 

@@ -1,0 +1,26 @@
+"""The child's assignment in `fix`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from qinspect.analysis.jobs.child import Link
+from qinspect.analysis.jobs.messages import OnStudy
+from qinspect.model.request import Thresholds
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairSpec(OnStudy):
+    target: str | None
+    thresholds: Thresholds
+    """The limits on the outputs."""
+    trust_inputs: bool
+    budget: int | None
+    scratch: Path
+    output: Path
+
+    def run(self, link: Link) -> None:
+        from qinspect.analysis.jobs.repairing import repair
+
+        repair(link, self)

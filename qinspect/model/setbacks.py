@@ -1,0 +1,113 @@
+"""The judge's comparison of two models: whether one is shown to be no worse than the other, at every output."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from qinspect.model import judge
+from qinspect.model.measurements import OutputResult
+from qinspect.model.repair import Score
+
+_STUDENT_T = {2: 6.31, 3: 2.92, 4: 2.35, 5: 2.13, 6: 2.02, 7: 1.94, 8: 1.89}
+"""By the number of groups, how many standard errors give 95% confidence on one side."""
+MOST_GROUPS = max(_STUDENT_T)
+_NEGLIGIBLE = 1e-5
+"""A rise of a loss that is no harm: an error 50 dB under the signal, or a ten-thousandth of the KL that is close."""
+_DECISIVE = 0.5
+_DECISIVE_ON_FEW_ROWS = 0.25
+"""A loss cut to such a share needs no other margin. A few samples can hold most of a loss, which widens its spread."""
+
+
+class Setback(NamedTuple):
+    output: str
+    why: str
+    """A phrase that names the output and the figure."""
+
+
+def setbacks(before: Score, after: Score, outputs: Sequence[str]) -> Iterator[Setback]:
+    """Each of these outputs at which `after` is not shown to be as good as `before`. Both ran on the same samples."""
+    for name in outputs:
+        old, new = _named(before.outputs, name), _named(after.outputs, name)
+        if old is None or new is None:
+            yield Setback(name, f"{name} could not be compared")
+        elif figure := _worse_figure(old, new):
+            yield Setback(name, f"{name} scores worse in {figure}")
+        elif figure := _uncertain_figure(old, new, _paired_groups(before, after, name)):
+            yield Setback(name, f"the samples are too few to show that {name} is no worse in {figure}")
+
+
+def clear_losses(before: Score, after: Score) -> Iterator[Setback]:
+    """Each output at which `after` is shown to be worse than `before`, by the same margin."""
+    for old in before.outputs:
+        if (new := _named(after.outputs, old.name)) is None:
+            yield Setback(old.name, f"{old.name} could not be compared")
+            continue
+        swapped = _paired_groups(after, before, old.name)
+        for figure, loss in _losses(old).items():
+            worse = _losses(new).get(figure, math.inf)
+            if worse > loss + _NEGLIGIBLE and _holds_elsewhere(new, old, swapped, figure):
+                yield Setback(old.name, f"{old.name} scores worse in {figure}")
+                break
+
+
+def _named(outputs: Sequence[OutputResult], name: str) -> OutputResult | None:
+    return next((output for output in outputs if output.name == name), None)
+
+
+def _paired_groups(before: Score, after: Score, name: str) -> list[tuple[OutputResult, OutputResult]]:
+    pairs = ((_named(old, name), _named(new, name)) for old, new in zip(before.groups, after.groups, strict=True))
+    return [(old, new) for old, new in pairs if old and new]
+
+
+def _losses(output: OutputResult) -> dict[str, float]:
+    """By name, the figures of the output's kind that come in degrees. Each is 0 at best, and Inf in place of NaN."""
+    losses = {
+        "SQNR": None if output.labels else judge.largest_error([output]),
+        "KL": output.kl,
+        "cosine": None if output.row_cosine is None else 1 - output.row_cosine,
+        "pooled cosine": None if output.pooled_cosine is None else 1 - output.pooled_cosine,
+    }
+    return {name: math.inf if math.isnan(loss) else loss for name, loss in losses.items() if loss is not None}
+
+
+def _shares(output: OutputResult) -> dict[str, float]:
+    """By name, the shares of right answers. Accuracy above the float model's is luck, which a repair need not keep."""
+    shares = {"top-1 agreement": judge.firm_agreement(output)}
+    if output.accuracy is not None and output.reference_accuracy is not None:
+        shares["accuracy"] = min(output.accuracy, output.reference_accuracy)
+    return {name: share for name, share in shares.items() if share is not None}
+
+
+def _worse_figure(old: OutputResult, new: OutputResult) -> str | None:
+    """The first figure that is worse on these very samples. One that is not a number is worse than anything."""
+    for figure, loss in _losses(old).items():
+        new_loss = _losses(new).get(figure, math.inf)
+        if new_loss > loss + _NEGLIGIBLE or math.isinf(new_loss):
+            return figure
+    for figure, share in _shares(old).items():
+        if _shares(new).get(figure, 0) < share - _NEGLIGIBLE:
+            return figure
+    return "its grade" if judge.GRADES.index(judge.grade(new)) > judge.GRADES.index(judge.grade(old)) else None
+
+
+def _uncertain_figure(
+    old: OutputResult, new: OutputResult, groups: Sequence[tuple[OutputResult, OutputResult]]
+) -> str | None:
+    return next((figure for figure in _losses(old) if not _holds_elsewhere(old, new, groups, figure)), None)
+
+
+def _holds_elsewhere(
+    old: OutputResult, new: OutputResult, groups: Sequence[tuple[OutputResult, OutputResult]], figure: str
+) -> bool:
+    """Whether the new loss can be relied on to be no higher on other samples, by a paired test over the groups."""
+    before, after = (_losses(output).get(figure, math.inf) for output in (old, new))
+    decisive = _DECISIVE_ON_FEW_ROWS if new.samples < judge.FEWEST_ROWS else _DECISIVE
+    if after <= max(before * decisive, _NEGLIGIBLE) or after == before:
+        return True
+    rises = [_losses(b).get(figure, math.inf) - _losses(a).get(figure, math.inf) for a, b in groups]
+    if len(rises) < 2 or not all(map(math.isfinite, rises)):
+        return False
+    return fmean(rises) + _STUDENT_T[len(rises)] * stdev(rises) / math.sqrt(len(rises)) <= _NEGLIGIBLE
