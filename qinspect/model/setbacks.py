@@ -36,7 +36,7 @@ def setbacks(before: Score, after: Score, outputs: Sequence[str]) -> Iterator[Se
         elif figure := _worse_figure(old, new):
             yield Setback(name, f"{name} scores worse in {figure}")
         elif figure := _uncertain_figure(old, new, _paired_groups(before, after, name)):
-            yield Setback(name, f"the samples are too few to show that {name} is no worse in {figure}")
+            yield Setback(name, f"{name} is not clearly better in {figure}, which more samples may show")
 
 
 def clear_losses(before: Score, after: Score) -> Iterator[Setback]:
@@ -107,7 +107,13 @@ def _holds_elsewhere(
     decisive = _DECISIVE_ON_FEW_ROWS if new.samples < judge.FEWEST_ROWS else _DECISIVE
     if after <= max(before * decisive, _NEGLIGIBLE) or after == before:
         return True
-    rises = [_losses(b).get(figure, math.inf) - _losses(a).get(figure, math.inf) for a, b in groups]
-    if len(rises) < 2 or not all(map(math.isfinite, rises)):
-        return False
-    return fmean(rises) + _STUDENT_T[len(rises)] * stdev(rises) / math.sqrt(len(rises)) <= _NEGLIGIBLE
+    rises = [_rise(_losses(a).get(figure, math.inf), _losses(b).get(figure, math.inf)) for a, b in groups]
+    return len(rises) > 1 and fmean(rises) + _STUDENT_T[len(rises)] * stdev(rises) / math.sqrt(len(rises)) <= 0
+
+
+def _rise(before: float, after: float) -> float:
+    """How much a loss grew past the negligible, in -1..1. As a ratio, one large gain does not widen the spread."""
+    if math.isinf(before) or math.isinf(after):
+        return 1 if math.isinf(after) else -1
+    allowed = max(before, 0) + _NEGLIGIBLE
+    return (after - allowed) / (after + allowed)

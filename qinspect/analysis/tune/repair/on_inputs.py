@@ -72,7 +72,8 @@ def repair_on_inputs(empty: Plan, inputs: Iterable[Batch], options: RepairOption
 
     options.progress("verifying", 0, None)
     plan, repair = verify(valid, offers, Trials(scorer, run_float, held_out), options.thresholds)
-    capped = [name for name in editor.clips if _clips(seen.get(name))]
+    is_cleared = editor.reference is not None and repair.shortfall is None
+    capped = [] if is_cleared else [name for name in editor.clips if _clips(seen.get(name))]
     notes = [*repair.notes, *_limits_of_the_search(editor.of_copy(mended.built), unwritable, capped)]
     if repair.shortfall and misfit:
         notes.append(f"No range was fitted, since {misfit}. Mend the inputs or, {TRUST_INPUTS}.")
@@ -185,7 +186,7 @@ def _limits_of_the_search(editor: Editor, unwritable: Sequence[str], capped: Seq
         notes.append(f"Some changes could not be written: {unwritable[0]}.")
     if capped:
         notes.append(
-            f"These ranges clip, but only a --reference can show that no Clip is folded into them: {listed(capped)}."
+            f"These ranges clip, but only a twin in a --reference can show that they hold no Clip: {listed(capped)}."
         )
     if can_switch(editor.study):
         notes += describe_unswitchable(editor.study)

@@ -34,7 +34,7 @@ def verify(valid: Plan, offers: Sequence[Plan], held_out: Trials, thresholds: Th
         plan = valid.refusing(dropped.refusals).refusing(dict.fromkeys(dropped.latest.keys() - valid.latest, reason))
         if dropped.target.pair_saturation == "error":
             notes.append("The scores are this CPU's. If it has VNNI, the original's shows no saturation.")
-        notes.append(f"Changes were found and dropped, since {reason}.{_figures(scored[0][0])}")
+        notes.append(f"Changes were found and dropped: {reason}.{_figures(scored[0][0])}")
     if before and fallback and (loss := _why_worse(before, fallback, held_out)):
         plan = plan.without_steps(f"with it mended, {loss} on the held-out samples")
         notes.append(f"With its parameters mended, {loss} on the held-out samples.{_figures(fallback)}")
