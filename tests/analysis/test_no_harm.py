@@ -1,5 +1,6 @@
 """What `fix` must never do to a model, or to the user's files."""
 
+import errno
 import json
 import shutil
 import subprocess
@@ -15,6 +16,8 @@ from qinspect.analysis.jobs.fix import fix
 from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.analysis.tune.repair.interface import interface_changes
 from qinspect.analysis.tune.repair.keeping import careful_editor
+from qinspect.analysis.tune.repair.plan import Plan, make_step
+from qinspect.backends.records import TARGETS
 from qinspect.errors import FileError
 from qinspect.formats.onnx.constants import attributes
 from qinspect.model.edits import Edit
@@ -168,3 +171,31 @@ def test_an_integer_inputs_new_parameters_are_stated(tmp_path):
     assert not interface_changes(formats.read(model), formats.read(model))
     (sentence,) = interface_changes(formats.read(model), formats.read(other))
     assert "integer input x now has scale 0.25 and zero point 3" in sentence
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [("w_quantized", np.negative), ("w_quantized", np.zeros_like), ("v_scale", lambda scale: scale * 5)],
+)
+def test_a_wrong_weight_is_requantized_from_the_reference(tmp_path, name, damage):
+    model = quantized(tmp_path, TWO_LAYERS, w=W, v=V)
+    healthy_db = output_db(model)
+    proto = onnx.load(model)
+    (stored,) = (each for each in proto.graph.initializer if each.name == name)
+    stored.CopyFrom(onnx.numpy_helper.from_array(np.asarray(damage(onnx.numpy_helper.to_array(stored))), name))
+    onnx.save(proto, model)
+    repair = qinspect.fix(model, tmp_path / "o.onnx", tmp_path / "f.onnx", X)
+    assert repair.passed and "from the reference" in repair.changes[0].what
+    assert output_db(model) < 3 and output_db(tmp_path / "o.onnx") > healthy_db - 1
+
+
+def test_a_full_disk_is_no_refusal_of_the_format(tmp_path, monkeypatch):
+    def save_on_a_full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("qinspect.formats.layers.writer.save", save_on_a_full_disk)
+    editor = careful_editor(Study(StudySpec(samples()["digits-layers"].model)), "nnapi")
+    tensor = next(iter(editor.graph.quantized.values()))
+    step = make_step("mend", [editor.edit(tensor, tensor.quantizer)], "", "")
+    with pytest.raises(FileError, match="No space left"):
+        Plan(editor, TARGETS["nnapi"], None, tmp_path).with_writable([step])

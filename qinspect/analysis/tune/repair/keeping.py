@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import cache
 
 import numpy as np
@@ -22,9 +23,12 @@ _RELATIVE_SLACK = 0.01
 _MOST_STRAYS = 0.01
 
 
-def careful_editor(study: Study, target: str) -> Editor:
-    """An editor that keeps every range's clip unless it is shown to be none, and uses only twins that fit."""
-    spoiled = _flagged(study, target, _SPOIL_VALUES)
+def careful_editor(study: Study, target: str, blamed: Collection[str] = ()) -> Editor:
+    """An editor that keeps every range's clip unless it is shown to be none, and uses only twins that fit.
+
+    The twins of the `blamed` constants are used in any case.
+    """
+    spoiled = {*blamed, *_flagged(study, target, _SPOIL_VALUES)}
 
     @cache
     def has_true_twin(name: str) -> bool:

@@ -20,6 +20,7 @@ from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.analysis.tune.repair.trials import Trials, observe, open_float_model
 from qinspect.analysis.tune.repair.verify import verify
+from qinspect.analysis.tune.repair.wrong_weights import restore_weights
 from qinspect.analysis.tune.switchboard import can_switch, describe_unswitchable
 from qinspect.errors import FileError, RunError
 from qinspect.inputs import Batch
@@ -58,14 +59,15 @@ def repair_on_inputs(empty: Plan, inputs: Iterable[Batch], options: RepairOption
     batches, output_plan = survey(study, run_float, inputs)
     searched, held_out = _split(study.graph, batches)
     scorer = Scorer(study, output_plan, options.score)
-    mended = mend(valid, {}, "all", constants=True)
-    seen = _observed(editor.of_copy(mended.built), searched)
+    trials = Trials(scorer, run_float, searched)
+    mended = mend(_with_true_weights(valid, trials), {}, "all", constants=True)
+    seen = _observed(mended.editor.of_copy(mended.built), searched)
     valid, misfit = _mend_activations(valid, seen, "invalid anywhere")
     offers: list[Plan] = []
     unwritable: list[str] = []
     if misfit is None:
         mended = mend(mended, seen, "all", constants=False)
-        improved, unwritable = _search(mended, Trials(scorer, run_float, searched), seen, options)
+        improved, unwritable = _search(mended, trials, seen, options)
         offers = [mended] if improved.steps == mended.steps else [mended, improved]
     else:
         valid = valid.refusing(dict.fromkeys(valid.refusals.keys() & mended.latest, f"{misfit}; {TRUST_INPUTS}"))
@@ -87,6 +89,14 @@ def repair_on_inputs(empty: Plan, inputs: Iterable[Batch], options: RepairOption
         acceptable=repair.acceptable and not (repair.shortfall and misfit),
         notes=tuple(notes),
     )
+
+
+def _with_true_weights(plan: Plan, trials: Trials) -> Plan:
+    """The plan with wrong weights restored from the reference. They are looked for only if the outputs are off."""
+    score = None if plan.editor.reference is None else trials.score_if_it_runs(plan.built)
+    if score is None or judge.worst_grade(score.outputs) == "close":
+        return plan
+    return restore_weights(plan, score.outputs)
 
 
 def _why_no_stand_in(study: Study) -> str | None:

@@ -120,6 +120,8 @@ class Plan:
         try:
             _ = trial.built
         except FileError as error:
+            if isinstance(error.__cause__, OSError):  # the disk refused, and not the format
+                raise FileError(self.editor.graph.path, f"nothing was written: {error.cause}") from error
             if len(steps) == 1:
                 return self.refusing(dict.fromkeys(steps[0].change.tensors, error.cause))
             half = len(steps) // 2
