@@ -134,8 +134,8 @@ class Target:
     """Types whose zero point must be 0 in the weights of a dense or convolution layer."""
     symmetric_activations: frozenset[str] = frozenset()
     positive_weight_scales: bool = False
-    pair_saturation: Literal["error", "note"] | None = None
-    """How grave it is if two u8 x s8 products exceed int16: certain to matter, or only on some CPUs."""
+    pair_saturation: Literal["error", "warning"] | None = None
+    """How grave it is if two u8 x s8 products exceed int16: on all of its CPUs, or only on some."""
     wide_accumulator_bits: int = 64
     """For layers with inputs or weights of more than 8 bits that do not state their own width."""
     max_multiplier: float | None = None
@@ -164,8 +164,8 @@ _MICRO = Target(
 )
 
 _TARGETS = (
-    Target("onnxruntime", "ONNX Runtime on a CPU", arithmetic="onnxruntime", pair_saturation="note"),
-    Target("openvino", "OpenVINO's CPU plugin", pair_saturation="note"),
+    Target("onnxruntime", "ONNX Runtime on a CPU", arithmetic="onnxruntime", pair_saturation="warning"),
+    Target("openvino", "OpenVINO's CPU plugin", pair_saturation="warning"),
     replace(
         _MICRO,
         name="litert",

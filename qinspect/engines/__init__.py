@@ -1,10 +1,10 @@
 """Runs a Graph and captures its tensors. Analysis is given an Engine, and never asks for a model's format."""
 
-from qinspect.engines.base import Engine, RunOptions, Session, switch_key
+from qinspect.engines.base import Engine, RunOptions, Session, offset_key, switch_key
 from qinspect.errors import FileError
 from qinspect.model.graph import Graph
 
-__all__ = ["Engine", "RunOptions", "Session", "engine_for", "switch_key"]
+__all__ = ["Engine", "RunOptions", "Session", "engine_for", "offset_key", "switch_key"]
 
 
 def engine_for(graph: Graph, resolver: str | None = None) -> Engine:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from qinspect.errors import FileError
-from qinspect.model.graph import Graph, Values
+from qinspect.model.graph import Graph, Layer, Values
 from qinspect.model.quantizers import Limits
 
 Switches = Mapping[str, Limits | None]
@@ -45,6 +45,9 @@ class Engine(ABC):
     optimizes = True
     """Whether `RunOptions.optimize` can change what it computes."""
 
+    pairs_span_taps = False
+    """Whether its u8 x s8 convolution pairs the last of an odd number of channels with the next tap's first."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 
@@ -64,6 +67,21 @@ class Engine(ABC):
         values to use.
         """
         raise FileError(self.graph.path, "its quantizers cannot be left in float")
+
+    def u8s8_layers(self, layers: Sequence[Layer]) -> list[Layer] | None:
+        """Those of these layers that the runtime gives to a u8 x s8 kernel on x86, or None if that is not known."""
+        return None
+
+    def open_offset(self, layers: Sequence[Layer], keys: Collection[str], options: RunOptions) -> Session:
+        """Load the model so that no CPU saturates these layers, with one more input for each, named by `offset_key`.
+
+        That input is float32, has the rank of the layer's output, and is added to that output as it is stored.
+        """
+        raise FileError(self.graph.path, "nothing can be added to its layers' outputs")
+
+
+def offset_key(layer: Layer) -> str:
+    return f"{layer.outputs[0].key}/offset"
 
 
 def switch_key(name: str) -> str:

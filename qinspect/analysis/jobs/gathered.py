@@ -2,8 +2,17 @@
 
 from msgspec import structs
 
-from qinspect.analysis.jobs.messages import DeployedRun, InputsMeasured, Ranked, ReferenceRead, WeightsMeasured
+from qinspect.analysis.jobs.messages import (
+    DeployedRun,
+    InputsMeasured,
+    Ranked,
+    ReferenceRead,
+    SaturationMeasured,
+    WeightsMeasured,
+)
 from qinspect.model.measurements import Measurement, Measurements
+from qinspect.model.saturation import Saturation
+from qinspect.wording import listed
 
 
 class Gathered:
@@ -33,6 +42,9 @@ class Gathered:
                 )
             case DeployedRun(against_reference, against_plain):
                 self._rest = structs.replace(self._rest, outputs=against_reference, optimized=against_plain)
+            case SaturationMeasured(saturation):
+                notes = (*self._rest.notes, *_gaps(saturation))
+                self._rest = structs.replace(self._rest, saturation=saturation, notes=notes)
             case Ranked(impacts, ranking):
                 self._rest = structs.replace(self._rest, impacts=impacts, ranking=ranking)
             case _:
@@ -43,3 +55,12 @@ class Gathered:
         return structs.replace(
             self._rest, tensors=self._weights | on_inputs, float_tensors=self._float_weights | self._rest.float_tensors
         )
+
+
+def _gaps(saturation: Saturation) -> list[str]:
+    """A sentence for each reason why some layers' saturation was not measured."""
+    reasons = saturation.unmeasured
+    return [
+        f"u8 x s8 saturation not measured ({listed([name for name in reasons if reasons[name] == reason])}): {reason}"
+        for reason in dict.fromkeys(reasons.values())
+    ]

@@ -16,6 +16,7 @@ from qinspect.analysis.jobs.messages import (
     Progress,
     Ranked,
     SamplesRun,
+    SaturationMeasured,
 )
 from qinspect.analysis.jobs.sender import Sender
 from qinspect.analysis.jobs.weights_step import send_weights
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from qinspect.analysis.measure.activations.runner import Runner
     from qinspect.analysis.measure.outputs.plan import OutputPlan
     from qinspect.inputs import Batch
+    from qinspect.model.graph import Values
 
 
 def measure(link: Link, spec: MeasureSpec) -> None:
@@ -54,7 +56,11 @@ def _measure_inputs(
     sender: Sender, study: Study, runner: Runner, plan: OutputPlan, batches: Iterator[Batch], scheduler: str | None
 ) -> None:
     from qinspect.analysis.measure.deployed import DeployedRunner
+    from qinspect.analysis.measure.saturation import first_batches, measure_saturation
 
+    first = first_batches(batches)
+    batches = chain(first, batches)
+    expected: list[Values | None] = []
     tally = runner.new_tally(plan)
     deployed = DeployedRunner(study)
 
@@ -66,6 +72,8 @@ def _measure_inputs(
     if scheduler is None:
         for run in runner.run(batches, tally):
             deployed.add(run)
+            if len(expected) < len(first):
+                expected.append(run.expected)
             if deployed.is_full:
                 if not deployed.is_loaded:
                     sender.send(InputsMeasured(tally.result(), runner.runtime))
@@ -77,11 +85,16 @@ def _measure_inputs(
         for share in tallies(study.spec, plan, batches, scheduler):
             tally.merge(share)
             tick()
+        expected = [runner.float_run(batch) for batch in first if study.reference]
     runner.close()
     sender.send(InputsMeasured(tally.result(), runner.runtime))
     sender.begin("running as deployed")
     deployed.run_waiting(tally.deployed)
     sender.send(DeployedRun(tally.deployed.against_reference.results(), tally.deployed.against_plain.results()))
+    del deployed  # its session is not needed while another is open
+    sender.begin("measuring saturation")
+    if saturation := measure_saturation(study, plan, first, list(filter(None, expected))):
+        sender.send(SaturationMeasured(saturation))
 
 
 def _rank(sender: Sender, link: Link, spec: MeasureSpec, study: Study, plan: OutputPlan, batches: list[Batch]) -> None:

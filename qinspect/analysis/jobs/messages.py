@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from qinspect.model.metadata import Metadata
     from qinspect.model.repair import Repair
     from qinspect.model.request import ScoreName
+    from qinspect.model.saturation import Saturation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +115,11 @@ class DeployedRun:
 
     against_reference: tuple[OutputResult, ...]
     against_plain: tuple[OutputResult, ...]
+
+
+@dataclass(frozen=True)
+class SaturationMeasured:
+    saturation: Saturation
 
 
 @dataclass(frozen=True)

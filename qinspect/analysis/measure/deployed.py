@@ -15,7 +15,7 @@ from qinspect.model.graph import Values
 from qinspect_kernels.cores import CORES
 
 _MOST_WAITING_BYTES = 128 << 20
-_BATCHES_AGAINST_PLAIN = 2
+BATCHES_AGAINST_PLAIN = 2
 """So many batches show whether optimizing changes the outputs. With no reference, no more are run."""
 
 
@@ -52,7 +52,7 @@ class DeployedRunner:
         self._batches_run = 0
 
     def add(self, run: PlainRun) -> None:
-        if run.expected is None and self._batches_run + len(self._waiting) >= _BATCHES_AGAINST_PLAIN:
+        if run.expected is None and self._batches_run + len(self._waiting) >= BATCHES_AGAINST_PLAIN:
             return
         self._waiting.append(run)
         self._waiting_bytes += run.batch.nbytes + 2 * sum(array.nbytes for array in run.got.values())
@@ -72,7 +72,7 @@ class DeployedRunner:
         for plain in waiting:
             got = self._run(plain.batch) if self._study.engine.optimizes else plain.got
             self._batches_run += 1
-            if self._batches_run <= _BATCHES_AGAINST_PLAIN:
+            if self._batches_run <= BATCHES_AGAINST_PLAIN:
                 outputs.against_plain.update(plain.batch, got, plain.got)
             if plain.expected is not None:
                 outputs.against_reference.update(plain.batch, got, plain.expected)

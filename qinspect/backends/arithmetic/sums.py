@@ -76,6 +76,13 @@ class Sums:
         rows = rows_at_risk(staged)
         return (rows, self._accumulate(staged, True, rows)) if rows.size else None
 
+    def patches(self) -> Array:
+        """The inputs of each position of a convolution in one group, as uint8 [*positions, taps x channels]."""
+        walk = self._staged.walk
+        window = (walk.runs[:, None] + np.arange(self._filters.codes.shape[1])).ravel()
+        patches = self._staged.source[walk.rows[:, None] + window]
+        return patches.astype(np.uint8, copy=False).reshape(*walk.positions, -1)
+
     def _stage(self, packed: PackedWeights) -> Staged:
         x = self._x
         window = self._filters.window

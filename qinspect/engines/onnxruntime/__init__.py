@@ -1,16 +1,20 @@
 """Runs ONNX models in onnxruntime."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from qinspect.engines.base import Engine, RunOptions, Session, Switches
 from qinspect.engines.onnxruntime.session import OnnxSession
 from qinspect.engines.onnxruntime.switches import SwitchedSession
+from qinspect.engines.onnxruntime.u8s8 import u8s8_layers, with_offsets
 from qinspect.formats.onnx.rewrite import rewritable
+from qinspect.model.graph import Layer
 from qinspect.model.quantizers import Affine
 
 
 class OnnxRuntimeEngine(Engine):
+    pairs_span_taps = True
+
     def open(self, keys: Collection[str], options: RunOptions) -> Session:
         return OnnxSession(self.graph, keys, options)
 
@@ -21,3 +25,9 @@ class OnnxRuntimeEngine(Engine):
 
     def open_switched(self, switches: Switches, keys: Collection[str], options: RunOptions) -> Session:
         return SwitchedSession(self.graph, switches, keys, options)
+
+    def u8s8_layers(self, layers: Sequence[Layer]) -> list[Layer]:
+        return u8s8_layers(self.graph, layers)
+
+    def open_offset(self, layers: Sequence[Layer], keys: Collection[str], options: RunOptions) -> Session:
+        return OnnxSession(self.graph, keys, options, with_offsets(self.graph, layers))

@@ -65,6 +65,35 @@ def _without_links(graph: Graph, model: ModelProto) -> tuple[ModelProto, Path]:
     return model, folder
 
 
+def imported_runtime(graph: Graph) -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise missing_extra(graph.path, "running it", "onnxruntime") from None
+    return onnxruntime
+
+
+def with_settings(graph: Graph, model: ModelProto, threads: int) -> tuple[ModelProto, Any]:
+    """The model as the runtime can load it from memory, and the session options that every use shares."""
+    model, folder = _without_links(graph, model)
+    settings = imported_runtime(graph).SessionOptions()
+    settings.log_severity_level = 4
+    settings.intra_op_num_threads = threads
+    settings.enable_mem_pattern = False  # it would reserve a second copy of every captured tensor
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    settings.add_session_config_entry("session.model_external_initializers_file_folder_path", bytes(folder))
+    return model, settings
+
+
+def loaded(graph: Graph, model: bytes, settings: Any) -> Any:
+    """The runtime's own session. Raises RunError."""
+    onnxruntime = imported_runtime(graph)
+    try:
+        return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+    except Exception as error:  # the runtime's exceptions share no base class
+        raise _refusal(graph, error) from None
+
+
 class OnnxSession:
     arithmetic = "onnxruntime"
 
@@ -72,21 +101,12 @@ class OnnxSession:
         self, graph: Graph, keys: Collection[str], options: RunOptions, rewritten: ModelProto | None = None
     ) -> None:
         """`rewritten` is a changed copy of the graph's model, to run in its place."""
-        try:
-            import onnxruntime
-        except ImportError:
-            raise missing_extra(graph.path, "running it", "onnxruntime") from None
+        onnxruntime = imported_runtime(graph)
         self.runtime = f"onnxruntime {onnxruntime.__version__}"
         self._graph = graph
         self._fed = {tensor.key for tensor in graph.inputs} & set(keys)
-        source, folder = _without_links(graph, graph.source.model if rewritten is None else rewritten)
+        source, settings = with_settings(graph, graph.source.model if rewritten is None else rewritten, options.threads)
         fragment, self._keys = _taps(graph, source, set(keys))
-        settings = onnxruntime.SessionOptions()
-        settings.log_severity_level = 4
-        settings.intra_op_num_threads = options.threads
-        settings.enable_mem_pattern = False  # it would reserve a second copy of every captured tensor
-        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        settings.add_session_config_entry("session.model_external_initializers_file_folder_path", bytes(folder))
         if not options.optimize:
             # This level fuses no quantizer into a layer, but dequantizes the weights once instead of on every run.
             settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
@@ -97,10 +117,7 @@ class OnnxSession:
                 settings.add_session_config_entry("session.disable_prepacking", "1")
         # Protobuf merges messages that follow each other, so the model itself needs no copy.
         model = source.SerializeToString() + fragment.SerializeToString()
-        try:
-            self._session: Any = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
-        except Exception as error:  # the runtime's exceptions share no base class
-            raise _refusal(graph, error) from None
+        self._session = loaded(graph, model, settings)
         self._session._model_bytes = None  # kept only to retry on another provider
 
     def run(self, feed: Mapping[str, Array]) -> Mapping[str, Array]:

@@ -1,11 +1,13 @@
 """Runs IR models on OpenVINO's CPU plugin."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from qinspect.engines.base import Engine, RunOptions, Session, Switches
 from qinspect.engines.openvino.session import OpenVinoSession
 from qinspect.engines.openvino.switches import switched_session
+from qinspect.engines.openvino.u8s8 import offset_session, u8s8_layers
+from qinspect.model.graph import Layer
 
 
 class OpenVinoEngine(Engine):
@@ -18,3 +20,9 @@ class OpenVinoEngine(Engine):
 
     def open_switched(self, switches: Switches, keys: Collection[str], options: RunOptions) -> Session:
         return switched_session(self.graph, switches, keys, options)
+
+    def u8s8_layers(self, layers: Sequence[Layer]) -> list[Layer]:
+        return u8s8_layers(self.graph, layers)
+
+    def open_offset(self, layers: Sequence[Layer], keys: Collection[str], options: RunOptions) -> Session:
+        return offset_session(self.graph, layers, keys, options)

@@ -22,6 +22,7 @@ Detour = tuple[Tensor, Callable[[Any, Any, Any], Any]]
 """A tensor, and a function from OpenVINO's opset, model and layer to the node that the layer's readers get instead."""
 
 _KEPT_REQUESTS = 3
+_PRODUCT_KERNELS = ("Convolution", "FullyConnected", "MatMul")
 _SOURCE_LOCATION = re.compile(r"(?:Exception from|Check '.*?' failed at) \S+:\d+:?")
 
 
@@ -62,8 +63,14 @@ class OpenVinoSession:
     arithmetic = "openvino"
 
     def __init__(
-        self, graph: Graph, keys: Collection[str], options: RunOptions, detours: Sequence[Detour] = ()
+        self,
+        graph: Graph,
+        keys: Collection[str],
+        options: RunOptions,
+        detours: Sequence[Detour] = (),
+        settings: Mapping[str, Any] | None = None,
     ) -> None:
+        """`settings` are further properties of the plugin."""
         try:
             import openvino
         except ImportError:
@@ -86,7 +93,9 @@ class OpenVinoSession:
             _take_detours(openvino.opset13, model, detours)
             self._inputs = [parameter.get_friendly_name() for parameter in model.get_parameters()]
             self._outputs = [result.get_friendly_name().removeprefix("result ") for result in model.get_results()]
-            self._compiled = core.compile_model(_at_float32(openvino, model), "CPU", _settings(options))
+            self._compiled = core.compile_model(
+                _at_float32(openvino, model), "CPU", {**_settings(options), **(settings or {})}
+            )
         except RuntimeError as error:
             raise _refusal(graph, error) from None
 
@@ -103,6 +112,16 @@ class OpenVinoSession:
             if tensor.key in arrays:  # callers keep these, which would tie up the request
                 arrays[tensor.key] = arrays[tensor.key].copy()
         return arrays | {key: feed[key] for key in self._fed}
+
+    def kernel_inputs(self) -> dict[str, tuple[str, ...]]:
+        """By the name of each layer that a product kernel took in, the types of that kernel's two operands."""
+        types: dict[str, tuple[str, ...]] = {}
+        for kernel in self._compiled.get_runtime_model().get_ops():
+            facts = kernel.get_rt_info()
+            if facts["layerType"].astype(str) in _PRODUCT_KERNELS:
+                operands = tuple(value.get_element_type().get_type_name() for value in kernel.input_values()[:2])
+                types |= dict.fromkeys(facts["originalLayersNames"].astype(str).split(","), operands)
+        return types
 
     def _idle_request(self) -> tuple[Any, list[ref[Array]]]:
         """A request whose last results nobody holds. Reusing its buffers takes half the time of filling new ones."""

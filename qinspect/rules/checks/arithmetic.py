@@ -5,15 +5,19 @@ from math import prod
 
 import numpy as np
 
+from qinspect.model import judge
+from qinspect.model.findings import Severity
 from qinspect.model.graph import Layer, Tensor
-from qinspect.rules.facts.filters import Filters
+from qinspect.rules.facts.pairs import byte_source, may_saturate, saturating_pair
 from qinspect.rules.facts.quantized import worst_channels
+from qinspect.rules.facts.saturation import explains, harmed_outputs
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Evidence, Subject
-from qinspect.wording import number, out_of, span
-from qinspect_kernels.integer.weight_pairs import INT16_MAX, LARGEST_SAFE_PAIR, UINT8_MAX, pair_magnitudes
+from qinspect.wording import number, out_of, percent, span
+from qinspect_kernels.integer.weight_pairs import INT16_MAX, UINT8_MAX
 
-_FIRST_LOOK = 8  # outputs; nearly every layer that can saturate shows it in these
+_PAIRS = f"on x86 CPUs without VNNI, pairs of products saturate at {INT16_MAX:,}"
+_SEVEN_BITS = "for such CPUs, keep weights in [-64, 63] (reduce_range, overflow_fix), or use uint8 weights"
 _SMALL_SHARE = (
     0.1  # of the largest activation; on fewer values, such as each row's variance, a slow kernel costs little
 )
@@ -65,47 +69,61 @@ def _overflow_seen(hit: Hit, evidence: Evidence) -> str | None:
 
 @rule("u8s8-saturation", unless=("non-finite-range", "degenerate-range"))
 def u8s8_saturation(model: Subject) -> Iterator[Hit]:
-    """Two adjacent products of 8-bit inputs and int8 weights can exceed int16.
+    """On x86 CPUs without VNNI, sums of two products of 8-bit inputs and int8 weights exceed int16 and saturate.
 
-    On x86 CPUs without VNNI, kernels add each such pair in 16 bits and saturate. The model then loses accuracy on those
-    machines alone. It is one note for a model, and an error with `--target x86-avx2`.
+    The model then loses accuracy on those machines alone. With inputs, the cost at the outputs is measured, in the same
+    way on every host. Harm is a warning, and an error with `--target x86-avx2` or if it ruins the outputs on this very
+    CPU. Harmless saturation is not reported. Without inputs, only `--target x86-avx2` reports weights that allow it,
+    since nearly every model has some.
 
     Example: (255, 255) x (127, 127) gives 32,767 instead of 64,770.
 
     Remedy: keep the weights in [-64, 63] (`reduce_range` in onnxruntime, `overflow_fix` in NNCF), or use uint8 weights.
 
-    Source: oneDNN's notes on int8 computations.
+    Source: oneDNN's notes on int8 computations, and onnxruntime and OpenVINO on such a CPU.
     """
-    severity = model.target.pair_saturation
-    if severity is None:
+    if model.target.pair_saturation is None:
         return
+    severity: Severity = "error" if model.target.pair_saturation == "error" else "note"
     for product in model.products.values():
         filters = product.filters
-        x = product.x.quantizer
-        if filters and x and x.levels in (255, 256) and (found := _saturating_pair(filters)):
+        if byte_source(model.graph, product.x) is None:
+            continue
+        if filters and (found := saturating_pair(filters, across_taps=False)):
             channel, first, second = found
-            message = (
-                f"on x86 CPUs without VNNI, pairs of products saturate at {INT16_MAX:,}; the adjacent weights "
-                f"{first} and {second} can give {UINT8_MAX * (first + second):,}"
-            )
-            advice = "for such CPUs, keep weights in [-64, 63] (reduce_range, overflow_fix), or use uint8 weights"
-            yield Hit(severity, product.weights.name, message, advice, (channel,), abs(first + second))
+            message = f"{_PAIRS}; the adjacent weights {first} and {second} can give {UINT8_MAX * (first + second):,}"
+            yield Hit(severity, product.weights.name, message, _SEVEN_BITS, (channel,), abs(first + second))
+        elif (filters is None or filters.inputs % 2) and may_saturate(model.graph, product, across_taps=True):
+            yield Hit("note", product.weights.name, f"{_PAIRS}; only inputs can show if these do", _SEVEN_BITS)
 
 
-def _saturating_pair(filters: Filters) -> tuple[int, int, int] | None:
-    """An output channel, and two of its weights on neighbouring inputs that are too large together."""
-    weights = filters.quantized
-    if weights is None or filters.step is None or filters.inputs < 2 or not 128 < weights.levels <= 256:
-        return None
-    if weights.affine and weights.affine.dtype.qmin == 0:
-        return None
-    for rows in (slice(_FIRST_LOOK), slice(_FIRST_LOOK, None)):
-        codes = filters.values[rows] if weights.affine else filters.values[rows] - weights.levels // 2
-        sums = pair_magnitudes(codes)
-        if sums.max(initial=0) > LARGEST_SAFE_PAIR:
-            row, pair, tap = np.unravel_index(sums.argmax(), sums.shape)
-            return int(row) + (rows.start or 0), int(codes[row, 2 * pair, tap]), int(codes[row, 2 * pair + 1, tap])
-    return None
+@u8s8_saturation.revised_by
+def _saturation_measured(hits: list[Hit], evidence: Evidence) -> Iterator[Hit]:
+    """The layers that were measured to do harm and, for a target that saturates, those that were not measured."""
+    saturation = evidence.measurements.saturation
+    for hit in hits:
+        if hit.severity == "error" and (saturation is None or hit.tensor in saturation.unmeasured):
+            yield hit
+    worst = judge.worst_output(harmed_outputs(saturation)) if saturation else None
+    if saturation is None or worst is None:
+        return
+    here = [output for output in evidence.measurements.outputs if explains(saturation, output)]
+    is_certain = evidence.target.pair_saturation == "error" or judge.worst_grade(here) == "far"
+    against = "the float model's" if evidence.measurements.outputs else "what other CPUs give"
+    cost = f"{worst.name} {'is far' if judge.grade(worst) == 'far' else 'drifts'} from {against}"
+    for layer in saturation.layers:
+        message = f"{_PAIRS}, in {percent(layer.share)} of this layer's sums; there, {cost}: {judge.describe(worst)}"
+        advice = _SEVEN_BITS if layer.channel is not None else "for such CPUs, leave this product in float"
+        channels = () if layer.channel is None else (layer.channel,)
+        yield Hit(
+            "error" if is_certain else "warning",
+            layer.weights,
+            message,
+            advice,
+            channels,
+            layer.error_share,
+            (layer.output,),
+        )
 
 
 @rule("requantize-multiplier", unless=(*BROKEN, "collapsed-range"))

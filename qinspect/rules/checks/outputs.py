@@ -8,12 +8,14 @@ from qinspect.model.findings import Severity
 from qinspect.model.graph import Tensor
 from qinspect.model.measurements import OutputResult
 from qinspect.rules.facts.quantized import fit
+from qinspect.rules.facts.saturation import explains, named
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Evidence
 from qinspect.wording import number
 
 _KERNEL_FAULTS = ("bias-scale-mismatch", "negative-scale", "shared-params-required", "fixed-output-params")
 _MARGIN_DB = 6.0
+_SATURATION_MARGIN_DB = 3.0  # the predicted error is within 1 dB of the real one, and rounding adds to that
 _HARMLESS_DB = 30.0
 _USUAL_STEPS = 2.5
 
@@ -39,6 +41,8 @@ def output_mismatch(evidence: Evidence) -> Iterator[Hit]:
         distance = "is far from" if grade == "far" else "drifts from"
         message = f"it {distance} the float model's output: {judge.describe(result)}; judged as {result.kind}"
         advice = "see which quantizers cause that with --rank, and repair them with `qinspect fix`"
+        if explains(evidence.measurements.saturation, result):
+            advice = "this CPU saturates pairs of products: mend u8s8-saturation first"
         severity: Severity = "error" if grade == "far" else "warning"
         yield Hit(severity, result.name, message, advice, harm=judge.loss([result], "sqnr"), explains=())
 
@@ -68,7 +72,9 @@ def runtime_disagreement(evidence: Evidence) -> Iterator[Hit]:
     differently, by a step or two. They are reported when they differ by twice as much as the quantized model differs
     from the float one or, with no reference, twice as much as its quantizers' errors add up to.
 
-    Example: on a CPU without VNNI, a fused u8 x s8 convolution saturates, and the unfused one does not.
+    What a CPU without VNNI adds is left to `u8s8-saturation`.
+
+    Example: a fused kernel gives zeros for weights with a scale for each channel, and the unfused layers do not.
 
     Remedy: lower the runtime's optimization level until they agree, to find the fusion at fault.
 
@@ -79,7 +85,7 @@ def runtime_disagreement(evidence: Evidence) -> Iterator[Hit]:
         tensor = outputs.get(result.name)
         if tensor is None or (noise_db := _rounding_noise_db(evidence, tensor)) is None:
             continue
-        if _is_within_rounding(evidence, tensor, result):
+        if _is_within_rounding(evidence, tensor, result) or _is_from_saturation(evidence, result):
             continue
         if result.sqnr_db < min(noise_db - _MARGIN_DB, _HARMLESS_DB):
             message = (
@@ -88,6 +94,13 @@ def runtime_disagreement(evidence: Evidence) -> Iterator[Hit]:
             )
             advice = "lower the runtime's optimization level to find the fused kernel at fault"
             yield Hit("warning", tensor.name, message, advice, harm=-result.sqnr_db)
+
+
+def _is_from_saturation(evidence: Evidence, result: OutputResult) -> bool:
+    """Whether the difference is no more than a CPU without VNNI makes. `u8s8-saturation` says if that does harm."""
+    saturation = evidence.measurements.saturation
+    predicted = named(saturation.against_exact, result.name) if saturation else None
+    return predicted is not None and result.sqnr_db > predicted.sqnr_db - _SATURATION_MARGIN_DB
 
 
 def _is_within_rounding(evidence: Evidence, output: Tensor, result: OutputResult) -> bool:
