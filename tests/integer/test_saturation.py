@@ -43,6 +43,7 @@ def save(path, nodes, shape, **constants):
 def one_layer(folder, form, w, shape):
     """A MatMul or a Conv of inputs in 0..1. In the form "unfused", a Sin comes before the output's quantizer."""
     op = "MatMul" if w.ndim == 2 else "Conv"
+    groups = {"group": shape[1] // w.shape[1]} if op == "Conv" else {}
     if form == "ir":
         return one_ir_layer(folder / "m.xml", w, shape)
     x_zero = np.int8(-128) if form.endswith("int8") else np.uint8(0)
@@ -59,12 +60,12 @@ def one_layer(folder, form, w, shape):
     elif form == "fused-dynamic":
         nodes = [node("DynamicQuantizeMatMul", ["x", "w", "ws"], ["y"], domain="com.microsoft")]
     elif form.startswith("operator"):
-        nodes.append(node(f"QLinear{op}", ["xq", "xs", "xz", "w", "ws", "wz", "ys", "yz"], ["yq"]))
+        nodes.append(node(f"QLinear{op}", ["xq", "xs", "xz", "w", "ws", "wz", "ys", "yz"], ["yq"], **groups))
     else:
         nodes += [
             node("DequantizeLinear", ["xq", "xs", "xz"], ["xr"]),
             node("DequantizeLinear", ["w", "ws", "wz"], ["wr"]),
-            node(op, ["xr", "wr"], ["sums"]),
+            node(op, ["xr", "wr"], ["sums"], **groups),
             *([node("Sin", ["sums"], ["sine"])] if form == "unfused" else []),
             node("QuantizeLinear", ["sine" if form == "unfused" else "sums", "ys", "yz"], ["yq"]),
         ]
@@ -134,6 +135,14 @@ def test_onnxruntime_pairs_a_convolutions_inputs_across_taps(form, channels, ran
     share, sqnr_db = expected(patches.reshape(-1, 6 * channels), np.moveaxis(w, 1, -1).reshape(5, -1).T)
     assert saturation.layers[0].share == share
     assert saturation.saturated[0].sqnr_db == pytest.approx(sqnr_db, abs=0.05)
+
+
+@pytest.mark.parametrize(("outputs", "saturates"), [(3, False), (6, True)])
+def test_only_a_plain_depthwise_convolution_is_safe(outputs, saturates, tmp_path):
+    path = one_layer(tmp_path, "qdq", np.full((outputs, 1, 2, 2), 127, np.int8), [1, 3, 4, 4])
+    x = np.ones((2, 3, 4, 4), f32)
+    x[:, 1:] = 0.2
+    assert [layer.share for layer in measured(path, x).layers] == [1 / 3] * saturates
 
 
 @pytest.mark.parametrize("form", ["unfused", "operator-int8", "dynamic"])

@@ -55,6 +55,17 @@ class PackedFilters:
         return pack(self.codes, self.source, accumulator, self.zero_points, self.window.groups if self.window else 1)
 
 
+def patches(x: Array, zero_point: int, window: Window, kernel: tuple[int, ...]) -> Array:
+    """Each position's uint8 inputs to a convolution, as [batch, *positions, groups x taps x a group's channels]."""
+    x = x if window.channels_last else to_channels_last(x)
+    channels = x.shape[-1]
+    ungrouped = pack(np.zeros((2, channels, *kernel), np.int8), x.dtype, np.int32, np.zeros(1, np.int64), 1)
+    staged = Staged(x, ungrouped, zero_point, window.strides, window.dilations, window.padding)
+    offsets = staged.walk.runs[:, None] + np.arange(channels).reshape(window.groups, 1, -1)
+    gathered = staged.source[staged.walk.rows[:, None] + offsets.ravel()]
+    return gathered.astype(np.uint8, copy=False).reshape(*staged.walk.positions, -1)
+
+
 class Sums:
     """Some filters on one batch of inputs. Accumulators are int64 wherever int32 could overflow."""
 
@@ -75,13 +86,6 @@ class Sums:
         staged = self._staged if filters.exact is filters.in_int32 else self._stage(filters.in_int32)
         rows = rows_at_risk(staged)
         return (rows, self._accumulate(staged, True, rows)) if rows.size else None
-
-    def patches(self) -> Array:
-        """The inputs of each position of a convolution in one group, as uint8 [*positions, taps x channels]."""
-        walk = self._staged.walk
-        window = (walk.runs[:, None] + np.arange(self._filters.codes.shape[1])).ravel()
-        patches = self._staged.source[walk.rows[:, None] + window]
-        return patches.astype(np.uint8, copy=False).reshape(*walk.positions, -1)
 
     def _stage(self, packed: PackedWeights) -> Staged:
         x = self._x

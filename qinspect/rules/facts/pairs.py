@@ -45,9 +45,10 @@ def saturating_pair(filters: Filters, across_taps: bool) -> tuple[int, int, int]
         return None
     if weights.affine and weights.affine.dtype.qmin == 0:
         return None
+    is_depthwise = filters.inputs == 1 and filters.outputs == filters.groups  # those kernels widen their operands first
     for rows in (slice(_FIRST_LOOK), slice(_FIRST_LOOK, None)):
         codes = signed_codes(filters, rows)
-        if across_taps and filters.groups == 1:
+        if across_taps and not is_depthwise:
             codes = codes.swapaxes(1, 2).reshape(len(codes), filters.length, 1)
         sums = pair_magnitudes(codes)
         if sums.max(initial=0) > LARGEST_SAFE_PAIR:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import sqrt
 
 from qinspect.analysis.measure.deployed import BATCHES_AGAINST_PLAIN
 from qinspect.analysis.measure.outputs.compared import model_reader
@@ -23,7 +24,8 @@ from qinspect.inputs import Batch
 from qinspect.model import judge
 from qinspect.model.graph import Values
 from qinspect.model.measurements import OutputResult
-from qinspect.model.saturation import Saturation
+from qinspect.model.saturation import SaturatedLayer, Saturation
+from qinspect.model.walks import PRODUCTS
 from qinspect_kernels.cores import CORES
 
 _MOST_BATCHES = 32
@@ -81,10 +83,16 @@ class _Runs:
 
     def __init__(self, study: Study, layers: Sequence[LayerErrors]) -> None:
         self.layers = layers
+        self._product_layers = sum(layer.kind in PRODUCTS for layer in study.graph.layers)
         self._read = model_reader(study)
         keys = self._read.inner_keys.union(*(layer.keys for layer in layers))
         self._session = study.engine.open_offset([each.layer for each in layers], keys, RunOptions(CORES))
         self._zeros = {offset_key(each.layer): each.no_offset for each in layers}
+
+    @property
+    def products(self) -> float:
+        """The whole model's multiply-adds in the trials so far, if its other layers are like the measured ones."""
+        return sum(layer.products for layer in self.layers) / len(self.layers) * self._product_layers
 
     def trial(self, batch: Batch) -> _Trial:
         values = self._run(batch, {})
@@ -96,7 +104,13 @@ class _Runs:
         return _Trial(batch, exact, self._read(values))
 
     def faintly_saturated(self, batch: Batch) -> Values:
-        return self._read(self._run(batch, self._offsets(self._run(batch, {}), part=_FAINT)))
+        """The compared tensors with a small part of the error, and a smaller one if it outweighs some layer's sums."""
+        worst = max(result.error_share for result in self.results())
+        offsets = self._offsets(self._run(batch, {}), part=_FAINT / sqrt(max(worst, 1)))
+        return self._read(self._run(batch, offsets))
+
+    def results(self) -> tuple[SaturatedLayer, ...]:
+        return tuple(filter(None, (layer.result() for layer in self.layers)))
 
     def _offsets(self, values: Values, part: float = 1, counted: bool = False) -> Values:
         offsets = {offset_key(each.layer): each.offset(values, part, counted) for each in self.layers}
@@ -119,7 +133,7 @@ def _measure(
 
     for batch in batches:
         trials.append(runs.trial(batch))
-        if len(trials) >= BATCHES_AGAINST_PLAIN and sum(layer.products for layer in runs.layers) > _ENOUGH_PRODUCTS:
+        if len(trials) >= BATCHES_AGAINST_PLAIN and runs.products > _ENOUGH_PRODUCTS:
             break
     exact = [trial.exact for trial in trials]
     saturated = [trial.saturated for trial in trials]
@@ -127,11 +141,11 @@ def _measure(
     baseline: tuple[OutputResult, ...] = ()
     if expected:
         baseline = compare(exact, expected)
-    elif judge.worst_grade(harm) != "close":
+    elif runs.results() and judge.worst_grade(harm) != "close":
         baseline = compare([runs.faintly_saturated(trial.batch) for trial in trials], exact)
     return Saturation(
         samples=sum(trial.batch.samples for trial in trials),
-        layers=tuple(filter(None, (layer.result() for layer in runs.layers))),
+        layers=runs.results(),
         against_exact=compare(saturated[:BATCHES_AGAINST_PLAIN], exact),
         saturated=harm,
         baseline=baseline,

@@ -9,7 +9,7 @@ import numpy as np
 
 from qinspect.backends.arithmetic import Unsupported, compile_layer
 from qinspect.backends.arithmetic.operands import variable_keys
-from qinspect.backends.arithmetic.sums import PackedFilters, Sums
+from qinspect.backends.arithmetic.sums import PackedFilters, Sums, patches
 from qinspect.backends.records import Target
 from qinspect.model.graph import Graph, Layer, Tensor, Values, Window
 from qinspect.model.saturation import SaturatedLayer
@@ -86,7 +86,7 @@ class LayerErrors:
         self._exact = compile_layer(layer, "onnxruntime") if layer.outputs[0].holds_codes else None
         window = layer.window
         filters = product.filters
-        self._unrolls = bool(pairs_span_taps and window and window.groups == 1 and filters and filters.inputs % 2)
+        self._unrolls = bool(pairs_span_taps and window and filters and filters.inputs % 2)
         self.keys = set(variable_keys(product.x, product.weights, self._unrounded))
         self.no_offset = np.zeros((1,) * len(layer.outputs[0].shape or ()), np.float32)
         self.products = 0
@@ -164,9 +164,11 @@ class LayerErrors:
         zero = round(self._x.zero)
         if self._unrounded is not None:
             zero = int(dynamic_grid(values[self._unrounded.key], NUMBER_TYPES["uint8"]).zero_point.item())
+        if self._unrolls and self.layer.window is not None:
+            x = patches(x, zero, self.layer.window, self._filters.codes.shape[2:])
+            return (), [Sums(self._unrolled_filters, x, zero)]
         if self._weights is None:
-            sums = Sums(self._filters, x, zero)
-            return (), [Sums(self._unrolled_filters, sums.patches(), zero) if self._unrolls else sums]
+            return (), [Sums(self._filters, x, zero)]
         codes = (self._weights(values) ^ np.uint8(128)).view(np.int8)
         codes = codes.swapaxes(-1, -2) if self.layer.weight_layout == "IO" else codes
         batch = np.broadcast_shapes(x.shape[:-2], codes.shape[:-2])
@@ -186,7 +188,9 @@ class LayerErrors:
     @cached_property
     def _unrolled_filters(self) -> PackedFilters:
         codes = self._filters.codes
-        return _packed(np.moveaxis(codes, 1, -1).reshape(len(codes), -1))
+        assert self.layer.window is not None
+        pointwise = Window((), (), (), self.layer.window.groups, channels_last=True)
+        return _packed(np.moveaxis(codes, 1, -1).reshape(len(codes), -1), pointwise)
 
 
 def _packed(codes: Array, window: Window | None = None) -> PackedFilters:
