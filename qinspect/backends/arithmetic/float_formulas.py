@@ -36,7 +36,7 @@ def _gelu(x: Array, approximate: bool) -> Array:
 def _matmul(a: Array, b: Array, bias: Array | None = None, *, axes: Axes, transposed: Axes, alpha: float = 1) -> Array:
     """`transposed` has the positions of the operands whose two `axes` are swapped first."""
     a, b = (x.swapaxes(*axes) if position in transposed else x for position, x in enumerate((a, b)))
-    return alpha * (a @ b + (0 if bias is None else bias))
+    return alpha * (a @ b) + (0 if bias is None else bias)
 
 
 def _resampled(x: Array, axis: int, sources: Array, weights: Array) -> Array:
