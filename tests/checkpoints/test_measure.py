@@ -3,7 +3,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from qinspect.analysis.study.constants.relation import UNRELATED
+from qinspect.analysis.study.constants.relation import ROTATED
 from qinspect_kernels.blocks.rows import widen
 from qinspect_kernels.unpack import unpack_bits
 from tests.checkpoints.helpers import (
@@ -109,7 +109,7 @@ def test_rescaled_weights_are_compared_in_their_own_scaling(name):
 def test_rotated_weights_are_not_compared():
     found = {key.split(".")[-2]: measurement for key, measurement in measured(FIXTURES / "ct-rotated", FLOAT).items()}
     for projection in ("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"):
-        assert found[projection].local is None and found[projection].gap == UNRELATED
+        assert found[projection].local is None and found[projection].gap == ROTATED
         assert found[projection].storage.code_entropy_bits > 3
 
 

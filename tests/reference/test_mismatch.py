@@ -136,3 +136,16 @@ def converted(folder, architecture, reference_format, interleaves, adds):
 def test_a_converters_mistakes(reference_format, architecture, interleaves, adds, words, tmp_path):
     found = findings(converted(tmp_path, architecture, reference_format, interleaves, adds))
     assert [(finding.severity, words in finding.message) for finding in found] == [("error", True)] * bool(words)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [np.transpose, lambda w: w[:, ::-1], lambda w: normal(*w.shape, seed=99), lambda w: 0.8 * w, lambda w: w + 0.04],
+)
+def test_the_same_mistake_in_every_block_is_not_taken_for_a_method(change, tmp_path):
+    floats = {f"blk.{n}.{kind}.weight": normal(128, 128, seed=n) for n in range(3) for kind in ("ffn_up", "ffn_down")}
+    wrong = {name: np.ascontiguousarray(change(values)) for name, values in floats.items() if "down" in name}
+    model = write_gguf(tmp_path / "m.gguf", {name: ("Q4_0", values) for name, values in (floats | wrong).items()})
+    reference = write_gguf(tmp_path / "r.gguf", {name: ("F32", values) for name, values in floats.items()})
+    ((severity, rule, *tensors),) = summary(Study(StudySpec(model, reference)))
+    assert (severity, rule, sorted(tensors)) == ("error", "weight-mismatch", sorted(wrong))

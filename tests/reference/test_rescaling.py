@@ -89,7 +89,7 @@ def test_rotated_weights_are_set_aside_if_the_graph_rotates_their_inputs(is_made
 
 def test_a_rotated_checkpoint_says_that_it_was_not_compared():
     ((severity, rule, *tensors),) = summary(Study(StudySpec(FIXTURES / "ct-rotated", FIXTURES / "float")))
-    assert (severity, rule, len(tensors)) == ("warning", "weight-not-compared", 7)
+    assert (severity, rule, sum("proj" in name for name in tensors)) == ("warning", "weight-not-compared", 7)
 
 
 def convolutions(path, text, weights, is_quantized, **others):

@@ -6,14 +6,11 @@ import math
 import re
 from collections.abc import Iterator
 
-import numpy as np
-
 from qinspect.analysis.study.clamps import can_stand_for, sole_clamp
 from qinspect.errors import wrong_reference
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Affine
 from qinspect.model.walks import CASTS, CASTS_AND_CLAMPS, MOVES_AND_CASTS, walk_back
-from qinspect_kernels.number_types import Array
 
 _NUMBERED = re.compile(r"const(ant)?[_.]?\d*(_output_0)?$", re.IGNORECASE)
 """A name that a converter made up by counting, so that two files may give it to different constants."""
@@ -185,8 +182,3 @@ def output_axis(graph: Graph, tensor: Tensor) -> int | None:
     layouts = {layer.weight_layout for layer in graph.consumers(tensor) if layer.input(1) is tensor}
     layout = layouts.pop() if len(layouts) == 1 else None
     return None if layout is None or not tensor.shape else _OUTPUT_AXES[layout] % len(tensor.shape)
-
-
-def scattered(count: int) -> Array:
-    """Numbers in [0, 1) of which any run is evenly spread. Steps of the golden ratio fall into no rhythm."""
-    return np.arange(count) * (math.sqrt(5) - 1) / 2 % 1

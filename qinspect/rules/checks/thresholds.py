@@ -61,9 +61,7 @@ def _tensor_limits(evidence: Evidence, min_sqnr: float | None, max_clipped: floa
     if max_clipped is not None and all(local.clipped is None for local in decisive):
         yield _unmeasured("clipping", f"no {role}'s clipping was measured", gap[1])
     if min_sqnr is not None:
-        for tensor, reason in weights_set_aside(evidence):
-            message = f"the limit on SQNR could not be checked: {reason}"
-            yield Hit("error", tensor.name, message, "give the float model as it was just before rounding")
+        yield from _set_aside(evidence)
     for tensor, local in measured:
         if min_sqnr is not None and not local.sqnr_db >= min_sqnr:
             message = f"its SQNR is {local.sqnr_db:.2f} dB, under the limit of {min_sqnr:g} dB"
@@ -72,6 +70,13 @@ def _tensor_limits(evidence: Evidence, min_sqnr: float | None, max_clipped: floa
         if max_clipped is not None and local.clipped is not None and local.clipped > max_clipped:
             message = f"{percent(local.clipped)} of its values clip, over the limit of {percent(max_clipped)}"
             yield Hit("error", tensor.name, message, "calibrate these tensors to a wider range", harm=local.clipped)
+
+
+def _set_aside(evidence: Evidence) -> Iterator[Hit]:
+    for tensor, reason in weights_set_aside(evidence):
+        if tensor.quantizer is not None:
+            message = f"the limit on SQNR could not be checked: {reason}"
+            yield Hit("error", tensor.name, message, "give the float model as it was just before rounding")
 
 
 def _shortfall(figure: float) -> float:

@@ -93,11 +93,11 @@ def weight_not_compared(evidence: Evidence) -> Iterator[Hit]:
 
 
 def weights_set_aside(evidence: Evidence) -> Iterator[tuple[Tensor, str | None]]:
-    """The quantized weights that have a twin but could not be compared with it, each with the reason."""
-    for name, measurement in evidence.measurements.tensors.items():
-        tensor = evidence.graph.quantized[name]
-        if measurement.twin is not None and measurement.twin.sqnr_db is None and tensor.role != "bias":
-            yield tensor, measurement.gap
+    """The weights that have a twin but could not be compared with it, each with the reason."""
+    for tensor in evidence.graph.tensors:
+        found = evidence.measurements.of(tensor)
+        if found and found.twin and found.twin.sqnr_db is None and sort_of(evidence.graph, tensor) != "bias":
+            yield tensor, found.gap
 
 
 def _compared(evidence: Evidence) -> Iterator[_Compared]:

@@ -6,15 +6,15 @@ import numpy as np
 
 from qinspect.analysis.study.constants.pairing import PairedWeight
 from qinspect.analysis.study.constants.rows import GridRows, Matrix
-from qinspect.analysis.study.constants.samples import LEAST_COSINE, Sample, gains
+from qinspect.analysis.study.constants.samples import LEAST_COSINE, Sample, gains, has_the_rows_of
 from qinspect.model.packed import RowReader
 from qinspect.model.twins import Change
 from qinspect_kernels.number_types import Array
 
 _FEWEST_VALUES = 4
 """A factor or an offset can be fitted to fewer values than this by chance."""
-_MOST_LEFT = 0.25
-"""A change explains an error if it leaves at most this share of it, besides rounding."""
+_MOST_LEFT = 0.66
+"""A change explains an error if it leaves at most this share of it, and no more than rounding may."""
 _SAME_COSINE = 0.9
 _MOST_ROWS_READ = 256
 _MOST_VALUES_READ = 1 << 24
@@ -48,9 +48,9 @@ def _arithmetic(x: Array, y: Array, rounding: float) -> tuple[Change, float | No
     error = np.square(y - x).mean()
 
     def explains(fitted: Array, gain: Array | float = 1.0) -> bool:
-        expected = min(rounding, _MOST_LEFT * x.var()) * np.mean(np.square(gain))
+        expected = min(rounding, x.var() / 4) * np.mean(np.square(gain))
         allowed = 3 * expected + _FLOAT_NOISE * np.square(y).mean()
-        return bool(np.square(y - fitted).mean() <= min(allowed, 2 * _MOST_LEFT * min(error, np.square(y).mean())))
+        return bool(np.square(y - fitted).mean() <= min(allowed, _MOST_LEFT * min(error, np.square(y).mean())))
 
     gain = float(gains(x.reshape(1, -1), y.reshape(1, -1))[0])
     if explains(gain * x, gain):
@@ -79,7 +79,7 @@ def _rearranged(
             for change, arranged in _orders(weight, rows, floats):
                 if Sample(arranged[far], sample.reals).cosine > _SAME_COSINE:
                     return change
-            if _has_other_rows(floats, sample.reals):
+            if has_the_rows_of(floats, sample.reals):
                 return "rows shuffled"
         gaps = np.sort(floats, axis=None) - np.sort(rows.reals(slice(None)), axis=None)
         if np.square(gaps).max() <= 12 * rounding + _FLOAT_NOISE * floats.var() < floats.var() / 100:
@@ -97,10 +97,3 @@ def _orders(weight: PairedWeight, rows: Matrix, floats: Array) -> Iterator[tuple
     yield "transposed", floats.T.reshape(floats.shape)
     if isinstance(rows, GridRows):
         yield "transposed", floats.reshape(floats.shape[::-1]).T
-
-
-def _has_other_rows(floats: Array, reals: Array) -> bool:
-    """Whether nearly every one of the model's rows is some row of the twin."""
-    reals = reals[:32].astype(np.float32)
-    cosines = reals @ floats.T / np.outer(np.linalg.norm(reals, axis=1), np.linalg.norm(floats, axis=1))
-    return floats.shape[1] >= 16 and bool((np.nan_to_num(cosines).max(axis=1) > 0.97).mean() > _SAME_COSINE)

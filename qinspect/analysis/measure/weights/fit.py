@@ -15,6 +15,9 @@ _CLOSE = 0.01
 """A row whose squared error is under this share of its own square, which is 20 dB, is never far."""
 _MARGIN = 3
 """Rounding to the nearest level leaves 1/12 of a squared step. AdaRound and GPTQ leave up to about 3 times that."""
+_TREND_SHARE = 1 / 3
+"""A gain or an offset that makes up this share of a row's error is no such method's work, and gets half the margin."""
+_FEWEST_FOR_A_TREND = 128
 _SMALL_ROW = 0.01
 """An error under this share of an average row's square is harmless, however small its own row is."""
 _SMALLEST_ERROR = 1e-8
@@ -53,9 +56,11 @@ class FitMeter:
         floats, reals = _without_masks(floats, reals)
         self._signal[places] = signal = _squares(floats[suspects].astype(np.float64))
         self._noise[places] = _squares(reals[suspects].astype(np.float64) - floats[suspects])
-        rounding, clipping, error = _explained(self._rows, piece, suspects, floats, reals)
-        self._rounding[places] = rounding + clipping
-        self._is_far[places] = ~(error <= _MARGIN * rounding) & ~(self._noise[places] <= _CLOSE * signal)
+        x = floats[suspects].astype(np.float64)
+        rounding, inside = _quantized_as_the_model(self._rows, piece, suspects, floats)
+        self._rounding[places] = rounding + _squares(inside - x)
+        is_close = self._noise[places] <= _CLOSE * signal
+        self._is_far[places] = ~is_close & ~_is_rounding(inside, reals[suspects] - inside, rounding)
 
     def _surely_close(self) -> float:
         """A share of a row's square that its quantizer explains, without looking at the row."""
@@ -110,20 +115,26 @@ def _without_masks(floats: Array, reals: Array) -> tuple[Array, Array]:
     return (np.where(skipped, 0, floats), np.where(skipped, 0, reals)) if skipped.any() else (floats, reals)
 
 
-def _explained(rows: Matrix, piece: slice, chosen: Array, floats: Array, reals: Array) -> tuple[Array, Array, Array]:
-    """For some rows of a piece: the squared errors of rounding and of clipping, and the error from the clipped twin."""
+def _is_rounding(values: Array, errors: Array, rounding: Array) -> Array:
+    """Whether each row's errors can come from rounding, of which `rounding` is the usual squared error."""
+    error = _squares(errors)
+    if errors.shape[1] < _FEWEST_FOR_A_TREND:
+        return error <= _MARGIN * rounding
+    trend = np.square(np.vecdot(values, errors)) / _squares(values) + np.square(errors.sum(axis=1)) / errors.shape[1]
+    return error <= np.where(trend > _TREND_SHARE * error, _MARGIN / 2, _MARGIN) * rounding
+
+
+def _quantized_as_the_model(rows: Matrix, piece: slice, chosen: Array, floats: Array) -> tuple[Array, Array]:
+    """For some of a piece's rows of the twin: the squared error that rounding leaves, and the values after clipping."""
     x = floats[chosen].astype(np.float64)
-    y = reals[chosen].astype(np.float64)
     if isinstance(rows, GridRows):
         low, high, step = (part[chosen] for part in _grid_of_each_value(rows, piece, floats))
-        inside = np.clip(x, np.fmin(low, high), np.fmax(low, high))
+        x = np.clip(x, np.fmin(low, high), np.fmax(low, high))
     elif isinstance(rows, PackedWeightRows):
         step = _packed_steps(rows, piece, x, floats)
-        inside = x
     else:
-        return np.zeros(len(x)), np.zeros(len(x)), _squares(y - x)
-    rounding = np.nan_to_num(np.square(step, dtype=np.float64) / 12, posinf=0).sum(axis=1)
-    return rounding, _squares(inside - x), _squares(y - inside)
+        return np.zeros(len(x)), x
+    return np.nan_to_num(np.square(step, dtype=np.float64) / 12, posinf=0).sum(axis=1), x
 
 
 def _grid_of_each_value(rows: GridRows, piece: slice, floats: Array) -> tuple[Array, Array, Array]:

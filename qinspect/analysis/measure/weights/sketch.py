@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from qinspect.analysis.study.matching import scattered
 from qinspect.model.measurements import Channels
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.sketch import Sketch
@@ -49,7 +48,7 @@ def _draw_points(cube: Array, reach: Array) -> tuple[Array, Array]:
     before, count, after = cube.shape
     odds = _mean_odds(np.ones(count), np.square(reach, dtype=np.float64))
     channels = _systematic_sample(odds * _POINTS)
-    outer, inner = np.divmod((scattered(channels.size) * before * after).astype(np.intp), after)
+    outer, inner = np.divmod((_scattered(channels.size) * before * after).astype(np.intp), after)
     body, body_weights = (outer * count + channels) * after + inner, before * after / (odds[channels] * _POINTS)
 
     sizes = np.abs(cube.take(body))
@@ -74,3 +73,8 @@ def _systematic_sample(expected: Array) -> Array:
     """Indices drawn by systematic sampling, so that each occurs within one of its expected number of times."""
     totals = np.cumsum(expected)
     return np.searchsorted(totals, np.arange(0.5, totals.max(initial=0)))
+
+
+def _scattered(count: int) -> Array:
+    """Numbers in [0, 1) of which any run is evenly spread. Steps of the golden ratio fall into no rhythm."""
+    return np.arange(count) * (np.sqrt(5) - 1) / 2 % 1

@@ -25,10 +25,6 @@ RESCALED = (
     "so its distance from the reference is not its error"
 )
 ROTATED = "it was rotated before quantizing, so its distance from the reference is not its error"
-UNRELATED = (
-    "this projection does not correlate with the reference's. The weights were rotated or reordered, "
-    "or the reference is another model"
-)
 CONVERTED = "it differs from the reference's in every block, and the converter of this architecture may be why"
 _SURVEYED_KINDS = 24
 _SAME_GAIN = 0.05
@@ -94,12 +90,14 @@ def _changed_across_the_model(weights: Weights, conversion: Conversion) -> Itera
                 yield from ((tensor, CONVERTED) for tensor in members)
     if sum(rescaled) > max(len(rescaled) / 5, 1):
         yield from ((tensor, RESCALED) for tensor in compared if _has_gains(weights[tensor]))
+    if not any(
+        all(sample.keeps_angles and not sample.has_shuffled_columns for sample in found) for _, found in unrelated
+    ):
+        return
     if len(unrelated) > max(len(matrices) / 2, 1):
-        yield from ((tensor, UNRELATED) for tensor in compared if _is_turned(weights[tensor]))
+        yield from ((tensor, ROTATED) for tensor in compared if _is_turned(weights[tensor]))
     else:
-        for members, _ in unrelated:
-            if len(members) > 1 and not weights[members[0]].rotary_heads:
-                yield from ((tensor, UNRELATED) for tensor in members)
+        yield from ((tensor, ROTATED) for members, _ in unrelated if len(members) > 1 for tensor in members)
 
 
 def _sampled_reals(weight: PairedWeight) -> Sample:

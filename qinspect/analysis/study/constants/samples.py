@@ -16,6 +16,8 @@ MOST_UNEXPLAINED = 0.6
 """A gain for each channel explains an error if it leaves less than this share of it."""
 _SAME_ANGLES = 0.5
 """Rotated rows keep their angles. Their cosines then differ by less than this share of what chance would give."""
+_SAME_ROW = 0.96
+"""A cosine that rounding to 3 bits keeps, and that rows of 16 values or more hardly reach by chance."""
 _TINY = 1e-30
 
 
@@ -94,6 +96,20 @@ class Sample:
         """Whether the weight's rows lie to each other as the twin's do, which is so after a rotation of the inputs."""
         x, y = (matrix @ matrix.T - np.eye(len(matrix)) for matrix in (m[:64] for m in self.unit_rows))
         return bool(np.square(x - y).sum() < _SAME_ANGLES * (np.square(x).sum() + np.square(y).sum()))
+
+    @property
+    @np.errstate(all="ignore")
+    def has_shuffled_columns(self) -> bool:
+        """Whether the weight's columns are the twin's in another order. That keeps the angles too."""
+        x, y = self.unit_rows
+        return has_the_rows_of(x.T, y.T)
+
+
+def has_the_rows_of(floats: Array, reals: Array) -> bool:
+    """Whether nearly every one of the first rows of `reals` points as some row of `floats` does."""
+    reals = reals[:32].astype(np.float32)
+    cosines = reals @ floats.T / np.outer(np.linalg.norm(reals, axis=1), np.linalg.norm(floats, axis=1))
+    return floats.shape[1] >= 16 and bool((np.nan_to_num(cosines).max(axis=1) > _SAME_ROW).mean() > 0.9)
 
 
 def sample_of(weight: PairedWeight) -> Sample:
