@@ -1,6 +1,7 @@
 """Tells a network's own reference from another model with the same layers."""
 
 from collections.abc import Mapping
+from math import prod
 from statistics import median
 
 import numpy as np
@@ -27,7 +28,8 @@ def refuse_another_model(graph: Graph, reference: Graph, pairs: Mapping[Tensor, 
         if weight.twins and tensor.grid and tensor.role == "weight" and not is_vector(weight.shape)
     ]
     cosines = []
-    for tensor, weight in weights[:: len(weights) // _SURVEYED_WEIGHTS + 1]:
+    surveyed = weights[:: len(weights) // _SURVEYED_WEIGHTS + 1]
+    for tensor, weight in sorted(surveyed, key=lambda item: prod(item[1].shape)):  # the first usually settles it
         sample = sample_of(weight)
         if not len(sample.unit_rows[0]) or neighbours.follows_a_new_step(tensor):
             continue

@@ -50,6 +50,11 @@ class Neighbours:
             return matrix is not None and matrix not in self._pairs
         return all(layer.op != ours.op for layer in self._reference.layers)
 
+    def is_a_table(self, weight: Tensor) -> bool:
+        """Whether rows are only looked up in it. No method rescales an embedding table, and it is large to load."""
+        users = self.graph.consumers(weight)
+        return bool(users) and all(layer.kind == "pick" for layer in users)
+
     def bias_of(self, weight: Tensor) -> Tensor | None:
         """The constant that is added to the result of the weight's layer."""
         layer = _layer_of(self.graph, weight)

@@ -60,6 +60,7 @@ class _Search:
         compared = [tensor for tensor, weight in self.weights.items() if weight.twins]
         vectors = [tensor for tensor in compared if is_vector(self.weights[tensor].shape)]
         matrices = [tensor for tensor in compared if not is_vector(self.weights[tensor].shape)]
+        matrices = [tensor for tensor in matrices if not self._neighbours.is_a_table(tensor)]
         for tensor in vectors:
             self._offer_vector(tensor)
         # A checkpoint lists its tensors by name, so a weight may come before the one that it makes up for.
