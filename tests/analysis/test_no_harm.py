@@ -76,6 +76,12 @@ def test_a_target_is_no_licence_to_lose_accuracy(tmp_path):
     assert repair.before and repair.output is None and "held-out" in repair.left[0].why
 
 
+def test_a_few_rows_cannot_show_a_gain_on_a_working_model(tmp_path):
+    limits = qinspect.Thresholds(max_kl=1e-9)
+    repair = qinspect.fix("sample:digits-cnn", tmp_path / "o.onnx", thresholds=limits, max_samples=16)
+    assert repair.output is None and any("30 rows" in note for note in repair.notes)
+
+
 def test_weights_lose_a_bit_only_where_that_can_be_scored(tmp_path):
     repair = qinspect.fix(samples()["digits-cnn"].model, tmp_path / "o.onnx", target="x86-avx2")
     assert repair.output is None and "--inputs" in repair.left[0].why

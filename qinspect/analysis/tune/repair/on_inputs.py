@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from msgspec import structs
@@ -139,7 +140,10 @@ def _search(
     before = trials.score_if_it_runs(plan.editor.study)
     shortfall = judge.describe_shortfall(trials.score(plan.built).outputs, options.thresholds)
     was_close = before is not None and judge.worst_grade(before.outputs) == "close"
-    goal = math.inf if was_close and not shortfall else judge.goal(options.thresholds)
+    goal = judge.goal(options.thresholds)
+    if was_close and not shortfall:  # only what mending cost is left to win back, and a narrower range may clip
+        goal = math.inf
+        plan = replace(plan, pinned=frozenset(plan.editor.graph.quantized))
     unwritable: list[str] = []
     for _ in range(_MOST_ROUNDS):
         if goal < math.inf:

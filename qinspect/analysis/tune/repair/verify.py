@@ -49,6 +49,8 @@ def _figures(score: Score) -> str:
 
 def _why_not_shown(before: Score | None, after: Score, held_out: Trials) -> str | None:
     """An original that its runtime refuses has no score to keep, but the outputs must still be compared."""
+    if before and judge.worst_grade(before.outputs) == "close" and any(map(judge.has_too_few_rows, before.outputs)):
+        return f"a working model's gain must show on {judge.FEWEST_ROWS} rows or more; give more inputs"
     before = before or after
     found = next(setbacks(before, after, held_out.output_names), None)
     return found.why if found else _own_score_falls(before, after, held_out)
