@@ -7,6 +7,7 @@ import qinspect
 from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.model.measurements import OutputResult
 from tests.checkpoints.helpers import FIXTURES, QUANTIZED, edited, save_arrays, sqnr_db, write_gguf
+from tests.onnx_format.models import save
 from tests.reference.models import LAYERS, WIDTH, findings, float_constants, normal, quantized, study_of, summary
 
 CLOSE = (OutputResult(name="y", sqnr_db=40, cosine=1, max_error=0),)
@@ -149,3 +150,13 @@ def test_the_same_mistake_in_every_block_is_not_taken_for_a_method(change, tmp_p
     reference = write_gguf(tmp_path / "r.gguf", {name: ("F32", values) for name, values in floats.items()})
     ((severity, rule, *tensors),) = summary(Study(StudySpec(model, reference)))
     assert (severity, rule, sorted(tensors)) == ("error", "weight-mismatch", sorted(wrong))
+
+
+def test_codes_that_are_one_too_high_add_up_over_a_row(tmp_path):
+    w = normal(512, 8)
+    scale = np.abs(w).max() / 126
+    shapes = "net (float[N, 512] x) => (float[N, 8] y)"
+    text = f"{shapes} {{ w = DequantizeLinear(q, s) y = MatMul(x, w) }}"
+    model = save(tmp_path / "m.onnx", text, q=np.rint(w / scale + 1).astype(np.int8), s=scale)
+    (finding,) = findings(Study(StudySpec(model, save(tmp_path / "f.onnx", f"{shapes} {{ y = MatMul(x, w) }}", w=w))))
+    assert finding.severity == "error" and "added" in finding.message

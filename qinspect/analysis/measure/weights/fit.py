@@ -22,6 +22,8 @@ _SMALL_ROW = 0.01
 """An error under this share of an average row's square is harmless, however small its own row is."""
 _SMALLEST_ERROR = 1e-8
 """A squared error that stays harmless where the whole twin is tiny, as an epsilon is."""
+_INPUT_MEAN = 0.4
+"""The mean of a unit normal after a ReLU. Such inputs add up an offset in a row, however small it is in each value."""
 _MASK = -1e4
 """A twin's value under this is a mask. Models soften masks on purpose, so that they fit their number type."""
 _MOST_ROWS_NAMED = 64
@@ -39,28 +41,34 @@ class FitMeter:
         self._noise = np.zeros(rows.count)
         self._rounding = np.zeros(rows.count)
         """The squared error that the quantizer explains. It is worked out only for rows that are not close."""
-        self._is_far = np.zeros(rows.count, bool)
+        self._far_harm = np.zeros(rows.count)
+        """The harm of the rows that the quantizer does not explain."""
 
     def update(self, piece: slice, floats: Array, reals: Array) -> None:
         signal = np.vecdot(floats, floats)
         if self._weight.is_packed:  # the three products need no copy, and are exact enough at 8 bits
             noise = np.abs(signal - 2 * np.vecdot(floats, reals) + np.vecdot(reals, reals))
+            harm = noise
         else:
-            noise = _squares(reals - floats)
+            errors = reals - floats
+            noise = _squares(errors)
+            harm = _harm(errors, noise)
         self._signal[piece] = signal
         self._noise[piece] = noise
-        suspects = np.flatnonzero(~(noise <= self._surely_close() * signal) | ~np.isfinite(signal))
+        suspects = np.flatnonzero(~(harm <= self._surely_close() * signal) | ~np.isfinite(signal))
         if not suspects.size:
             return
         places = piece.start + suspects
         floats, reals = _without_masks(floats, reals)
-        self._signal[places] = signal = _squares(floats[suspects].astype(np.float64))
-        self._noise[places] = _squares(reals[suspects].astype(np.float64) - floats[suspects])
         x = floats[suspects].astype(np.float64)
+        errors = reals[suspects] - x
+        self._signal[places] = signal = _squares(x)
+        self._noise[places] = noise = _squares(errors)
         rounding, inside = _quantized_as_the_model(self._rows, piece, suspects, floats)
         self._rounding[places] = rounding + _squares(inside - x)
-        is_close = self._noise[places] <= _CLOSE * signal
-        self._is_far[places] = ~is_close & ~_is_rounding(inside, reals[suspects] - inside, rounding)
+        harm = np.nan_to_num(_harm(errors, noise), nan=inf, posinf=inf)
+        is_explained = (harm <= _CLOSE * signal) | _is_rounding(inside, reals[suspects] - inside, rounding)
+        self._far_harm[places] = np.where(is_explained, 0, harm)
 
     def _surely_close(self) -> float:
         """A share of a row's square that its quantizer explains, without looking at the row."""
@@ -72,7 +80,7 @@ class FitMeter:
         signal = np.nan_to_num(self._signal, posinf=0)
         noise = np.nan_to_num(self._noise, nan=inf, posinf=inf)
         harmless = max(_SMALL_ROW * signal.mean(), _SMALLEST_ERROR * self._rows.columns)
-        far = np.flatnonzero(self._is_far & (noise > harmless))
+        far = np.flatnonzero(self._far_harm > harmless)
         weight = self._weight
         return TwinFit(
             name=weight.twin_name or "",
@@ -101,6 +109,11 @@ class FitMeter:
 
 def _squares(matrix: Array) -> Array:
     return np.vecdot(matrix, matrix)
+
+
+def _harm(errors: Array, noise: Array) -> Array:
+    """Each row's squared error or, if that is more, what the sum of its errors does to the layer's result."""
+    return np.maximum(noise, _INPUT_MEAN**2 * np.square(np.einsum("ij->i", errors)))
 
 
 def _decibels(signal: float, noise: float) -> float:
