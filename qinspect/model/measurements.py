@@ -21,6 +21,9 @@ Source = Literal["inputs", "replay", "reference", "file", "synthetic"]
 """Where the values came from: captured on the user's inputs, replayed from integer inputs, the float model's
 weights, the model's own constants, or a made-up probe."""
 
+RESCALED = "its channels were rescaled or rotated and later weights undo that, so it has no accumulated error"
+"""The `gap` of an activation that is not meant to equal its twin."""
+
 
 def noise(sqnr_db: float) -> float:
     """Squared error over squared signal, which is Inf where the SQNR is not a number."""
@@ -121,7 +124,9 @@ class Measurement(Struct, frozen=True, kw_only=True):
 
     @property
     def is_compared(self) -> bool:
-        """Whether the tensor was compared with the reference."""
+        """Whether the tensor was compared with the reference, if only to find that it was rescaled."""
+        if self.gap == RESCALED:
+            return True
         return self.accumulated is not None or (self.local is not None and self.local.source == "reference")
 
     def over(self, base: Measurement | None) -> Measurement:

@@ -89,11 +89,13 @@ def _place_of_jump(hits: Hits) -> set[str]:
 
 def _rank(finding: Finding, place: set[str]) -> tuple[int, ...]:
     """Sorts by severity, and then causes before effects."""
+    is_at_jump = not place.isdisjoint(finding.tensors[:1])
     return (
         SEVERITIES.index(finding.severity),
         finding.rule in _AT_THE_OUTPUTS,
         finding.rule not in BROKEN,
-        place.isdisjoint(finding.tensors[:1]),
+        not is_at_jump,
+        not (is_at_jump and finding.rule == "weight-mismatch"),
         all_rules()[finding.rule].doc.needs_inputs,
     )
 

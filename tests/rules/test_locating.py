@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from qinspect.model.measurements import Accumulated, Local, Measurement, OutputResult
+from qinspect.model.twins import Mismatch, TwinFit
 from tests.rules.graphs import CODES, Net, affine, dense, quantized
 
 
@@ -159,3 +160,11 @@ def test_a_stale_bias_blames_the_input_if_all_its_readers_agree(other_scale, fir
 def test_a_stale_bias_is_no_error_once_the_outputs_prove_it_harmless(outputs, target, severity):
     findings = dense(bias_scale=STALE).findings(target, outputs=outputs)
     assert [finding.severity for finding in findings if finding.rule == "bias-scale-mismatch"] == [severity]
+
+
+def test_a_damaged_weight_at_the_jump_comes_before_its_stale_bias():
+    mismatch = Mismatch(count=3, rows=(0, 1, 2), sqnr_db=0.9, rounding_sqnr_db=40, rmse=1, change="scaled", amount=0.1)
+    weight = Measurement(twin=TwinFit(name="w", rows=3, sqnr_db=0.9, row_norm=1, mismatch=mismatch))
+    tensors = {"x": at(40), "w": weight, "y": at(0)}
+    findings = dense(bias_scale=STALE).findings(tensors=tensors, outputs=output("y", 0), unoptimized=output("y", 0))
+    assert [rule for rule, *_ in summary(findings)] == ["weight-mismatch", "bias-scale-mismatch", "output-mismatch"]

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
+from qinspect.analysis.measure.activations import rescaled
 from qinspect.analysis.measure.activations.float_taps import FloatTap, plan_float_taps
 from qinspect.analysis.measure.activations.positions import REAL_POSITIONS
 from qinspect.analysis.measure.activations.stacking import Capture, alike, stacked
@@ -16,7 +19,7 @@ from qinspect.analysis.measure.outputs.comparison import OutputComparison
 from qinspect.analysis.measure.outputs.plan import OutputPlan
 from qinspect.analysis.study.study import Study
 from qinspect.model.graph import Values
-from qinspect.model.measurements import Measurement, Measurements
+from qinspect.model.measurements import RESCALED, Measurement, Measurements
 from qinspect.model.quantizers import Dynamic
 from qinspect_kernels.statistics import CodeMeter
 
@@ -32,6 +35,8 @@ class Tally:
         graph = study.graph
         self.taps, self._gaps = plan_taps(graph, study.reference, study.pairs)
         self.float_taps = plan_float_taps(graph, study.reference, study.pairs)
+        self._links = [] if study.reference is None else rescaled.plan_links(graph, study.constants)
+        self._keys_by_name = {name: tensor.key for name, tensor in graph.quantized.items()}
         self.replayers: list[Replayer] = []
         self.samples = 0
         self._notes: list[str] = []
@@ -117,6 +122,8 @@ class Tally:
         tensors |= {name: Measurement(gap=gap) for name, gap in self._gaps.items()}
         for replayer in self.replayers:
             tensors[replayer.tensor] = replayer.result().over(tensors.get(replayer.tensor))
+        floats = {tap.key: tap.result() for tap in self.float_taps if tap.count}
+        self._set_rescaled_aside(tensors, floats)
         notes = list(self._notes)
         if self.replayers:
             from qinspect.analysis.measure.activations.replay import disagreements
@@ -129,9 +136,17 @@ class Tally:
             outputs=outputs,
             unoptimized=outputs,
             uncompared=self.outputs.uncompared() if self._read_reference else {},
-            float_tensors={tap.key: tap.result() for tap in self.float_taps if tap.count},
+            float_tensors=floats,
             notes=tuple(notes),
         )
+
+    def _set_rescaled_aside(self, tensors: dict[str, Measurement], floats: dict[str, Measurement]) -> None:
+        """Take the accumulated error from each activation that is not meant to equal its twin."""
+        homes = {self._keys_by_name[name]: (tensors, name) for name in tensors} | {key: (floats, key) for key in floats}
+        levels = {key: found.sqnr_db for key, (home, name) in homes.items() if (found := home[name].accumulated)}
+        for key in rescaled.rescaled_keys(self._links, levels):
+            home, name = homes[key]
+            home[name] = structs.replace(home[name], accumulated=None, gap=RESCALED)
 
 
 def _is_metered_by_replay(tap: Tap, replayer: Replayer | None) -> bool:
