@@ -31,6 +31,7 @@ def fix(
     if errors are left.
     """
     from qinspect.analysis.jobs.fix import fix as run_fix
+    from qinspect.gate.config import settings_candidates
     from qinspect.report.writers.repair import repair_text
 
     settings = study.settings(model, min_cosine=min_cosine, max_kl=max_kl, min_agreement=min_agreement)
@@ -42,18 +43,10 @@ def fix(
             lambda update: draw(update.stage, update.done, update.total),
             trust_inputs=trust_inputs,
             advice=advice,
-            also_read=_settings_files(model, study.config),
+            also_read=settings_candidates(model, study.config),
         )
     emit(repair_text(result, style()))
     if advice is not None and result.output is None:
         tell(f"{advice} was not written, since no model was")
     if not result.passed:
         raise Exit(FAILED)
-
-
-def _settings_files(model: str, config: Path | None) -> list[Path]:
-    """Every file that may have been read in looking for the settings."""
-    if config is not None:
-        return [config]
-    folders = (*Path(model).absolute().parents, Path.cwd(), *Path.cwd().parents)
-    return [folder / name for folder in folders for name in ("qinspect.toml", "pyproject.toml")]

@@ -64,7 +64,7 @@ def settings_for(model: Path | str, config: Path | None, flags: Mapping[str, Any
 
     `flags` are by field name, with None or an empty list for those not given.
     """
-    file = config or _nearest(Path(model).absolute()) or _nearest(Path.cwd())
+    file = config or next((f for f in settings_candidates(model, None) if f.is_file() and _table(f) is not None), None)
     saved = CheckSettings()
     if file:
         table = _table(file)
@@ -96,12 +96,12 @@ def known_name(kind: str, typed: str, names: Collection[str]) -> str:
     raise QinspectError(f"unknown {kind} {typed!r}; {advice}")
 
 
-def _nearest(start: Path) -> Path | None:
-    for folder in (start, *start.parents):
-        for file in (folder / "qinspect.toml", folder / "pyproject.toml"):
-            if file.is_file() and _table(file) is not None:
-                return file
-    return None
+def settings_candidates(model: Path | str, config: Path | None) -> list[Path]:
+    """The files that may hold a model's settings, nearest first: above the model, then above the current folder."""
+    if config is not None:
+        return [config]
+    folders = (folder for start in (Path(model).absolute(), Path.cwd()) for folder in (start, *start.parents))
+    return [folder / name for folder in folders for name in ("qinspect.toml", "pyproject.toml")]
 
 
 def _table(file: Path) -> Any:

@@ -164,6 +164,10 @@ class Layer(Struct, frozen=True, eq=False):
     permutation: tuple[int, ...] | None = None
     weight_layout: WeightLayout | None = None
     window: Window | None = None
+    fusable: bool = True
+    """False if the format's runtime keeps a float layer in float, even between quantizers."""
+    dynamic: bool = False
+    """It takes its weights as codes and its input in float, which it quantizes as it runs."""
     formula: Formula | None = None
 
     def input(self, position: int) -> Tensor | None:

@@ -19,6 +19,7 @@ KEEPS_A_MASK = MOVES_AND_CASTS | {
     "pick", "pad", "concat", "add", "sub", "mul", "div", "where", "minimum", "maximum", "scale"
 }  # fmt: skip
 """Layers through which a huge value stays huge."""
+_PREPROCESSING = MOVES_AND_CASTS | {"scale", "add", "sub", "mul", "div", "pad", "resize"}
 
 MAX_NEIGHBOURS = 8
 
@@ -122,3 +123,14 @@ def nearest_producers(graph: Graph) -> dict[Tensor, tuple[str, ...]]:
         for tensor in layer.outputs:
             nearest[tensor] = names
     return nearest
+
+
+def entry_quantizers(graph: Graph) -> list[Tensor]:
+    """The quantized tensors that are one of the model's inputs, apart from fixed preprocessing."""
+    raw = dict.fromkeys(graph.inputs)
+    for layer in graph.layers:
+        sources = [tensor for tensor in layer.inputs if tensor and not tensor.is_constant]
+        is_fixed = layer.kind in _PREPROCESSING and len(sources) == 1 and sources[0] in raw
+        if is_fixed and (sources[0].quantizer is None or layer.kind in MOVES_AND_CASTS):
+            raw |= dict.fromkeys(layer.outputs)
+    return [tensor for tensor in raw if tensor.quantizer is not None]

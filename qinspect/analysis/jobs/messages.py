@@ -43,20 +43,6 @@ class MeasureSpec(OnStudy):
         measure(link, self)
 
 
-@dataclass(frozen=True, kw_only=True)
-class RepairSpec(OnStudy):
-    target: str | None
-    min_cosine: float | None
-    budget: int | None
-    scratch: Path
-    output: Path
-
-    def run(self, link: Link) -> None:
-        from qinspect.analysis.jobs.repairing import repair
-
-        repair(link, self)
-
-
 class NeedBatches(Question[list["Batch"]]):
     """Asks for the next few batches. The answer is empty at the end."""
 

@@ -2,15 +2,13 @@
 
 from qinspect.analysis.jobs.asking import open_in_child, score_in_child
 from qinspect.analysis.jobs.child import Link
-from qinspect.analysis.jobs.messages import OnStudy, Progress, Repaired
+from qinspect.analysis.jobs.messages import Progress, Repaired
 from qinspect.analysis.jobs.repair_spec import RepairSpec
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.whole import repair_study
 
 
-def repair(link: Link, spec: OnStudy) -> None:
-    assert isinstance(spec, RepairSpec)
-
+def repair(link: Link, spec: RepairSpec) -> None:
     def progress(stage: str, done: int = 0, total: int | None = None) -> None:
         link.tell(Progress(stage, done, total))
 

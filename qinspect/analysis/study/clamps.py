@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from math import inf
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
 from qinspect.model.walks import sole_clamp
-from qinspect_kernels.grids import AffineGrid, Grid
+from qinspect_kernels.grids import Grid
 
 _USUAL_CLIPS = ((0.0, 6.0), (0.0, 1.0), (-1.0, 1.0))
 
@@ -56,16 +55,3 @@ def rectifier(graph: Graph, tensor: Tensor, reference: Graph | None, twin: Tenso
         if max(abs(low - bounds[0]), abs(high - bounds[1])) <= min(0.55 * step, 0.1):
             return bounds
     return (0.0, inf) if grid.starts_at_zero else None
-
-
-def unproved_clips(graph: Graph, explained: Collection[Tensor]) -> dict[str, Limits]:
-    """By name, the ranges that a repair must not go beyond, because any of them may be all that is left of a clip.
-
-    Only a twin in the reference, or a fault that explains the range, shows that it is not.
-    """
-    clips = {}
-    for name, tensor in graph.quantized.items():
-        origin = graph.origin(tensor)
-        if isinstance(tensor.grid, AffineGrid) and origin and origin.kind != "clamp" and tensor not in explained:
-            clips[name] = _limits(tensor.grid)[:2]
-    return clips

@@ -138,7 +138,9 @@ class _Rewrite:
         self.replace("FakeConvert", {"destination_type": ELEMENT_TYPES[quantizer.dtype.name].name}, inputs)
 
     def compress(self, edit: Edit, quantizer: Affine) -> None:
-        element, name = ELEMENT_TYPES.get(quantizer.dtype.name.removesuffix("_narrow")), self.stored_name
+        # The layout of u3 and u6 depends on the version of OpenVINO that wrote the file.
+        element = self.graph.source.weights.element_types.get(quantizer.dtype.name.removesuffix("_narrow"))
+        name = self.stored_name
         if element is None or not (element.holds_codes or element.name == "i32"):
             raise self.unwritable("a compressed weight", quantizer.type_name)
         scale, zero_point = self.parameters(quantizer)

@@ -206,7 +206,16 @@ def _layer(operator: _Operator, tensors: Sequence[Tensor], seen: Sequence[Tensor
     stored = [tensors[index] for index in operator.inputs if index >= 0]
     on_codes = any(tensor.holds_codes for tensor in stored) and not any("float" in tensor.storage for tensor in stored)
     integer = on_codes and bool(outputs) and outputs[0].holds_codes
-    bare = Layer(outputs[0].name if outputs else operator.op, operator.op, "other", inputs, outputs, integer)
+    bare = Layer(
+        outputs[0].name if outputs else operator.op,
+        operator.op,
+        "other",
+        inputs,
+        outputs,
+        integer,
+        fusable=False,
+        dynamic=not integer and any(tensor.holds_codes and tensor.is_constant for tensor in stored),
+    )
     return describe(bare, operator.options) if outputs else bare
 
 

@@ -21,4 +21,6 @@ def partly_checked(model: Subject) -> Iterator[Hit]:
     """
     if model.graph.unread:
         advice = "give --reference and --inputs, since comparing the outputs covers every part that runs"
+        if not model.graph.layers:
+            advice = "test the model in its own runtime, or check it in a layout that qinspect reads"
         yield Hit("warning", "", listed(model.graph.unread), advice, explains=())

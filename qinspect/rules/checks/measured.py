@@ -6,7 +6,7 @@ from qinspect.model import judge
 from qinspect.model.findings import Severity
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.measurements import Local, Observed
-from qinspect.model.walks import MOVES_AND_CASTS, computed_from, masked_layers, walk_back
+from qinspect.model.walks import MOVES_AND_CASTS, computed_from, entry_quantizers, masked_layers, walk_back
 from qinspect.rules.facts.quantized import fit
 from qinspect.rules.facts.saturating import clips_only_the_flat_part
 from qinspect.rules.facts.sources import zero_by_construction
@@ -17,7 +17,6 @@ from qinspect.wording import number, percent, span
 _RANGE_FAULTS = (*BROKEN, "collapsed-range", "range-crushed", "range-unreachable", "requantize-multiplier")
 _LAYER_FAULTS = ("bias-saturated", "bias-scale-mismatch", "fixed-output-params")
 _POISONS = ("non-finite-range", "non-finite-activation", "calibration-mismatch")
-_PREPROCESSING = MOVES_AND_CASTS | {"scale", "add", "sub", "mul", "div", "pad", "resize"}
 _JUDGED_BY_TASK = ("classes", "tokens", "embedding")
 _LEVELS_TO_JUDGE = 64
 _FEWEST_INPUT_STEPS = 8
@@ -192,7 +191,7 @@ def calibration_mismatch(evidence: Evidence) -> Iterator[Hit]:
     """
     if not evidence.measurements.samples:
         return
-    for tensor in _first_quantized(evidence.graph):
+    for tensor in entry_quantizers(evidence.graph):
         quantized = fit(tensor)
         measured = evidence.of(tensor)
         if quantized is None or measured.observed is None or quantized.levels < _LEVELS_TO_JUDGE:
@@ -213,13 +212,3 @@ def calibration_mismatch(evidence: Evidence) -> Iterator[Hit]:
         )
         advice = "preprocess the inputs as for calibration (--mean, --std), or calibrate on inputs like these"
         yield Hit("warning", tensor.name, message, advice)
-
-
-def _first_quantized(graph: Graph) -> list[Tensor]:
-    """The quantized tensors that are the model's inputs, apart from fixed preprocessing."""
-    raw = dict.fromkeys(graph.inputs)
-    for layer in graph.layers:
-        sources = [tensor for tensor in layer.inputs if tensor and not tensor.is_constant]
-        if layer.kind in _PREPROCESSING and len(sources) == 1 and sources[0] in raw and sources[0].quantizer is None:
-            raw |= dict.fromkeys(layer.outputs)
-    return [tensor for tensor in raw if tensor.quantizer is not None]

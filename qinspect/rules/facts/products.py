@@ -54,8 +54,8 @@ class Product:
     @cached_property
     def may_run_in_integers(self) -> bool:
         """Whether the file states an integer layer, or a float one with quantized inputs, which runtimes fuse."""
-        if self.layer.integer or self._graph.format == "tflite":  # LiteRT runs each layer as the file states it
-            return self.layer.integer
+        if self.layer.integer or self.layer.dynamic or not self.layer.fusable:
+            return self.layer.integer or self.layer.dynamic
         return first_quantized(walk_back(self._graph, self.x, KEEPS_GRID | {"pick"})) is not None
 
     @cached_property

@@ -7,30 +7,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from qinspect.analysis.tune.repair.plan import Plan
-from qinspect.model.graph import Graph
 from qinspect.model.measurements import Measurement
 from qinspect.model.quantizers import Fixed
-from qinspect.model.walks import MOVES_AND_CASTS
 from qinspect.wording import span
 
 TRUST_INPUTS = "if they are like the real ones, pass --trust-inputs"
 
-_PREPROCESSING = MOVES_AND_CASTS | {"scale", "add", "sub", "mul", "div", "pad", "resize"}
 _MOST_CLIPPED_ENERGY = 0.003
 """25 dB. Calibrating by percentile cuts off less than this, and inputs that are twice too large lose more."""
 _LEAST_REACH = 0.55
 """The share of the range that samples must span. Pixels in 0..1 span half of a range that was meant for -1..1."""
-
-
-def entry_quantizers(graph: Graph) -> frozenset[str]:
-    """The names of the quantized tensors that are one of the model's inputs, apart from fixed preprocessing."""
-    raw = set(graph.inputs)
-    for layer in graph.layers:
-        sources = [tensor for tensor in layer.inputs if tensor and not tensor.is_constant]
-        is_fixed = layer.kind in _PREPROCESSING and len(sources) == 1 and sources[0] in raw
-        if is_fixed and (sources[0].quantizer is None or layer.kind in MOVES_AND_CASTS):
-            raw.update(layer.outputs)
-    return frozenset(tensor.name for tensor in raw if tensor.quantizer is not None)
 
 
 def describe_misfit(plan: Plan, seen: Mapping[str, Measurement]) -> str | None:

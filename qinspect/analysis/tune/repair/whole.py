@@ -8,7 +8,6 @@ from msgspec import structs
 
 from qinspect import formats
 from qinspect.analysis.study.study import Study
-from qinspect.analysis.tune.repair.entry import entry_quantizers
 from qinspect.analysis.tune.repair.interface import interface_changes
 from qinspect.analysis.tune.repair.keeping import careful_editor
 from qinspect.analysis.tune.repair.mend import mend
@@ -17,12 +16,13 @@ from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.backends.records import TARGETS
 from qinspect.model.findings import Finding
 from qinspect.model.repair import RemainingFinding, Repair
+from qinspect.model.walks import entry_quantizers
 
 
 def repair_study(study: Study, options: RepairOptions, output: Path) -> Repair:
     """The repair, whose changed model is written to `output`. If it changes nothing, the caller copies the files."""
     options.progress("mending parameters", 0, None)
-    pinned = frozenset() if options.trust_inputs else entry_quantizers(study.graph)
+    pinned = frozenset() if options.trust_inputs else frozenset(tensor.name for tensor in entry_quantizers(study.graph))
     plan = Plan(careful_editor(study, options.target), TARGETS[options.target], options.budget, options.scratch, pinned)
     if study.inputs is None:
         plan = mend(plan, {}, "invalid on the target", constants=True)
