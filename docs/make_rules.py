@@ -26,7 +26,8 @@ under `sentinel-range` is not also reported under `values-zeroed`."""
 def render() -> str:
     docs, parts = catalogue().values(), [_INTRODUCTION]
     rows = (
-        f"| [{doc.name}](#{doc.name}) | {'inputs' if doc.needs_inputs else 'file'} | {doc.summary} |" for doc in docs
+        f"| [{doc.name}](#{doc.name}) | {'measurements' if doc.needs_inputs else 'file'} | {doc.summary} |"
+        for doc in docs
     )
     parts.append("\n".join(["| Rule | Needs | Finds |", "|---|---|---|", *rows]))
     parts += [f"## {doc.name}\n\n{doc.summary}\n\n{doc.text}" for doc in docs]

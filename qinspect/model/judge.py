@@ -61,6 +61,8 @@ def _grades(output: OutputResult) -> Iterator[Grade]:
         yield INDEX_AGREEMENT.grade(output.cosine)
         return
     yield (SQNR_DB if output.kind == "values" else LOOSE_SQNR_DB).grade(judged_sqnr_db(output))
+    if output.centred_sqnr_db is not None:
+        yield LOOSE_SQNR_DB.grade(output.centred_sqnr_db)
     if output.kl is not None:
         yield KL.grade(output.kl)
     if output.row_cosine is not None:
@@ -130,6 +132,8 @@ def describe(output: OutputResult) -> str:
     if not output.labels:
         on = f" on {output.judged_on}" if output.judged_on else ""
         figures.append(f"SQNR {decibels(judged_sqnr_db(output))}{on}")
+    if output.centred_sqnr_db is not None and LOOSE_SQNR_DB.grade(output.centred_sqnr_db) != "close":
+        figures.append(f"{decibels(output.centred_sqnr_db)} without each row's mean")
     over = f", over {counted(output.samples, 'sample')}" if output.samples else ""
     return ", ".join(figures) + over
 

@@ -153,6 +153,8 @@ class OutputResult(Struct, frozen=True, kw_only=True):
     """The SQNR that the verdict rests on, where `sqnr_db` would mislead."""
     judged_on: str | None = None
     """What `judged_sqnr_db` was measured on: the centred logits, one part of the output, or a tensor before it."""
+    centred_sqnr_db: float | None = None
+    """For plain values that may be logits, the SQNR without each row's mean."""
     kl: float | None = None
     """The mean Kullback-Leibler divergence of a row from the reference's, in nats."""
     top1_agreement: float | None = None

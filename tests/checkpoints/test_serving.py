@@ -7,8 +7,12 @@ import gguf
 import numpy as np
 import pytest
 
+import qinspect
 from qinspect import formats
 from qinspect.errors import FileError
+from qinspect.report.export import SUFFIXES, write_report
+from qinspect.report.writers.style import Style
+from qinspect.report.writers.text import report_text
 from tests.checkpoints.helpers import FIXTURES, K_PROJ, edited, findings, save_arrays, weights, write_gguf
 
 ALL = slice(None)
@@ -192,3 +196,16 @@ def test_nvfp4_is_multiplied_by_its_tensor_scale(factors, tmp_path):
 def test_a_faulty_tensor_scale(factors, rule, tmp_path):
     (finding,) = findings(nvfp4_experts(tmp_path, factors)[0])
     assert finding.rule == rule and "ffn_up_exps.scale" in finding.message
+
+
+def test_float_weights_with_a_quantized_cache_are_checked_and_reported(tmp_path):
+    folder = shutil.copytree(FIXTURES / "float", tmp_path / "model")
+    settings = {"quant_method": "compressed-tensors", "kv_cache_scheme": STATIC_CACHE}
+    config = json.loads((folder / "config.json").read_text()) | {"quantization_config": settings}
+    (folder / "config.json").write_text(json.dumps(config))
+    inspection = qinspect.inspect(folder)
+    assert [(finding.rule, finding.severity) for finding in inspection.findings] == [("cache-scale-invalid", "warning")]
+    assert "cache-scale-invalid" in report_text(inspection, Style())
+    for suffix in SUFFIXES:
+        write_report(inspection, tmp_path / f"report{suffix}")
+        assert (tmp_path / f"report{suffix}").stat().st_size

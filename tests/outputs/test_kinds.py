@@ -121,3 +121,12 @@ def test_a_causal_model_gets_its_perplexity(tmp_path):
         assert found == pytest.approx(np.exp(-picked.mean()), rel=1e-3)
     assert output.kind == "tokens"
     assert qinspect.inspect(model, reference, ids[:, ::-1]).outputs[0].perplexity is None
+
+
+@pytest.mark.parametrize("samples", [1, 3, 48])
+@pytest.mark.parametrize(("share", "severities"), [(0, []), (1.5, ["error"])])
+def test_an_offset_hides_nothing_in_scores_that_are_not_recognized(tmp_path, samples, share, severities):
+    files = dense(tmp_path, "y", noisy(share), "y = Add(h, b)", outputs=40, b=np.float32(-200))
+    inspection = qinspect.inspect(*files, X[:samples])
+    assert (inspection.outputs[0].kind, inspection.outputs[0].sqnr_db > 25) == ("values", True)
+    assert mismatch(inspection) == severities

@@ -55,7 +55,8 @@ class Study:
         graph = formats.read(self.spec.model)
         if not graph.quantized and graph.unread:
             raise FileError(graph.path, f"no quantized tensor could be read: {'; '.join(graph.unread)}")
-        if not graph.quantized:
+        quantizes_its_cache = any("kv_cache_scheme" in name for name in graph.metadata.values)
+        if not graph.quantized and not quantizes_its_cache:
             raise NothingQuantized(graph.path, "nothing in it is quantized; a float model goes after --reference")
         return graph
 

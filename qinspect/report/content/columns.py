@@ -79,7 +79,7 @@ def _filled(columns: Sequence[Column], rows: Sequence[Any]) -> list[Column]:
 
 def tensor_columns(inspection: Inspection, *, brief: bool) -> list[Column]:
     """The columns that have a value. `brief` keeps only the main ones, unless none of those is a measurement."""
-    columns = _filled(_TENSORS, inspection.tensors)
+    columns = _filled(_TENSORS, inspection.tensors) or [_TENSORS[0]]
     kept = [column for column in columns if column.brief]
     return kept if brief and not all(column.is_text for column in kept) else columns
 

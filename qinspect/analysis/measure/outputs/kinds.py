@@ -11,6 +11,7 @@ import numpy as np
 
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.request import OutputKind
+from qinspect.model.walks import PRODUCTS
 from qinspect_kernels.number_types import Array
 
 Form = Literal["values", "logits", "probabilities", "log-probabilities", "indices", "embeddings", "unordered"]
@@ -24,6 +25,9 @@ _SUM_TOLERANCE = 1e-2
 _NARROWEST_EMBEDDING = 32
 _SMALLEST_VOCABULARY = 256
 _FEWEST_ROWS = 6
+_MANY_CLASSES = 100
+"""Among so many values, a clear lead in two rows is already no chance."""
+_FEWEST_TO_CENTRE = 4
 _CLEAR_LEAD = 1.0
 """In standard deviations of a row. The largest of ten values from a bell curve leads by 0.5, and of more by less."""
 _FINEST_PROBABILITY = 1e-7
@@ -57,6 +61,8 @@ class Reading:
     is_probability: bool = False
     """Each value is a probability of its own, as after a sigmoid."""
     parts: tuple[Part, ...] = ()
+    may_be_logits: bool = False
+    """It is read as plain values, but nothing rules out scores along `axis`, whose common offset would be no signal."""
 
 
 @dataclass(frozen=True)
@@ -103,8 +109,20 @@ def reading_of(graph: Graph, tensor: Tensor, clues: Clues) -> Reading:
         return reading("embedding", "embeddings", "its rows are normalized")
     basis = STATED if clues.stated else "nothing shows another kind"
     parts = tuple(_parts(graph, tensor, x))
+    axis = _feature_axis(graph, tensor, x)
+    may_be_logits = (
+        clues.stated is None and x.ndim > 1 and x.shape[axis] >= _FEWEST_TO_CENTRE and _is_weighed(graph, tensor)
+    )
     return Reading(
-        tensor.key, tensor.name, "values", "values", basis, is_probability=_after_sigmoid(graph, tensor), parts=parts
+        tensor.key,
+        tensor.name,
+        "values",
+        "values",
+        basis,
+        axis,
+        is_probability=_after_sigmoid(graph, tensor),
+        parts=parts,
+        may_be_logits=may_be_logits,
     )
 
 
@@ -126,6 +144,12 @@ def _lineage(graph: Graph, tensor: Tensor | None) -> Iterator[Layer]:
 def _maker(graph: Graph, tensor: Tensor, skipping: Sequence[str] = ()) -> Layer | None:
     """The last layer that gives the tensor's values their meaning."""
     return next((layer for layer in _lineage(graph, tensor) if layer.kind not in (*_KEEPS_MEANING, *skipping)), None)
+
+
+def _is_weighed(graph: Graph, tensor: Tensor) -> bool:
+    """Whether a dense or convolution layer makes the tensor, apart from a bias, a scale or an average."""
+    maker = _maker(graph, tensor, skipping=("add", "mul", "div", "scale", "average_pool", "mean"))
+    return maker is not None and maker.kind in PRODUCTS
 
 
 def _after_sigmoid(graph: Graph, tensor: Tensor) -> bool:
@@ -173,9 +197,8 @@ def _feature_axis(graph: Graph, tensor: Tensor, x: Array) -> int:
 
 def _sign_of_logits(graph: Graph, tensor: Tensor, clues: Clues, axis: int) -> str | None:
     """What shows that the tensor holds a score for each class. They must come from a dense or convolution layer."""
-    maker = _maker(graph, tensor, skipping=("add", "mul", "div", "scale", "average_pool", "mean"))
     classes = clues.first.shape[axis]
-    if maker is None or maker.kind not in ("dense", "conv") or classes < 2:
+    if classes < 2 or not _is_weighed(graph, tensor):
         return None
     if clues.labels is not None and clues.labels.size * classes == clues.first.size:
         return "the labels fit it"
@@ -184,7 +207,7 @@ def _sign_of_logits(graph: Graph, tensor: Tensor, clues: Clues, axis: int) -> st
     if clues.first[0].size > classes and classes < _SMALLEST_VOCABULARY:
         return None  # a feature map or a hidden state
     rows = np.concatenate([np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis])[:64] for x in clues.more()])
-    return _sign_in_values(rows.astype(np.float64)) if len(rows) >= _FEWEST_ROWS else None
+    return _sign_in_values(rows.astype(np.float64)) if len(rows) >= _FEWEST_ROWS or classes >= _MANY_CLASSES else None
 
 
 @np.errstate(all="ignore")

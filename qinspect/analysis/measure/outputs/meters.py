@@ -44,6 +44,8 @@ class OutputMeter:
         self._sums: Any = Counter()
         """A Counter, for its adding of mappings. It holds floats too."""
         self._distances: defaultdict[str, Distance] = defaultdict(Distance)
+        self._centred = Distance()
+        """For plain values that may be logits."""
 
     @np.errstate(all="ignore")
     def update(self, got: Array, expected: Array, context: Context) -> None:
@@ -90,6 +92,10 @@ class OutputMeter:
         kept = ... if context.real is None else context.real
         self._compare(_WHOLE, got[kept], expected[kept])
         self._sums["rows"] += expected[kept].size
+        if self.reading.may_be_logits and (context.real is None or self.reading.axis in (-1, 2)):
+            plain = _without_sentinels(got[kept], expected[kept])
+            axis = self.reading.axis if context.real is None else -1
+            self._centred.update(*(x - x.mean(axis, keepdims=True) for x in plain))
         for part in self.reading.parts:
             if context.real is None or part.axis > 1:
                 index = (*[slice(None)] * part.axis, part.indices)
@@ -139,6 +145,7 @@ class OutputMeter:
     def merge(self, other: OutputMeter) -> None:
         self.gap = self.gap or other.gap
         self._sums.update(other._sums)
+        self._centred.merge(other._centred)
         for what, distance in other._distances.items():
             self._distances[what].merge(distance)
 
@@ -150,6 +157,8 @@ class OutputMeter:
         if self.gap or not (count or self._distances):
             return None
         figures: dict[str, Any] = self._index_figures() if reading.form == "indices" else self._distance_figures()
+        if self._centred.count:
+            figures["centred_sqnr_db"] = self._centred.sqnr_db
         if "kl" in sums:
             figures |= {"kl": sums["kl"] / count, "near_ties": sums["near_ties"] / count}
         if "agreed" in sums:
