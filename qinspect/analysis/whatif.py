@@ -10,7 +10,6 @@ save(request, draft, Path("edited.onnx"))
 from __future__ import annotations
 
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -229,6 +228,5 @@ def check(request: Request, draft: Draft, on_update: Callable[[Update], object] 
     with scratch_folder() as folder:
         path = folder / Path(resolved.model).name
         save(resolved, draft, path)
-        # A result's arrays may be views of the mapped file, which Windows cannot delete while they last.
-        result = deepcopy(run(replace(resolved, model=path, rank=False), on_update))
+        result = run(replace(resolved, model=path, rank=False), on_update)
     return structs.replace(result, model=f"{request.model} (edited)")

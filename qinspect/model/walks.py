@@ -134,3 +134,10 @@ def entry_quantizers(graph: Graph) -> list[Tensor]:
         if is_fixed and (sources[0].quantizer is None or layer.kind in MOVES_AND_CASTS):
             raw |= dict.fromkeys(layer.outputs)
     return [tensor for tensor in raw if tensor.quantizer is not None]
+
+
+def is_exponential(graph: Graph, tensor: Tensor) -> bool:
+    """Whether the tensor's values come from a softmax or a sigmoid, and were only moved or rounded since."""
+    *_, source = walk_back(graph, tensor, MOVES_AND_CASTS | {"pick"})
+    layer = graph.producer(source)
+    return layer is not None and layer.kind in ("softmax", "log_softmax", "sigmoid")

@@ -130,4 +130,5 @@ def _merge(name: str, group: list[Hit], place: set[str]) -> Finding:
     group.sort(key=lambda hit: (hit.tensor not in place, -hit.harm))
     worst = group[0]
     tensors = tuple(dict.fromkeys(hit.tensor for hit in group if hit.tensor))
-    return Finding(name, worst.severity, tensors, worst.channels, worst.message, worst.help)
+    counts = {hit.tensor: len(hit.channels) for hit in reversed(group) if hit.channels}
+    return Finding(name, worst.severity, tensors, worst.channels, worst.message, worst.help, channel_counts=counts)

@@ -53,7 +53,7 @@ def exactly(results):
 def test_batches_on_two_workers_give_the_local_result_even_if_one_is_killed(cluster, workers, sample):
     request = qinspect.Request(f"sample:{sample}", scheduler=cluster.scheduler_address)
     for update in qinspect.Job(request, partial_results=False):
-        if update.stage == "running samples" and update.done > 32:
+        if update.stage == "running samples" and update.done >= 32:
             workers[0].kill()
     spread, local = update.inspection, qinspect.inspect(request.model)
     assert workers[0].poll() is not None and spread.coverage == local.coverage and spread.findings == local.findings

@@ -9,8 +9,10 @@ from onnx import numpy_helper, parser
 import qinspect
 from qinspect.analysis.jobs.comparing import compare
 from qinspect.analysis.results.diff import diff
+from qinspect.gate.baseline import write_baseline
 from qinspect.report.writers.changes import diff_text
 from qinspect.report.writers.style import Style
+from qinspect.testing import assert_passes
 from tests.outputs.models import normal, run
 from tests.report import made
 
@@ -53,3 +55,12 @@ def test_changed_metadata_shows():
     old, new = (structs.replace(made.broken(), metadata={"base": base, "heads": "8"}) for base in ("1e5", "1e4"))
     assert diff(old, new).metadata == {"base": ("1e5", "1e4")}
     assert "base: 1e5 -> 1e4" in diff_text(diff(old, new), Style())
+
+
+def test_a_known_fault_fails_once_it_has_spread(tmp_path):
+    baseline = tmp_path / "baseline.json"
+    write_baseline(baseline, [qinspect.inspect(build(tmp_path / "m.onnx", dead=2), measure=False)])
+    for dead in (1, 2):
+        assert_passes(build(tmp_path / "m.onnx", dead=dead), baseline=str(baseline))
+    with pytest.raises(AssertionError, match="it has spread from 2 channels"):
+        assert_passes(build(tmp_path / "m.onnx", dead=3), baseline=str(baseline))

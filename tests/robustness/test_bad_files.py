@@ -101,9 +101,15 @@ def test_what_the_runtime_does_not_support_leaves_the_findings_and_fails(job, fa
 
 
 def test_fix_refuses_a_reference_that_is_not_the_twin(job):
-    dense_twin(job / "float.onnx", *dense(job / "other.onnx", seed=1))
+    shutil.copyfile(samples()["digits-cnn"].reference, job / "float.onnx")
     result = run(*JOBS["fix"])
     assert result.returncode == 2 and result.stderr.startswith("error: float.onnx: ") and not leftovers(job)
+
+
+def test_fix_writes_nothing_from_a_reference_with_other_weights(job):
+    dense_twin(job / "float.onnx", *dense(job / "other.onnx", seed=1))
+    result = run(*JOBS["fix"])
+    assert result.returncode == 1 and "Not repaired" in result.stdout and not leftovers(job)
 
 
 def nested(model, depth=40):

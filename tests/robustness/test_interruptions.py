@@ -112,7 +112,7 @@ def test_ending_the_ui(job, runtime, status):
 
 def test_the_ui_ends_when_its_terminal_goes_without_a_signal(job):
     with Terminal("model.onnx") as terminal, open(os.devnull) as nothing:  # noqa: PTH123
-        terminal.wait_for("w_quantized")
+        terminal.wait_for("fault found")
         os.dup2(nothing.fileno(), terminal._ours)
         assert terminal.process.wait(60) == 128 + signal.SIGTERM
 

@@ -19,7 +19,8 @@ from qinspect_kernels.number_types import Array
 
 
 def _parameter(name: str, array: Array, listed: bool) -> Parameter:
-    values = array.astype(np.float32, copy=False).ravel()
+    # A kept view would hold the model's file open, which locks it on Windows.
+    values = array.astype(np.float32, copy=listed or array.size == 1).ravel()
     if values.size == 1 and math.isfinite(value := values.item()):
         return Parameter(name, 1, value, value, 0, values)
     finite = values[np.isfinite(values)]

@@ -6,11 +6,11 @@ import math
 import re
 from collections.abc import Iterator
 
-from qinspect.analysis.study.clamps import can_stand_for, sole_clamp
+from qinspect.analysis.study.clamps import can_stand_for
 from qinspect.errors import wrong_reference
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Affine
-from qinspect.model.walks import CASTS, CASTS_AND_CLAMPS, MOVES_AND_CASTS, walk_back
+from qinspect.model.walks import CASTS, CASTS_AND_CLAMPS, MOVES_AND_CASTS, sole_clamp, walk_back
 
 _NUMBERED = re.compile(r"const(ant)?[_.]?\d*(_output_0)?$", re.IGNORECASE)
 """A name that a converter made up by counting, so that two files may give it to different constants."""

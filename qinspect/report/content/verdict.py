@@ -6,7 +6,7 @@ from qinspect.model import judge
 from qinspect.model.inspection import Inspection
 from qinspect.model.measurements import OutputResult
 from qinspect.report.content.phrases import new_by_severity
-from qinspect.wording import counted, listed, number, percent
+from qinspect.wording import counted, decibels, listed, number, percent
 
 _DISTANCES = {"close": "is close to", "worse": "drifts from", "far": "is far from"}
 
@@ -30,8 +30,24 @@ def _opening(inspection: Inspection) -> str:
     if warnings:
         outcome = "Strict mode fails this model" if inspection.strict else "This model may work"
         return f"{outcome}: {counted(warnings, 'thing')} {'looks' if warnings == 1 else 'look'} suspect."
+    if noisiest := _noisiest(inspection):
+        return f"No rule found a fault, but {noisiest}."
     known = sum(finding.known and finding.severity != "note" for finding in inspection.findings)
     return f"No {'new ' if known else ''}fault found in {counted(len(inspection.tensors), 'quantized tensor')}."
+
+
+def _noisiest(inspection: Inspection) -> str | None:
+    """A phrase for the tensor with the lowest SQNR, if that would make an output far."""
+    rows = [
+        (figure.sqnr_db, tensor.name)
+        for tensor in inspection.tensors
+        for figure in (tensor.local, tensor.accumulated)
+        if figure is not None and tensor.role != "bias" and figure.sqnr_db < judge.LOOSE_SQNR_DB.far
+    ]
+    if not rows:
+        return None
+    sqnr_db, name = min(rows)
+    return f"{name} has an SQNR of only {decibels(sqnr_db)}"
 
 
 def _what_was_left_out(inspection: Inspection) -> str:

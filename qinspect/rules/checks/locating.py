@@ -7,8 +7,9 @@ from qinspect.model import judge
 from qinspect.model.findings import Severity
 from qinspect.model.graph import Tensor
 from qinspect.model.measurements import OutputResult
-from qinspect.model.walks import MOVES_AND_CASTS, walk_back
+from qinspect.model.walks import is_exponential
 from qinspect.rules.facts.drift import Drift, Stage
+from qinspect.rules.facts.saturating import clips_only_the_flat_part
 from qinspect.rules.registry import ANY_OTHER, LOCATES, Hit, rule
 from qinspect.rules.subject import Evidence
 from qinspect.wording import decibels, listed
@@ -19,7 +20,6 @@ _JUMP_AT_EXPONENTIAL_DB = 15.0
 _MARGIN_DB = 3.0
 _RECOVERY_DB = 5.0
 _FEWEST_STAGES = 4
-_EXPONENTIALS = ("softmax", "log_softmax", "sigmoid")
 
 _NOISY_DB = 7.0
 _LEVELS_TO_JUDGE = 64
@@ -81,14 +81,8 @@ def _find_jump(evidence: Evidence, stages: Sequence[Stage], output_db: float) ->
 
 def _least_jump_db(evidence: Evidence, stage: Stage) -> float:
     """A sound exponential turns a small error in large values into a large one."""
-    amplifies = _is_exponential(evidence, stage.tensor) and not _is_own_error(evidence, stage)
+    amplifies = is_exponential(evidence.graph, stage.tensor) and not _is_own_error(evidence, stage)
     return _JUMP_AT_EXPONENTIAL_DB if amplifies else _JUMP_DB
-
-
-def _is_exponential(evidence: Evidence, tensor: Tensor) -> bool:
-    *_, source = walk_back(evidence.graph, tensor, MOVES_AND_CASTS | {"pick"})
-    layer = evidence.graph.producer(source)
-    return layer is not None and layer.kind in _EXPONENTIALS
 
 
 def _is_own_error(evidence: Evidence, stage: Stage) -> bool:
@@ -129,7 +123,20 @@ def noisy_activation(evidence: Evidence) -> Iterator[Hit]:
     for tensor, local in evidence.local_errors():
         if tensor.role != "activation" or tensor.quantizer is None or tensor.quantizer.levels < _LEVELS_TO_JUDGE:
             continue
-        if local.source != "synthetic" and local.sqnr_db < _NOISY_DB and not _is_exponential(evidence, tensor):
+        if is_exponential(evidence.graph, tensor) or _clips_harmlessly(evidence, tensor):
+            continue
+        if local.sqnr_db < _NOISY_DB:
             message = f"its quantizer leaves an SQNR of only {decibels(local.sqnr_db)} on your inputs"
             advice = "see the harm with --reference, and calibrate again on data like these inputs"
             yield Hit("warning", tensor.name, message, advice, harm=-local.sqnr_db)
+
+
+def _clips_harmlessly(evidence: Evidence, tensor: Tensor) -> bool:
+    """Whether its error is mostly clipping, at values where the function that reads it is flat."""
+    measured = evidence.of(tensor)
+    mostly_clips = measured.local is not None and (measured.local.clipping_share or 0) > 0.9
+    return (
+        mostly_clips
+        and measured.observed is not None
+        and clips_only_the_flat_part(evidence.graph, tensor, measured.observed)
+    )

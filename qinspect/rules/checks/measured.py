@@ -4,9 +4,14 @@ from collections.abc import Iterator
 
 from qinspect.model import judge
 from qinspect.model.findings import Severity
-from qinspect.model.graph import Graph, Tensor
+from qinspect.model.graph import Tensor
 from qinspect.model.measurements import Local, Observed
-from qinspect.model.walks import MOVES_AND_CASTS, computed_from, entry_quantizers, masked_layers, walk_back
+from qinspect.model.walks import (
+    computed_from,
+    entry_quantizers,
+    is_exponential,
+    masked_layers,
+)
 from qinspect.rules.facts.quantized import fit
 from qinspect.rules.facts.saturating import clips_only_the_flat_part
 from qinspect.rules.facts.sources import zero_by_construction
@@ -52,13 +57,6 @@ def _clips_heavily(local: Local) -> bool:
     """
     harmful_db = 20 if (local.clipped or 0) >= 0.01 else 12
     return (local.clipping_share or 0) > 0.5 and local.sqnr_db < harmful_db
-
-
-def _holds_probabilities(graph: Graph, tensor: Tensor) -> bool:
-    """Whether the tensor's values come from a softmax or a sigmoid, and were only moved or rounded since."""
-    *_, source = walk_back(graph, tensor, MOVES_AND_CASTS | {"pick"})
-    layer = graph.producer(source)
-    return layer is not None and layer.kind in ("softmax", "sigmoid")
 
 
 @rule("non-finite-activation", needs_inputs=True, unless_after=("non-finite-range", "degenerate-range"))
@@ -159,7 +157,7 @@ def values_zeroed(evidence: Evidence) -> Iterator[Hit]:
     Source: the share of non-zero values that become zero, as measured on your inputs.
     """
     for tensor, local, seen in _activations(evidence):
-        if local.zeroed <= 0.5 or _holds_probabilities(evidence.graph, tensor):
+        if local.zeroed <= 0.5 or is_exponential(evidence.graph, tensor):
             continue
         quantized = fit(tensor)
         peak = max(-seen.minimum, seen.maximum)

@@ -12,11 +12,12 @@ from qinspect.analysis.measure.activations.positions import REAL_POSITIONS, at_p
 from qinspect.analysis.measure.activations.stacking import Shapes
 from qinspect.analysis.measure.readout import Readout
 from qinspect.analysis.measure.summaries import measurement_of
-from qinspect.analysis.study.clamps import rectifier, sole_clamp
+from qinspect.analysis.study.clamps import rectifier
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.model.measurements import Accumulated, Measurement
 from qinspect.model.quantizers import Affine, Dynamic
 from qinspect.model.sizes import shape_of
+from qinspect.model.walks import sole_clamp
 from qinspect_kernels import formulas
 from qinspect_kernels.grids import Grid
 from qinspect_kernels.number_types import Array
