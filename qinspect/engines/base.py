@@ -22,6 +22,32 @@ class RunOptions:
     """Let the runtime fuse layers, as it does in deployment. Off, it computes what the file says."""
 
 
+ONE_DEPLOYED_THREAD = RunOptions(threads=1, optimize=True)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What a runtime computes a dense or convolution layer with."""
+
+    name: str
+    operands: tuple[str, ...]
+    """The types of the input and of the weights, such as "uint8" or "float"."""
+    integer: bool
+
+
+@dataclass(frozen=True)
+class Step:
+    """One node of an optimized model, with its least time in the profiled runs."""
+
+    name: str
+    kernel: str
+    time_ms: float
+    product: Layer | None = None
+    """The dense or convolution layer that it computes."""
+    code: str | None = None
+    """The runtime's name for the code that it chose on this host."""
+
+
 class Session(Protocol):
     """A loaded model. Raises RunError when the runtime refuses."""
 
@@ -36,6 +62,12 @@ class Session(Protocol):
         The result has the model's outputs, and those of the session's keys that the runtime can capture. Later runs
         leave it unchanged.
         """
+        ...
+
+
+class ProfiledSession(Session, Protocol):
+    def end_profile(self) -> list[Step]:
+        """The steps of the runs so far, or none if the runtime has no profiler. Later runs are not profiled."""
         ...
 
 
@@ -67,6 +99,18 @@ class Engine(ABC):
         values to use.
         """
         raise FileError(self.graph.path, "its quantizers cannot be left in float")
+
+    @property
+    def kernels(self) -> Mapping[Layer, Kernel] | None:
+        """The kernel that the runtime gives each dense and convolution layer on x86. None if no runtime is involved.
+
+        A layer is missing if the runtime fused it beyond recognition. Raises RunError.
+        """
+        return None
+
+    def open_profiled(self) -> ProfiledSession:
+        """Load the model as it is deployed, on one thread, with the runtime's profiler on."""
+        raise FileError(self.graph.path, "its speed cannot be measured")
 
     def u8s8_layers(self, layers: Sequence[Layer]) -> list[Layer] | None:
         """Those of these layers that the runtime gives to a u8 x s8 kernel on x86, or None if that is not known."""

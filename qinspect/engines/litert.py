@@ -6,12 +6,17 @@ import textwrap
 import warnings
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
-from qinspect.engines.base import Engine, RunOptions
+import numpy as np
+
+from qinspect.engines.base import ONE_DEPLOYED_THREAD, Engine, Kernel, RunOptions, Step
 from qinspect.errors import FileError, RunError, missing_extra
 from qinspect.formats.tflite.reader import location
-from qinspect.model.graph import Graph
+from qinspect.model.graph import Graph, Layer
+from qinspect.model.speed import BUILT_IN, XNNPACK
+from qinspect.model.walks import PRODUCTS
 from qinspect_kernels.number_types import Array
 
 RESOLVERS = {
@@ -31,6 +36,13 @@ class LiteRtEngine(Engine):
 
     def open(self, keys: Collection[str], options: RunOptions) -> LiteRtSession:
         return LiteRtSession(self.graph, keys, options, self._resolver)
+
+    @cached_property
+    def kernels(self) -> Mapping[Layer, Kernel]:
+        return self.open_profiled().kernels(BUILT_IN if self._resolver == "xnnpack" else self._resolver)
+
+    def open_profiled(self) -> LiteRtSession:
+        return self.open((), ONE_DEPLOYED_THREAD)
 
 
 class LiteRtSession:
@@ -79,6 +91,31 @@ class LiteRtSession:
                 results[key] = self._interpreter.get_tensor(index)
         return results | {key: feed[key] for key in self._fed}
 
+    def end_profile(self) -> list[Step]:
+        return []  # LiteRT's Python interpreter has no profiler
+
+    def kernels(self, otherwise: str) -> dict[Layer, Kernel]:
+        """Each dense and convolution layer's kernel: XNNPACK's, or `otherwise` if that delegate did not take it."""
+        try:
+            self._interpreter.allocate_tensors()  # this applies the delegate
+            nodes = self._interpreter._get_ops_details()
+        except (ValueError, RuntimeError, MemoryError) as error:
+            raise self._refusal("list the kernels of", error) from error
+        producers = {index: node for node in nodes if node["op_name"] != "DELEGATE" for index in node["outputs"]}
+        delegated = _delegated(nodes, producers)
+        found = {}
+        for layer in self._graph.layers:
+            if layer.kind not in PRODUCTS or not layer.outputs or layer.outputs[0].scope:
+                continue
+            index = location(layer.outputs[0].key)[1]
+            if node := producers.get(index):
+                types = [np.dtype(each) for each in node["operand_types"][:2]]
+                operands = tuple("float" if each.kind == "f" else each.name for each in types)
+                # With integer weights and a float input, the kernel quantizes that input on each run.
+                integer = operands[-1] != "float"
+                found[layer] = Kernel(f"{XNNPACK if index in delegated else otherwise} {layer.op}", operands, integer)
+        return found
+
     def _load(self) -> None:
         # Not `catch_warnings`, which two threads cannot use at once.
         warnings.filterwarnings("ignore", ".*experimental_preserve_all_tensors")
@@ -103,3 +140,17 @@ class LiteRtSession:
         cause = textwrap.shorten(str(error), 300, placeholder=" ...") or "out of memory"
         advice = " Try --resolver optimized, which leaves XNNPACK out." if "xnnpack" in str(error).lower() else ""
         return RunError(f"LiteRT cannot {job} {self._graph.path}: {cause}{advice}")
+
+
+def _delegated(nodes: list[Any], producers: Mapping[int, Any]) -> set[int]:
+    """The indices of the tensors that delegates compute: those between each delegate node's inputs and outputs."""
+    inside: set[int] = set()
+    for delegate in (node for node in nodes if node["op_name"] == "DELEGATE"):
+        given = set(delegate["inputs"])
+        waiting = list(delegate["outputs"])
+        while waiting:
+            index = waiting.pop()
+            if index in producers and index not in given and index not in inside:
+                inside.add(index)
+                waiting.extend(producers[index]["inputs"])
+    return inside

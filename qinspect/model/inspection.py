@@ -9,6 +9,7 @@ from qinspect.model.graph import Role
 from qinspect.model.measurements import Measurement, OutputResult, Ranking
 from qinspect.model.place import Place
 from qinspect.model.quantizers import Granularity, Scheme
+from qinspect.model.speed import Speed
 from qinspect_kernels.number_types import Array
 
 
@@ -110,6 +111,10 @@ class Inspection(Struct, frozen=True, kw_only=True):
     """The tensors without a quantizer that were measured, in the order in which they are computed."""
     outputs: tuple[OutputResult, ...] = ()
     """Each output's distance from the float reference's, with the runtime's optimizations on."""
+    speed: Speed | None = None
+    """None unless a vendor's runtime ran the model."""
+    size_bytes: int | None = None
+    """Of all the model's files."""
     metadata: dict[str, str] = {}
     """The settings in the model's files that affect what it computes."""
     ranking: Ranking | None = None

@@ -11,6 +11,7 @@ from qinspect.model.graph import Tensor
 from qinspect.model.metadata import Metadata
 from qinspect.model.request import OutputKind
 from qinspect.model.saturation import Saturation
+from qinspect.model.speed import Speed
 from qinspect.model.storage import Storage
 from qinspect.model.twins import TwinFit
 from qinspect_kernels.histogram import Histogram
@@ -207,6 +208,7 @@ class Measurements(Struct, frozen=True, kw_only=True):
     reference_files: tuple[str, ...] = ()
     reference_metadata: Metadata | None = None
     saturation: Saturation | None = None
+    speed: Speed | None = None
     impacts: dict[str, float] = {}
     ranking: Ranking | None = None
 

@@ -58,8 +58,8 @@ def test_a_repair_reads_each_file_once_and_matches_once(tmp_path, monkeypatch):
 def test_another_target_starts_no_child_and_gives_what_a_new_job_would(monkeypatch):
     request = qinspect.Request("sample:digits-cnn-clipped", max_samples=8)
     retargeted = replace(request, target="tensorrt")
-    expected = finished(qinspect.Job(retargeted))
-    earlier = qinspect.Job(request)
+    expected = finished(qinspect.Job(retargeted, timed=False))
+    earlier = qinspect.Job(request, timed=False)
     assert finished(earlier).findings != expected.findings
     monkeypatch.setattr(child, "Child", None)
     assert to_json(finished(qinspect.Job(retargeted, earlier=earlier))) == to_json(expected)
@@ -68,11 +68,11 @@ def test_another_target_starts_no_child_and_gives_what_a_new_job_would(monkeypat
 def test_ranking_after_a_job_measures_nothing_again():
     request = qinspect.Request("sample:digits-cnn-clipped", max_samples=8)
     ranked = replace(request, rank=True)
-    earlier = qinspect.Job(request)
+    earlier = qinspect.Job(request, timed=False)
     finished(earlier)
     updates = list(qinspect.Job(ranked, earlier=earlier))
     assert {"measuring weights", "running samples"}.isdisjoint(update.stage for update in updates)
-    assert to_json(updates[-1].inspection) == to_json(finished(qinspect.Job(ranked)))
+    assert to_json(updates[-1].inspection) == to_json(finished(qinspect.Job(ranked, timed=False)))
 
 
 def test_a_job_with_other_inputs_measures_anew():

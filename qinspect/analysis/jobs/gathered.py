@@ -8,6 +8,7 @@ from qinspect.analysis.jobs.messages import (
     Ranked,
     ReferenceRead,
     SaturationMeasured,
+    SpeedMeasured,
     WeightsMeasured,
 )
 from qinspect.model.measurements import Measurement, Measurements
@@ -45,6 +46,8 @@ class Gathered:
             case SaturationMeasured(saturation):
                 notes = (*self._rest.notes, *_gaps(saturation))
                 self._rest = structs.replace(self._rest, saturation=saturation, notes=notes)
+            case SpeedMeasured(speed, gap):
+                self._rest = structs.replace(self._rest, speed=speed, notes=(*self._rest.notes, *filter(None, [gap])))
             case Ranked(impacts, ranking):
                 self._rest = structs.replace(self._rest, impacts=impacts, ranking=ranking)
             case _:

@@ -35,12 +35,16 @@ class Job:
     """One inspection. Iterate it for updates; the last one holds the whole result, in default mode.
 
     If `earlier` had the same request apart from the target and ranking, its measurements are used again. So a new
-    target runs no model, and a ranking runs only what ranking needs.
+    target runs no model, and a ranking runs only what ranking needs. Without `timed`, the result has the kernels
+    and all findings, but no latency.
     """
 
-    def __init__(self, request: Request, *, partial_results: bool = True, earlier: Job | None = None) -> None:
+    def __init__(
+        self, request: Request, *, partial_results: bool = True, earlier: Job | None = None, timed: bool = True
+    ) -> None:
         self._request = request
         self._partial_results = partial_results
+        self._timed = timed
         self._child: Child | None = None
         self._cancelled = False
         self._study: RequestedStudy | None = None
@@ -102,6 +106,7 @@ class Job:
             rank=request.rank,
             scheduler=request.scheduler,
             partial_results=self._partial_results,
+            timed=self._timed,
             measured=None if self._gathered is None else self._measurements().tensors,
         )
         return Child(spec)
@@ -140,9 +145,9 @@ class Job:
             self._failure = str(error)
 
 
-def run(request: Request, on_update: Callable[[Update], object] | None = None) -> Inspection:
+def run(request: Request, on_update: Callable[[Update], object] | None = None, *, timed: bool = True) -> Inspection:
     """Do the whole job, and give the result in the request's mode."""
-    for update in Job(request, partial_results=False):
+    for update in Job(request, partial_results=False, timed=timed):
         if on_update is not None:
             on_update(update)
     assert update.inspection is not None

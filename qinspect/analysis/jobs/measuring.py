@@ -17,10 +17,12 @@ from qinspect.analysis.jobs.messages import (
     Ranked,
     SamplesRun,
     SaturationMeasured,
+    SpeedMeasured,
 )
 from qinspect.analysis.jobs.sender import Sender
 from qinspect.analysis.jobs.weights_step import send_weights
 from qinspect.analysis.study.study import Study
+from qinspect.errors import RunError
 
 if TYPE_CHECKING:
     from qinspect.analysis.measure.activations.runner import Runner
@@ -46,14 +48,14 @@ def measure(link: Link, spec: MeasureSpec) -> None:
     batches, plan = survey(study, runner.float_run, study.inputs)
     ranked_on = list(islice(batches, batches_for_ranking(study.graph) if spec.rank else 0))
     if spec.measured is None:
-        _measure_inputs(sender, study, runner, plan, chain(ranked_on, batches), spec.scheduler)
+        _measure_inputs(sender, study, runner, plan, chain(ranked_on, batches), spec)
     runner.close()
     if spec.rank:
         _rank(sender, link, spec, study, plan, ranked_on)
 
 
 def _measure_inputs(
-    sender: Sender, study: Study, runner: Runner, plan: OutputPlan, batches: Iterator[Batch], scheduler: str | None
+    sender: Sender, study: Study, runner: Runner, plan: OutputPlan, batches: Iterator[Batch], spec: MeasureSpec
 ) -> None:
     from qinspect.analysis.measure.deployed import DeployedRunner
     from qinspect.analysis.measure.saturation import first_batches, measure_saturation
@@ -69,7 +71,7 @@ def _measure_inputs(
         if sender.is_due:
             sender.send(InputsMeasured(tally.result(), runner.runtime))
 
-    if scheduler is None:
+    if spec.scheduler is None:
         for run in runner.run(batches, tally):
             deployed.add(run)
             if len(expected) < len(first):
@@ -82,7 +84,7 @@ def _measure_inputs(
     else:
         from qinspect.analysis.measure.activations.cluster import tallies
 
-        for share in tallies(study.spec, plan, batches, scheduler):
+        for share in tallies(study.spec, plan, batches, spec.scheduler):
             tally.merge(share)
             tick()
         expected = [runner.float_run(batch) for batch in first if study.reference]
@@ -95,6 +97,20 @@ def _measure_inputs(
     sender.begin("measuring saturation")
     if saturation := measure_saturation(study, plan, first, list(filter(None, expected))):
         sender.send(SaturationMeasured(saturation))
+    if first:
+        _measure_speed(sender, study, first[0], spec.timed)
+
+
+def _measure_speed(sender: Sender, study: Study, batch: Batch, timed: bool) -> None:
+    from qinspect.analysis.measure.speed import measure_kernels, with_times
+
+    sender.begin("measuring speed")
+    speed = None
+    try:
+        speed = measure_kernels(study.engine, batch)
+        sender.send(SpeedMeasured(with_times(speed, study, batch) if speed and timed else speed))
+    except RunError as error:
+        sender.send(SpeedMeasured(speed, f"{'latency' if speed else 'speed'} not measured: {error}"))
 
 
 def _rank(sender: Sender, link: Link, spec: MeasureSpec, study: Study, plan: OutputPlan, batches: list[Batch]) -> None:

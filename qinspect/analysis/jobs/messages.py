@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from qinspect.model.repair import Repair
     from qinspect.model.request import ScoreName
     from qinspect.model.saturation import Saturation
+    from qinspect.model.speed import Speed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class MeasureSpec(OnStudy):
     rank: bool
     scheduler: str | None
     partial_results: bool
+    timed: bool = False
     measured: dict[str, Measurement] | None = None
     """The tensors as an earlier job measured them. With these, only the ranking is left to do."""
 
@@ -106,6 +108,13 @@ class DeployedRun:
 @dataclass(frozen=True)
 class SaturationMeasured:
     saturation: Saturation
+
+
+@dataclass(frozen=True)
+class SpeedMeasured:
+    speed: Speed | None
+    gap: str | None = None
+    """A sentence on what could not be measured, and why."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class Assembly:
         self.target = request.target or self.graph.target
         self.verdict = study.verdict(self.target)
         self.tensors = describe(self.graph, self.verdict.proved, self.verdict.invalid)
+        self.size_bytes = sum(file.stat().st_size for file in set(self.graph.all_files) if file.is_file())
 
     def inspection(self, measured: Measurements, *, final: bool, failure: str | None = None) -> Inspection:
         graph, request = self.graph, self.request
@@ -51,6 +52,8 @@ class Assembly:
             tensors=worst_first(self.tensors, findings, measured.tensors, measured.impacts),
             float_tensors=describe_floats(graph, measured.float_tensors),
             outputs=measured.outputs,
+            speed=measured.speed,
+            size_bytes=self.size_bytes,
             metadata=graph.metadata.values,
             ranking=measured.ranking,
             coverage=coverage,

@@ -1,9 +1,10 @@
 """Runs ONNX models in onnxruntime."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
-from qinspect.engines.base import Engine, RunOptions, Session, Switches
+from qinspect.engines.base import Engine, Kernel, ProfiledSession, RunOptions, Session, Switches
+from qinspect.engines.onnxruntime.kernels import ProfiledOnnxSession, kernels
 from qinspect.engines.onnxruntime.session import OnnxSession
 from qinspect.engines.onnxruntime.switches import SwitchedSession
 from qinspect.engines.onnxruntime.u8s8 import u8s8_layers, with_offsets
@@ -26,8 +27,15 @@ class OnnxRuntimeEngine(Engine):
     def open_switched(self, switches: Switches, keys: Collection[str], options: RunOptions) -> Session:
         return SwitchedSession(self.graph, switches, keys, options)
 
+    @cached_property
+    def kernels(self) -> Mapping[Layer, Kernel]:
+        return kernels(self.graph)
+
+    def open_profiled(self) -> ProfiledSession:
+        return ProfiledOnnxSession(self.graph)
+
     def u8s8_layers(self, layers: Sequence[Layer]) -> list[Layer]:
-        return u8s8_layers(self.graph, layers)
+        return u8s8_layers(layers, self.kernels) if layers else []
 
     def open_offset(self, layers: Sequence[Layer], keys: Collection[str], options: RunOptions) -> Session:
         return OnnxSession(self.graph, keys, options, with_offsets(self.graph, layers))

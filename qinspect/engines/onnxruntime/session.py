@@ -98,9 +98,14 @@ class OnnxSession:
     arithmetic = "onnxruntime"
 
     def __init__(
-        self, graph: Graph, keys: Collection[str], options: RunOptions, rewritten: ModelProto | None = None
+        self,
+        graph: Graph,
+        keys: Collection[str],
+        options: RunOptions,
+        rewritten: ModelProto | None = None,
+        profile: Path | None = None,
     ) -> None:
-        """`rewritten` is a changed copy of the graph's model, to run in its place."""
+        """`rewritten` is a changed copy of the graph's model, to run in its place. `profile` starts a file's name."""
         onnxruntime = imported_runtime(graph)
         self.runtime = f"onnxruntime {onnxruntime.__version__}"
         self._graph = graph
@@ -115,6 +120,9 @@ class OnnxSession:
             # Packing the dequantized weights would sum in another order than a plain run does.
             if rewritten is None and graph.source.dequantized_edges:
                 settings.add_session_config_entry("session.disable_prepacking", "1")
+        if profile is not None:
+            settings.enable_profiling = True
+            settings.profile_file_prefix = str(profile)
         # Protobuf merges messages that follow each other, so the model itself needs no copy.
         model = source.SerializeToString() + fragment.SerializeToString()
         self._session = loaded(graph, model, settings)

@@ -1,9 +1,10 @@
 """Runs IR models on OpenVINO's CPU plugin."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
-from qinspect.engines.base import Engine, RunOptions, Session, Switches
+from qinspect.engines.base import Engine, Kernel, ProfiledSession, RunOptions, Session, Switches
+from qinspect.engines.openvino.kernels import ProfiledOpenVinoSession, kernels
 from qinspect.engines.openvino.session import OpenVinoSession
 from qinspect.engines.openvino.switches import switched_session
 from qinspect.engines.openvino.u8s8 import offset_session, u8s8_layers
@@ -21,8 +22,15 @@ class OpenVinoEngine(Engine):
     def open_switched(self, switches: Switches, keys: Collection[str], options: RunOptions) -> Session:
         return switched_session(self.graph, switches, keys, options)
 
+    @cached_property
+    def kernels(self) -> Mapping[Layer, Kernel]:
+        return kernels(self.graph)
+
+    def open_profiled(self) -> ProfiledSession:
+        return ProfiledOpenVinoSession(self.graph)
+
     def u8s8_layers(self, layers: Sequence[Layer]) -> list[Layer]:
-        return u8s8_layers(self.graph, layers)
+        return u8s8_layers(layers, self.kernels) if layers else []
 
     def open_offset(self, layers: Sequence[Layer], keys: Collection[str], options: RunOptions) -> Session:
         return offset_session(self.graph, layers, keys, options)

@@ -22,7 +22,6 @@ Detour = tuple[Tensor, Callable[[Any, Any, Any], Any]]
 """A tensor, and a function from OpenVINO's opset, model and layer to the node that the layer's readers get instead."""
 
 _KEPT_REQUESTS = 3
-_PRODUCT_KERNELS = ("Convolution", "FullyConnected", "MatMul")
 _SOURCE_LOCATION = re.compile(r"(?:Exception from|Check '.*?' failed at) \S+:\d+:?")
 
 
@@ -112,16 +111,6 @@ class OpenVinoSession:
             if tensor.key in arrays:  # callers keep these, which would tie up the request
                 arrays[tensor.key] = arrays[tensor.key].copy()
         return arrays | {key: feed[key] for key in self._fed}
-
-    def kernel_inputs(self) -> dict[str, tuple[str, ...]]:
-        """By the name of each layer that a product kernel took in, the types of that kernel's two operands."""
-        types: dict[str, tuple[str, ...]] = {}
-        for kernel in self._compiled.get_runtime_model().get_ops():
-            facts = kernel.get_rt_info()
-            if facts["layerType"].astype(str) in _PRODUCT_KERNELS:
-                operands = tuple(value.get_element_type().get_type_name() for value in kernel.input_values()[:2])
-                types |= dict.fromkeys(facts["originalLayersNames"].astype(str).split(","), operands)
-        return types
 
     def _idle_request(self) -> tuple[Any, list[ref[Array]]]:
         """A request whose last results nobody holds. Reusing its buffers takes half the time of filling new ones."""

@@ -1,0 +1,137 @@
+"""What the runtimes are found to do with a model, and the findings that follow."""
+
+import numpy as np
+import pytest
+
+from qinspect import rules
+from qinspect.analysis.measure.speed import measure_kernels, with_times
+from qinspect.analysis.study.study import Study, StudySpec
+from qinspect.inputs import Batch
+from qinspect.model.measurements import Measurements
+from qinspect.model.request import Thresholds
+from tests.speed.networks import ROWS, SIDE, WIDTH, Network, convolution, gemm, ir_convolution, projections
+from tests.tflite.models import Model
+
+SEQUENCE = (1, ROWS, WIDTH)
+PICTURE = (1, WIDTH, SIDE, SIDE)
+CONV_MULTIPLY_ADDS = SIDE * SIDE * WIDTH * WIDTH * 9
+
+
+def opened(path, shape, reference=None, samples=1):
+    study = Study(StudySpec(path, reference))
+    arrays = {tensor.key: np.ones(shape, tensor.storage) for tensor in study.graph.inputs}
+    return study, Batch(arrays, arrays, samples)
+
+
+def judged(path, shape, target=None):
+    study, batch = opened(path, shape)
+    speed = measure_kernels(study.engine, batch)
+    target = target or study.graph.target
+    found = rules.review(study.graph, target, study.verdict(target), Measurements(speed=speed), Thresholds())
+    return speed, [finding for finding in found if finding.rule in ("runs-in-float", "slow-kernel")]
+
+
+def tflite_dense(path, kind):
+    model = Model()
+    scale = None if kind == "float32" else 0.1
+    x, y = (model.tensor(name, kind, (ROWS, WIDTH), scale) for name in "xy")
+    weights = model.constant("weights", np.ones((WIDTH, WIDTH), np.int8), 0.01)
+    model.op("FULLY_CONNECTED", [x, weights, -1], y, "FullyConnectedOptions")
+    return model.save(path, [x], [y])
+
+
+@pytest.mark.parametrize(
+    ("build", "shape", "rule", "cause", "share"),
+    [
+        (lambda p: projections(p, np.int8), SEQUENCE, "runs-in-float", "int8 input has 2 readers", 1 / 3),
+        (lambda p: projections(p, np.uint16), SEQUENCE, "runs-in-float", "input is uint16", 0),
+        (lambda p: projections(p, np.uint8, 1, np.uint16), SEQUENCE, "runs-in-float", "result is uint16", 1 / 2),
+        (lambda p: projections(p, np.uint8, 1, per_channel=True), SEQUENCE, "runs-in-float", "one scale", 1 / 2),
+        (gemm, (ROWS, WIDTH), "runs-in-float", "bias and its result are float", 0),
+        (lambda p: convolution(p, "float result"), PICTURE, "runs-in-float", "result is not quantized", 0),
+        (lambda p: convolution(p, "QLinearConv", np.int8), PICTURE, "slow-kernel", "input is int8", 1),
+        (lambda p: convolution(p, "ConvInteger"), PICTURE, "slow-kernel", "ConvInteger", 1),
+    ],
+)
+def test_a_slow_onnx_layer_is_reported_with_its_cause(tmp_path, build, shape, rule, cause, share):
+    speed, (finding,) = judged(build(tmp_path / "model.onnx"), shape)
+    assert (finding.rule, finding.severity) == (rule, "warning") and cause in finding.message
+    assert speed.integer_share == pytest.approx(share)
+
+
+@pytest.mark.parametrize(
+    ("build", "shape", "share"),
+    [
+        (lambda p: projections(p, np.uint8), SEQUENCE, 1),
+        (lambda p: projections(p, np.int8, readers=1), SEQUENCE, 1),
+        (lambda p: convolution(p, "qdq", np.int8), PICTURE, 1),
+        (lambda p: convolution(p, "QLinearConv"), PICTURE, 1),
+        (lambda p: gemm(p, np.int32), (ROWS, WIDTH), 1),
+        (lambda p: gemm(p, rounded=True), (ROWS, WIDTH), 1),
+        pytest.param(lambda p: projections(p, None), SEQUENCE, 0, id="weights only"),
+        pytest.param(lambda p: projections(p, np.int8), (1, 8, WIDTH), 1 / 3, id="too small to matter"),
+    ],
+)
+def test_the_remedies_and_near_misses_get_no_warning(tmp_path, build, shape, share):
+    speed, findings = judged(build(tmp_path / "model.onnx"), shape)
+    assert findings == [] and speed.integer_share == pytest.approx(share)
+
+
+def test_another_backend_is_not_judged_by_onnxruntimes_kernels(tmp_path):
+    path = projections(tmp_path / "model.onnx", np.int8)
+    assert judged(path, SEQUENCE, "tensorrt")[1] == []
+    assert len(judged(path, SEQUENCE, "x86-avx2")[1][0].tensors) == 2
+
+
+@pytest.mark.parametrize(
+    ("limits", "cause"), [((0, 3), None), ((-0.31, 3), None), ((0.03, 3), "leaves out 0"), ((0, 3, 100), "100 levels")]
+)
+def test_openvino_needs_a_zero_point_among_8_bit_codes(tmp_path, limits, cause):
+    speed, findings = judged(ir_convolution(tmp_path / "model.xml", *limits), PICTURE)
+    assert [cause in finding.message for finding in findings] == [True] * bool(cause)
+    assert speed.integer_share == (0 if cause else 1) and speed.layers[0].multiply_adds == CONV_MULTIPLY_ADDS
+
+
+@pytest.mark.parametrize(("kind", "kernel"), [("int8", "XNNPACK"), ("float32", "XNNPACK"), ("int16", "built-in")])
+def test_litert_tells_what_it_delegates(tmp_path, kind, kernel):
+    speed, findings = judged(tflite_dense(tmp_path / "model.tflite", kind), (ROWS, WIDTH))
+    assert [(each.kernel, each.multiply_adds) for each in speed.layers] == [
+        (f"{kernel} FULLY_CONNECTED", ROWS * WIDTH * WIDTH)
+    ]
+    assert speed.integer_share == 1 and [each.rule for each in findings] == ["slow-kernel"] * (kind == "int16")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_multiply_adds_follow_the_inputs_shape_and_are_for_one_sample(tmp_path, seed):
+    count = int(np.random.default_rng(seed).integers(1, 9))
+    speed, _ = judged(projections(tmp_path / "dense.onnx", np.uint8), (1, count, WIDTH))
+    assert [layer.multiply_adds for layer in speed.layers] == [count * WIDTH * WIDTH] * 3
+    study, batch = opened(convolution(tmp_path / "conv.onnx", "qdq"), (count, *PICTURE[1:]), samples=count)
+    assert measure_kernels(study.engine, batch).layers[0].multiply_adds == CONV_MULTIPLY_ADDS
+
+
+@pytest.mark.parametrize(
+    ("name", "build"),
+    [
+        ("model.onnx", lambda path: convolution(path, "qdq")),
+        ("model.onnx", lambda path: convolution(path, "float result")),
+        ("model.xml", lambda path: ir_convolution(path, 0, 3)),
+    ],
+)
+def test_timing_gives_each_layer_a_time_and_changes_nothing_else(tmp_path, name, build):
+    path = build(tmp_path / name)
+    study, batch = opened(path, PICTURE, reference=path)
+    untimed = measure_kernels(study.engine, batch)
+    timed = with_times(untimed, study, batch)
+    assert timed == untimed and untimed.latency_ms is None
+    assert timed.layers[0].name == "conv" and len(timed.layers) > 1
+    assert None not in (timed.latency_ms, timed.reference_latency_ms, *(layer.time_ms for layer in timed.layers))
+
+
+def test_odd_names_do_not_spoil_the_profile(tmp_path):
+    net = Network(PICTURE)
+    name = 'a"b\\c\n<node 7>'
+    y = net.add("Conv", net.rounded("x", np.uint8), net.constant(np.ones((WIDTH, WIDTH, 1, 1), np.float32)), name=name)
+    study, batch = opened(net.save(tmp_path / "model.onnx", y), PICTURE)
+    layer = with_times(measure_kernels(study.engine, batch), study, batch).layers[0]
+    assert layer.name == name and layer.time_ms is not None
