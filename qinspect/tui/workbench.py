@@ -38,6 +38,7 @@ TABS = {
     "What-if": "whatif:WhatIf",
     "Heat map": "heat:Heat",
     "Compare": "compare:Compare",
+    "Speed": "speed:Timing",
 }
 """Each view is imported and built when it is first shown, so that the first paint waits for none."""
 
@@ -102,6 +103,7 @@ class Workbench(Screen[None]):
         """The tabs that have something to show."""
         absent = {"Heat map": not (self.shown and self.shown.heat_map), "Compare": not self.other}
         absent["What-if"] = bool(self.saved or (self.shown and not self.shown.has_graph))
+        absent["Speed"] = not (self.shown and self.shown.inspection.speed)
         return [tab for tab in TABS if not absent.get(tab)]
 
     def _announce(self, failure: str | None = None) -> None:

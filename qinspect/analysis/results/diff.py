@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -15,6 +15,9 @@ from qinspect.model.builds import BuildComparison, ValueChange
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, Parameter, TensorResult
 from qinspect.model.measurements import OutputResult, noise
+from qinspect.model.speed import Speed
+
+_Number = TypeVar("_Number", int, float)
 
 
 class Figure(NamedTuple):
@@ -98,6 +101,10 @@ class Diff(Struct, frozen=True, kw_only=True):
     """How many tensors had their error measured in both."""
     metadata: dict[str, tuple[str, str]] = {}
     """By name, the old and the new value of each setting that differs."""
+    latency_ms: tuple[float, float] | None = None
+    integer_share: tuple[float, float] | None = None
+    size_bytes: tuple[int, int] | None = None
+    """Old and new, like the two before. Each is None unless both builds have the figure."""
     direct: BuildComparison | None = None
     """None if a side was a saved report, which holds neither weights nor outputs."""
 
@@ -160,6 +167,7 @@ def diff(old: Inspection, new: Inspection, direct: BuildComparison | None = None
     new_findings = only_in(new, old)
     flagged = {name: SEVERITIES.index(severity) for name, severity in worst_severities(new_findings).items()}
     biases = {tensor.name for tensor in new.tensors if tensor.role == "bias"}  # their scales only follow others'
+    speeds = old.speed or Speed(), new.speed or Speed()
     return Diff(
         old=old.model,
         new=new.model,
@@ -175,8 +183,17 @@ def diff(old: Inspection, new: Inspection, direct: BuildComparison | None = None
         unchanged=len(pairs) - len(changed),
         measured=sum(bool(figures(a).keys() & figures(b).keys()) for a, b in pairs),
         metadata=_metadata_changes(old.metadata, new.metadata),
+        latency_ms=_both(speeds[0].latency_ms, speeds[1].latency_ms)
+        if speeds[0].samples == speeds[1].samples
+        else None,
+        integer_share=_both(speeds[0].integer_share, speeds[1].integer_share),
+        size_bytes=_both(old.size_bytes, new.size_bytes),
         direct=direct,
     )
+
+
+def _both(old: _Number | None, new: _Number | None) -> tuple[_Number, _Number] | None:
+    return None if old is None or new is None else (old, new)
 
 
 def _metadata_changes(old: dict[str, str], new: dict[str, str]) -> dict[str, tuple[str, str]]:

@@ -73,19 +73,19 @@ _OUTPUTS = (
 )
 
 
-def _filled(columns: Sequence[Column], rows: Sequence[Any]) -> list[Column]:
+def filled(columns: Sequence[Column], rows: Sequence[Any]) -> list[Column]:
     return [column for column in columns if any(column.value(row) is not None for row in rows)]
 
 
 def tensor_columns(inspection: Inspection, *, brief: bool) -> list[Column]:
     """The columns that have a value. `brief` keeps only the main ones, unless none of those is a measurement."""
-    columns = _filled(_TENSORS, inspection.tensors) or [_TENSORS[0]]
+    columns = filled(_TENSORS, inspection.tensors) or [_TENSORS[0]]
     kept = [column for column in columns if column.brief]
     return kept if brief and not all(column.is_text for column in kept) else columns
 
 
 def output_columns(inspection: Inspection) -> list[Column]:
-    return _filled(_OUTPUTS, inspection.outputs)
+    return filled(_OUTPUTS, inspection.outputs)
 
 
 def cells(columns: Sequence[Column], rows: Sequence[Any]) -> list[list[str]]:

@@ -11,10 +11,11 @@ from qinspect.analysis.results.diff import Diff, ParameterChange, TensorChange
 from qinspect.model import judge
 from qinspect.model.builds import ValueChange
 from qinspect.report.content.phrases import brief_place, change_status, figure_change
+from qinspect.report.content.speed import file_size, milliseconds
 from qinspect.report.document import SCHEMA_VERSION, plain
 from qinspect.report.writers.style import Style
 from qinspect.report.writers.text import findings_text
-from qinspect.wording import counted, decibels, number
+from qinspect.wording import counted, decibels, number, percent
 
 _MOST_TENSORS = 10
 _FINDING_ROWS = 16
@@ -40,6 +41,9 @@ def diff_text(diff: Diff, style: Style, *, verbose: bool = False) -> str:
             style.line(judge.describe(output), "note", label=f"{output.name} is {judge.grade(output)}:")
             for output in (diff.direct.outputs if diff.direct else ())
         ),
+        "Speed and size": "".join(
+            style.line(text, "note", label=f"{name}:") for name, text in cost_changes(diff).items()
+        ),
         "Metadata": "".join(
             style.line(f"{old} -> {new}", "note", label=f"{name}:") for name, (old, new) in diff.metadata.items()
         ),
@@ -49,6 +53,22 @@ def diff_text(diff: Diff, style: Style, *, verbose: bool = False) -> str:
     blocks += [style.line(title, "bold") + text for title, text in sections.items() if text]
     notes = "".join(style.line(note, "dim") for note in (diff.direct.notes if diff.direct else ()))
     return "\n".join([*blocks, notes + style.line(_total(diff))])
+
+
+def cost_changes(diff: Diff) -> dict[str, str]:
+    """By name, the old and the new latency, share of integer work and size."""
+    changes = {}
+    if diff.latency_ms:
+        changes["latency"] = " -> ".join(map(milliseconds, diff.latency_ms)) + _ratio(*diff.latency_ms)
+    if diff.integer_share:
+        changes["multiply-adds in integers"] = " -> ".join(map(percent, diff.integer_share))
+    if diff.size_bytes:
+        changes["size"] = " -> ".join(map(file_size, diff.size_bytes)) + _ratio(*diff.size_bytes)
+    return changes
+
+
+def _ratio(old: float, new: float) -> str:
+    return f" ({new / old:.2f} times)" if old and old != new else ""
 
 
 def _total(diff: Diff) -> str:

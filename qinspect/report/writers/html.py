@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from qinspect.analysis.results.ordering import worst_tensors
 from qinspect.model.findings import SEVERITIES
 from qinspect.model.inspection import Inspection
-from qinspect.report.content import phrases
+from qinspect.report.content import phrases, speed
 from qinspect.report.content import verdict as words
 from qinspect.report.content.columns import output_columns, tensor_columns
 from qinspect.report.content.rulebook import rule_docs
@@ -48,6 +48,7 @@ def to_html(inspection: Inspection, *, all_histograms: bool = False) -> str:
             words=words,
             counted=counted,
             phrases=phrases,
+            speed=speed,
             rules=rule_docs(),
             overview=model_plots(inspection),
             plotted=plotted,

@@ -11,6 +11,7 @@ from qinspect.model.inspection import Inspection
 from qinspect.report.content.columns import Column, output_columns, tensor_columns
 from qinspect.report.content.phrases import basis, gaps, place, provenance, title
 from qinspect.report.content.shortening import Shortener, shortened
+from qinspect.report.content.speed import by_kernel, slowest_first, speed_columns, speed_sentences
 from qinspect.report.content.verdict import verdict
 from qinspect.wording import counted, listed, printable
 
@@ -36,6 +37,11 @@ def to_markdown(inspection: Inspection) -> str:
         blocks.append(f"And {counted(len(findings) - _MOST_FINDINGS, 'more finding')}.")
     if inspection.outputs:
         blocks += ["### Against the float model", _table(output_columns(inspection), inspection.outputs)]
+    if speed := inspection.speed:
+        blocks += ["### Speed", _text(speed_sentences(speed))]
+    if speed and speed.layers:
+        tables = (_table(speed_columns(speed), rows) for rows in (by_kernel(speed), slowest_first(speed)))
+        blocks.append(_details("The main kernels, and the slowest layers", "\n\n".join(tables)))
     summary = f"The worst {min(_MOST_ROWS, len(inspection.tensors))} of {counted(len(inspection.tensors), 'tensor')}"
     blocks.append(_details(summary, _table(tensor_columns(inspection, brief=True), inspection.tensors)))
     if missed := gaps(inspection):

@@ -13,9 +13,11 @@ from matplotlib.figure import Figure
 from qinspect.analysis.results.ordering import worst_tensors
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection, TensorResult
+from qinspect.model.speed import Speed
 from qinspect.report.content.columns import Column, cells, output_columns, tensor_columns
 from qinspect.report.content.phrases import basis, brief_place, gaps, provenance, tally, title
 from qinspect.report.content.shortening import Shortener, shortened
+from qinspect.report.content.speed import by_kernel, slowest_first, speed_columns, speed_sentences
 from qinspect.report.content.tensor_facts import tensor_facts
 from qinspect.report.content.verdict import verdict
 from qinspect.report.plots.figures import INK, MUTED, SEVERITY_COLOURS, Plot, drawable, place_plot, report_style
@@ -78,11 +80,19 @@ def _summary(inspection: Inspection, findings: int, tensors: int | None) -> Iter
     yield _more(len(inspection.findings) - findings, "finding")
     overview = [_table(output_columns(inspection), inspection.outputs)] if inspection.outputs else []
     yield from _section("Overview", overview + [_plots([plot], _TEXT_WIDTH) for plot in model_plots(inspection)])
+    yield from _section("Speed", _speed(inspection.speed) if inspection.speed else [])
     shown = [_tensor(inspection, tensor) for tensor in worst_tensors(inspection, tensors)]
     yield from _section("Every tensor" if tensors is None else "The worst tensors", shown)
 
 
+def _speed(speed: Speed) -> list[_Block]:
+    kernels = [_table(speed_columns(speed), by_kernel(speed)[:_MOST_LINES])] if speed.layers else []
+    return [_text(speed_sentences(speed)), *kernels]
+
+
 def _appendix(inspection: Inspection) -> Iterator[_Block]:
+    if (speed := inspection.speed) and speed.layers:
+        yield from _section("Layers, slowest first", [_table(speed_columns(speed), slowest_first(speed))])
     yield from _section("Tensors, worst first", [_table(tensor_columns(inspection, brief=True), inspection.tensors)])
     lines = [_text(f"{label}: {text}") for label, text in provenance(inspection)]
     hashes = [

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from qinspect.model.checked import Checked
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
+from qinspect.model.speed import Speed
 from qinspect.report.content.columns import cells, output_columns, tensor_columns
 from qinspect.report.content.phrases import basis, brief_place, gaps, place, tally, title
 from qinspect.report.content.rulebook import MISMATCH
 from qinspect.report.content.shortening import Shortener
+from qinspect.report.content.speed import by_kernel, slowest_first, speed_columns, speed_sentences
 from qinspect.report.content.verdict import accuracy_sentence, verdict
 from qinspect.report.writers.style import Style
 from qinspect.wording import counted, listed
@@ -19,6 +21,7 @@ _SCREEN_ROWS = 21
 """The lines that one model may take. The total and the prompt fill the rest of a 24-line terminal."""
 _MOST_GAPS = 3
 _MOST_TENSORS = 10
+_MOST_KERNELS = 6
 _MOST_LEFT_OUT = 5
 
 
@@ -75,6 +78,8 @@ def report_text(inspection: Inspection, style: Style, *, verbose: bool = False) 
     blocks = [style.line(verdict(inspection), "bold"), _model_text(inspection, style, verbose)]
     if inspection.outputs:
         blocks.append(style.table(cells(output_columns(inspection), inspection.outputs)))
+    if inspection.speed:
+        blocks.append(_speed_text(inspection.speed, style, verbose))
     shown = inspection.tensors if verbose else inspection.tensors[:_MOST_TENSORS]
     columns = tensor_columns(inspection, brief=not verbose)
     names = Shortener(tensor.name for tensor in inspection.tensors)
@@ -84,6 +89,19 @@ def report_text(inspection: Inspection, style: Style, *, verbose: bool = False) 
     if hidden:
         blocks[-1] += style.line(f"and {hidden:,} more, worst first; --verbose lists all", "dim", indent=2)
     return "\n".join(blocks)
+
+
+def _speed_text(speed: Speed, style: Style, verbose: bool) -> str:
+    text = style.line(speed_sentences(speed), "bold", label="Speed:")
+    if not speed.layers:
+        return text
+    rows = slowest_first(speed) if verbose else by_kernel(speed)[:_MOST_KERNELS]
+    columns = speed_columns(speed)
+    names = Shortener(row.name for row in rows)
+    text += style.table(cells(columns, rows), left=sum(column.is_text for column in columns), names=names)
+    if len(rows) < len(speed.layers):
+        text += style.line(f"--verbose lists all {len(speed.layers):,} layers", "dim", indent=2)
+    return text
 
 
 def finding_text(finding: Finding, style: Style, *, verbose: bool = False) -> str:

@@ -14,7 +14,7 @@ from qinspect.model import judge
 from qinspect.model.inspection import TensorResult
 from qinspect.report.content.phrases import change_status, figure_change
 from qinspect.report.content.tensor_facts import SOURCES
-from qinspect.report.writers.changes import diff_text, parameter_change, value_change
+from qinspect.report.writers.changes import cost_changes, diff_text, parameter_change, value_change
 from qinspect.report.writers.style import Style
 from qinspect.tui.charts.chart import failing_in
 from qinspect.tui.charts.histograms import ValuesChart, share_axis
@@ -78,6 +78,8 @@ class Compare(View):
             parts[0] += Content(printable(f"  {worst.name} is {judge.grade(worst)}: {judge.describe(worst)}"))
         if diff.metadata:
             parts[1] += Content(printable(f" Changed metadata: {listed(list(diff.metadata))}."))
+        if costs := cost_changes(diff):
+            parts.append(Content("; ".join(f"{name} {text}" for name, text in costs.items()).replace("->", "→")))
         self._summary.update(Content("\n").join(parts))
         self._changes.names = shown.names
         self._changes.show(diff.tensors, self._changes.cursor)

@@ -11,6 +11,7 @@ from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content import phrases
 from qinspect.report.content.columns import output_columns
 from qinspect.report.content.phrases import looked_at, tally
+from qinspect.report.content.speed import speed_sentences
 from qinspect.report.content.verdict import verdict
 from qinspect.tui.charts.depth import DepthChart
 from qinspect.tui.facts import finding_lines
@@ -107,6 +108,8 @@ def _basis_lines(inspection: Inspection) -> Iterator[Line]:
     for output in inspection.outputs:
         text = ", ".join(f"{column.title} {column.text(output)}" for column in figures)
         yield Line(f"{output.name}: {text}", label="Output")
+    if inspection.speed:
+        yield Line(speed_sentences(inspection.speed), label="Speed")
     for gap in phrases.gaps(inspection)[:50]:
         yield Line(gap, "warning", "Gap")
     for label, text in phrases.provenance(inspection):

@@ -1,0 +1,65 @@
+"""The tab of latency, and of each layer's kernel and time."""
+
+from functools import partial
+
+from textual.app import ComposeResult
+from textual.content import Content
+from textual.widgets import Static
+
+from qinspect.model.speed import LayerSpeed
+from qinspect.report.content.columns import Column
+from qinspect.report.content.shortening import Shortener
+from qinspect.report.content.speed import by_kernel, slowest_first, speed_columns, speed_sentences
+from qinspect.tui.inks import Cell
+from qinspect.tui.pane import View
+from qinspect.tui.shown import Shown
+from qinspect.tui.table import Table, TableColumn
+from qinspect.wording import printable
+
+_WIDEST_CELL = 36
+_DROPPED_FIRST = {"multiply-adds": 2, "operands": 1}
+
+
+class _Listing(Table):
+    """A table whose rows lead nowhere, so it offers no key to open one."""
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return action != "choose" and super().check_action(action, parameters)
+
+
+class Timing(View):
+    def __init__(self) -> None:
+        super().__init__()
+        self._summary = Static(id="summary")
+        self._kernels = _Listing(empty="The runtime names no kernel.")
+        self._layers = _Listing(empty="The runtime names no kernel.")
+
+    def compose(self) -> ComposeResult:
+        yield self._summary
+        yield self._kernels.titled("Kernels")
+        yield self._layers.titled("Layers")
+
+    def show(self, shown: Shown) -> None:
+        self.shown = shown
+        speed = shown.inspection.speed
+        assert speed is not None
+        self._summary.update(Content.styled(printable(speed_sentences(speed)), "bold"))
+        for table, rows in (self._kernels, by_kernel(speed)), (self._layers, slowest_first(speed)):
+            table.names = Shortener(row.name for row in rows)
+            table.columns = [_table_column(column, rows) for column in speed_columns(speed)]
+            table.show(rows, table.cursor)
+        self._layers.entitle("slowest first" if any(layer.time_ms for layer in speed.layers) else "largest first")
+
+
+def _table_column(column: Column, rows: list[LayerSpeed]) -> TableColumn:
+    is_name = column.title == "layer"
+    width = 16 if is_name else min(max(map(len, (column.title, *map(column.text, rows)))), _WIDEST_CELL)
+    priority = _DROPPED_FIRST.get(column.title, 0)
+    cell = partial(_cell, column)
+    return TableColumn(column.title, width, cell, numeric=not column.is_text, stretch=is_name, priority=priority)
+
+
+def _cell(column: Column, layer: LayerSpeed) -> Cell:
+    if column.value(layer) is None:
+        return column.text(layer), "muted"
+    return column.text(layer), "good" if layer.integer and column.title == "operands" else ""
