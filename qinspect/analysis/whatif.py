@@ -228,5 +228,5 @@ def check(request: Request, draft: Draft, on_update: Callable[[Update], object] 
     with scratch_folder() as folder:
         path = folder / Path(resolved.model).name
         save(resolved, draft, path)
-        result = run(replace(resolved, model=path, rank=False), on_update)
+        result = run(replace(resolved, model=path, rank=False), on_update, timed=False)
     return structs.replace(result, model=f"{request.model} (edited)")

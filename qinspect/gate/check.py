@@ -129,7 +129,8 @@ def _inspect(task: _Task, progress: OnProgress | None = None) -> Inspection | Un
     """One model's inspection, or why it could not be read. None for a float model that was found in a folder."""
     model = str(task.request.model)
     try:
-        return run(task.request, progress and (lambda update: progress(update.stage, update.done, update.total)))
+        on_update = progress and (lambda update: progress(update.stage, update.done, update.total))
+        return run(task.request, on_update, timed=False)
     except NothingQuantized as error:
         return Unreadable(model, error.cause) if task.named else None
     except FileError as error:

@@ -165,7 +165,7 @@ def test_a_measured_report_validates_reopens_and_compares(qinspect, tmp_path):
 
 def test_a_failed_run_fails_check_but_report_still_writes(qinspect, tmp_path, monkeypatch):
     stopped = made.inspection(made.tensor("x"), coverage=made.Coverage(failure="the runtime crashed"))
-    monkeypatch.setattr("qinspect.gate.check.run", lambda *arguments: stopped)
+    monkeypatch.setattr("qinspect.gate.check.run", lambda *arguments, timed: stopped)
     monkeypatch.setattr("qinspect.analysis.jobs.job.run", lambda *arguments: stopped)
     assert qinspect("check good.onnx")[::2] == (2, "error: m.onnx: the runtime crashed\n")
     assert qinspect("diff good.onnx good.onnx")[0] == 2
