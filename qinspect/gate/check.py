@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import structs
 
-from qinspect.analysis.jobs.job import run
+from qinspect.analysis.jobs.job import Update, run
 from qinspect.errors import FileError, NothingQuantized, QinspectError
 from qinspect.gate.acceptance import apply_settings
 from qinspect.gate.baseline import read_baseline, write_baseline
@@ -128,8 +128,12 @@ def _on_cluster(tasks: list[_Task], scheduler: str) -> Iterator[Inspection | Unr
 def _inspect(task: _Task, progress: OnProgress | None = None) -> Inspection | Unreadable | None:
     """One model's inspection, or why it could not be read. None for a float model that was found in a folder."""
     model = str(task.request.model)
+
+    def on_update(update: Update) -> None:
+        if progress is not None:
+            progress(update.stage, update.done, update.total)
+
     try:
-        on_update = progress and (lambda update: progress(update.stage, update.done, update.total))
         return run(task.request, on_update, timed=False)
     except NothingQuantized as error:
         return Unreadable(model, error.cause) if task.named else None
