@@ -24,7 +24,7 @@ def diff(
 ) -> None:
     """Show what changed between two builds, worst first.
 
-    It fails if NEW has a failing finding that OLD has not.
+    It fails if NEW has a failing finding that OLD has not or, with no reference, if its outputs are far from OLD's.
     """
     from qinspect.analysis.results.diff import diff as compare
     from qinspect.cli.ui import open_ui
@@ -48,7 +48,7 @@ def diff(
         complain(failure)
     if failures:
         raise Exit(COULD_NOT)
-    raise Exit(FAILED if any(finding.fails(sides[1].strict) for finding in changes.new_findings) else PASSED)
+    raise Exit(FAILED if changes.fails(sides[1]) else PASSED)
 
 
 def _compare_directly(old: "Request", new: "Request") -> "BuildComparison | None":

@@ -44,6 +44,7 @@ belong to the background, and are never used.
 KL = Limit(worse=0.1, far=0.5)
 ROW_COSINE = Limit(worse=0.98, far=0.9)
 GAIN_DB = Limit(worse=1, far=3)
+CLASS_RECALL = Limit(worse=0.75, far=0.5)
 INDEX_AGREEMENT = Limit(worse=0.85, far=0.6)
 
 
@@ -61,8 +62,10 @@ def _grades(output: OutputResult) -> Iterator[Grade]:
         yield INDEX_AGREEMENT.grade(output.cosine)
         return
     yield (SQNR_DB if output.kind == "values" else LOOSE_SQNR_DB).grade(judged_sqnr_db(output))
-    if output.centred_sqnr_db is not None:
-        yield LOOSE_SQNR_DB.grade(output.centred_sqnr_db)
+    if output.detail_sqnr_db is not None:
+        yield LOOSE_SQNR_DB.grade(output.detail_sqnr_db)
+    if output.weakest_class_recall is not None:
+        yield CLASS_RECALL.grade(output.weakest_class_recall)
     if output.kl is not None:
         yield KL.grade(output.kl)
     if output.row_cosine is not None:
@@ -123,6 +126,8 @@ def describe(output: OutputResult) -> str:
         figures.append(f"KL {output.kl:.2g}")
     if output.top1_agreement is not None:
         figures.append(f"top-1 agreement {percent(output.top1_agreement)}")
+    if output.weakest_class_recall is not None and CLASS_RECALL.grade(output.weakest_class_recall) != "close":
+        figures.append(f"only {percent(output.weakest_class_recall)} of class {output.weakest_class} found")
     if output.row_cosine is not None:
         figures.append(f"cosine {cosine(output.row_cosine)}")
     if output.pooled_cosine is not None:
@@ -132,8 +137,8 @@ def describe(output: OutputResult) -> str:
     if not output.labels:
         on = f" on {output.judged_on}" if output.judged_on else ""
         figures.append(f"SQNR {decibels(judged_sqnr_db(output))}{on}")
-    if output.centred_sqnr_db is not None and LOOSE_SQNR_DB.grade(output.centred_sqnr_db) != "close":
-        figures.append(f"{decibels(output.centred_sqnr_db)} without each row's mean")
+    if output.detail_sqnr_db is not None and LOOSE_SQNR_DB.grade(output.detail_sqnr_db) != "close":
+        figures.append(f"{decibels(output.detail_sqnr_db)} on {output.detail}")
     over = f", over {counted(output.samples, 'sample')}" if output.samples else ""
     return ", ".join(figures) + over
 

@@ -154,8 +154,13 @@ class OutputResult(Struct, frozen=True, kw_only=True):
     """The SQNR that the verdict rests on, where `sqnr_db` would mislead."""
     judged_on: str | None = None
     """What `judged_sqnr_db` was measured on: the centred logits, one part of the output, or a tensor before it."""
-    centred_sqnr_db: float | None = None
-    """For plain values that may be logits, the SQNR without each row's mean."""
+    detail_sqnr_db: float | None = None
+    """For plain values, the lowest SQNR once an offset, or the size of the other columns, is taken away."""
+    detail: str | None = None
+    """What `detail_sqnr_db` was measured on."""
+    weakest_class: int | None = None
+    weakest_class_recall: float | None = None
+    """Of the rows that the reference surely gives to that class, the share that the model gives to it too."""
     kl: float | None = None
     """The mean Kullback-Leibler divergence of a row from the reference's, in nats."""
     top1_agreement: float | None = None

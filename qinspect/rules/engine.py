@@ -16,6 +16,8 @@ from qinspect.model.walks import computed_from
 from qinspect.rules.registry import ANY_OTHER, BROKEN, LOCATES, Hit, Rule, all_rules
 from qinspect.rules.subject import Evidence, Subject
 
+_PROVED_BY_THE_TWIN = ("weight-mismatch", "dead-weight")
+"""These show the damage itself, where a jump in accumulated error only points at it."""
 _AT_THE_OUTPUTS = ("output-mismatch", "low-sqnr")
 
 Hits = Mapping[str, list[Hit]]
@@ -94,8 +96,8 @@ def _rank(finding: Finding, place: set[str]) -> tuple[int, ...]:
         SEVERITIES.index(finding.severity),
         finding.rule in _AT_THE_OUTPUTS,
         finding.rule not in BROKEN,
+        finding.rule not in _PROVED_BY_THE_TWIN,
         not is_at_jump,
-        not (is_at_jump and finding.rule == "weight-mismatch"),
         all_rules()[finding.rule].doc.needs_inputs,
     )
 

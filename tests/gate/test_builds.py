@@ -47,6 +47,9 @@ def test_changed_codes_float_tensors_and_outputs_show(tmp_path):
 
     changes = diff(*(qinspect.inspect(path, measure=False) for path in (old, new)), direct)
     assert [change.name for change in changes.tensors] == ["b", "w"]
+    assert not changes.fails(qinspect.inspect(new, measure=False))
+    far = compare(qinspect.Request(old), qinspect.Request(build(new, -CODES), inputs=X))
+    assert structs.replace(changes, direct=far).fails(qinspect.inspect(new, measure=False))
     assert "5 of 128 values changed" in diff_text(changes, Style())
     assert compare(qinspect.Request(old), qinspect.Request(old)).values == {}
 

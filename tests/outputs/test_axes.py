@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import qinspect
-from tests.outputs.models import noisy, normal, pair, run
+from tests.outputs.models import log_softmax, noisy, normal, pair, run
 
 X = normal(6, 8, 16)
 REAL = np.arange(8) < np.array([[8], [3], [5], [2], [6], [4]])
@@ -55,3 +55,15 @@ def test_an_array_runs_whole_if_its_rows_affect_each_other(tmp_path, tail, sampl
     assert inspection.coverage.samples == samples
     assert any("run whole" in note for note in inspection.coverage.notes) == (samples == 1)
     assert inspection.outputs[0].sqnr_db == pytest.approx(sqnr_db(run(model, x=x), run(reference, x=x)), abs=0.05)
+
+
+def test_scores_for_each_position_can_be_classes(tmp_path):
+    constants = {"w": normal(16, 1), "last": np.int64([2]), "middle": np.int64([1])}
+    body = """m = Unsqueeze(flags, last) k = Mul(x, m) t = ReduceSum(k, middle)
+        h = Add(x, t) s = MatMul(h, w) y = Squeeze(s, last)"""
+    files = pair(tmp_path, "(float[n, 8, 16] x, float[n, 8] flags) => (float[n, 8] y)", body, constants, noisy(0.4))
+    feed = {"x": X, "flags": REAL.astype(np.float32)}
+    got, expected = (log_softmax(np.where(REAL, run(path, **feed), -1e4)) for path in files)
+    (output,) = qinspect.inspect(*files, feed, output_kinds={"y": "classes"}).outputs
+    assert (output.kind, output.rows) == ("classes", 6)
+    assert output.kl == pytest.approx((np.exp(expected) * (expected - got)).sum(1).mean(), rel=0.02)

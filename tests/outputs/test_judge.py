@@ -71,3 +71,11 @@ def test_another_shape_is_not_compared():
 @pytest.mark.parametrize("share", [0.995, 0.9996, 0.99996, 0.9999999])
 def test_no_share_under_one_is_shown_as_all(share):
     assert not percent(share).startswith("100")
+
+
+def test_the_background_does_not_hide_a_lost_class():
+    expected = np.tile([6.0, -6.0], (4000, 1))
+    expected[:40] = [-1, 1]
+    (output,) = compared("classes", "logits", (np.where(expected == 1, -2, expected), expected)).results()
+    assert (output.top1_agreement, output.kl < 0.01) == (0.99, True)
+    assert (output.weakest_class, output.weakest_class_recall, judge.grade(output)) == (1, 0, "far")

@@ -130,3 +130,23 @@ def test_an_offset_hides_nothing_in_scores_that_are_not_recognized(tmp_path, sam
     inspection = qinspect.inspect(*files, X[:samples])
     assert (inspection.outputs[0].kind, inspection.outputs[0].sqnr_db > 25) == ("values", True)
     assert mismatch(inspection) == severities
+
+
+@pytest.mark.parametrize(("share", "severities"), [(0, []), (1, ["error"])])
+def test_an_offset_hides_nothing_in_a_regression(tmp_path, share, severities):
+    model, reference = dense(tmp_path, "y", noisy(share), "y = Add(h, b)", outputs=1, b=np.float32(1013))
+    got, expected = (run(path, x=X) for path in (model, reference))
+    inspection = qinspect.inspect(model, reference, X)
+    unexplained = np.square(got - expected).mean() / expected.var()
+    assert inspection.outputs[0].detail_sqnr_db == pytest.approx(-10 * np.log10(unexplained), abs=0.05)
+    assert mismatch(inspection) == severities
+    with pytest.raises(qinspect.QinspectError, match="one value a row, so it cannot hold classes"):
+        qinspect.inspect(model, reference, X, output_kinds={"y": "classes"})
+
+
+def test_a_large_target_does_not_hide_the_loss_of_small_ones(tmp_path):
+    weights = normal(16, 3) * np.float32([500, 1, 1])
+    files = pair(tmp_path, "(float[n, 16] x) => (float[n, 3] y)", "y = MatMul(x, w)", {"w": weights})
+    (output,) = qinspect.inspect(*files, X).outputs
+    assert (output.sqnr_db > 30, judge.grade(output)) == (True, "far")
+    assert output.detail in ("the variation of its column 1", "the variation of its column 2")

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from qinspect.analysis.results.known import only_in
 from qinspect.analysis.results.ordering import worst_severities
+from qinspect.model import judge
 from qinspect.model.builds import BuildComparison, ValueChange
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, Parameter, TensorResult
@@ -108,6 +109,11 @@ class Diff(Struct, frozen=True, kw_only=True):
     direct: BuildComparison | None = None
     """None if a side was a saved report, which holds neither weights nor outputs."""
 
+    def fails(self, new: Inspection) -> bool:
+        """Whether the new build has a new failing finding, or is far from the old one with no reference to decide."""
+        is_far = self.direct is not None and judge.worst_grade(self.direct.outputs) == "far"
+        return any(finding.fails(new.strict) for finding in self.new_findings) or (is_far and not new.outputs)
+
 
 def figures(result: TensorResult | OutputResult) -> dict[str, float]:
     """The result's value for each of FIGURES that was measured."""
@@ -177,7 +183,7 @@ def diff(old: Inspection, new: Inspection, direct: BuildComparison | None = None
         tensors=tuple(
             sorted(
                 changed + floats + added + removed,
-                key=lambda c: (flagged.get(c.name, len(SEVERITIES)), c.name in biases, _harm(c)),
+                key=lambda c: (flagged.get(c.name, len(SEVERITIES)), c.name in biases, c.values is None, _harm(c)),
             )
         ),
         unchanged=len(pairs) - len(changed),

@@ -76,7 +76,12 @@ def _find_jump(evidence: Evidence, stages: Sequence[Stage], output_db: float) ->
         and stage.drop_db >= _least_jump_db(evidence, stage)
     ]
     largest = max((stage.drop_db for stage in jumps), default=0)
-    return next((stage for stage in jumps if stage.drop_db >= largest / 2), None)
+    first = next((stage for stage in jumps if stage.drop_db >= largest / 2), None)
+    if first is None or first.after_db < judge.SQNR_DB.far:
+        return first
+    # A mild jump can be ordinary noise. A later quantizer that ruins its values by itself is then the cause.
+    ruinous = (stage for stage in jumps if stage.after_db < _NOISY_DB and _is_own_error(evidence, stage))
+    return next(ruinous, first)
 
 
 def _least_jump_db(evidence: Evidence, stage: Stage) -> float:

@@ -41,7 +41,11 @@ def _output_limits(evidence: Evidence) -> Iterator[Hit]:
             message = f"its {miss.figure} with the float model's output is {miss.value:.6g}, {side} {miss.limit:g}"
             yield Hit("error", miss.output, message, _FIND_THE_CAUSE, harm=_shortfall(-abs(miss.value - miss.limit)))
         elif measurements.outputs:
-            yield _unmeasured(miss.figure, "no output was found to hold class scores", "--output NAME=classes")
+            yield _unmeasured(
+                miss.figure,
+                "no output was found to hold class scores",
+                "--output NAME=classes for one that has a score for each class",
+            )
         else:
             yield _unmeasured(miss.figure, "no output was compared with a float model's", "--inputs and --reference")
     if measurements.outputs and (limits.min_cosine, limits.max_kl, limits.min_agreement) != (None, None, None):

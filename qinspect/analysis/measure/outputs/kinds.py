@@ -77,7 +77,6 @@ class Clues:
     labels: Array | None = None
     names: tuple[str, ...] = ()
     least_probability: float = _FINEST_PROBABILITY
-    mask_shape: tuple[int, ...] | None = None
 
 
 def reading_of(graph: Graph, tensor: Tensor, clues: Clues) -> Reading:
@@ -99,7 +98,7 @@ def reading_of(graph: Graph, tensor: Tensor, clues: Clues) -> Reading:
         return reading("classes", "indices", "it holds integers")
     if clues.stated == "boxes":
         return reading("boxes", "unordered", STATED)
-    if x.ndim and x.size and clues.stated in (None, "classes", "tokens") and x.shape != clues.mask_shape:
+    if x.ndim and x.size and clues.stated in (None, "classes", "tokens"):
         if (axis := _axis_summing_to_one(graph, tensor, x)) is not None:
             return reading("classes", "probabilities" if x.min() >= 0 else "log-probabilities", "it sums to 1", axis)
         axis = _feature_axis(graph, tensor, x)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qinspect.analysis.measure.outputs import rows
+from qinspect.analysis.measure.outputs import columns, rows
 from qinspect.analysis.measure.outputs.kinds import STATED, Reading
 from qinspect.model.measurements import OutputResult, noise
 from qinspect_kernels.formulas import sqnr_db
@@ -46,6 +46,7 @@ class OutputMeter:
         self._distances: defaultdict[str, Distance] = defaultdict(Distance)
         self._centred = Distance()
         """For plain values that may be logits."""
+        self._columns = columns.ColumnSums()
 
     @np.errstate(all="ignore")
     def update(self, got: Array, expected: Array, context: Context) -> None:
@@ -92,10 +93,11 @@ class OutputMeter:
         kept = ... if context.real is None else context.real
         self._compare(_WHOLE, got[kept], expected[kept])
         self._sums["rows"] += expected[kept].size
-        if self.reading.may_be_logits and (context.real is None or self.reading.axis in (-1, 2)):
-            plain = _without_sentinels(got[kept], expected[kept])
-            axis = self.reading.axis if context.real is None else -1
-            self._centred.update(*(x - x.mean(axis, keepdims=True) for x in plain))
+        if self.reading.kind == "values":
+            ours, theirs = _without_sentinels(*(self._columns_last(x, context.real) for x in (got, expected)))
+            self._columns.add(columns.variation_sums(ours, theirs))
+            if self.reading.may_be_logits and ours.shape[1] > 1:
+                self._centred.update(*(x - x.mean(1, keepdims=True) for x in (ours, theirs)))
         for part in self.reading.parts:
             if context.real is None or part.axis > 1:
                 index = (*[slice(None)] * part.axis, part.indices)
@@ -112,6 +114,9 @@ class OutputMeter:
             self._sums.update(pooled_rows=len(got), pooled_cosine=pooled)
 
     def _update_classes(self, got: Array, expected: Array, context: Context) -> None:
+        if context.real is not None and context.real.shape == got.shape:  # the positions are the classes
+            never = 0 if self.reading.form == "probabilities" else -np.inf
+            got, expected = (np.where(context.real, x, np.float32(never)) for x in (got, expected))
         positions = np.moveaxis(got, self.reading.axis, -1).shape[:-1]
         real = context.real if context.real is not None and context.real.shape == positions else None
         got, expected = self._rows(got, real), self._rows(expected, real)
@@ -127,6 +132,8 @@ class OutputMeter:
             self._distances[_CENTRED].update(*(x - x.mean(1, keepdims=True) for x in plain))
             got, expected = rows.log_softmax(got), rows.log_softmax(expected)
         self._sums.update(rows.class_sums(got, expected), rows=len(got))
+        if got.shape[1] <= columns.MOST_CLASSES:
+            self._columns.add(columns.recall_sums(got, expected))
         kept = np.ones(positions, bool) if real is None else real
         labels, tokens = context.labels, context.tokens
         if labels is not None and labels.size == kept.size:
@@ -138,6 +145,12 @@ class OutputMeter:
             successors[:, :-1] = np.where(kept[:, 1:], tokens[:, 1:], -1)
             self._sums.update(rows.next_token_sums(got, expected, tokens[kept], successors[kept]))
 
+    def _columns_last(self, x: Array, real: Array | None) -> Array:
+        """Plain values as [rows, columns]. With one value for each sample or position, there is one column."""
+        if x.ndim < 2 or (real is not None and (real.shape == x.shape or self.reading.axis == 1)):
+            return (x if real is None else x[real]).reshape(-1, 1)
+        return self._rows(x, real)
+
     def _rows(self, x: Array, real: Array | None) -> Array:
         x = np.moveaxis(x, self.reading.axis, -1)
         return (x if real is None else x[real]).reshape(-1, x.shape[-1])
@@ -146,6 +159,7 @@ class OutputMeter:
         self.gap = self.gap or other.gap
         self._sums.update(other._sums)
         self._centred.merge(other._centred)
+        self._columns.add(other._columns.sums)
         for what, distance in other._distances.items():
             self._distances[what].merge(distance)
 
@@ -157,8 +171,7 @@ class OutputMeter:
         if self.gap or not (count or self._distances):
             return None
         figures: dict[str, Any] = self._index_figures() if reading.form == "indices" else self._distance_figures()
-        if self._centred.count:
-            figures["centred_sqnr_db"] = self._centred.sqnr_db
+        figures |= self._detail_figures() if reading.form == "values" else self._class_figures()
         if "kl" in sums:
             figures |= {"kl": sums["kl"] / count, "near_ties": sums["near_ties"] / count}
         if "agreed" in sums:
@@ -177,6 +190,22 @@ class OutputMeter:
         return OutputResult(
             name=name, kind=reading.kind, basis=reading.basis, samples=sums["samples"], rows=count, **figures
         )
+
+    def _detail_figures(self) -> dict[str, Any]:
+        """The lowest SQNR of plain values once an offset, or the size of other columns, is taken away."""
+        found = [(self._centred.sqnr_db, "the values less each row's mean")] if self._centred.count else []
+        is_harmless = self.reading.is_probability and self._distances[_WHOLE].max_error < _HARMLESS_PROBABILITY
+        if self._columns.sums is not None and not is_harmless:
+            separately = not (self.reading.is_probability or self.reading.parts)
+            found += filter(None, [columns.variation_sqnr_db(self._columns.sums, separately=separately)])
+        if not found:
+            return {}
+        sqnr, detail = max(found, key=lambda pair: noise(pair[0]))
+        return {"detail_sqnr_db": sqnr, "detail": detail}
+
+    def _class_figures(self) -> dict[str, Any]:
+        weakest = None if self._columns.sums is None else columns.weakest_class(self._columns.sums)
+        return {} if weakest is None else {"weakest_class": weakest[0], "weakest_class_recall": weakest[1]}
 
     def _index_figures(self) -> dict[str, Any]:
         count, agreed = self._sums["rows"], self._sums["agreed"]

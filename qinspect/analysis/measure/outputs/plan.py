@@ -59,9 +59,16 @@ def plan_outputs(study: Study, run: FloatRun, batches: Sequence[Batch]) -> Outpu
             batches[0].labels,
             (tensor.name, *tensor.aliases, twin.name),
             least_probability(graph, tensor),
-            None if padding is None else batches[0].reals[padding.key].shape,
         )
         reading = reading_of(graph if twin is tensor else study.reference or graph, twin, clues)
+        if (
+            kind in ("classes", "tokens")
+            and reading.form != "indices"
+            and clues.first.shape[reading.axis :][:1] in ((), (1,))
+        ):
+            raise FileError(
+                graph.path, f"output {tensor.name!r} has one value a row, so it cannot hold {kind}; use --min-cosine"
+            )
         return replace(reading, key=tensor.key, name=tensor.name)
 
     readings = {}
