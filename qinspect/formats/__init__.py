@@ -16,6 +16,7 @@ from qinspect.model.graph import Graph
 
 if TYPE_CHECKING:
     from qinspect.model.edits import Edit
+    from qinspect.model.recipe import Recipe
 
 
 def read(path: Path) -> Graph:
@@ -48,6 +49,17 @@ def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
     if writer is None:
         raise FileError(graph.path, f"qinspect does not write {graph.format} models")
     writer().write(graph, edits, path)
+
+
+def takes_recipes(graph: Graph) -> bool:
+    return FORMATS[graph.format].recipe_writer is not None
+
+
+def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> None:
+    """Write the float model quantized by the recipe, with the inputs and outputs of `like`. Raises FileError."""
+    writer = FORMATS[reference.format].recipe_writer
+    assert writer is not None
+    writer().write_recipe(reference, recipe, like, path)
 
 
 def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:

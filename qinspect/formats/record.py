@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from qinspect.model.edits import Edit
     from qinspect.model.graph import Graph
+    from qinspect.model.recipe import Recipe
 
 
 class Reader(Protocol):
@@ -24,6 +25,10 @@ class Adviser(Protocol):
     def advice(self, graph: Graph, edits: Iterable[Edit]) -> dict[str, object]: ...
 
 
+class RecipeWriter(Protocol):
+    def write_recipe(self, reference: Graph, recipe: Recipe, like: Graph, path: Path) -> None: ...
+
+
 @dataclass(frozen=True)
 class Format:
     """What qinspect can do with one format. Each function imports and returns a module, when it is needed."""
@@ -34,3 +39,4 @@ class Format:
     reader: Callable[[], Reader]
     writer: Callable[[], Writer] | None = None
     adviser: Callable[[], Adviser] | None = None
+    recipe_writer: Callable[[], RecipeWriter] | None = None

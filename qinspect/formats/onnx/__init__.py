@@ -1,6 +1,6 @@
 """ONNX: QDQ, integer operators and QONNX."""
 
-from qinspect.formats.record import Adviser, Format, Reader, Writer
+from qinspect.formats.record import Adviser, Format, Reader, RecipeWriter, Writer
 
 
 def _reader() -> Reader:
@@ -21,4 +21,10 @@ def _adviser() -> Adviser:
     return advice
 
 
-FORMAT = Format("onnx", (".onnx",), _reader, _writer, _adviser)
+def _recipe_writer() -> RecipeWriter:
+    from qinspect.formats.onnx import recipe_writer
+
+    return recipe_writer
+
+
+FORMAT = Format("onnx", (".onnx",), _reader, _writer, _adviser, _recipe_writer)

@@ -1,0 +1,71 @@
+"""Runs the float model on the samples, and keeps what the layers' quantization needs."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from qinspect.analysis.tune.rebuild.convolutions import result_of, rounded_tensors
+from qinspect.analysis.tune.rebuild.sites import Site
+from qinspect.analysis.tune.rebuild.statistics import Channels, RowSample, patches
+from qinspect.model.graph import Graph, Tensor, Values
+from qinspect_kernels.number_types import Array
+
+_SAMPLE_BYTES = 2**29
+_FEWEST_ROWS, _MOST_ROWS = 256, 2048
+
+
+class Calibration:
+    """The statistics of every activation that a site reads, or that lies between convolutions."""
+
+    def __init__(self, graph: Graph, sites: Sequence[Site]) -> None:
+        self._graph = graph
+        self.sites = sites
+        convolutions = [site for site in sites if not site.is_dense]
+        width = sum(site.size // len(site.filters()) + len(site.filters()) * (not site.is_dense) for site in sites)
+        capacity = int(np.clip(_SAMPLE_BYTES // (4 * max(width, 1)), _FEWEST_ROWS, _MOST_ROWS))
+        self.dense = {site.x: Channels(capacity) for site in sites if site.is_dense}
+        self.spatial = {tensor: Channels(capacity) for tensor in rounded_tensors(graph, convolutions)}
+        self.patches = {site: RowSample(capacity) for site in convolutions if math.prod(site.filters().shape[2:]) > 1}
+        self.multiply_adds: Counter[Site] = Counter()
+        self._channels_last = any(site.layer.window and site.layer.window.channels_last for site in convolutions)
+
+    @property
+    def keys(self) -> Collection[str]:
+        """The tensors that each run must capture."""
+        return {tensor.key for tensor in (*self.dense, *self.spatial)}
+
+    def add(self, values: Values, real: Array | None = None) -> None:
+        """Take in one run. `real` is False at the positions that are padding."""
+        for tensor, channels in self.dense.items():
+            channels.add(values[tensor.key], real)
+        for tensor, channels in self.spatial.items():
+            channels.add(self._last(values[tensor.key]))
+        for site, sample in self.patches.items():
+            assert site.layer.window is not None
+            kernel = site.filters().shape[2:]
+            sample.add(patches(self._last(values[site.x.key]), kernel, site.layer.window), 1 + len(kernel))
+        for site in self.sites:
+            rows = values[site.x.key] if site.is_dense else self._last(values[result_of(self._graph, site.layer).key])
+            self.multiply_adds[site] += site.size * math.prod(rows.shape[:-1])
+
+    def keep_range(self, tensor: Tensor, low: float, high: float) -> None:
+        """Make a static range for this tensor hold these values too."""
+        for channels in filter(None, (self.dense.get(tensor), self.spatial.get(tensor))):
+            channels.low = np.minimum(channels.low, low)
+            channels.high = np.maximum(channels.high, high)
+
+    def usable(self, sites: Iterable[Site]) -> list[Site]:
+        """The sites that met values, and only finite ones."""
+        return [site for site in sites if all(each.is_usable for each in self._around(site))]
+
+    def _around(self, site: Site) -> list[Channels]:
+        if site.is_dense:
+            return [self.dense[site.x]]
+        return [self.spatial[site.x], self.spatial[result_of(self._graph, site.layer)]]
+
+    def _last(self, values: Array) -> Array:
+        return values if self._channels_last else np.moveaxis(values, 1, -1)

@@ -1,0 +1,136 @@
+"""Quantizes each layer once, and puts recipes together with any of the layers left in float."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterator
+
+import numpy as np
+
+from qinspect.analysis.tune.rebuild.calibrating import Calibration
+from qinspect.analysis.tune.rebuild.convolutions import Convolutions
+from qinspect.analysis.tune.rebuild.dense import Quantized, quantize_dense
+from qinspect.analysis.tune.rebuild.rounding import round_nearest
+from qinspect.analysis.tune.rebuild.sites import Site, find_tables, sharing
+from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.recipe import Codes, Product, Recipe, Table
+from qinspect_kernels.number_types import Array
+
+_SLIGHT_WORK = 0.003
+"""Layers that together do under this share of the multiply-adds gain no time that is worth their noise."""
+_SLIGHT_CONVOLUTIONS = 0.03
+"""The same for all of a model's convolutions, whose results must be rounded too. It also bounds their weights."""
+_SAVED_BYTES = 3
+"""By storing a float32 as int8."""
+_ADDED_BYTES = 3000
+"""About what a layer's new nodes and their names take."""
+
+
+class Draft:
+    """Every layer in integers, from which recipes are made that aim at a file of `most_bytes`."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        calibration: Calibration,
+        most_bytes: float,
+        *,
+        dynamic: bool,
+        progress: Callable[[int, int], object],
+    ) -> None:
+        """`dynamic` allows ranges that are found at run time. `progress` takes the layers done, and their number."""
+        self.multiply_adds = calibration.multiply_adds
+        sites = calibration.usable(calibration.sites)
+        dense = [site for site in sites if site.is_dense]
+        spatial = [site for site in sites if not site.is_dense]
+        if self._share_of_work(spatial) < _SLIGHT_CONVOLUTIONS and _values(spatial) < _SLIGHT_CONVOLUTIONS * _values(
+            sites
+        ):
+            spatial = []  # such as the one that cuts a transformer's picture into patches
+        seen = {tensor: channels for tensor, channels in calibration.spatial.items() if channels.is_usable}
+        self._convolutions = Convolutions(graph, spatial, seen, calibration.patches)
+        self.quantized: dict[Site, Quantized] = {}
+        for group in sharing(dense):
+            progress(len(self.quantized), len(dense) + len(spatial))
+            self.quantized |= quantize_dense(group, calibration.dense, dynamic=dynamic)
+        for site in spatial:
+            progress(len(self.quantized), len(dense) + len(spatial))
+            self.quantized[site] = self._convolutions.quantize(site)
+
+        self._spare_bytes = most_bytes - sum(file.stat().st_size for file in graph.all_files)
+        self._spare_bytes += _SAVED_BYTES * _values(self.quantized)
+        self._spare_bytes -= sum(_ADDED_BYTES + 13 * sum(site.filters().shape[:2]) for site in self.quantized)
+        self.tables = tuple(self._tables(graph))
+        slight = []
+        allowance = _SLIGHT_WORK
+        for site in sorted(dense, key=self.multiply_adds.__getitem__):
+            allowance -= self._share_of_work([site])
+            if allowance > 0:
+                slight.append(site)
+        self.slight = self._affordable(slight)
+        """The layers that are best left in float, such as a classifier's head."""
+
+    @property
+    def equalized(self) -> Collection[Tensor]:
+        return self._convolutions.gains.keys()
+
+    def noisiest(self) -> list[Site]:
+        """The layers that the file has room for in float: the slight ones, then by noise for each multiply-add."""
+        others = [site for site in self.quantized if site not in self.slight]
+        others.sort(key=lambda site: -self.quantized[site].noise / max(self.multiply_adds[site], 1))
+        return self._affordable([*self.slight, *others])
+
+    def recipe(self, in_float: Collection[Site]) -> Recipe:
+        integer = [site for site in self.quantized if site not in in_float]
+        products = [self.quantized[site].product for site in integer]
+        products += [self._convolutions.in_float(site) for site in in_float if not site.is_dense]
+        ranges = self._convolutions.ranges([site for site in integer if not site.is_dense])
+        return Recipe(tuple(products), self.tables, ranges)
+
+    def _share_of_work(self, sites: Collection[Site]) -> float:
+        return sum(self.multiply_adds[site] for site in sites) / (self.multiply_adds.total() or 1)
+
+    def _affordable(self, sites: list[Site]) -> list[Site]:
+        chosen = []
+        spare = self._spare_bytes
+        for site in sites:
+            if _SAVED_BYTES * site.size <= spare:
+                spare -= _SAVED_BYTES * site.size
+                chosen.append(site)
+        return chosen
+
+    def _tables(self, graph: Graph) -> Iterator[Table]:
+        """Store tables as codes, the largest first, until the file fits. Only then does one share a layer's codes."""
+        lookups: dict[Tensor, list[Layer]] = {}
+        for layer in find_tables(graph):
+            if (table := layer.inputs[0]) is not None and np.isfinite(table.reals()).all():
+                lookups.setdefault(table, []).append(layer)
+        tied = {site.weights: site for site in self.quantized if site.weights in lookups and not site.turned}
+        self._spare_bytes -= sum(4 * site.size for site in tied.values())  # the table still reads the float values
+        coded = []
+        for table in sorted(lookups, key=_size, reverse=True):
+            if self._spare_bytes < 0:
+                self._spare_bytes += _SAVED_BYTES * _size(table) - 4 * len(table.reals())
+                coded.append(table)
+        for table in coded:
+            if self._spare_bytes < 0 and table in tied:
+                self._spare_bytes += _size(table)
+                rows, gain = _as_table(self.quantized[tied[table]].product)
+            else:
+                rows, gain = round_nearest(table.reals()), None
+            yield from (Table(layer, rows, gain) for layer in lookups[table])
+
+
+def _size(tensor: Tensor) -> int:
+    return math.prod(tensor.static_shape or ())
+
+
+def _values(sites: Collection[Site]) -> int:
+    """How many values the sites' weights have. Shared weights count once."""
+    return sum(map(_size, {site.weights for site in sites}))
+
+
+def _as_table(product: Product) -> tuple[Codes, Array | None]:
+    """A dense layer's codes stand for its weights over its intake's gain."""
+    assert isinstance(product.weights, Codes) and product.intake is not None
+    return product.weights, product.intake.gain

@@ -1,0 +1,118 @@
+"""Finds the layers of a float model that can run in integers, and the tables that can be stored in them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect_kernels.number_types import Array
+
+_LAYOUTS = {"dense": ("OI", "IO"), "conv": ("OI*",)}
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A dense or convolution layer that multiplies an activation by constant weights."""
+
+    layer: Layer
+    x: Tensor
+    weights: Tensor
+    bias: Tensor | None
+    bias_layer: Layer | None
+    """The addition that applies the bias, if the layer does not."""
+    turned: bool = False
+    """The filters are the transpose of the weights, which are a matrix."""
+
+    @property
+    def is_dense(self) -> bool:
+        return self.layer.kind == "dense"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.weights.static_shape or ())
+
+    def filters(self) -> Array:
+        """The weights as [outputs, inputs of one group, *kernel]."""
+        return self.weights.reals().T if self.turned else self.weights.reals()
+
+    def biases(self) -> Array:
+        zeros = np.zeros(len(self.filters()), np.float32)
+        return zeros if self.bias is None else zeros + self.bias.reals().ravel()
+
+
+def find_sites(graph: Graph) -> list[Site]:
+    return [site for layer in graph.layers if (site := _site(graph, layer))]
+
+
+def find_tables(graph: Graph) -> list[Layer]:
+    """The layers that look up rows of a constant matrix."""
+    return [
+        layer
+        for layer in graph.layers
+        if layer.op == "Gather" and not layer.axis and not layer.outputs[0].scope and _is_constant(layer.inputs[0], 2)
+    ]
+
+
+def sole_reader(graph: Graph, tensor: Tensor) -> Layer | None:
+    readers = graph.consumers(tensor)
+    return readers[0] if len(readers) == 1 and tensor not in graph.outputs else None
+
+
+def sharing(sites: Iterable[Site]) -> list[list[Site]]:
+    """The sites in groups, such that two with the same input or the same weights are in one group."""
+    group_of: dict[object, list[Site]] = {}
+    groups: list[list[Site]] = []
+    for site in sites:
+        by_input, by_weights = (group_of.get(key) for key in _shared(site))
+        group = by_input or by_weights or []
+        if not group:
+            groups.append(group)
+        joining = [site]
+        if by_weights and by_weights is not group:
+            joining += by_weights
+            by_weights.clear()
+        group += joining
+        group_of.update({key: group for member in joining for key in _shared(member)})
+    return list(filter(None, groups))
+
+
+def _shared(site: Site) -> tuple[object, object]:
+    return site.x, (site.weights, site.turned)
+
+
+def _site(graph: Graph, layer: Layer) -> Site | None:
+    x, weights, bias = (layer.input(position) for position in range(3))
+    if layer.weight_layout not in _LAYOUTS.get(layer.kind, ()) or layer.clamp or layer.outputs[0].scope:
+        return None
+    turned = layer.weight_layout == "IO"
+    maker = graph.producer(weights) if weights else None
+    if maker and maker.kind == "transpose" and layer.kind == "dense" and maker.permutation in (None, (1, 0)):
+        weights = maker.inputs[0]  # as when a language model's head is its embedding table
+        turned = not turned
+    if x is None or x.is_constant or weights is None or not _is_constant(weights, 2 if layer.kind == "dense" else None):
+        return None
+    filters = weights.reals().T if turned else weights.reals()
+    if not np.isfinite(filters).all() or (bias is not None and not _is_bias(bias, len(filters))):
+        return None
+    adding = sole_reader(graph, layer.outputs[0])
+    if bias is None and layer.kind == "dense" and adding is not None and adding.kind == "add" and not adding.clamp:
+        for addend in filter(None, adding.inputs):
+            if _is_constant(addend, 1) and _is_bias(addend, len(filters)):
+                return Site(layer, x, weights, addend, adding, turned)
+    return Site(layer, x, weights, bias, None, turned)
+
+
+def _is_constant(tensor: Tensor | None, rank: int | None = None) -> bool:
+    """Whether it is a float32 constant with some values, and of this rank if one is given."""
+    if tensor is None or not tensor.is_constant or tensor.storage != "float32" or tensor.quantizer is not None:
+        return False
+    shape = tensor.static_shape
+    return shape is not None and all(shape) and rank in (None, len(shape))
+
+
+def _is_bias(tensor: Tensor, outputs: int) -> bool:
+    return _is_constant(tensor) and tensor.static_shape in ((), (1,), (outputs,), (1, outputs))

@@ -1,0 +1,77 @@
+"""How to quantize a float model, free of its file format. Layers and tensors are those of the float model's Graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from qinspect.model.graph import Layer, Tensor
+from qinspect_kernels.number_types import Array
+
+Ranging = Literal["static", "tensor", "row"]
+"""Where a layer's input gets its range: from calibration, or at run time for the whole tensor or for each row."""
+
+
+class Range(NamedTuple):
+    """The parameters of uint8 codes, where `real = scale * (code - zero_point)`."""
+
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True, eq=False)
+class Codes:
+    """Symmetric int8 codes, with one scale for each index of the first axis."""
+
+    codes: Array
+    scale: Array
+
+    def reals(self) -> Array:
+        return self.codes * self.scale.reshape(-1, *[1] * (self.codes.ndim - 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Intake:
+    """How dense layers round their input: they take the uint8 codes of `(x - shift) * gain`, both for each channel."""
+
+    ranging: Ranging
+    shift: Array | None = None
+    gain: Array | None = None
+    range: Range | None = None
+    """Only for static ranging."""
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """A dense or convolution layer with new constants. Weights are [outputs, inputs of one group, *kernel]."""
+
+    layer: Layer
+    weights: Codes | Array
+    """Float weights are those of a convolution that stays in float between equalized ones."""
+    bias: Array
+    bias_layer: Layer | None = None
+    """The addition after the layer, whose constant `bias` takes the place of."""
+    correction: Array | float = 0
+    """Added to the bias in integers, it makes up for the intake's shift and for the mean error of the codes."""
+    intake: Intake | None = None
+    """For a dense layer in integers. A convolution's input and result are among the recipe's `ranges`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A lookup of rows whose real values are `rows.reals() * gain`. A dense layer may have the same `rows`."""
+
+    layer: Layer
+    rows: Codes
+    gain: Array | None = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that it does not name stays as in the float model."""
+
+    products: tuple[Product, ...] = ()
+    tables: tuple[Table, ...] = ()
+    ranges: Mapping[Tensor, Range] = field(default_factory=dict)
+    """The activations that all their readers get rounded."""
