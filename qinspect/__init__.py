@@ -63,14 +63,21 @@ def fix(
     budget: int | None = None,
     *,
     trust_inputs: bool = False,
+    max_latency: float | None = None,
+    max_size: int | None = None,
+    time_limit: float | None = None,
+    rebuild: bool | None = None,
     **options: Any,
 ) -> Repair:
     """Write a repaired copy of a model, if it is shown to be no worse.
 
     The options are those of `inspect`, without `rank`, `scheduler`, `strict` and `measure`. `budget` caps how many
     activation quantizers are widened or removed. `trust_inputs` lets a model input's range move to fit the inputs.
+    `max_latency` is over the float model's, `max_size` is in bytes, and `time_limit` ends the search after so many
+    seconds. `rebuild` demands or forbids trying to quantize the reference anew.
     """
     from qinspect.analysis.jobs.fix import fix as run_fix
+    from qinspect.model.repair import RepairLimits
     from qinspect.model.request import Request
 
     request = Request(model, reference, inputs, **options)
@@ -79,7 +86,8 @@ def fix(
             raise QinspectError(f"fix does not take {name}={options[name]!r}, since {reason}; leave it out")
     if request.thresholds.min_sqnr is not None or request.thresholds.max_clipped is not None:
         warnings.warn("min_sqnr and max_clipped have no effect on fix, which judges only the outputs", stacklevel=2)
-    return run_fix(request, output, budget, trust_inputs=trust_inputs)
+    limits = RepairLimits(max_latency=max_latency, max_size=max_size, time_limit_s=time_limit, rebuild=rebuild)
+    return run_fix(request, output, budget, trust_inputs=trust_inputs, limits=limits)
 
 
 def __getattr__(name: str) -> Any:

@@ -42,6 +42,11 @@ def span(low: float, high: float) -> str:
     return f"[{number(low)}, {number(high)}]"
 
 
+def file_size(size_bytes: float) -> str:
+    unit, name = next((each for each in ((1e9, "GB"), (1e6, "MB")) if size_bytes >= each[0]), (1e3, "kB"))
+    return f"{size_bytes / unit:.1f} {name}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -1,10 +1,37 @@
+import re
+import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import BadParameter, Exit, Option
 
 from qinspect.cli.options import Model, StudyOptions, option, with_shared_options
 from qinspect.cli.terminal import FAILED, emit, progress_bar, style, tell
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_QUIET_SECONDS = 10
+
+
+def parse_size(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d*)?) ?([kmg]i?|)b?", text.lower())
+    if found is None:
+        raise BadParameter(f"{text!r} is not a size such as 25MB")
+    return round(float(found[1]) * _UNITS[found[2]])
+
+
+def progress_lines(clock: Callable[[], float] = time.monotonic) -> Callable[[str, int, int | None], None]:
+    """A function of (stage, done, total) that writes a line now and then, for a log. Short work writes none."""
+    start = last = clock()
+
+    def draw(stage: str, done: int, total: int | None) -> None:
+        nonlocal last
+        if (now := clock()) - last >= _QUIET_SECONDS:
+            last = now
+            tell(f"{now - start:.0f} s: {stage}" + (f" {done}/{total}" if total else ""))
+
+    return draw
 
 
 @with_shared_options
@@ -20,6 +47,19 @@ def fix(
     min_agreement: Annotated[
         float | None, option("SHARE", "Search until this share of top answers are the reference's.", min=0, max=1)
     ] = None,
+    max_latency: Annotated[
+        float | None, option("RATIO", "Allow this many times the float model's latency, in place of 1.")
+    ] = None,
+    max_size: Annotated[
+        int | None, option("SIZE", "Allow a model of this size, such as 25MB.", parser=parse_size)
+    ] = None,
+    time_limit: Annotated[float | None, option("SECONDS", "Stop searching after so long, and verify.")] = None,
+    rebuild: Annotated[
+        bool | None,
+        Option(
+            "--rebuild/--no-rebuild", help="Always or never try to quantize the reference anew.", show_default=False
+        ),
+    ] = None,
     trust_inputs: Annotated[
         bool, Option("--trust-inputs", help="The inputs are like the real ones, so the model's input range may move.")
     ] = False,
@@ -28,20 +68,24 @@ def fix(
     """Write a repaired copy of a model.
 
     Without --inputs it mends only invalid parameters. Any other change must be shown to be no worse. It exits with 1
-    if errors are left.
+    if errors are left, or if the result is slower than the float model.
     """
     from qinspect.analysis.jobs.fix import fix as run_fix
     from qinspect.gate.config import settings_candidates
+    from qinspect.model.repair import RepairLimits
     from qinspect.report.writers.repair import repair_text
 
     settings = study.settings(model, min_cosine=min_cosine, max_kl=max_kl, min_agreement=min_agreement)
-    with progress_bar() as draw:
+    limits = RepairLimits(max_latency=max_latency, max_size=max_size, time_limit_s=time_limit, rebuild=rebuild)
+    with progress_bar() as bar:
+        draw = bar if sys.stderr.isatty() else progress_lines()
         result = run_fix(
             study.request(model, settings),
             output,
             budget,
             lambda update: draw(update.stage, update.done, update.total),
             trust_inputs=trust_inputs,
+            limits=limits,
             advice=advice,
             also_read=settings_candidates(model, study.config),
         )

@@ -7,8 +7,36 @@ from msgspec import Struct
 from qinspect.model.findings import Finding
 from qinspect.model.measurements import OutputResult
 
-Action = Literal["mend", "recalibrate", "per-channel", "widen", "float"]
+Action = Literal["mend", "recalibrate", "per-channel", "rebuild", "balance", "widen", "float"]
 """From the cheapest at run time to the dearest."""
+
+
+LEAST_JUDGED_MS = 0.25
+"""A smaller difference in latency is within the overhead and the noise of a call, and misses no limit."""
+
+
+class RepairLimits(Struct, frozen=True, kw_only=True):
+    """What a repair may cost, and whether it may quantize the reference anew."""
+
+    max_latency: float | None = None
+    """Over the float model's. None stands for 1."""
+    max_size: int | None = None
+    """In bytes, with side files."""
+    time_limit_s: float | None = None
+    rebuild: bool | None = None
+    """None leaves it to `fix`, and True tries it even on a healthy model."""
+
+
+class Cost(Struct, frozen=True):
+    size_bytes: int
+    latency_ms: float | None = None
+    """The least CPU time for one batch on one thread."""
+    reference_latency_ms: float | None = None
+    """The float model's, in turns with this one."""
+
+    @property
+    def latency_ratio(self) -> float | None:
+        return self.latency_ms / self.reference_latency_ms if self.latency_ms and self.reference_latency_ms else None
 
 
 class Change(Struct, frozen=True):
@@ -42,6 +70,9 @@ class Repair(Struct, frozen=True, kw_only=True):
     before: Score | None = None
     after: Score | None = None
     """Like `before`, in the vendor's runtime, on the held-out samples."""
+    reference_cost: Cost | None = None
+    cost_before: Cost | None = None
+    cost_after: Cost | None = None
     search_samples: int = 0
     held_out_samples: int = 0
     runtime: str | None = None
@@ -50,7 +81,7 @@ class Repair(Struct, frozen=True, kw_only=True):
     shortfall: str | None = None
     """How far the result stays from the goal, if it was not reached."""
     acceptable: bool = True
-    """False if the user's own goal is missed, or the outputs are still far from the float model's."""
+    """False if the user's own goal or a limit is missed, or the outputs are still far from the float model's."""
     interface_changes: tuple[str, ...] = ()
     """A sentence for each change that callers must follow: an integer input's or output's parameters, or the opset."""
     notes: tuple[str, ...] = ()

@@ -119,7 +119,8 @@ def test_a_quantize_and_a_dequantize_step_are_made_to_agree(tmp_path, written, r
 def test_a_new_opset_is_stated(tmp_path):
     twin = save(tmp_path / "f.onnx", f"{HEAD} {{ {TWO_LAYERS} }}", 17, w=W, v=V)
     model = quantized(tmp_path, TWO_LAYERS, w=W, v=V)
-    repair = qinspect.fix(model, tmp_path / "o.onnx", twin, X, thresholds=qinspect.Thresholds(min_cosine=0.99999))
+    goal = qinspect.Thresholds(min_cosine=0.99999)
+    repair = qinspect.fix(model, tmp_path / "o.onnx", twin, X, thresholds=goal, rebuild=False)
     assert onnx.load(tmp_path / "o.onnx").opset_import[0].version == 21
     assert "opset rose from 17 to 21" in repair_text(repair, Style())
 
@@ -190,7 +191,7 @@ def test_a_wrong_weight_is_requantized_from_the_reference(tmp_path, name, damage
     (stored,) = (each for each in proto.graph.initializer if each.name == name)
     stored.CopyFrom(onnx.numpy_helper.from_array(np.asarray(damage(onnx.numpy_helper.to_array(stored))), name))
     onnx.save(proto, model)
-    repair = qinspect.fix(model, tmp_path / "o.onnx", tmp_path / "f.onnx", X)
+    repair = qinspect.fix(model, tmp_path / "o.onnx", tmp_path / "f.onnx", X, rebuild=False)
     assert repair.passed and "from the reference" in repair.changes[0].what
     assert output_db(model) < 3 and output_db(tmp_path / "o.onnx") > healthy_db - 1
 

@@ -24,7 +24,7 @@ from qinspect.errors import FileError, QinspectError, RunError
 from qinspect.files import refuse_overwriting, scratch_folder, staged
 from qinspect.formats.copying import places_of_side_files
 from qinspect.model.graph import Graph
-from qinspect.model.repair import Repair
+from qinspect.model.repair import Repair, RepairLimits
 from qinspect.model.request import Request, sample_name
 
 
@@ -35,6 +35,7 @@ def fix(
     on_update: Callable[[Update], object] | None = None,
     *,
     trust_inputs: bool = False,
+    limits: RepairLimits | None = None,
     advice: Path | None = None,
     also_read: Iterable[Path] = (),
 ) -> Repair:
@@ -45,6 +46,7 @@ def fix(
     """
     if budget is not None and budget < 0:
         raise QinspectError(f"the budget cannot be negative, as {budget} is")
+    limits = _checked(limits or RepairLimits(), advice)
     name = str(request.model)
     brings_inputs = sample_name(request.model) is not None and request.inputs is None
     request = resolve(request)
@@ -65,6 +67,7 @@ def fix(
             thresholds=replace(request.thresholds, min_sqnr=None, max_clipped=None),
             trust_inputs=trust_inputs or brings_inputs,
             budget=budget,
+            limits=limits,
             scratch=scratch,
             output=draft,
         )
@@ -86,6 +89,17 @@ def fix(
         if advice_draft and repair.output:
             advice_draft.write_text(json.dumps(repair.advice, indent=2) + "\n", encoding="utf-8")
     return structs.replace(repair, model=name, output=repair.output and str(output))
+
+
+def _checked(limits: RepairLimits, advice: Path | None) -> RepairLimits:
+    """The limits to use. A vendor's quantizer has no settings for a rebuild, so advice rules one out."""
+    stated = {"latency": limits.max_latency, "size": limits.max_size, "time": limits.time_limit_s}
+    for name, limit in stated.items():
+        if limit is not None and not limit > 0:
+            raise QinspectError(f"the limit on {name} must be above 0, and {limit} is not")
+    if advice is not None and limits.rebuild:
+        raise QinspectError("a rebuilt model gives no advice; leave out --rebuild or --advice")
+    return limits if advice is None else structs.replace(limits, rebuild=False)
 
 
 def _check_advice_name(advice: Path | None, model_files: Iterable[Path]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from qinspect.analysis.jobs.child import Link
 from qinspect.analysis.jobs.messages import OnStudy
+from qinspect.model.repair import RepairLimits
 from qinspect.model.request import Thresholds
 
 
@@ -17,6 +18,7 @@ class RepairSpec(OnStudy):
     """The limits on the outputs."""
     trust_inputs: bool
     budget: int | None
+    limits: RepairLimits
     scratch: Path
     output: Path
 

@@ -19,6 +19,7 @@ def repair(link: Link, spec: RepairSpec) -> None:
         thresholds=spec.thresholds,
         trust_inputs=spec.trust_inputs,
         budget=spec.budget,
+        limits=spec.limits,
         scratch=spec.scratch,
         progress=progress,
     )

@@ -11,8 +11,8 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from qinspect.errors import FileError
 from qinspect.formats.onnx.nesting import all_nodes
-from qinspect.formats.onnx.rewrite import _at_opset
-from qinspect.formats.onnx.writer import _gather_external_data
+from qinspect.formats.onnx.rewrite import at_opset
+from qinspect.formats.onnx.writer import gather_external_data
 from qinspect.model.graph import Graph, unique_name
 from qinspect.model.recipe import Codes, Intake, Product, Range, Recipe, Table
 from qinspect_kernels.number_types import Array
@@ -26,12 +26,12 @@ def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> N
     """The result has the inputs, outputs and metadata of `like`. Raises FileError if the reference's do not fit."""
     _check_interface(reference, like)
     is_static = bool(recipe.ranges) or any(each.intake and each.intake.range for each in recipe.products)
-    model = _at_opset(reference, _AXIS_OPSET if is_static else _DYNAMIC_OPSET)
+    model = at_opset(reference, _AXIS_OPSET if is_static else _DYNAMIC_OPSET)
     builder = _Builder(model, recipe)
     builder.rebuild()
     _take_interface(model, like)
     _prune(model.graph)
-    _gather_external_data(reference.path, model, path.with_name(f"{path.name}.data"))
+    gather_external_data(reference.path, model, path.with_name(f"{path.name}.data"))
     path.write_bytes(model.SerializeToString())
 
 

@@ -62,7 +62,7 @@ def rewritable(graph: Graph, *, with_rereadings: bool = False) -> set[str]:
 class Rewrite:
     def __init__(self, graph: Graph, opset: int = _CLIP_INPUTS_OPSET, *, with_rereadings: bool = False) -> None:
         self._edges = _dequantized_edges(graph, with_rereadings=with_rereadings)
-        self.model = _at_opset(graph, max(opset, _CLIP_INPUTS_OPSET))
+        self.model = at_opset(graph, max(opset, _CLIP_INPUTS_OPSET))
         main = self.model.graph
         self._producers = {name: node for node in main.node for name in node.output}
         self._readers = _readers(main)
@@ -153,7 +153,7 @@ def _readers(graph: GraphProto) -> Counter[str]:
     )
 
 
-def _at_opset(graph: Graph, opset: int) -> ModelProto:
+def at_opset(graph: Graph, opset: int) -> ModelProto:
     """A copy of the model, converted if its opset is older."""
     model: ModelProto = graph.source.model
     if all(entry.version >= opset for entry in model.opset_import if entry.domain in ("", "ai.onnx")):

@@ -47,7 +47,7 @@ def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
     for tensor, edit in changes:
         _apply(graph, rewrite, tensor, edit)
     model = rewrite.finish()
-    _gather_external_data(graph.path, model, path.with_name(f"{path.name}.data"))
+    gather_external_data(graph.path, model, path.with_name(f"{path.name}.data"))
     path.write_bytes(model.SerializeToString())
 
 
@@ -150,7 +150,7 @@ def _as_stored(graph: Graph, tensor: Tensor, quantizer: Affine, float_type: Any)
     return replace(quantizer, scale=stored, zero_point=zero_point)
 
 
-def _gather_external_data(original: Path, model: ModelProto, data: Path) -> None:
+def gather_external_data(original: Path, model: ModelProto, data: Path) -> None:
     """What lay in the original's own file goes back into the model."""
     data.unlink(missing_ok=True)
     constants = Constants(original)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 
 from qinspect.model import judge
 from qinspect.model.measurements import OutputResult
-from qinspect.model.repair import Change, Repair, Score
+from qinspect.model.repair import LEAST_JUDGED_MS, Action, Change, Cost, Repair
 from qinspect.report.writers.style import Style
-from qinspect.wording import cosine, counted, decibels, listed, number, percent
+from qinspect.wording import cosine, counted, decibels, file_size, listed, number, percent
+
+_MOST_CHANGES = 7
+"""With their two lines each and the scores, they fit a screen of 24 lines."""
 
 
 def repair_text(repair: Repair, style: Style) -> str:
-    blocks = ["".join(_change_text(change, style) for change in repair.changes)]
+    blocks = [_changes_text(repair.changes, style)]
     for left in repair.left:
         finding = left.finding
         heading = style.line(
@@ -40,12 +43,28 @@ def outcome(repair: Repair) -> str:
         why = "no change helps" if repair.shortfall or repair.left else "nothing that was checked calls for a change"
         return f"Wrote {repair.output} unchanged, as {why}{shortfall}."
     errors = sum(left.finding.severity == "error" for left in repair.left)
-    parts = [counted(len(repair.changes), "change")]
-    if repair.budget_used:
+    is_rebuilt = any(change.action == "rebuild" for change in repair.changes)
+    parts = ["quantized anew from the reference" if is_rebuilt else counted(len(repair.changes), "change")]
+    if repair.budget_used and not is_rebuilt:
         parts.append(f"{counted(repair.budget_used, 'activation')} widened or left in float")
     if errors:
         parts.append(f"{counted(errors, 'error')} left")
     return f"Wrote {repair.output}: {', '.join(parts)}{shortfall}."
+
+
+def _changes_text(changes: Sequence[Change], style: Style) -> str:
+    """Each change with its reason or, if they would fill the screen, each kind with its first change."""
+    if len(changes) <= _MOST_CHANGES:
+        return "".join(_change_text(change, style) for change in changes)
+    kinds: dict[Action, list[Change]] = {}
+    for change in changes:
+        kinds.setdefault(change.action, []).append(change)
+    text = ""
+    for action, (first, *others) in kinds.items():
+        tensors = tuple(dict.fromkeys(name for change in (first, *others) for name in change.tensors))
+        what = f"{counted(1 + len(others), 'change')}, of which the first is: {first.what}" if others else first.what
+        text += _change_text(Change(action, tensors, what, first.why), style)
+    return text
 
 
 def _change_text(change: Change, style: Style) -> str:
@@ -68,18 +87,40 @@ _FIGURES: dict[str, tuple[Callable[[OutputResult], float | None], Callable[[floa
 
 
 def _scores(repair: Repair, style: Style) -> str:
-    """The table of each output before and after, with a column for each figure that some output's kind has."""
-    stages: tuple[tuple[str, Score | None], ...] = ("before", repair.before), ("after", repair.after)
-    stages = stages if repair.changes else (("unchanged", repair.after),)
-    scored = [(stage, output) for stage, score in stages if score for output in score.outputs]
+    """The table of each output before and after, with a column for each figure that some output's kind has.
+
+    A model's latency and size stand beside its first output, under the float model's.
+    """
+    stages = {"before": (repair.before, repair.cost_before), "after": (repair.after, repair.cost_after)}
+    stages = stages if repair.changes else {"unchanged": stages["after"]}
+    scored = [(stage, output) for stage, (score, _) in stages.items() if score for output in score.outputs]
     scored.sort(key=lambda pair: pair[1].name)
     columns = {
         heading: (figure, write)
         for heading, (figure, write) in _FIGURES.items()
         if any(figure(output) is not None for _, output in scored)
     }
-    rows = [
-        [output.name, output.kind, stage, judge.grade(output), *(write(get(output)) for get, write in columns.values())]
-        for stage, output in scored
-    ]
-    return style.table([["output", "kind", "", "", *columns], *rows], left=4)
+    float_ms = repair.cost_after.reference_latency_ms if repair.cost_after else None
+    costs = {stage: _cost_cells(cost, float_ms) for stage, (_, cost) in stages.items()}
+    headings = list(_cost_cells(repair.cost_after, float_ms))
+    rows = [["output", "kind", "", "", *columns, *headings]]
+    if repair.reference_cost:
+        cells = _cost_cells(Cost(repair.reference_cost.size_bytes, float_ms, float_ms), float_ms)
+        rows.append(["", "", "float", "", *[""] * len(columns), *cells.values()])
+    for stage, output in scored:
+        figures = (write(get(output)) for get, write in columns.values())
+        cells = costs.pop(stage, {})
+        spent = (cells.get(heading, "") for heading in headings)
+        rows.append([output.name, output.kind, stage, judge.grade(output), *figures, *spent])
+    is_brief = float_ms is not None and float_ms < LEAST_JUDGED_MS
+    aside = f"Latencies under {LEAST_JUDGED_MS} ms are mostly overhead, and are not judged."
+    return style.table(rows, left=4) + (style.line(aside, "dim") if is_brief else "")
+
+
+def _cost_cells(cost: Cost | None, float_ms: float | None) -> dict[str, str]:
+    """Each latency was taken in turns with the float model's, so all are stated against one timing of that."""
+    if cost is None:
+        return {}
+    ratio = cost.latency_ratio
+    latency = {"latency": f"{ratio * float_ms:.3g} ms, {ratio:.2f}x"} if ratio and float_ms else {}
+    return latency | {"size": file_size(cost.size_bytes)}

@@ -22,7 +22,7 @@ from qinspect_kernels.number_types import Array
 _KEEP_CODES = ("add", "concat", "max_pool", "average_pool")
 _HEADROOM = 2.5
 """A channel is raised to at most the range over this. On other pictures, a ResNet's channels peak twice as high."""
-_WORTH_THE_RISK = 0.25
+_WORTH_THE_RISK = 0.05
 """A raised channel may clip on other inputs, so the noise must fall to this share. ResNet-18 loses by smaller gains."""
 _BIAS_TOP = 2**30
 """Half of int32, which leaves the other half to the products."""

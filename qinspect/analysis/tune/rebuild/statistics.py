@@ -12,6 +12,7 @@ from qinspect.model.graph import Window
 from qinspect_kernels.number_types import Array
 
 _MOST_EXTREMES = 32
+_LARGEST = 1e15
 _LOUD = 4.0
 """A row counts as if it had at most this many times the median energy. What reads a loud row is loud already."""
 
@@ -55,7 +56,8 @@ class Channels:
 
     @property
     def is_usable(self) -> bool:
-        return bool(np.isfinite(self.low).all() and np.isfinite(self.high).all())
+        """Whether it met values, and only such as can be squared and summed in float32."""
+        return bool((np.abs([self.low, self.high]) < _LARGEST).all())
 
     def add(self, values: Array, real: Array | None = None) -> None:
         """Channels are the last axis. `real` is False for the rows that are padding."""

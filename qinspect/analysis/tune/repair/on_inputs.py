@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 
 from msgspec import structs
@@ -14,9 +12,10 @@ from qinspect.analysis.measure.survey import survey
 from qinspect.analysis.pools.groups import take_group
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.editing import Editor
+from qinspect.analysis.tune.repair.costs import Costs, size_of
 from qinspect.analysis.tune.repair.entry import TRUST_INPUTS, describe_misfit
-from qinspect.analysis.tune.repair.improve import Search
 from qinspect.analysis.tune.repair.mend import Scope, mend
+from qinspect.analysis.tune.repair.offers import Offers, make_offers
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.analysis.tune.repair.trials import Trials, observe, open_float_model
@@ -28,9 +27,8 @@ from qinspect.inputs import Batch
 from qinspect.model import judge
 from qinspect.model.graph import Graph
 from qinspect.model.measurements import Measurement
-from qinspect.model.repair import Repair, Score
+from qinspect.model.repair import Cost, Repair
 from qinspect.model.request import Thresholds
-from qinspect.model.setbacks import setbacks
 from qinspect.wording import listed
 
 _HELD_OUT_EVERY = 4
@@ -39,12 +37,6 @@ _MOST_BATCHES = 512
 _NOTABLE_CLIPPING = 0.001
 _FEWEST_UNTRAINED_LEVELS = 127
 """Calibration alone gives a working model down to about 7 bits."""
-_MOST_ROUNDS = 3
-_WORTH_A_ROUND = 0.7
-"""The search runs again only for a goal that is under this share of its last one."""
-_SAFETY = 0.6
-"""It aims at this share of the error that would just do, so that the result also holds on the held-out samples."""
-_LEAST_GOAL = 1e-7
 
 
 def repair_on_inputs(empty: Plan, inputs: Iterable[Batch], options: RepairOptions) -> tuple[Plan, Repair]:
@@ -61,33 +53,39 @@ def repair_on_inputs(empty: Plan, inputs: Iterable[Batch], options: RepairOption
     searched, held_out = _split(study.graph, batches)
     scorer = Scorer(study, output_plan, options.score)
     trials = Trials(scorer, run_float, searched)
+    checks = Trials(scorer, run_float, held_out)
     mended = mend(_with_true_weights(valid, trials), {}, "all", constants=True)
     seen = _observed(mended.editor.of_copy(mended.built), searched)
     valid, misfit = _mend_activations(valid, seen, "invalid anywhere")
-    offers: list[Plan] = []
-    unwritable: list[str] = []
+    costs = Costs(study, searched[0], options.target, options.limits)
+    offers = Offers()
     if misfit is None:
         mended = mend(mended, seen, "all", constants=False)
-        improved, unwritable = _search(mended, trials, seen, options)
-        offers = [mended] if improved.steps == mended.steps else [mended, improved]
+        offers = make_offers(mended, trials, checks, seen, costs, options)
     else:
         valid = valid.refusing(dict.fromkeys(valid.refusals.keys() & mended.latest, f"{misfit}; {TRUST_INPUTS}"))
 
     options.progress("verifying", 0, None)
-    plan, repair = verify(valid, offers, Trials(scorer, run_float, held_out), options.thresholds)
+    plan, repair = verify(valid, offers.plans, checks, options.thresholds)
     is_cleared = editor.reference is not None and repair.shortfall is None
     capped = [] if is_cleared else [name for name in editor.clips if _clips(seen.get(name))]
-    notes = [*repair.notes, *_limits_of_the_search(editor.of_copy(mended.built), unwritable, capped)]
+    notes = [*repair.notes, *offers.notes]
+    if not plan.is_rebuilt:
+        notes += _limits_of_the_search(editor.of_copy(mended.built), capped)
+    excess = costs.excess(plan.built)
     if repair.shortfall and misfit:
         notes.append(f"No range was fitted, since {misfit}. Mend the inputs or, {TRUST_INPUTS}.")
     elif repair.shortfall and plan.pinned and plan.steps:
         notes.append(f"The inputs' own ranges were kept. To let them move, {TRUST_INPUTS}.")
     return plan, structs.replace(
         repair,
+        reference_cost=None if study.reference is None else Cost(size_of(study.reference)),
+        cost_before=costs.of(study),
+        cost_after=costs.of(plan.built),
         search_samples=_samples(searched),
         held_out_samples=_samples(held_out),
-        shortfall=repair.shortfall or ("some ranges still clip" if capped else None),
-        acceptable=repair.acceptable and not (repair.shortfall and misfit),
+        shortfall=repair.shortfall or excess or ("some ranges still clip" if capped else None),
+        acceptable=repair.acceptable and not excess and not (repair.shortfall and (misfit or offers.is_limited)),
         notes=tuple(notes),
     )
 
@@ -133,39 +131,6 @@ def _mend_activations(plan: Plan, seen: Mapping[str, Measurement], scope: Scope)
     return (mend(plan, {}, scope, constants=False) if misfit else mended), misfit
 
 
-def _search(
-    plan: Plan, trials: Trials, seen: Mapping[str, Measurement], options: RepairOptions
-) -> tuple[Plan, list[str]]:
-    """The improved plan, and why changes could not be written. A model that the judge passes is left as it is."""
-    before = trials.score_if_it_runs(plan.editor.study)
-    shortfall = judge.describe_shortfall(trials.score(plan.built).outputs, options.thresholds)
-    was_close = before is not None and judge.worst_grade(before.outputs) == "close"
-    goal = judge.goal(options.thresholds)
-    if was_close and not shortfall:  # only what mending cost is left to win back, and a narrower range may clip
-        goal = math.inf
-        plan = replace(plan, pinned=frozenset(plan.editor.graph.quantized))
-    unwritable: list[str] = []
-    for _ in range(_MOST_ROUNDS):
-        if goal < math.inf:
-            search = Search(plan, trials, seen, goal, options.progress)
-            plan = search.run()
-            unwritable += search.unwritable
-        needed = _error_needed(before, trials.score(plan.built), options.thresholds)
-        if not needed < goal * _WORTH_A_ROUND:
-            break
-        goal = max(needed, _LEAST_GOAL)
-    return plan, unwritable
-
-
-def _error_needed(before: Score | None, now: Score, thresholds: Thresholds) -> float:
-    """The error at which the limits would be met, and every output be safely as good as before. Inf if they are."""
-    needed = [judge.error_within_limits(now.outputs, thresholds)]
-    if before is not None:
-        old = {output.name: output for output in before.outputs}
-        needed += [judge.largest_error([old[each.output]]) for each in setbacks(before, now, list(old))]
-    return min(needed) * _SAFETY
-
-
 def _split(graph: Graph, offered: Iterator[Batch]) -> tuple[list[Batch], list[Batch]]:
     """The batches to search on, and those to verify on. Together they are as many as are worth keeping in memory."""
     batches = take_group(offered, _MOST_BATCHES, _MOST_INPUT_BYTES, lambda batch: batch.nbytes)
@@ -194,10 +159,8 @@ def _clips(seen: Measurement | None) -> bool:
     return seen is not None and seen.local is not None and (seen.local.clipped or 0) > _NOTABLE_CLIPPING
 
 
-def _limits_of_the_search(editor: Editor, unwritable: Sequence[str], capped: Sequence[str]) -> list[str]:
+def _limits_of_the_search(editor: Editor, capped: Sequence[str]) -> list[str]:
     notes = []
-    if unwritable:
-        notes.append(f"Some changes could not be written: {unwritable[0]}.")
     if capped:
         notes.append(
             f"These ranges clip, but only a twin in a --reference can show that they hold no Clip: {listed(capped)}."

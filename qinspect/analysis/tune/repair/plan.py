@@ -71,6 +71,16 @@ class Plan:
         latest = self.latest
         return tuple(step.change for step in self.steps if any(latest[name] is step for name in step.change.tensors))
 
+    @property
+    def is_rebuilt(self) -> bool:
+        """Whether the model is quantized anew from its reference. Then no pair of products can saturate."""
+        return False
+
+    @property
+    def fits_ranges(self) -> bool:
+        """Whether it may hold static ranges from the inputs, which other inputs could overflow."""
+        return True
+
     def quantizer(self, tensor: Tensor) -> Quantizer | None:
         edit = self.edits.get(tensor.name)
         return tensor.quantizer if edit is None else edit.quantizer

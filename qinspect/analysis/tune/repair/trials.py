@@ -10,6 +10,7 @@ from qinspect.analysis.measure.activations.taps import Tap, plan_taps
 from qinspect.analysis.measure.outputs.compared import model_reader, reference_reader
 from qinspect.analysis.measure.outputs.plan import FloatRun, OutputPlan
 from qinspect.analysis.measure.readout import Readout
+from qinspect.analysis.measure.saturation import measure_saturation
 from qinspect.analysis.measure.scoring import Scorer
 from qinspect.analysis.measure.survey import float_run
 from qinspect.analysis.study.study import Study
@@ -18,9 +19,11 @@ from qinspect.analysis.tune.switchboard import Switchboard, can_switch
 from qinspect.engines import RunOptions
 from qinspect.errors import RunError
 from qinspect.inputs import Batch, feed_for
+from qinspect.model import judge
 from qinspect.model.graph import Graph, Values
 from qinspect.model.measurements import Measurement
 from qinspect.model.repair import Score
+from qinspect.rules.facts.saturation import harmed_outputs
 from qinspect_kernels.cores import CORES
 from qinspect_kernels.statistics import Meter
 
@@ -45,6 +48,7 @@ class Trials:
         """Why the runtime did not run the last model that it refused."""
         self.output_names = list(scorer.plan.readings)
         self._scores: WeakKeyDictionary[Study, Score] = WeakKeyDictionary()
+        self._saturated: WeakKeyDictionary[Study, Score | None] = WeakKeyDictionary()
         self._expected = [run_float(batch) for batch in batches]
 
     def score(self, candidate: Study) -> Score:
@@ -60,16 +64,25 @@ class Trials:
             self.refusal = str(error)
             return None
 
+    def saturated_score(self, candidate: Study) -> Score | None:
+        """The score on x86 CPUs without VNNI, if their saturation does harm. It has no figures for the groups."""
+        if candidate not in self._saturated:
+            found = measure_saturation(candidate, self.scorer.plan, self.batches, self._expected)
+            outputs = found.saturated if found and harmed_outputs(found) else ()
+            groups = ((),) * len(self.score(candidate).groups)
+            self._saturated[candidate] = Score(judge.loss(outputs, "sqnr"), outputs, groups) if outputs else None
+        return self._saturated[candidate]
+
     def _run(self, candidate: Study) -> Score:
         original = self.scorer.study
         read = model_reader(original, candidate.graph)
         session = candidate.engine.open(read.inner_keys, RunOptions(CORES, optimize=True))
         self.runtime = session.runtime
-        runs = [read(session.run(_refed(original.graph, candidate.graph, batch))) for batch in self.batches]
+        runs = [read(session.run(refed(original.graph, candidate.graph, batch))) for batch in self.batches]
         return self.scorer.in_groups(self.batches, runs, self._expected)
 
 
-def _refed(original: Graph, graph: Graph, batch: Batch) -> Values:
+def refed(original: Graph, graph: Graph, batch: Batch) -> Values:
     """The batch as a candidate takes it. An integer input's codes change with its parameters."""
     return feed_for(graph, original, batch) if any(tensor.quantizer for tensor in graph.inputs) else batch.arrays
 

@@ -9,7 +9,7 @@ from qinspect.analysis.tune.repair.trials import Trials
 from qinspect.model import judge
 from qinspect.model.repair import Repair, Score
 from qinspect.model.request import Thresholds
-from qinspect.model.setbacks import clear_losses, setbacks
+from qinspect.model.setbacks import MOST_GROUPS, clear_losses, setbacks
 
 
 def verify(valid: Plan, offers: Sequence[Plan], held_out: Trials, thresholds: Thresholds) -> tuple[Plan, Repair]:
@@ -22,10 +22,14 @@ def verify(valid: Plan, offers: Sequence[Plan], held_out: Trials, thresholds: Th
     notes = [] if before else [f"The original has no score: {held_out.refusal}"]
     offers = [offer for offer in offers if offer.steps != valid.steps]
     scored = sorted(((held_out.score(offer.built), offer) for offer in offers), key=lambda pair: pair[0].loss)
-    reasons = [_why_not_shown(before, score, held_out) for score, _ in scored]
+    reasons = [_why_not_shown(before, score, held_out, offer) for score, offer in scored]
     if None in reasons:
         after, plan = scored[reasons.index(None)]
         return plan, _judged(before, after, held_out, thresholds, notes)
+    for after, plan in scored:
+        if saturated := _beaten_without_vnni(valid, plan, after, held_out):
+            notes.append("The original's score is for x86 CPUs without VNNI, on which it saturates.")
+            return plan, _judged(saturated, after, held_out, thresholds, notes)
     plan = valid
     fallback = held_out.score_if_it_runs(valid.built) if offers else held_out.score(valid.built)
     if scored:
@@ -42,18 +46,35 @@ def verify(valid: Plan, offers: Sequence[Plan], held_out: Trials, thresholds: Th
     return plan, _judged(before, fallback, held_out, thresholds, notes)
 
 
+def _beaten_without_vnni(valid: Plan, offer: Plan, after: Score, held_out: Trials) -> Score | None:
+    """The original's score where it saturates, if the offer beats that and is close on every CPU."""
+    original = valid.editor.study
+    if not offer.is_rebuilt or judge.worst_grade(after.outputs) != "close" or callable(held_out.scorer.score):
+        return None
+    saturated = held_out.score_if_it_runs(original) and held_out.saturated_score(original)
+    return None if saturated is None or _why_not_shown(saturated, after, held_out, offer) else saturated
+
+
 def _figures(score: Score) -> str:
     worst = judge.worst_output(score.outputs)
     return "" if worst is None else f" That gave {worst.name} {judge.describe(worst)}."
 
 
-def _why_not_shown(before: Score | None, after: Score, held_out: Trials) -> str | None:
+def _why_not_shown(before: Score | None, after: Score, held_out: Trials, offer: Plan) -> str | None:
     """An original that its runtime refuses has no score to keep, but the outputs must still be compared."""
-    if before and judge.worst_grade(before.outputs) == "close" and any(map(judge.has_too_few_rows, before.outputs)):
+    needs_rows = before is not None and (offer.fits_ranges or not _wins_everywhere(before, after))
+    outputs = before.outputs if before and needs_rows else ()
+    if any(map(judge.has_too_few_rows, outputs)) and judge.worst_grade(outputs) == "close":
         return f"a working model's gain must show on {judge.FEWEST_ROWS} rows or more; give more inputs"
     before = before or after
     found = next(setbacks(before, after, held_out.output_names), None)
     return found.why if found else _own_score_falls(before, after, held_out)
+
+
+def _wins_everywhere(before: Score, after: Score) -> bool:
+    """Whether the error is lower in each of the most groups that a score has. Luck does that once in 256 times."""
+    errors = [[judge.largest_error(group) for group in score.groups] for score in (after, before)]
+    return len(before.groups) == MOST_GROUPS and all(new < old for new, old in zip(*errors, strict=True))
 
 
 def _why_worse(before: Score, after: Score, held_out: Trials) -> str | None:

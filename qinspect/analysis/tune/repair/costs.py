@@ -1,0 +1,111 @@
+"""What a candidate costs to ship: its latency beside the float model's, and its size."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+from qinspect.analysis.study.study import Study
+from qinspect.analysis.tune.repair.trials import refed
+from qinspect.engines import RunOptions
+from qinspect.errors import RunError
+from qinspect.inputs import Batch, feed_for
+from qinspect.model.graph import Graph
+from qinspect.model.repair import LEAST_JUDGED_MS, Cost, RepairLimits
+from qinspect.wording import file_size
+
+TIMED_TARGETS = ("onnxruntime", "x86-avx2")
+"""The targets for which this CPU's latency in onnxruntime says something."""
+
+_ONE_THREAD = RunOptions(1, optimize=True)
+_ROUNDS, _ROUNDS_IN_DOUBT = 5, 20
+_NOISE_SHARE = 0.05
+"""A latency misses its limit only by more than this. The least of a few runs varies less, even on a busy machine."""
+
+# CPU time leaves out the waits on a busy machine, but Windows counts it in ticks of 16 ms.
+_clock = time.perf_counter if sys.platform == "win32" else time.thread_time
+
+
+def size_of(graph: Graph) -> int:
+    return sum(file.stat().st_size for file in graph.all_files)
+
+
+def is_timed(study: Study, target: str) -> bool:
+    return (
+        target in TIMED_TARGETS
+        and study.reference is not None
+        and study.graph.format == study.reference.format == "onnx"
+    )
+
+
+def least_latencies_ms(runs: Sequence[Callable[[], object]], rounds: int) -> list[float]:
+    """Each call's least time. The calls take turns, so that a busy spell hits them all."""
+    least = [math.inf] * len(runs)
+    for _ in range(rounds):
+        for index, run in enumerate(runs):
+            start = _clock()
+            run()
+            least[index] = min(least[index], (_clock() - start) * 1e3)
+    return least
+
+
+class Costs:
+    """Measures the candidates for one study on one batch, and holds them to the limits."""
+
+    def __init__(self, study: Study, batch: Batch, target: str, limits: RepairLimits) -> None:
+        self._study = study
+        self._batch = batch
+        self._limits = limits
+        self._is_timed = is_timed(study, target)
+        self._most_ratio = 1.0 if limits.max_latency is None else limits.max_latency
+        self._known: WeakKeyDictionary[Study, Cost] = WeakKeyDictionary()
+
+    def of(self, candidate: Study) -> Cost:
+        if candidate not in self._known:
+            self._known[candidate] = self._measure(candidate)
+        return self._known[candidate]
+
+    def excess(self, candidate: Study) -> str | None:
+        """A phrase for the limit that the candidate misses, if it misses one."""
+        cost, most_bytes = self.of(candidate), self._limits.max_size
+        if most_bytes is not None and cost.size_bytes > most_bytes:
+            return f"it takes {file_size(cost.size_bytes)}, over the --max-size of {file_size(most_bytes)}"
+        if self._is_slow(cost):
+            limit = f"where --max-latency allows {self._most_ratio:g}"
+            return f"it takes {cost.latency_ratio:.2f} times the float model's latency, {limit}"
+        return None
+
+    def _is_slow(self, cost: Cost) -> bool:
+        if cost.latency_ms is None or cost.reference_latency_ms is None:
+            return False
+        allowed = self._most_ratio * cost.reference_latency_ms
+        return cost.latency_ms - allowed > max(_NOISE_SHARE * allowed, LEAST_JUDGED_MS)
+
+    @cached_property
+    def _run_reference(self) -> Callable[[], object]:
+        engine = self._study.reference_engine
+        assert engine is not None
+        session = engine.open((), _ONE_THREAD)
+        feed = feed_for(engine.graph, self._study.graph, self._batch)
+        return lambda: session.run(feed)
+
+    def _measure(self, candidate: Study) -> Cost:
+        size = size_of(candidate.graph)
+        if not self._is_timed:
+            return Cost(size)
+        try:
+            feed = refed(self._study.graph, candidate.graph, self._batch)
+            session = candidate.engine.open((), _ONE_THREAD)
+            runs = [lambda: session.run(feed), self._run_reference]
+            cost = Cost(size, *least_latencies_ms(runs, _ROUNDS))
+            return Cost(size, *least_latencies_ms(runs, _ROUNDS_IN_DOUBT)) if self._is_near(cost) else cost
+        except (RunError, ValueError):
+            return Cost(size)  # scoring it gives the runtime's reason
+
+    def _is_near(self, cost: Cost) -> bool:
+        """Whether it is slow by so little that a few runs cannot settle it."""
+        return self._is_slow(cost) and (cost.latency_ratio or 0) < 1.5 * self._most_ratio

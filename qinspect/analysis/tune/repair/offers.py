@@ -1,0 +1,146 @@
+"""Decides which repairs to try, and makes them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from qinspect.analysis.tune.repair.costs import Costs
+from qinspect.analysis.tune.repair.improve import Search
+from qinspect.analysis.tune.repair.options import OutOfTime, RepairOptions
+from qinspect.analysis.tune.repair.plan import Plan, error_rules
+from qinspect.analysis.tune.repair.rebuilding import rebuild, why_no_rebuild
+from qinspect.analysis.tune.repair.trials import Trials
+from qinspect.model import judge
+from qinspect.model.measurements import Measurement
+from qinspect.model.repair import Score
+from qinspect.model.request import Thresholds
+from qinspect.model.setbacks import setbacks
+
+_MOST_ROUNDS = 3
+_WORTH_A_ROUND = 0.7
+"""The search runs again only for a goal that is under this share of its last one."""
+_SAFETY = 0.6
+"""It aims at this share of the error that would just do, so that the result also holds on the held-out samples."""
+_LEAST_GOAL = 1e-7
+_HEALTHY_KL = judge.KL.worse / 10
+"""Class scores over this are close, but have much to gain from a rebuild."""
+_WORTH_A_REBUILD = 0.5
+"""A working model is replaced only by one with at most this share of its error."""
+
+
+@dataclass
+class Offers:
+    plans: list[Plan] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    is_limited: bool = False
+    """A limit on latency or size ruled out a change that might have met the goal."""
+
+
+def make_offers(
+    mended: Plan,
+    trials: Trials,
+    held_out: Trials,
+    seen: Mapping[str, Measurement],
+    costs: Costs,
+    options: RepairOptions,
+) -> Offers:
+    """A rebuilt model is tried first, as it is quick to make and to run. If it meets the goal, nothing is searched."""
+    offers = Offers()
+    study = mended.editor.study
+    rebuilt = None
+    if _wants_rebuild(mended, trials, held_out, costs, options):
+        with suppress(OutOfTime):
+            rebuilt, offers.notes = rebuild(mended, trials, costs, options)
+    if rebuilt is not None and _is_worthwhile(rebuilt, mended, trials, costs, options):
+        offers.plans.append(rebuilt)
+        offers.is_limited = bool(offers.notes)
+    plans = [mended]
+    if not any(_is_enough(plan, trials, costs, options) for plan in offers.plans):
+        improved, unwritable = _search(mended, trials, seen, options)
+        offers.notes += [f"Some changes could not be written: {why}." for why in unwritable[:1]]
+        plans += [] if improved.steps == mended.steps else [improved]
+    offers.plans += [plan for plan in plans if plan.steps]
+    if options.is_out_of_time():
+        offers.notes.append("The search stopped at --time-limit.")
+
+    within = [plan for plan in offers.plans if not costs.excess(plan.built)]
+    if len(within) < len(offers.plans) and (within or not costs.excess(study)):
+        best = min(offers.plans, key=lambda plan: trials.score(plan.built).loss)
+        if costs.excess(best.built):
+            offers.notes.append(f"A closer model was dropped: {costs.excess(best.built)}.")
+            offers.is_limited = True
+        offers.plans = within
+    return offers
+
+
+def _wants_rebuild(mended: Plan, trials: Trials, held_out: Trials, costs: Costs, options: RepairOptions) -> bool:
+    if options.limits.rebuild is False or why_no_rebuild(mended.editor.study, options.target):
+        return False
+    if options.limits.rebuild or not _is_sound(mended, trials, costs, options):
+        return True
+    # A few samples can hold most of a loss, so all are looked at. No candidate is chosen by the held-out ones.
+    outputs = [output for each in (trials, held_out) for output in each.score(mended.built).outputs]
+    diverges = any((output.kl or 0) > _HEALTHY_KL for output in judge.graded(outputs))
+    return diverges or judge.largest_error(outputs) > judge.goal(options.thresholds)
+
+
+def _is_worthwhile(rebuilt: Plan, mended: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> bool:
+    if options.limits.rebuild or not _is_sound(mended, trials, costs, options):
+        return True
+    new, old = (judge.largest_error(trials.score(plan.built).outputs) for plan in (rebuilt, mended))
+    return new <= _WORTH_A_REBUILD * old
+
+
+def _is_sound(plan: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> bool:
+    """Whether it has no error, and needs nothing more on any CPU."""
+    if error_rules(plan.built, options.target) or not _is_enough(plan, trials, costs, options):
+        return False
+    return plan.target.pair_saturation is None or trials.saturated_score(plan.built) is None
+
+
+def _is_enough(plan: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> bool:
+    """Whether it meets the goal and the limits, and is as good as the original at every output."""
+    score = trials.score_if_it_runs(plan.built)
+    if score is None or judge.describe_shortfall(score.outputs, options.thresholds):
+        return False
+    before = trials.score_if_it_runs(plan.editor.study)
+    is_worse = before is not None and any(setbacks(before, score, [output.name for output in before.outputs]))
+    return not is_worse and not costs.excess(plan.built)
+
+
+def _search(
+    plan: Plan, trials: Trials, seen: Mapping[str, Measurement], options: RepairOptions
+) -> tuple[Plan, list[str]]:
+    """The improved plan, and why changes could not be written. A model that the judge passes is left as it is."""
+    before = trials.score_if_it_runs(plan.editor.study)
+    shortfall = judge.describe_shortfall(trials.score(plan.built).outputs, options.thresholds)
+    was_close = before is not None and judge.worst_grade(before.outputs) == "close"
+    goal = judge.goal(options.thresholds)
+    if was_close and not shortfall:  # only what mending cost is left to win back, and a narrower range may clip
+        goal = math.inf
+        plan = replace(plan, pinned=frozenset(plan.editor.graph.quantized))
+    unwritable: list[str] = []
+    for _ in range(_MOST_ROUNDS):
+        if goal < math.inf and not options.is_out_of_time():
+            search = Search(plan, trials, seen, goal, options.searching)
+            with suppress(OutOfTime):
+                search.run()
+            plan = search.plan
+            unwritable += search.unwritable
+        needed = _error_needed(before, trials.score(plan.built), options.thresholds)
+        if not needed < goal * _WORTH_A_ROUND:
+            break
+        goal = max(needed, _LEAST_GOAL)
+    return plan, unwritable
+
+
+def _error_needed(before: Score | None, now: Score, thresholds: Thresholds) -> float:
+    """The error at which the limits would be met, and every output be safely as good as before. Inf if they are."""
+    needed = [judge.error_within_limits(now.outputs, thresholds)]
+    if before is not None:
+        old = {output.name: output for output in before.outputs}
+        needed += [judge.largest_error([old[each.output]]) for each in setbacks(before, now, list(old))]
+    return min(needed) * _SAFETY

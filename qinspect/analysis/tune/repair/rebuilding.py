@@ -1,0 +1,205 @@
+"""Offers the float model, quantized anew, as a repair."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from qinspect import formats
+from qinspect.analysis.measure.outputs.padding import Padding, find_padding
+from qinspect.analysis.measure.outputs.plan import FloatRun
+from qinspect.analysis.study.study import Study
+from qinspect.analysis.tune.rebuild.calibrating import Calibration
+from qinspect.analysis.tune.rebuild.draft import Draft
+from qinspect.analysis.tune.rebuild.sites import Site, find_sites
+from qinspect.analysis.tune.repair.costs import Costs, size_of
+from qinspect.analysis.tune.repair.options import RepairOptions
+from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules
+from qinspect.analysis.tune.repair.trials import Trials
+from qinspect.engines import RunOptions
+from qinspect.errors import FileError, RunError
+from qinspect.inputs import Batch, feed_for
+from qinspect.model import judge
+from qinspect.model.graph import Tensor, Values
+from qinspect.model.recipe import Codes, Recipe
+from qinspect.model.repair import Action, Change
+from qinspect.wording import counted, file_size
+from qinspect_kernels.cores import CORES
+
+RUN_TIME_RANGES = {"onnxruntime": True, "x86-avx2": True, "openvino": False}
+"""By the targets that run float layers between uint8 ones, whether they have kernels for ranges found at run time."""
+
+_MOST_GROWTH = 1.15
+_SLACK_BYTES = 2**17
+"""A small model may grow by so much, since its nodes outweigh its weights."""
+_AIM = 0.98
+"""The share of the size limit that a draft aims at, as it only estimates the size."""
+_WORK_IN_FLOAT = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
+"""The shares of the multiply-adds that are tried in float. Their number is fixed, so time is linear in the layers."""
+
+
+@dataclass(frozen=True)
+class RebuiltPlan(Plan):
+    """A plan that writes a recipe. Its steps only describe that."""
+
+    recipe: Recipe = field(default_factory=Recipe)
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return tuple(step.change for step in self.steps)
+
+    @property
+    def is_rebuilt(self) -> bool:
+        return True
+
+    @property
+    def fits_ranges(self) -> bool:
+        return bool(self.recipe.ranges) or any(each.intake and each.intake.range for each in self.recipe.products)
+
+    @cached_property
+    def spent(self) -> set[str]:
+        """The original's activations that are no longer rounded."""
+        study = self.editor.study
+        kept = {*self.recipe.ranges, *(each.layer.inputs[0] for each in self.recipe.products if each.intake)}
+        activations = {name: tensor for name, tensor in study.graph.quantized.items() if not tensor.is_constant}
+        return {name for name, tensor in activations.items() if study.pairs.get(tensor) not in kept}
+
+    def write(self, path: Path) -> None:
+        assert self.editor.reference is not None
+        formats.write_recipe(self.editor.reference, self.recipe, self.editor.graph, path)
+
+
+def why_no_rebuild(study: Study, target: str) -> str | None:
+    reference = study.reference
+    if reference is None or reference.quantized:
+        return "that needs a float model as --reference"
+    if not formats.takes_recipes(reference) or reference.format != study.graph.format:
+        return "that needs an ONNX model and an ONNX reference"
+    if target not in RUN_TIME_RANGES:
+        return f"it leaves float layers between uint8 ones, which is not for the target {target}"
+    return None
+
+
+def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> tuple[Plan | None, list[str]]:
+    """The rebuilt model with the fewest layers in float that meets the goal, or else the best within the limits.
+
+    The sentences say why there is none, or what stopped the search.
+    """
+    study = base.editor.study
+    assert study.reference is not None
+    size = size_of(study.graph)
+    most_bytes = options.limits.max_size or max(_MOST_GROWTH * size, size + _SLACK_BYTES)
+    best: Plan | None = None
+    try:
+        calibration = _calibrate(base, trials, options)
+        progress = partial(options.searching, "quantizing the layers anew")
+        dynamic = RUN_TIME_RANGES[options.target]
+        draft = Draft(study.reference, calibration, _AIM * most_bytes, dynamic=dynamic, progress=progress)
+        del calibration
+        for number, in_float in enumerate(_choices(draft)):
+            plan = _plan(base, draft, in_float)
+            if obstacle := _obstacle(plan, costs, most_bytes, is_first=best is None):
+                return best, [f"{'No more layers were left in float' if best else 'It was not rebuilt'}: {obstacle}."]
+            score = trials.score(plan.built)
+            if best is None or score.loss < trials.score(best.built).loss:
+                best = plan
+            if judge.describe_shortfall(score.outputs, options.thresholds) is None:
+                return plan, []
+            if options.is_out_of_time():
+                return best, []
+            options.progress("leaving the noisiest layers in float", number, len(_WORK_IN_FLOAT))
+    except (FileError, RunError) as error:
+        if isinstance(error.__cause__, OSError):  # the disk refused, and not the format
+            raise
+        return best, [f"It was not rebuilt: {error.cause if isinstance(error, FileError) else error}."]
+    if best is None:
+        return None, ["It was not rebuilt: the reference has no float32 dense or convolution layer to quantize."]
+    return best, [f"No more layers were left in float within {file_size(most_bytes)}, which --max-size can raise."]
+
+
+def _obstacle(plan: Plan, costs: Costs, most_bytes: float, *, is_first: bool) -> str | None:
+    """What rules the plan out. The first is the fastest, so it is offered even if it is too slow."""
+    if plan.budget is not None and len(plan.spent) > plan.budget:
+        return f"that removes {counted(len(plan.spent), 'activation quantizer')}, which is over --budget"
+    if (size := size_of(plan.built.graph)) > most_bytes:
+        return f"that takes {file_size(size)}, and --max-size is {file_size(most_bytes)}"
+    if errors := error_rules(plan.built, plan.target.name) - error_rules(plan.editor.study, plan.target.name):
+        return f"the result fails {min(errors)}"
+    return None if is_first else costs.excess(plan.built)
+
+
+def _calibrate(plan: Plan, trials: Trials, options: RepairOptions) -> Calibration:
+    study = plan.editor.study
+    engine = study.reference_engine
+    assert engine is not None
+    calibration = Calibration(engine.graph, find_sites(engine.graph))
+    session = engine.open(calibration.keys, RunOptions(CORES))
+
+    def run(batch: Batch) -> Values:
+        return session.run(feed_for(engine.graph, study.graph, batch))
+
+    padding = trials.scorer.plan.padding or _inner_padding(study, calibration, run, trials.batches[0])
+    for done, batch in enumerate(trials.batches):
+        options.searching("calibrating", done, len(trials.batches))
+        real = None if padding is None else batch.reals[padding.key] != padding.value
+        calibration.add(run(batch), real)
+    for tensor in map(study.graph.quantized.__getitem__, plan.pinned):
+        if (twin := study.pairs.get(tensor)) and tensor.grid is not None and not tensor.grid.invalid.any():
+            low, high = tensor.grid.input_range
+            calibration.keep_range(twin, float(np.min(low)), float(np.max(high)))
+    return calibration
+
+
+def _inner_padding(study: Study, calibration: Calibration, run: FloatRun, batch: Batch) -> Padding | None:
+    """The padding of a model whose outputs have no positions, as its last activation with positions shows it."""
+    values = run(batch)
+    keys = [tensor.key for tensor in calibration.dense if values[tensor.key].ndim > 2]
+    with suppress(RunError):  # a model that refuses a made-up mask has shown no padding
+        return find_padding(study.graph, run, batch, {key: values[key] for key in keys[-1:]})
+    return None
+
+
+def _choices(draft: Draft) -> Iterator[Sequence[Site]]:
+    """Ever more layers to leave in float, but never all."""
+    order = draft.noisiest()
+    work = np.cumsum([draft.multiply_adds[site] for site in order]) / (draft.multiply_adds.total() or 1)
+    counts = [len(draft.slight), *(int(np.searchsorted(work, share)) + 1 for share in _WORK_IN_FLOAT)]
+    most = min(len(order), len(draft.quantized) - 1)
+    for count in sorted({min(count, most) for count in counts}) if draft.quantized else ():
+        yield order[:count]
+
+
+def _plan(base: Plan, draft: Draft, in_float: Sequence[Site]) -> RebuiltPlan:
+    recipe = draft.recipe(in_float)
+    steps = tuple(Step(change, ()) for change in _changes(recipe, draft, in_float) if change.tensors)
+    return RebuiltPlan(base.editor, base.target, base.budget, base.scratch, steps=steps, recipe=recipe)
+
+
+def _changes(recipe: Recipe, draft: Draft, in_float: Sequence[Site]) -> Iterator[Change]:
+    def change(action: Action, tensors: Sequence[Tensor | None], noun: str, what: str, why: str) -> Change:
+        names = tuple(dict.fromkeys(tensor.name for tensor in tensors if tensor))
+        return Change(action, names, f"{counted(len(names), noun)} {what}", why)
+
+    weights = [each.layer.inputs[1] for each in recipe.products if isinstance(each.weights, Codes)]
+    intakes = [(each.layer.inputs[0], each.intake) for each in recipe.products if each.intake]
+    balanced = [x for x, intake in intakes if intake.gain is not None or intake.shift is not None]
+    dynamic = [x for x, intake in intakes if intake.range is None]
+    static = [*recipe.ranges, *(x for x, intake in intakes if intake.range is not None)]
+    noisy = [site.weights for site in in_float if site not in draft.slight]
+    tables = [each.layer.inputs[0] for each in recipe.tables]
+    what = "rounded anew for each channel, with corrected biases"
+    yield change("rebuild", weights, "weight", what, "from the reference; no pair of products can saturate")
+    yield change("balance", [*balanced, *draft.equalized], "activation", "evened out", "a few channels set the range")
+    why = "all that no integer kernel needs stay in float"
+    yield change("recalibrate", dynamic, "activation", "ranged at run time", why)
+    yield change("recalibrate", static, "activation", "ranged on these inputs", why)
+    yield change("per-channel", tables, "table", "stored in 8 bits, with a scale for each row", "to keep the size")
+    yield change(
+        "float", [site.weights for site in draft.slight], "layer", "left in float", "too little work to gain time"
+    )
+    yield change("float", noisy, "layer", "left in float", "the most noise for the time saved")
