@@ -16,7 +16,7 @@ from qinspect.model.walks import computed_from
 from qinspect.rules.registry import ANY_OTHER, BROKEN, LOCATES, Hit, Rule, all_rules
 from qinspect.rules.subject import Evidence, Subject
 
-_PROVED_BY_THE_TWIN = ("weight-mismatch", "dead-weight")
+_SEEN_IN_THE_WEIGHTS = ("non-finite-constant", "weight-mismatch", "dead-weight")
 """These show the damage itself, where a jump in accumulated error only points at it."""
 _AT_THE_OUTPUTS = ("output-mismatch", "low-sqnr")
 
@@ -96,7 +96,7 @@ def _rank(finding: Finding, place: set[str]) -> tuple[int, ...]:
         SEVERITIES.index(finding.severity),
         finding.rule in _AT_THE_OUTPUTS,
         finding.rule not in BROKEN,
-        finding.rule not in _PROVED_BY_THE_TWIN,
+        finding.rule not in _SEEN_IN_THE_WEIGHTS,
         not is_at_jump,
         all_rules()[finding.rule].doc.needs_inputs,
     )
