@@ -160,7 +160,7 @@ class OutputResult(Struct, frozen=True, kw_only=True):
     """What `detail_sqnr_db` was measured on."""
     weakest_class: int | None = None
     weakest_class_recall: float | None = None
-    """Of the rows that the reference surely gives to that class, the share that the model gives to it too."""
+    """Of the rows that the reference gives to that class, the share that the model does not surely lose."""
     kl: float | None = None
     """The mean Kullback-Leibler divergence of a row from the reference's, in nats."""
     top1_agreement: float | None = None

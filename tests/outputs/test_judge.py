@@ -79,3 +79,11 @@ def test_the_background_does_not_hide_a_lost_class():
     (output,) = compared("classes", "logits", (np.where(expected == 1, -2, expected), expected)).results()
     assert (output.top1_agreement, output.kl < 0.01) == (0.99, True)
     assert (output.weakest_class, output.weakest_class_recall, judge.grade(output)) == (1, 0, "far")
+
+
+@pytest.mark.parametrize(("margin", "recall"), [(-2.0, 0), (-0.1, 1)])
+def test_a_class_that_the_reference_barely_picks_is_lost_only_by_a_clear_margin(margin, recall):
+    expected = np.tile([0.0, -12.0], (4000, 1))
+    expected[:40, 1] = 0.1
+    (output,) = compared("classes", "logits", (np.where(expected > 0, margin, expected), expected)).results()
+    assert output.weakest_class_recall == recall

@@ -59,15 +59,18 @@ def variation_sqnr_db(sums: Array, *, separately: bool) -> tuple[float, str] | N
 
 
 def recall_sums(got: Array, expected: Array) -> Array:
-    """For each class of [rows, classes] log-probabilities: the reference's sure picks, and the shared ones."""
+    """For each class of [rows, classes] log-probabilities: the reference's picks, and those that are kept.
+
+    A change of which neither model is sure is a tie, and loses nothing.
+    """
     picks = expected.argmax(1)
-    is_sure = expected.max(1) > _SURE
-    is_shared = is_sure & (got.argmax(1) == picks)
-    return np.stack([np.bincount(picks[chosen], minlength=got.shape[1]) for chosen in (is_sure, is_shared)])
+    is_sure = np.maximum(expected.max(1), got.max(1)) > _SURE
+    is_kept = ~is_sure | (got.argmax(1) == picks)
+    return np.stack([np.bincount(chosen, minlength=got.shape[1]) for chosen in (picks, picks[is_kept])])
 
 
 def weakest_class(sums: Array) -> tuple[int, float] | None:
     """The class of which the model finds the smallest share, and that share."""
-    sure, shared = sums
-    shares = np.where(sure >= _FEWEST_ROWS, shared / np.maximum(sure, 1), np.inf)
+    picked, kept = sums
+    shares = np.where(picked >= _FEWEST_ROWS, kept / np.maximum(picked, 1), np.inf)
     return (int(shares.argmin()), float(shares.min())) if np.isfinite(shares).any() else None
