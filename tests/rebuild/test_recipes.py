@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+import qinspect
 from qinspect import formats
 from qinspect.analysis.tune.rebuild.rounding import Rounder
 from qinspect.analysis.tune.rebuild.statistics import RowSample, patches
@@ -112,6 +113,18 @@ def test_a_table_is_coded_and_then_shared_as_the_size_demands(tmp_path):
         model = written(graph, draft.recipe(()))
         assert 0.75 * most_bytes < model.stat().st_size <= most_bytes
         assert sqnr_db(model, reference, inputs) > 30 and "MatMul" not in kernels(model)
+        assert qinspect.inspect(model, reference=reference).findings == ()
+
+
+def test_damaged_row_scales_of_a_table_are_found(tmp_path):
+    reference, inputs = language(tmp_path)
+    graph, draft = drafted(reference, inputs, 2.5 * 2000 * 64)
+    path = written(graph, draft.recipe(()))
+    model = onnx.load(path)
+    (scales,) = (each for each in model.graph.initializer if each.name == "table_scales")
+    scales.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(scales) * 4, scales.name))
+    onnx.save(model, path)
+    assert [finding.rule for finding in qinspect.inspect(path, reference=reference).findings] == ["weight-mismatch"]
 
 
 def test_shared_weights_are_stored_once_and_idle_layers_do_no_harm(tmp_path):
@@ -124,3 +137,13 @@ def test_shared_weights_are_stored_once_and_idle_layers_do_no_harm(tmp_path):
     model = written(graph, draft.recipe(()))
     assert sum(len(each.dims) == 2 for each in onnx.load(model).graph.initializer) == 2
     assert sqnr_db(model, reference, inputs) > 30
+
+
+def test_weights_behind_a_range_for_each_row_are_compared_in_their_own_scaling(tmp_path):
+    reference, inputs = encoder(tmp_path)
+    inputs["x"] *= np.geomspace(0.001, 1, 12, dtype=np.float32)[:, None]
+    inputs["x"][..., 0] *= 30
+    graph, draft = drafted(reference, inputs)
+    model = written(graph, draft.recipe(()))
+    assert "Div" in kernels(model)
+    assert qinspect.inspect(model, reference=reference).findings == ()

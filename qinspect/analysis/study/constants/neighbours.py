@@ -1,6 +1,6 @@
 """Reads from the two graphs which steps beside a layer were folded into its weights, or added to make up for them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,9 +51,26 @@ class Neighbours:
         return all(layer.op != ours.op for layer in self._reference.layers)
 
     def is_a_table(self, weight: Tensor) -> bool:
-        """Whether rows are only looked up in it. No method rescales an embedding table, and it is large to load."""
+        """Whether rows are only looked up in it. An embedding table is too large to search for factors."""
         users = self.graph.consumers(weight)
         return bool(users) and all(layer.kind == "pick" for layer in users)
+
+    def after_lookup(self, weight: Tensor) -> tuple[Array | None, Array | None]:
+        """What only the model multiplies a table's rows and its columns by, once the rows are looked up."""
+        lookup = next((layer for layer in self.graph.consumers(weight) if layer.kind == "pick"), None)
+        scaling = _after(self.graph, lookup)
+        if lookup is None or scaling is None or scaling.kind != "mul":
+            return None, None
+        by_row = next(self._looked_up_with(lookup, scaling), None)
+        last = scaling if by_row is None else _after(self.graph, scaling)
+        by_column = next(self._multipliers(self.graph, last), None) if last else None
+        return by_row, None if by_column is None else by_column.factors
+
+    def _looked_up_with(self, lookup: Layer, scaling: Layer) -> Iterator[Array]:
+        """The vectors, of the model alone, from which `scaling` gets a factor by the indices of `lookup`."""
+        for other in (self.graph.producer(tensor) for tensor in scaling.inputs if tensor is not None):
+            if other is not None and other.kind == "pick" and other.input(1) is lookup.input(1):
+                yield from self._own_vectors(self.graph, other.inputs[:1])
 
     def bias_of(self, weight: Tensor) -> Tensor | None:
         """The constant that is added to the result of the weight's layer."""
@@ -66,20 +83,24 @@ class Neighbours:
 
     def _beside(self, graph: Graph, weight: Tensor | None) -> Iterator[Layer]:
         layer = _layer_of(graph, weight)
-        return filter(None, (_before(graph, layer), _after(graph, layer)))
+        return filter(None, (_before_levelling(graph, layer), _after(graph, layer)))
 
     def _multipliers(self, graph: Graph, layer: Layer) -> Iterator[Folded]:
         """What the layer multiplies each channel by, if the other model has no such constant."""
-        constants = [stored_constant(graph, tensor) for tensor in layer.inputs]
-        own = [t for t in constants if t and t not in self._paired and not t.misfit and is_vector(t.static_shape or ())]
-        values = [np.asarray(tensor.reals(), np.float32).ravel() for tensor in own]
+        values = self._own_vectors(graph, layer.inputs)
         if layer.op == "BatchNormalization" and len(values) == 4:
             gamma, _, _, variance = values
             yield from (Folded(gamma / np.sqrt(variance + epsilon), moves_bias=True) for epsilon in _EPSILONS)
         elif values and layer.kind in ("mul", "scale"):
             yield Folded(values[0], moves_bias=True)
-        elif values and layer.kind == "div" and constants[1] is own[0]:
-            yield Folded(1 / values[0])
+        elif layer.kind == "div":
+            yield from (Folded(1 / divisors) for divisors in self._own_vectors(graph, layer.inputs[1:]))
+
+    def _own_vectors(self, graph: Graph, inputs: Sequence[Tensor | None]) -> list[Array]:
+        """The values of those inputs that are constant vectors with no twin."""
+        constants = filter(None, (stored_constant(graph, tensor) for tensor in inputs))
+        own = [t for t in constants if t not in self._paired and not t.misfit and is_vector(t.static_shape or ())]
+        return [np.asarray(tensor.reals(), np.float32).ravel() for tensor in own]
 
 
 def _layer_of(graph: Graph, weight: Tensor | None) -> Layer | None:
@@ -94,6 +115,13 @@ def _layer_of(graph: Graph, weight: Tensor | None) -> Layer | None:
 def _before(graph: Graph, layer: Layer | None) -> Layer | None:
     sources = list(walk_back(graph, layer.input(0), MOVES_AND_CASTS)) if layer else []
     return graph.producer(sources[-1]) if sources else None
+
+
+def _before_levelling(graph: Graph, layer: Layer | None) -> Layer | None:
+    """The step before the layer, past a division by a computed size, which treats all channels alike."""
+    step = _before(graph, layer)
+    is_levelling = step is not None and step.kind == "div" and stored_constant(graph, step.input(1)) is None
+    return _before(graph, step) if is_levelling else step
 
 
 def _after(graph: Graph, layer: Layer | None) -> Layer | None:

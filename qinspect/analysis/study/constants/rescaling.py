@@ -60,6 +60,8 @@ class _Search:
         compared = [tensor for tensor, weight in self.weights.items() if weight.twins]
         vectors = [tensor for tensor in compared if is_vector(self.weights[tensor].shape)]
         matrices = [tensor for tensor in compared if not is_vector(self.weights[tensor].shape)]
+        for tensor in matrices:
+            self._follow_lookup(tensor)
         matrices = [tensor for tensor in matrices if not self._neighbours.is_a_table(tensor)]
         for tensor in vectors:
             self._offer_vector(tensor)
@@ -81,6 +83,23 @@ class _Search:
         rows = self._open(tensor)
         return open_twin(self.weights[tensor], rows)(slice(None)).ravel(), rows.reals(slice(None)).ravel()
 
+    def _follow_lookup(self, tensor: Tensor) -> None:
+        """Give a table the inverse of the factors by which its rows are multiplied later."""
+        by_row, by_column = self._neighbours.after_lookup(tensor)
+        shape = self.weights[tensor].shape
+        if by_row is None and by_column is None:
+            return
+        rows = self._open(tensor)
+        if (rows.count, rows.columns) != shape:
+            return
+        if by_row is not None and by_row.size == rows.count:
+            self._set(tensor, row_factors=1 / by_row)
+        if by_column is not None:  # it may belong to the next layer, so it must explain the table
+            self._take_from_columns(tensor, rows, self._sample(tensor, rows), [1 / by_column], [])
+
+    def _sample(self, tensor: Tensor, rows: Matrix) -> Sample:
+        return Sample(open_twin(self.weights[tensor], rows)(rows.sample), rows.directions(rows.sample))
+
     def _offer_vector(self, tensor: Tensor) -> None:
         """Offer the factors of a normalization's weight. A bias only follows the factors of other constants."""
         if sort_of(self._neighbours.graph, tensor) == "bias":
@@ -95,8 +114,7 @@ class _Search:
 
     def _visit(self, tensor: Tensor) -> None:
         rows = self._open(tensor)
-        twin = open_twin(self.weights[tensor], rows)
-        sample = Sample(twin(rows.sample), rows.directions(rows.sample))
+        sample = self._sample(tensor, rows)
         offers = self._near(tensor, (o for maker, made in self._offers.items() if maker is not tensor for o in made))
         folded = list(self._neighbours.folded(tensor))
         if self.weights[tensor].column_factors is None:
