@@ -58,14 +58,14 @@ def embedding_cosine(model: Path, folder: Path) -> float:
     return float(np.mean((a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)))
 
 
-def _fix(*budget: str) -> Row:
+def _fix(*options: str) -> Row:
     folder, output = prepared("minilm"), WORK / "fixed.onnx"
     model, data = folder / "qdq.onnx", ["--reference", folder / "float.onnx", "--inputs", folder / "calibration.npz"]
     start = time.perf_counter()
-    megabytes = peak_memory_mb([QINSPECT, "fix", model, "-o", output, *data, *budget])
+    megabytes = peak_memory_mb([QINSPECT, "fix", model, "-o", output, *data, *options])
     seconds, growth = time.perf_counter() - start, output.stat().st_size / model.stat().st_size - 1
     cosine = embedding_cosine(output, folder)
-    job = f"fix MiniLM {' '.join(budget) or 'with no budget'}: scores {cosine:.4f}, grows {growth:.1%}"
+    job = f"fix MiniLM {' '.join(options)}: scores {cosine:.4f}, grows {growth:.1%}"
     return Row(job, "a budget of 90 s", seconds, 90, 1, megabytes)
 
 
@@ -85,5 +85,5 @@ def rows() -> Iterator[Row]:
     yield Row("what-if preview, slowest calibrator", "a budget of 50 ms", max(time_calls(*previews)), 0.05, 1)
     yield from (_ranking(*ranked) for ranked in _RANKED)
     yield _fix("--budget", "57")
-    yield _fix()
+    yield _fix("--no-rebuild")
     yield from map(_recover, ("damaged.onnx", "damaged.xml"))
