@@ -25,14 +25,14 @@ def case(folder, make=encoder, form="qdq"):
     return by_vendor(reference, seen, form), reference, seen, unseen
 
 
-def fix(model, reference, inputs, target="onnxruntime", budget=None, goal=None, **limits):
+def fix(model, reference, inputs, target="onnxruntime", budget=None, goal=None, trust_inputs=False, **limits):
     """A repair in this process, where a test can set the latencies."""
     study = RequestedStudy(qinspect.Request(model, reference, inputs))
     options = RepairOptions(
         target=target,
         score="sqnr",
         thresholds=goal or qinspect.Thresholds(),
-        trust_inputs=False,
+        trust_inputs=trust_inputs,
         budget=budget,
         scratch=model.parent,
         progress=lambda *_: None,
@@ -64,7 +64,7 @@ def test_every_form_is_rebuilt_with_its_interface(tmp_path, make, form):
     stored = onnx.load(model)
     stored.metadata_props.add(key="labels", value="cat, dog")
     onnx.save(stored, model)
-    repair = fix(model, reference, seen)
+    repair = fix(model, reference, seen, trust_inputs=(make, form) == (separable, "dynamic"))
     assert repair.passed and is_rebuilt(repair)
     assert sqnr_db(repair.output, reference, unseen) > max(25, sqnr_db(model, reference, unseen) + 6)
     fixed = onnx.load(repair.output)
@@ -139,6 +139,13 @@ def test_wrongly_scaled_inputs_are_not_calibrated_on(tmp_path):
     model, reference, seen, _ = case(tmp_path, separable)
     repair = fix(model, reference, {"x": seen["x"] / 40}, rebuild=True)
     assert not repair.changes
+
+
+def test_a_dynamic_model_gets_fixed_ranges_only_from_trusted_inputs(tmp_path):
+    model, reference, seen, _ = case(tmp_path, separable, "dynamic")
+    repair = fix(model, reference, {"x": seen["x"] * 60}, rebuild=True)
+    assert not repair.changes and any("--trust-inputs" in note for note in repair.notes)
+    assert is_rebuilt(fix(model, reference, seen, trust_inputs=True, rebuild=True))
 
 
 def test_an_inputs_range_is_never_narrowed(tmp_path):

@@ -43,7 +43,7 @@ class Draft:
         sites = calibration.usable(calibration.sites)
         dense = [site for site in sites if site.is_dense]
         spatial = [site for site in sites if not site.is_dense]
-        if self._share_of_work(spatial) < _SLIGHT_CONVOLUTIONS and _values(spatial) < _SLIGHT_CONVOLUTIONS * _values(
+        if self.share_of_work(spatial) < _SLIGHT_CONVOLUTIONS and _values(spatial) < _SLIGHT_CONVOLUTIONS * _values(
             sites
         ):
             spatial = []  # such as the one that cuts a transformer's picture into patches
@@ -64,7 +64,7 @@ class Draft:
         slight = []
         allowance = _SLIGHT_WORK
         for site in sorted(dense, key=self.multiply_adds.__getitem__):
-            allowance -= self._share_of_work([site])
+            allowance -= self.share_of_work([site])
             if allowance > 0:
                 slight.append(site)
         self.slight = self._affordable(slight)
@@ -87,7 +87,7 @@ class Draft:
         ranges = self._convolutions.ranges([site for site in integer if not site.is_dense])
         return Recipe(tuple(products), self.tables, ranges)
 
-    def _share_of_work(self, sites: Collection[Site]) -> float:
+    def share_of_work(self, sites: Collection[Site]) -> float:
         return sum(self.multiply_adds[site] for site in sites) / (self.multiply_adds.total() or 1)
 
     def _affordable(self, sites: list[Site]) -> list[Site]:

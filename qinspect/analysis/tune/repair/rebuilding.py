@@ -18,6 +18,7 @@ from qinspect.analysis.tune.rebuild.calibrating import Calibration
 from qinspect.analysis.tune.rebuild.draft import Draft
 from qinspect.analysis.tune.rebuild.sites import Site, find_sites
 from qinspect.analysis.tune.repair.costs import Costs, size_of
+from qinspect.analysis.tune.repair.entry import TRUST_INPUTS
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules
 from qinspect.analysis.tune.repair.trials import Trials
@@ -26,6 +27,7 @@ from qinspect.errors import FileError, RunError
 from qinspect.inputs import Batch, feed_for
 from qinspect.model import judge
 from qinspect.model.graph import Tensor, Values
+from qinspect.model.quantizers import Dynamic
 from qinspect.model.recipe import Codes, Recipe
 from qinspect.model.repair import Action, Change
 from qinspect.wording import counted, file_size
@@ -39,6 +41,9 @@ _SLACK_BYTES = 2**17
 """A small model may grow by so much, since its nodes outweigh its weights."""
 _AIM = 0.98
 """The share of the size limit that a draft aims at, as it only estimates the size."""
+_MOST_UNRANGED_WORK = 1 / 4
+"""Layers that need a fixed range and may not have one stay in float, if they do at most this share of the work."""
+_UNCHECKED_INPUTS = "the model has no fixed range to show that the inputs are scaled as in use"
 _WORK_IN_FLOAT = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 """The shares of the multiply-adds that are tried in float. Their number is fixed, so time is linear in the layers."""
 
@@ -101,8 +106,13 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
         dynamic = RUN_TIME_RANGES[options.target]
         draft = Draft(study.reference, calibration, _AIM * most_bytes, dynamic=dynamic, progress=progress)
         del calibration
+        unranged = (
+            [] if _may_fix_ranges(study, options) else [s for s in draft.quantized if not (dynamic and s.is_dense)]
+        )
+        if draft.share_of_work(unranged) > _MOST_UNRANGED_WORK:
+            return None, [f"It was not rebuilt: {_UNCHECKED_INPUTS}. To fix ranges on them, {TRUST_INPUTS}."]
         for number, in_float in enumerate(_choices(draft)):
-            plan = _plan(base, draft, in_float)
+            plan = _plan(base, draft, list(dict.fromkeys((*in_float, *unranged))), unranged)
             if obstacle := _obstacle(plan, costs, most_bytes, is_first=best is None):
                 return best, [f"{'No more layers were left in float' if best else 'It was not rebuilt'}: {obstacle}."]
             score = trials.score(plan.built)
@@ -120,6 +130,13 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
     if best is None:
         return None, ["It was not rebuilt: the reference has no float32 dense or convolution layer to quantize."]
     return best, [f"No more layers were left in float within {file_size(most_bytes)}, which --max-size can raise."]
+
+
+def _may_fix_ranges(study: Study, options: RepairOptions) -> bool:
+    """A model with no fixed range works on inputs of any scale, so it cannot show that these have the right one."""
+    graph = study.graph
+    has_ranges = any(not t.is_constant and not isinstance(t.quantizer, Dynamic) for t in graph.quantized.values())
+    return options.trust_inputs or has_ranges or all("float" not in tensor.storage for tensor in graph.inputs)
 
 
 def _obstacle(plan: Plan, costs: Costs, most_bytes: float, *, is_first: bool) -> str | None:
@@ -174,13 +191,13 @@ def _choices(draft: Draft) -> Iterator[Sequence[Site]]:
         yield order[:count]
 
 
-def _plan(base: Plan, draft: Draft, in_float: Sequence[Site]) -> RebuiltPlan:
+def _plan(base: Plan, draft: Draft, in_float: Sequence[Site], unranged: Sequence[Site]) -> RebuiltPlan:
     recipe = draft.recipe(in_float)
-    steps = tuple(Step(change, ()) for change in _changes(recipe, draft, in_float) if change.tensors)
+    steps = tuple(Step(change, ()) for change in _changes(recipe, draft, in_float, unranged) if change.tensors)
     return RebuiltPlan(base.editor, base.target, base.budget, base.scratch, steps=steps, recipe=recipe)
 
 
-def _changes(recipe: Recipe, draft: Draft, in_float: Sequence[Site]) -> Iterator[Change]:
+def _changes(recipe: Recipe, draft: Draft, in_float: Sequence[Site], unranged: Sequence[Site]) -> Iterator[Change]:
     def change(action: Action, tensors: Sequence[Tensor | None], noun: str, what: str, why: str) -> Change:
         names = tuple(dict.fromkeys(tensor.name for tensor in tensors if tensor))
         return Change(action, names, f"{counted(len(names), noun)} {what}", why)
@@ -190,7 +207,7 @@ def _changes(recipe: Recipe, draft: Draft, in_float: Sequence[Site]) -> Iterator
     balanced = [x for x, intake in intakes if intake.gain is not None or intake.shift is not None]
     dynamic = [x for x, intake in intakes if intake.range is None]
     static = [*recipe.ranges, *(x for x, intake in intakes if intake.range is not None)]
-    noisy = [site.weights for site in in_float if site not in draft.slight]
+    noisy = [site.weights for site in in_float if site not in draft.slight and site not in unranged]
     tables = [each.layer.inputs[0] for each in recipe.tables]
     what = "rounded anew for each channel, with corrected biases"
     yield change("rebuild", weights, "weight", what, "from the reference; no pair of products can saturate")
@@ -202,4 +219,5 @@ def _changes(recipe: Recipe, draft: Draft, in_float: Sequence[Site]) -> Iterator
     yield change(
         "float", [site.weights for site in draft.slight], "layer", "left in float", "too little work to gain time"
     )
+    yield change("float", [site.weights for site in unranged], "layer", "left in float", _UNCHECKED_INPUTS)
     yield change("float", noisy, "layer", "left in float", "the most noise for the time saved")
