@@ -18,7 +18,7 @@ from qinspect.model.text_files import read_text
 from qinspect.wording import counted, listed
 from qinspect_kernels.number_types import Array
 
-_WHOLE_NUMBER = re.compile(r"[+-]?\d+(?:[.,]0*)?")
+_NUMBER = re.compile(r"[+-]?\d{1,18}(?:[.,]\d*)?(?:[eE][+-]?0*\d)?")
 _LABEL_TITLES = ("label", "labels", "class", "target", "y")
 
 
@@ -110,7 +110,7 @@ def _read_table(path: Path) -> tuple[Array, dict[str, int]]:
     lines = [line for line in lines if line.strip(",;") and not line.startswith("#")]
     separator = next((mark for mark in "\t;, " if lines and mark in lines[-1]), ",")
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
-    has_titles = bool(rows) and not any(map(_WHOLE_NUMBER.fullmatch, rows[0]))
+    has_titles = bool(rows) and not any(map(_is_whole_number, rows[0]))
     titles = [title.lower() for title in rows.pop(0)] if has_titles else []
     if not rows:
         raise FileError(path, "it holds no labels")
@@ -118,11 +118,19 @@ def _read_table(path: Path) -> tuple[Array, dict[str, int]]:
         if len(row) != len(rows[-1]):
             raise FileError(path, f"the line {separator.join(row)!r} has other columns than the last line")
     columns = list(zip(*rows, strict=True))
-    labels = [int(re.split("[.,]", cell)[0]) for cell in _label_column(path, titles, columns)]
+    labels = [int(_number(cell)) for cell in _label_column(path, titles, columns)]
     names = next((column for column in columns if any(map(_is_file_name, column))), ())
     return np.array(labels), {
         Path(name.replace("\\", "/")).as_posix(): label for name, label in zip(names, labels, strict=False)
     }
+
+
+def _number(cell: str) -> float:
+    return float(cell.replace(",", "."))
+
+
+def _is_whole_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None and _number(cell).is_integer()
 
 
 def _is_file_name(cell: str) -> bool:
@@ -131,10 +139,10 @@ def _is_file_name(cell: str) -> bool:
 
 def _label_column(path: Path, titles: Sequence[str], columns: Sequence[Sequence[str]]) -> Sequence[str]:
     titled = [column for title, column in zip(titles, columns, strict=False) if title in _LABEL_TITLES]
-    numeric = [column for column in titled or columns if all(map(_WHOLE_NUMBER.fullmatch, column))]
+    numeric = [column for column in titled or columns if all(map(_is_whole_number, column))]
     if len(numeric) > 1:
         raise FileError(path, "several columns hold numbers; give the labels' column the title `label`")
     if not numeric:
-        cell = next(cell for cell in (titled or columns)[-1] if not _WHOLE_NUMBER.fullmatch(cell))
+        cell = next(cell for cell in (titled or columns)[-1] if not _is_whole_number(cell))
         raise FileError(path, f"{cell!r} is no label; give each sample's class as a whole number, counted from 0")
     return numeric[0]

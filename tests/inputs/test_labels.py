@@ -35,6 +35,7 @@ def test_accuracy_is_given_for_both_models(models):
         "\n".join(map(str, LABELS)),
         "\ufefflabel\r\n" + "".join(f"{label}.0\r\n" for label in LABELS) + "\r\n",
         "Index;Label\n" + "".join(f"{index};{label}\n" for index, label in enumerate(LABELS)) + ";\n",
+        "".join(f"{label:.18e}\n" for label in LABELS),  # as numpy.savetxt writes them
         "".join(f'"a cat, asleep",{label}\n' for label in LABELS),
     ],
 )
