@@ -127,7 +127,7 @@ def describe(output: OutputResult) -> str:
     if output.top1_agreement is not None:
         figures.append(f"top-1 agreement {percent(output.top1_agreement)}")
     if output.weakest_class_recall is not None and CLASS_RECALL.grade(output.weakest_class_recall) != "close":
-        figures.append(f"only {percent(output.weakest_class_recall)} of class {output.weakest_class} found")
+        figures.append(f"{percent(output.weakest_class_recall)} of class {output.weakest_class} found")
     if output.row_cosine is not None:
         figures.append(f"cosine {cosine(output.row_cosine)}")
     if output.pooled_cosine is not None:
