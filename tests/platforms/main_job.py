@@ -110,7 +110,7 @@ from qinspect.model.request import Request
 from qinspect.tui.app import QinspectApp, run_app
 
 QinspectApp.on_ready = lambda app: signal.raise_signal(signal.SIGTERM)
-run_app(Request("absent.onnx"), saved=None, other=None, apply_settings=lambda result: result)
+run_app(Request("absent.onnx"), saved=None, other=None, direct=None, apply_settings=lambda result: result)
 """
     headless = os.environ | {"TEXTUAL_DRIVER": "textual.drivers.headless_driver:HeadlessDriver"}
     assert subprocess.run([sys.executable, "-c", script], env=headless, timeout=600).returncode == 128 + 15
