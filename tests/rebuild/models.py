@@ -28,9 +28,9 @@ def encoder(folder, opset=17):
     return folder / "float.onnx", {"x": normal(4, 48, 12, 32)}
 
 
-def separable(folder):
+def separable(folder, least=0.01):
     """The channels before the depthwise layer differ a hundredfold, as after folding a batch normalization."""
-    sizes = np.geomspace(0.01, 1, 16).astype(np.float32)[:, None, None, None]
+    sizes = np.geomspace(least, 1, 16).astype(np.float32)[:, None, None, None]
     text = """g (float[N, 3, 12, 12] x) => (float[N, 16, 6, 6] y) {
         a = Conv<pads=[1, 1, 1, 1]>(x, w) b = Clip(a, zero, six)
         c = Conv<group=16, pads=[1, 1, 1, 1]>(b, depthwise, bias) d = Relu(c)

@@ -141,11 +141,23 @@ def test_wrongly_scaled_inputs_are_not_calibrated_on(tmp_path):
     assert not repair.changes
 
 
-def test_a_dynamic_model_gets_fixed_ranges_only_from_trusted_inputs(tmp_path):
-    model, reference, seen, _ = case(tmp_path, separable, "dynamic")
-    repair = fix(model, reference, {"x": seen["x"] * 60}, rebuild=True)
-    assert not repair.changes and any("--trust-inputs" in note for note in repair.notes)
-    assert is_rebuilt(fix(model, reference, seen, trust_inputs=True, rebuild=True))
+def test_a_working_dynamic_model_gets_fixed_ranges_only_from_trusted_inputs(tmp_path):
+    def plain(folder):
+        text = "g (float[N, 3, 8, 8] x) => (float[N, 8, 4, 4] y) { a = Conv(x, w) r = Relu(a) y = Conv(r, v) }"
+        save(folder / "float.onnx", text, 13, w=normal(0, 8, 3, 3, 3), v=normal(1, 8, 8, 3, 3))
+        return folder / "float.onnx", {"x": normal(2, 48, 3, 8, 8)}
+
+    model, reference, seen, _ = case(tmp_path, plain, "dynamic")
+    refused = fix(model, reference, {"x": seen["x"] * 60}, rebuild=True)
+    assert not refused.changes and any("--trust-inputs" in note for note in refused.notes)
+    trusted = fix(model, reference, seen, trust_inputs=True, rebuild=True)
+    assert not any("--trust-inputs" in note for note in trusted.notes)
+
+
+def test_new_ranges_for_a_broken_dynamic_model_are_said_to_rest_on_the_inputs(tmp_path):
+    model, reference, seen, _ = case(tmp_path, lambda folder: separable(folder, least=1e-4), "dynamic")
+    repair = fix(model, reference, seen)
+    assert is_rebuilt(repair) and any("Check your preprocessing" in note for note in repair.notes)
 
 
 def test_an_inputs_range_is_never_narrowed(tmp_path):

@@ -18,6 +18,7 @@ from qinspect.analysis.tune.repair.mend import Scope, mend
 from qinspect.analysis.tune.repair.offers import Offers, make_offers
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan
+from qinspect.analysis.tune.repair.rebuilding import UNCHECKED_INPUTS, has_unchecked_inputs
 from qinspect.analysis.tune.repair.trials import Trials, observe, open_float_model
 from qinspect.analysis.tune.repair.verify import verify
 from qinspect.analysis.tune.repair.wrong_weights import restore_weights
@@ -72,6 +73,8 @@ def repair_on_inputs(empty: Plan, inputs: Iterable[Batch], options: RepairOption
     notes = [*repair.notes, *offers.notes]
     if not plan.is_rebuilt:
         notes += _limits_of_the_search(editor.of_copy(mended.built), capped)
+    elif plan.fits_ranges and has_unchecked_inputs(study, options):
+        notes.append(f"Check your preprocessing: the new ranges rest on these inputs, and {UNCHECKED_INPUTS}.")
     excess = costs.excess(plan.built)
     if repair.shortfall and misfit:
         notes.append(f"No range was fitted, since {misfit}. Mend the inputs or, {TRUST_INPUTS}.")

@@ -43,7 +43,7 @@ _AIM = 0.98
 """The share of the size limit that a draft aims at, as it only estimates the size."""
 _MOST_UNRANGED_WORK = 1 / 4
 """Layers that need a fixed range and may not have one stay in float, if they do at most this share of the work."""
-_UNCHECKED_INPUTS = "the model has no fixed range to show that the inputs are scaled as in use"
+UNCHECKED_INPUTS = "the original has no fixed range to show that the inputs are scaled as in use"
 _WORK_IN_FLOAT = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 """The shares of the multiply-adds that are tried in float. Their number is fixed, so time is linear in the layers."""
 
@@ -99,6 +99,7 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
     assert study.reference is not None
     size = size_of(study.graph)
     most_bytes = options.limits.max_size or max(_MOST_GROWTH * size, size + _SLACK_BYTES)
+    keeps_ranges_open = has_unchecked_inputs(study, options) and not _is_broken(base, trials)
     best: Plan | None = None
     try:
         calibration = _calibrate(base, trials, options)
@@ -106,11 +107,9 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
         dynamic = RUN_TIME_RANGES[options.target]
         draft = Draft(study.reference, calibration, _AIM * most_bytes, dynamic=dynamic, progress=progress)
         del calibration
-        unranged = (
-            [] if _may_fix_ranges(study, options) else [s for s in draft.quantized if not (dynamic and s.is_dense)]
-        )
+        unranged = [site for site in draft.quantized if keeps_ranges_open and not (dynamic and site.is_dense)]
         if draft.share_of_work(unranged) > _MOST_UNRANGED_WORK:
-            return None, [f"It was not rebuilt: {_UNCHECKED_INPUTS}. To fix ranges on them, {TRUST_INPUTS}."]
+            return None, [f"It was not rebuilt: {UNCHECKED_INPUTS}. To fix ranges on them, {TRUST_INPUTS}."]
         for number, in_float in enumerate(_choices(draft)):
             plan = _plan(base, draft, list(dict.fromkeys((*in_float, *unranged))), unranged)
             if obstacle := _obstacle(plan, costs, most_bytes, is_first=best is None):
@@ -132,11 +131,16 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
     return best, [f"No more layers were left in float within {file_size(most_bytes)}, which --max-size can raise."]
 
 
-def _may_fix_ranges(study: Study, options: RepairOptions) -> bool:
+def has_unchecked_inputs(study: Study, options: RepairOptions) -> bool:
     """A model with no fixed range works on inputs of any scale, so it cannot show that these have the right one."""
     graph = study.graph
     has_ranges = any(not t.is_constant and not isinstance(t.quantizer, Dynamic) for t in graph.quantized.values())
-    return options.trust_inputs or has_ranges or all("float" not in tensor.storage for tensor in graph.inputs)
+    return not (options.trust_inputs or has_ranges) and any("float" in tensor.storage for tensor in graph.inputs)
+
+
+def _is_broken(plan: Plan, trials: Trials) -> bool:
+    score = trials.score_if_it_runs(plan.built)
+    return score is None or judge.worst_grade(score.outputs) == "far"
 
 
 def _obstacle(plan: Plan, costs: Costs, most_bytes: float, *, is_first: bool) -> str | None:
@@ -219,5 +223,5 @@ def _changes(recipe: Recipe, draft: Draft, in_float: Sequence[Site], unranged: S
     yield change(
         "float", [site.weights for site in draft.slight], "layer", "left in float", "too little work to gain time"
     )
-    yield change("float", [site.weights for site in unranged], "layer", "left in float", _UNCHECKED_INPUTS)
+    yield change("float", [site.weights for site in unranged], "layer", "left in float", UNCHECKED_INPUTS)
     yield change("float", noisy, "layer", "left in float", "the most noise for the time saved")
