@@ -104,7 +104,7 @@ def cache_scale_invalid(model: Subject) -> Iterator[Hit]:
 
     Remedy: calibrate again, or remove `kv_cache_scheme` and the scales, so that the cache stays float.
 
-    Source: vLLM's and SGLang's loading of `k_scale` and `v_scale`, and llm-compressor's issue 2853.
+    Source: vLLM's and SGLang's loading of `k_scale` and `v_scale`.
     """
     remedy = "calibrate the KV cache again, or remove kv_cache_scheme and its scales"
     for name, tensor in model.graph.quantized.items():
