@@ -31,7 +31,7 @@ class Allowance:
 
 def check_constants(graph: Graph) -> None:
     """Raise FileError if the constants and parameters, counted once for each tensor that has them, pass the limit."""
-    file_bytes = sum(file.stat().st_size for file in graph.all_files)
+    file_bytes = graph.file_bytes
     count = sum(map(_value_count, graph.tensors))
     _refuse_over(graph.path, "constants", count, FREE_VALUES + SHARED_PER_BYTE * file_bytes)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from math import log2, prod
+from math import log2
 from pathlib import Path
 
 from qinspect.errors import FileError
@@ -69,7 +69,7 @@ def _decoded(graph: Graph, named: Collection[str]) -> Iterator[str]:
     for tensor in bare:
         assert tensor.load is not None
         is_used = tensor.name not in named and _reaches_floats(graph, tensor, fixed, named)
-        if is_used and may_be_codes(tensor.storage, prod(tensor.static_shape or ()), tensor.load):
+        if is_used and may_be_codes(tensor.storage, tensor.value_count, tensor.load):
             yield tensor.name
 
 

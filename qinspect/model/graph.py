@@ -6,6 +6,7 @@ quantized tensor itself. A quantize step is a layer, from a float tensor to a qu
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -81,6 +82,11 @@ class Tensor(Struct, frozen=True, eq=False, dict=True):
         if self.shape is None or any(size.exact is None for size in self.shape):
             return None
         return tuple(size.low for size in self.shape)
+
+    @property
+    def value_count(self) -> int:
+        """How many values it holds, or 1 if its shape is open."""
+        return math.prod(self.static_shape or ())
 
     @property
     def rescales(self) -> bool:
@@ -215,6 +221,11 @@ class Graph:
     @property
     def all_files(self) -> tuple[Path, ...]:
         return self.path, *self.files
+
+    @property
+    def file_bytes(self) -> int:
+        """The size of the model's files together."""
+        return sum(file.stat().st_size for file in self.all_files)
 
     @cached_property
     def quantized(self) -> Mapping[str, Tensor]:

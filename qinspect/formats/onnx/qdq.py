@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from math import prod
 from operator import index
 from typing import Any
 
@@ -43,7 +42,7 @@ def _scales(builder: Builder, name: str) -> Array | None:
     scales = builder.constants.value(name)
     stored = builder.edges.get(name)
     if scales is None and stored is not None and stored.is_constant and stored.grid and name not in builder.code_edges:
-        builder.constants.allowance.take(prod(stored.static_shape or ()))
+        builder.constants.allowance.take(stored.value_count)
         return stored.reals().astype(stored.grid.real_type)
     return scales
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
@@ -57,7 +56,7 @@ class Draft:
             progress(len(self.quantized), len(dense) + len(spatial))
             self.quantized[site] = self._convolutions.quantize(site)
 
-        self._spare_bytes = most_bytes - sum(file.stat().st_size for file in graph.all_files)
+        self._spare_bytes = most_bytes - graph.file_bytes
         self._spare_bytes += _SAVED_BYTES * _values(self.quantized)
         self._spare_bytes -= sum(_ADDED_BYTES + 13 * sum(site.filters().shape[:2]) for site in self.quantized)
         self.tables = tuple(self._tables(graph))
@@ -108,26 +107,22 @@ class Draft:
         tied = {site.weights: site for site in self.quantized if site.weights in lookups and not site.turned}
         self._spare_bytes -= sum(4 * site.size for site in tied.values())  # the table still reads the float values
         coded = []
-        for table in sorted(lookups, key=_size, reverse=True):
+        for table in sorted(lookups, key=lambda table: table.value_count, reverse=True):
             if self._spare_bytes < 0:
-                self._spare_bytes += _SAVED_BYTES * _size(table) - 4 * len(table.reals())
+                self._spare_bytes += _SAVED_BYTES * table.value_count - 4 * len(table.reals())
                 coded.append(table)
         for table in coded:
             if self._spare_bytes < 0 and table in tied:
-                self._spare_bytes += _size(table)
+                self._spare_bytes += table.value_count
                 rows, gain = _as_table(self.quantized[tied[table]].product)
             else:
                 rows, gain = round_nearest(table.reals()), None
             yield from (Table(layer, rows, gain) for layer in lookups[table])
 
 
-def _size(tensor: Tensor) -> int:
-    return math.prod(tensor.static_shape or ())
-
-
 def _values(sites: Collection[Site]) -> int:
     """How many values the sites' weights have. Shared weights count once."""
-    return sum(map(_size, {site.weights for site in sites}))
+    return sum(weights.value_count for weights in {site.weights for site in sites})
 
 
 def _as_table(product: Product) -> tuple[Codes, Array | None]:

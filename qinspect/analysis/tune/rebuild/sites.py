@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -33,7 +32,7 @@ class Site:
 
     @property
     def size(self) -> int:
-        return math.prod(self.weights.static_shape or ())
+        return self.weights.value_count
 
     def filters(self) -> Array:
         """The weights as [outputs, inputs of one group, *kernel]."""

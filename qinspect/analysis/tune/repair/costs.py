@@ -14,7 +14,6 @@ from qinspect.analysis.tune.repair.trials import refed
 from qinspect.engines import RunOptions
 from qinspect.errors import RunError
 from qinspect.inputs import Batch, feed_for
-from qinspect.model.graph import Graph
 from qinspect.model.repair import LEAST_JUDGED_MS, Cost, RepairLimits
 from qinspect.wording import file_size
 
@@ -28,10 +27,6 @@ _NOISE_SHARE = 0.05
 
 # CPU time leaves out the waits on a busy machine, but Windows counts it in ticks of 16 ms.
 _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
-
-
-def size_of(graph: Graph) -> int:
-    return sum(file.stat().st_size for file in graph.all_files)
 
 
 def is_timed(study: Study, target: str) -> bool:
@@ -94,7 +89,7 @@ class Costs:
         return lambda: session.run(feed)
 
     def _measure(self, candidate: Study) -> Cost:
-        size = size_of(candidate.graph)
+        size = candidate.graph.file_bytes
         if not self._is_timed:
             return Cost(size)
         try:

@@ -12,7 +12,7 @@ from qinspect.analysis.measure.survey import survey
 from qinspect.analysis.pools.groups import take_group
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.editing import Editor
-from qinspect.analysis.tune.repair.costs import Costs, size_of
+from qinspect.analysis.tune.repair.costs import Costs
 from qinspect.analysis.tune.repair.entry import TRUST_INPUTS, describe_misfit
 from qinspect.analysis.tune.repair.mend import Scope, mend
 from qinspect.analysis.tune.repair.offers import Offers, make_offers
@@ -82,7 +82,7 @@ def repair_on_inputs(empty: Plan, inputs: Iterable[Batch], options: RepairOption
         notes.append(f"The inputs' own ranges were kept. To let them move, {TRUST_INPUTS}.")
     return plan, structs.replace(
         repair,
-        reference_cost=None if study.reference is None else Cost(size_of(study.reference)),
+        reference_cost=None if study.reference is None else Cost(study.reference.file_bytes),
         cost_before=costs.of(study),
         cost_after=costs.of(plan.built),
         search_samples=_samples(searched),

@@ -17,7 +17,7 @@ from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.rebuild.calibrating import Calibration
 from qinspect.analysis.tune.rebuild.draft import Draft
 from qinspect.analysis.tune.rebuild.sites import Site, find_sites
-from qinspect.analysis.tune.repair.costs import Costs, size_of
+from qinspect.analysis.tune.repair.costs import Costs
 from qinspect.analysis.tune.repair.entry import TRUST_INPUTS
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules
@@ -97,7 +97,7 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
     """
     study = base.editor.study
     assert study.reference is not None
-    size = size_of(study.graph)
+    size = study.graph.file_bytes
     most_bytes = options.limits.max_size or max(_MOST_GROWTH * size, size + _SLACK_BYTES)
     keeps_ranges_open = has_unchecked_inputs(study, options) and not _is_broken(base, trials)
     best: Plan | None = None
@@ -147,7 +147,7 @@ def _obstacle(plan: Plan, costs: Costs, most_bytes: float, *, is_first: bool) ->
     """What rules the plan out. The first is the fastest, so it is offered even if it is too slow."""
     if plan.budget is not None and len(plan.spent) > plan.budget:
         return f"that removes {counted(len(plan.spent), 'activation quantizer')}, which is over --budget"
-    if (size := size_of(plan.built.graph)) > most_bytes:
+    if (size := plan.built.graph.file_bytes) > most_bytes:
         return f"that takes {file_size(size)}, and --max-size is {file_size(most_bytes)}"
     if errors := error_rules(plan.built, plan.target.name) - error_rules(plan.editor.study, plan.target.name):
         return f"the result fails {min(errors)}"

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from math import prod
 
 import numpy as np
 
@@ -83,9 +82,7 @@ class Bounds:
     def _constant(self, tensor: Tensor) -> Interval:
         if tensor.quantizer is None and tensor.storage not in PRECISION:
             return self._any_value(tensor)
-        if tensor.quantizer is not None and (
-            tensor not in self._fitted or prod(tensor.static_shape or ()) > MOST_CHANNELS
-        ):
+        if tensor.quantizer is not None and (tensor not in self._fitted or tensor.value_count > MOST_CHANNELS):
             return self._any_value(tensor)
         grid = self._fitted[tensor].affine if tensor.holds_codes and tensor.quantizer else None
         if grid and grid.block is None:
