@@ -60,6 +60,7 @@ def make_offers(
     plans = [mended]
     if not any(_is_enough(plan, trials, costs, options) for plan in offers.plans):
         improved, unwritable = _search(mended, trials, seen, options)
+        options.on_plans("searched", [improved])
         offers.notes += [f"Some changes could not be written: {why}." for why in unwritable[:1]]
         plans += [] if improved.steps == mended.steps else [improved]
     offers.plans += [plan for plan in plans if plan.steps]

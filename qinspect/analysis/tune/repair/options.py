@@ -1,10 +1,11 @@
 """What the user asks of a repair."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.model.repair import RepairLimits
 from qinspect.model.request import ScoreName, Thresholds
 
@@ -25,6 +26,8 @@ class RepairOptions:
     """A folder for the candidate models."""
     progress: Callable[[str, int, int | None], object]
     """Takes the stage, how much of it is done, and its total."""
+    on_plans: Callable[[str, Iterable[Plan]], object] = lambda method, plans: None
+    """Takes a method's name and all the plans that it can give. They may be made only as they are asked for."""
     limits: RepairLimits = field(default_factory=RepairLimits)
     started: float = field(default_factory=time.monotonic)
 

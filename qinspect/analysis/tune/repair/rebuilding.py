@@ -110,8 +110,8 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
         unranged = [site for site in draft.quantized if keeps_ranges_open and not (dynamic and site.is_dense)]
         if draft.share_of_work(unranged) > _MOST_UNRANGED_WORK:
             return None, [f"It was not rebuilt: {UNCHECKED_INPUTS}. To fix ranges on them, {TRUST_INPUTS}."]
-        for number, in_float in enumerate(_choices(draft)):
-            plan = _plan(base, draft, list(dict.fromkeys((*in_float, *unranged))), unranged)
+        options.on_plans("rebuilt", _plans(base, draft, unranged))
+        for number, plan in enumerate(_plans(base, draft, unranged)):
             if obstacle := _obstacle(plan, costs, most_bytes, is_first=best is None):
                 return best, [f"{'No more layers were left in float' if best else 'It was not rebuilt'}: {obstacle}."]
             score = trials.score(plan.built)
@@ -193,6 +193,11 @@ def _choices(draft: Draft) -> Iterator[Sequence[Site]]:
     most = min(len(order), len(draft.quantized) - 1)
     for count in sorted({min(count, most) for count in counts}) if draft.quantized else ():
         yield order[:count]
+
+
+def _plans(base: Plan, draft: Draft, unranged: Sequence[Site]) -> Iterator[Plan]:
+    for in_float in _choices(draft):
+        yield _plan(base, draft, list(dict.fromkeys((*in_float, *unranged))), unranged)
 
 
 def _plan(base: Plan, draft: Draft, in_float: Sequence[Site], unranged: Sequence[Site]) -> RebuiltPlan:
