@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from os.path import commonpath
 from pathlib import Path
@@ -85,11 +85,11 @@ def with_settings(graph: Graph, model: ModelProto, threads: int) -> tuple[ModelP
     return model, settings
 
 
-def loaded(graph: Graph, model: bytes, settings: Any) -> Any:
-    """The runtime's own session. Raises RunError."""
+def loaded(graph: Graph, model: bytes, settings: Any, providers: Sequence[str] = ("CPUExecutionProvider",)) -> Any:
+    """The runtime's own session. With no providers, it uses those in the settings. Raises RunError."""
     onnxruntime = imported_runtime(graph)
     try:
-        return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(model, settings, providers=providers, enable_fallback=False)
     except Exception as error:  # the runtime's exceptions share no base class
         raise _refusal(graph, error) from None
 
@@ -125,8 +125,11 @@ class OnnxSession:
             settings.profile_file_prefix = str(profile)
         # Protobuf merges messages that follow each other, so the model itself needs no copy.
         model = source.SerializeToString() + fragment.SerializeToString()
-        self._session = loaded(graph, model, settings)
+        self._session = self._load(model, settings)
         self._session._model_bytes = None  # kept only to retry on another provider
+
+    def _load(self, model: bytes, settings: Any) -> Any:
+        return loaded(self._graph, model, settings)
 
     def run(self, feed: Mapping[str, Array]) -> Mapping[str, Array]:
         try:
