@@ -97,8 +97,7 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
     """
     study = base.editor.study
     assert study.reference is not None
-    size = study.graph.file_bytes
-    most_bytes = options.limits.max_size or max(_MOST_GROWTH * size, size + _SLACK_BYTES)
+    most_bytes = most_rebuilt_bytes(study, options)
     keeps_ranges_open = has_unchecked_inputs(study, options) and not _is_broken(base, trials)
     best: Plan | None = None
     try:
@@ -129,6 +128,11 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
     if best is None:
         return None, ["It was not rebuilt: the reference has no float32 dense or convolution layer to quantize."]
     return best, [f"No more layers were left in float within {file_size(most_bytes)}, which --max-size can raise."]
+
+
+def most_rebuilt_bytes(study: Study, options: RepairOptions) -> float:
+    size = study.graph.file_bytes
+    return options.limits.max_size or max(_MOST_GROWTH * size, size + _SLACK_BYTES)
 
 
 def has_unchecked_inputs(study: Study, options: RepairOptions) -> bool:
