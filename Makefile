@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-platforms lint bench
+.PHONY: run test test-devices test-platforms lint bench
 
 run: $(VENV)/.installed-all
 	$(BIN)/qinspect $(MODEL)
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest --numprocesses auto --dist loadfile
+	$(BIN)/pytest --numprocesses auto --dist loadfile --ignore tests/devices
+
+test-devices: $(VENV)/.installed-test-devices
+	$(BIN)/pytest tests/devices
 
 test-platforms: $(VENV)/.installed-platforms
 	PATH="$(abspath $(BIN)):$$PATH" tests/platforms/run $(PLATFORMS)

@@ -1,0 +1,37 @@
+"""Runs an ONNX model on Qualcomm's NPU, the HTP. On x86, Qualcomm's library emulates it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+from qinspect.engines.base import RunOptions
+from qinspect.engines.devices.base import DeviceEngine, DeviceSession, diverted_output
+from qinspect.engines.devices.providers import ProviderSession
+from qinspect.engines.onnxruntime.session import loaded
+from qinspect.errors import RunError, missing_extra
+
+
+class QnnEngine(DeviceEngine):
+    formats = ("onnx",)
+
+    def open(self, keys: Collection[str], options: RunOptions) -> DeviceSession:
+        try:
+            import onnxruntime
+            import onnxruntime_qnn as qnn
+        except ImportError:
+            raise missing_extra(self.graph.path, "the device qnn-htp", "qnn") from None
+        with diverted_output():
+            if qnn.EP_NAME not in onnxruntime.get_available_providers():
+                onnxruntime.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
+            devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == qnn.EP_NAME]
+        if not devices:
+            raise RunError(f"QNN cannot run {self.graph.path}: it finds neither an NPU nor its emulator here")
+        runtime = f"onnxruntime-qnn {qnn.__version__}, HTP"
+        load = partial(self._load, devices, qnn.get_qnn_htp_path())
+        return ProviderSession(self.graph, keys, options, qnn.EP_NAME, runtime, load)
+
+    def _load(self, devices: list[Any], backend: str, model: bytes, settings: Any) -> Any:
+        settings.add_provider_for_devices(devices, {"backend_path": backend})
+        return loaded(self.graph, model, settings, providers=())
