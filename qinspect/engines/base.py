@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from qinspect.errors import FileError
-from qinspect.model.graph import Graph, Layer, Values
+from qinspect.errors import FileError, RunError
+from qinspect.model.graph import Graph, Layer, Tensor, Values
 from qinspect.model.quantizers import Limits
 
 Switches = Mapping[str, Limits | None]
@@ -71,6 +71,13 @@ class ProfiledSession(Session, Protocol):
         ...
 
 
+class CutSession(Session, Protocol):
+    """A loaded part of a model. `run` ignores the keys that it does not need, and returns only the wanted tensors."""
+
+    needs: frozenset[str]
+    """The keys that `run` reads: some of the given ones, and some of the model's inputs."""
+
+
 class Engine(ABC):
     """A way to run one model. Making an engine loads no runtime; opening a session does."""
 
@@ -86,6 +93,15 @@ class Engine(ABC):
     @abstractmethod
     def open(self, keys: Collection[str], options: RunOptions) -> Session:
         """Load the model to capture the tensors with these keys. Call it in a child process: runtimes can crash."""
+
+    def open_cut(self, given: Collection[str], wanted: Collection[str], options: RunOptions) -> CutSession:
+        """Load only the part of the model that computes the `wanted` activations from `given` ones and the inputs.
+
+        Every reader of a given tensor reads the fed value. A key in both is still computed by its own producer, so with
+        `given == wanted` one run recomputes every layer from the fed values. Arrays are as `open` returns them, and no
+        CPU saturates pairs of products. Raises RunError.
+        """
+        raise RunError(f"{self.graph.path}: a part of it cannot be run alone")
 
     @property
     def switchable(self) -> frozenset[str]:
@@ -130,3 +146,22 @@ def offset_key(layer: Layer) -> str:
 
 def switch_key(name: str) -> str:
     return f"{name}/switch"
+
+
+def tensors_at(graph: Graph, keys: Collection[str]) -> list[Tensor]:
+    """The tensors at which a model is to be cut, in the graph's order. Raises RunError if one cannot be reached."""
+    asked = set(keys)
+    tensors = [tensor for tensor in graph.tensors if tensor.key in asked]
+    if unknown := asked.difference(tensor.key for tensor in tensors):
+        raise RunError(f"{graph.path} has no tensor with the key {min(unknown)!r}")
+    if inner := next((tensor for tensor in tensors if tensor.scope), None):
+        raise RunError(f"{graph.path} cannot be cut at {inner.name!r}, which is inside the subgraph {inner.scope!r}")
+    return tensors
+
+
+def needed_values(graph: Graph, needs: Collection[str], feed: Values) -> Values:
+    """The arrays that a part of the model reads. Raises RunError if one is missing."""
+    if missing := [key for key in needs if key not in feed]:
+        name = tensors_at(graph, missing)[0].name
+        raise RunError(f"this part of {graph.path} needs the values of {name!r}, which were not given")
+    return {key: feed[key] for key in needs}

@@ -11,10 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from qinspect.engines.base import ONE_DEPLOYED_THREAD, Engine, Kernel, RunOptions, Step
-from qinspect.errors import FileError, RunError, missing_extra
+from qinspect.engines.base import (
+    ONE_DEPLOYED_THREAD,
+    CutSession,
+    Engine,
+    Kernel,
+    RunOptions,
+    Step,
+    needed_values,
+    tensors_at,
+)
+from qinspect.errors import FileError, MissingExtra, RunError, missing_extra
+from qinspect.formats.tflite.cutting import Cut, Whole
 from qinspect.formats.tflite.reader import location
-from qinspect.model.graph import Graph, Layer
+from qinspect.model.graph import Graph, Layer, Values
 from qinspect.model.speed import BUILT_IN, XNNPACK
 from qinspect.model.walks import PRODUCTS
 from qinspect_kernels.number_types import Array
@@ -37,6 +47,18 @@ class LiteRtEngine(Engine):
     def open(self, keys: Collection[str], options: RunOptions) -> LiteRtSession:
         return LiteRtSession(self.graph, keys, options, self._resolver)
 
+    def open_cut(self, given: Collection[str], wanted: Collection[str], options: RunOptions) -> CutSession:
+        try:
+            return LiteRtCutSession(self._whole, given, wanted, options, self._resolver)
+        except MissingExtra:
+            raise
+        except FileError as error:
+            raise RunError(str(error)) from error
+
+    @cached_property
+    def _whole(self) -> Whole:
+        return Whole(self.graph)
+
     @cached_property
     def kernels(self) -> Mapping[Layer, Kernel]:
         return self.open_profiled().kernels(BUILT_IN if self._resolver == "xnnpack" else self._resolver)
@@ -45,8 +67,12 @@ class LiteRtEngine(Engine):
         return self.open((), ONE_DEPLOYED_THREAD)
 
 
-class LiteRtSession:
-    def __init__(self, graph: Graph, keys: Collection[str], options: RunOptions, resolver: str) -> None:
+class _Interpreter:
+    """LiteRT's interpreter on the graph's model or on a part of it, which starts each run from a fresh state."""
+
+    def __init__(
+        self, graph: Graph, options: RunOptions, resolver: str, part: Cut | None = None, *, keep_all: bool = False
+    ) -> None:
         try:
             import ai_edge_litert
             from ai_edge_litert import interpreter
@@ -56,17 +82,11 @@ class LiteRtSession:
         self.runtime = f"LiteRT {ai_edge_litert.__version__}, {resolver} kernels"
         self._graph = graph
         self._module = interpreter
-        outputs = {tensor.key for tensor in graph.outputs}
-        # Reading a resource handle, which has no storage type, crashes the interpreter.
-        computed = {t.key for layer in graph.layers for t in layer.outputs if t.storage and not t.scope}
-        wanted = set(keys)
-        self._fed = wanted.intersection(tensor.key for tensor in graph.inputs)
-        self._outputs = {key: location(key)[1] for key in outputs}
-        self._taps = {key: location(key)[1] for key in wanted & computed - outputs}
         self._settings = {
+            **({"model_path": bytes(graph.path)} if part is None else {"model_content": part.packed()}),
             "num_threads": options.threads,
             "experimental_op_resolver_type": interpreter.OpResolverType[kernels],
-            "experimental_preserve_all_tensors": bool(self._taps),
+            "experimental_preserve_all_tensors": keep_all,
         }
         # Resetting the variables leaves resource variables as they are, so such a model needs a new interpreter.
         self._keeps_state = any(layer.op == "ASSIGN_VARIABLE" for layer in graph.layers)
@@ -76,16 +96,74 @@ class LiteRtSession:
         except (ValueError, RuntimeError, MemoryError) as error:
             raise self._refusal("load", error) from error
 
-    def run(self, feed: Mapping[str, Array]) -> Mapping[str, Array]:
+    def _invoke(self, arrays: Mapping[int, Array], outputs: Mapping[str, int]) -> dict[str, Array]:
+        """Run on these inputs, which are by index, and return the outputs by key."""
         try:
             if self._keeps_state and self._has_run:
                 self._load()
             self._has_run = True
-            self._feed(feed)
+            self._feed(arrays)
             self._interpreter.invoke()
-            results = {key: self._interpreter.get_tensor(index) for key, index in self._outputs.items()}
+            return {key: self._interpreter.get_tensor(index) for key, index in outputs.items()}
         except (ValueError, RuntimeError, MemoryError) as error:
             raise self._refusal("run", error) from error
+
+    def _load(self) -> None:
+        # Not `catch_warnings`, which two threads cannot use at once.
+        warnings.filterwarnings("ignore", ".*experimental_preserve_all_tensors")
+        self._interpreter: Any = self._module.Interpreter(**self._settings)
+        self._shapes = {detail["index"]: tuple(detail["shape"]) for detail in self._interpreter.get_input_details()}
+        # With open sizes, the shapes in the file are placeholders that the layers need not accept.
+        if all(tensor.static_shape is not None for tensor in self._graph.inputs):
+            self._interpreter.allocate_tensors()
+
+    def _feed(self, arrays: Mapping[int, Array]) -> None:
+        for index, array in arrays.items():
+            if array.shape != self._shapes[index]:
+                self._interpreter.resize_tensor_input(index, array.shape)
+                self._shapes[index] = array.shape
+        self._interpreter.allocate_tensors()
+        self._interpreter.reset_all_variables()
+        for index, array in arrays.items():
+            self._interpreter.set_tensor(index, array)
+
+    def _refusal(self, job: str, error: Exception) -> RunError:
+        cause = textwrap.shorten(str(error), 300, placeholder=" ...") or "out of memory"
+        advice = " Try --resolver optimized, which leaves XNNPACK out." if "xnnpack" in str(error).lower() else ""
+        return RunError(f"LiteRT cannot {job} {self._graph.path}: {cause}{advice}")
+
+
+class LiteRtCutSession(_Interpreter):
+    def __init__(
+        self, whole: Whole, given: Collection[str], wanted: Collection[str], options: RunOptions, resolver: str
+    ) -> None:
+        graph = whole.graph
+        part = whole.cut(tensors_at(graph, given), tensors_at(graph, wanted))
+        self._inputs = {tensor.key: index for tensor, index in part.inputs.items()}
+        self._outputs = {tensor.key: index for tensor, index in part.outputs.items()}
+        self._echoed = {tensor.key for tensor in graph.inputs}.intersection(wanted)
+        self.needs = frozenset({*self._inputs, *self._echoed})
+        super().__init__(graph, options, resolver, part)
+
+    def run(self, feed: Values) -> Values:
+        feed = needed_values(self._graph, self.needs, feed)
+        results = self._invoke({index: feed[key] for key, index in self._inputs.items()}, self._outputs)
+        return results | {key: feed[key] for key in self._echoed}
+
+
+class LiteRtSession(_Interpreter):
+    def __init__(self, graph: Graph, keys: Collection[str], options: RunOptions, resolver: str) -> None:
+        outputs = {tensor.key for tensor in graph.outputs}
+        # Reading a resource handle, which has no storage type, crashes the interpreter.
+        computed = {t.key for layer in graph.layers for t in layer.outputs if t.storage and not t.scope}
+        wanted = set(keys)
+        self._fed = wanted.intersection(tensor.key for tensor in graph.inputs)
+        self._outputs = {key: location(key)[1] for key in outputs}
+        self._taps = {key: location(key)[1] for key in wanted & computed - outputs}
+        super().__init__(graph, options, resolver, keep_all=bool(self._taps))
+
+    def run(self, feed: Mapping[str, Array]) -> Mapping[str, Array]:
+        results = self._invoke({location(key)[1]: array for key, array in feed.items()}, self._outputs)
         for key, index in self._taps.items():
             with suppress(ValueError):  # NumPy has no type for it, or the runtime never stored it
                 results[key] = self._interpreter.get_tensor(index)
@@ -115,31 +193,6 @@ class LiteRtSession:
                 integer = operands[-1] != "float"
                 found[layer] = Kernel(f"{XNNPACK if index in delegated else otherwise} {layer.op}", operands, integer)
         return found
-
-    def _load(self) -> None:
-        # Not `catch_warnings`, which two threads cannot use at once.
-        warnings.filterwarnings("ignore", ".*experimental_preserve_all_tensors")
-        self._interpreter: Any = self._module.Interpreter(bytes(self._graph.path), **self._settings)
-        self._shapes = {detail["index"]: tuple(detail["shape"]) for detail in self._interpreter.get_input_details()}
-        # With open sizes, the shapes in the file are placeholders that the layers need not accept.
-        if all(tensor.static_shape is not None for tensor in self._graph.inputs):
-            self._interpreter.allocate_tensors()
-
-    def _feed(self, feed: Mapping[str, Array]) -> None:
-        arrays = {location(key)[1]: array for key, array in feed.items()}
-        for index, array in arrays.items():
-            if array.shape != self._shapes[index]:
-                self._interpreter.resize_tensor_input(index, array.shape)
-                self._shapes[index] = array.shape
-        self._interpreter.allocate_tensors()
-        self._interpreter.reset_all_variables()
-        for index, array in arrays.items():
-            self._interpreter.set_tensor(index, array)
-
-    def _refusal(self, job: str, error: Exception) -> RunError:
-        cause = textwrap.shorten(str(error), 300, placeholder=" ...") or "out of memory"
-        advice = " Try --resolver optimized, which leaves XNNPACK out." if "xnnpack" in str(error).lower() else ""
-        return RunError(f"LiteRT cannot {job} {self._graph.path}: {cause}{advice}")
 
 
 def _delegated(nodes: list[Any], producers: Mapping[int, Any]) -> set[int]:

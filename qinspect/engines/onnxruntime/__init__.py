@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
-from qinspect.engines.base import Engine, Kernel, ProfiledSession, RunOptions, Session, Switches
+from qinspect.engines.base import CutSession, Engine, Kernel, ProfiledSession, RunOptions, Session, Switches
+from qinspect.engines.onnxruntime.cut import OnnxCutSession
 from qinspect.engines.onnxruntime.kernels import ProfiledOnnxSession, kernels
 from qinspect.engines.onnxruntime.session import OnnxSession
 from qinspect.engines.onnxruntime.switches import SwitchedSession
@@ -18,6 +19,9 @@ class OnnxRuntimeEngine(Engine):
 
     def open(self, keys: Collection[str], options: RunOptions) -> Session:
         return OnnxSession(self.graph, keys, options)
+
+    def open_cut(self, given: Collection[str], wanted: Collection[str], options: RunOptions) -> CutSession:
+        return OnnxCutSession(self.graph, given, wanted, options)
 
     @cached_property
     def switchable(self) -> frozenset[str]:

@@ -15,7 +15,7 @@ from qinspect.engines.base import RunOptions
 from qinspect.errors import RunError, missing_extra
 from qinspect.formats.onnx.constants import Constants, set_external
 from qinspect.formats.onnx.nesting import external_tensors
-from qinspect.model.graph import Graph
+from qinspect.model.graph import Graph, Tensor
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 
 _SOURCE_LOCATION = re.compile(
@@ -24,8 +24,13 @@ _SOURCE_LOCATION = re.compile(
 _NUMPY_CODES = ("int8", "uint8", "int16", "uint16", "int32")
 
 
-def _refusal(graph: Graph, error: Exception) -> RunError:
+def refusal(graph: Graph, error: Exception) -> RunError:
     return RunError(f"onnxruntime cannot run {graph.path}: {' '.join(_SOURCE_LOCATION.sub('', str(error)).split())}")
+
+
+def travels_as_float(tensor: Tensor) -> bool:
+    """Whether sessions give the tensor's codes as float32. NumPy has no 4-bit or float8 type for the runtime to use."""
+    return tensor.storage in NUMBER_TYPES and tensor.storage not in (*_NUMPY_CODES, "int64", "uint32", "uint64")
 
 
 def _taps(graph: Graph, model: ModelProto, keys: Collection[str]) -> tuple[ModelProto, dict[str, str]]:
@@ -40,8 +45,8 @@ def _taps(graph: Graph, model: ModelProto, keys: Collection[str]) -> tuple[Model
         name = tensor.key
         if name not in edges and name not in present:
             continue
-        if tensor.storage in NUMBER_TYPES and tensor.storage not in (*_NUMPY_CODES, "int64", "uint32", "uint64"):
-            name = f"{tensor.key}/as_float"  # NumPy has no 4-bit or float8 type that the runtime could return
+        if travels_as_float(tensor):
+            name = f"{tensor.key}/as_float"
             fragment.graph.node.append(helper.make_node("Cast", [tensor.key], [name], to=TensorProto.FLOAT))
         names[name] = tensor.key
         if name not in present:
@@ -85,13 +90,24 @@ def with_settings(graph: Graph, model: ModelProto, threads: int) -> tuple[ModelP
     return model, settings
 
 
+def keep_quantizers(graph: Graph, settings: Any, *, may_pack: bool = False) -> None:
+    """Set the options with which the runtime computes what the file says."""
+    # This level fuses no quantizer into a layer, but dequantizes the weights once instead of on every run.
+    settings.graph_optimization_level = imported_runtime(graph).GraphOptimizationLevel.ORT_ENABLE_BASIC
+    settings.add_session_config_entry("session.disable_quant_qdq", "1")
+    settings.add_session_config_entry("session.disable_double_qdq_remover", "1")
+    # Packing the dequantized weights would sum in another order than a plain run does.
+    if not may_pack and graph.source.dequantized_edges:
+        settings.add_session_config_entry("session.disable_prepacking", "1")
+
+
 def loaded(graph: Graph, model: bytes, settings: Any, providers: Sequence[str] = ("CPUExecutionProvider",)) -> Any:
     """The runtime's own session. With no providers, it uses those in the settings. Raises RunError."""
     onnxruntime = imported_runtime(graph)
     try:
         return onnxruntime.InferenceSession(model, settings, providers=providers, enable_fallback=False)
     except Exception as error:  # the runtime's exceptions share no base class
-        raise _refusal(graph, error) from None
+        raise refusal(graph, error) from None
 
 
 class OnnxSession:
@@ -113,13 +129,7 @@ class OnnxSession:
         source, settings = with_settings(graph, graph.source.model if rewritten is None else rewritten, options.threads)
         fragment, self._keys = _taps(graph, source, set(keys))
         if not options.optimize:
-            # This level fuses no quantizer into a layer, but dequantizes the weights once instead of on every run.
-            settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-            settings.add_session_config_entry("session.disable_quant_qdq", "1")
-            settings.add_session_config_entry("session.disable_double_qdq_remover", "1")
-            # Packing the dequantized weights would sum in another order than a plain run does.
-            if rewritten is None and graph.source.dequantized_edges:
-                settings.add_session_config_entry("session.disable_prepacking", "1")
+            keep_quantizers(graph, settings, may_pack=rewritten is not None)
         if profile is not None:
             settings.enable_profiling = True
             settings.profile_file_prefix = str(profile)
@@ -135,5 +145,5 @@ class OnnxSession:
         try:
             arrays = self._session.run(list(self._keys), dict(feed))
         except Exception as error:
-            raise _refusal(self._graph, error) from None
+            raise refusal(self._graph, error) from None
         return {key: feed[key] for key in self._fed} | dict(zip(self._keys.values(), arrays, strict=True))

@@ -12,7 +12,15 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from qinspect.engines.base import Kernel, offset_key
 from qinspect.model.graph import Graph, Layer
 
-_WEIGHTS = {"QLinearConv": (3, 5), "QLinearMatMul": (3, 5), "QGemm": (3, 5), "MatMulInteger": (1, 3)}
+_WEIGHTS = {
+    "QLinearConv": (3, 5),
+    "QLinearMatMul": (3, 5),
+    "QGemm": (3, 5),
+    "MatMulInteger": (1, 3),
+    "MatMulIntegerToFloat": (1, 5),
+    "DynamicQuantizeMatMul": (1, 3),
+    "QAttention": (1, 7),
+}
 """For each operator on MLAS's integer product, the positions of the second operand and of its zero point."""
 
 
@@ -40,10 +48,27 @@ def with_offsets(graph: Graph, layers: Sequence[Layer]) -> ModelProto:
             continue
         model.graph.input.append(helper.make_tensor_value_info(offset_key(layer), TensorProto.FLOAT, None))
         nodes += [*(_unsigned_weights(node) if layer.integer else ()), node, *_offset(node, layer)]
+    _replace_nodes(model, nodes)
+    return model
+
+
+def avoid_saturation(graph: Graph, model: ModelProto) -> None:
+    """Turn each u8 x s8 operator in this part of the graph's model into a u8 x u8 one with the same results."""
+    signed = {tensor.key for tensor in graph.tensors if tensor.storage == "int8"}
+    signed |= {tensor.name for tensor in model.graph.initializer if tensor.data_type == TensorProto.INT8}
+    nodes = []
+    for node in model.graph.node:
+        weights = [name for position, name in enumerate(node.input) if position in _WEIGHTS.get(node.op_type, ())]
+        if signed.intersection(weights) and node.input[0] not in signed:
+            nodes += _unsigned_weights(node)
+        nodes.append(node)
+    _replace_nodes(model, nodes)
+
+
+def _replace_nodes(model: ModelProto, nodes: Sequence[NodeProto]) -> None:
     ordered = onnx.GraphProto(node=nodes)
     del model.graph.node[:]
     model.graph.node.extend(ordered.node)
-    return model
 
 
 def _constant(name: str, value: np.generic) -> NodeProto:
