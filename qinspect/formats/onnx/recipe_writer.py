@@ -164,6 +164,7 @@ class _Builder:
                 self._constant(f"{name}_equalized", weights),
                 self._constant(f"{name}_bias", product.bias),
             ]
+        node.output[0] = (product.bias_layer or product.layer).outputs[0].key
         self._nodes.append(node)
 
     def _dequantized(self, name: str, codes: Array, scale: Array, axis: int, stored: str | None = None) -> str:

@@ -1,6 +1,6 @@
 """OpenVINO IR: an .xml file of layers and edges, with the constants in a .bin beside it."""
 
-from qinspect.formats.record import Adviser, Format, Reader, Writer
+from qinspect.formats.record import Adviser, Format, Reader, RecipeWriter, Writer
 
 
 def _reader() -> Reader:
@@ -21,4 +21,10 @@ def _adviser() -> Adviser:
     return advice
 
 
-FORMAT = Format("openvino", (".xml",), _reader, _writer, _adviser)
+def _recipe_writer() -> RecipeWriter:
+    from qinspect.formats.openvino import recipe_writer
+
+    return recipe_writer
+
+
+FORMAT = Format("openvino", (".xml",), _reader, _writer, _adviser, _recipe_writer)

@@ -10,6 +10,9 @@ from qinspect.formats.openvino.element_types import ElementType
 Link = tuple[str, str]
 """The ids of a layer and of one of its output ports."""
 
+_OPSETS = {"FakeConvert": "opset13", "Gather": "opset8"}
+"""The layers that are not added as in opset1. A Gather takes negative indices since opset8."""
+
 
 def changed(element: Element, children: Iterable[Element] | None = None, /, **attributes: str) -> Element:
     """A shallow copy, with other children or attributes."""
@@ -24,6 +27,10 @@ def output_port(port_id: str, element: ElementType, shape: Sequence[int]) -> Ele
     for size in shape:
         SubElement(port, "dim").text = str(size)
     return port
+
+
+def _source(edge: Element) -> Link:
+    return edge.attrib["from-layer"], edge.attrib["from-port"]
 
 
 class IrCopy:
@@ -47,7 +54,7 @@ class IrCopy:
     ) -> Link:
         """Add a layer, or replace the one with this id."""
         layer_id = layer_id or next(self._free_ids)
-        version = "opset13" if op == "FakeConvert" else "opset1"
+        version = _OPSETS.get(op, "opset1")
         layer = self.layers[layer_id] = Element("layer", id=layer_id, name=name, type=op, version=version)
         if data:
             SubElement(layer, "data", dict(data))
@@ -66,8 +73,16 @@ class IrCopy:
         del self.layers[layer_id]
         self._edges.pop(layer_id, None)
 
-    def sources(self, layer_id: str) -> list[str]:
-        return [edge.attrib["from-layer"] for edge in self._edges.get(layer_id, ())]
+    def inputs(self, layer_id: str) -> list[Link]:
+        edges = sorted(self._edges.get(layer_id, ()), key=lambda edge: int(edge.attrib["to-port"]))
+        return [_source(edge) for edge in edges]
+
+    def redirect(self, layer_id: str, successors: Mapping[Link, Link]) -> None:
+        """Make the layer read each of these outputs' successor instead."""
+        edges = self._edges.get(layer_id, [])
+        for index, edge in enumerate(edges):
+            if link := successors.get(_source(edge)):
+                edges[index] = changed(edge, **{"from-layer": link[0], "from-port": link[1]})
 
     def element(self) -> Element:
         groups = {"layers": self.layers.values(), "edges": [edge for edges in self._edges.values() for edge in edges]}

@@ -6,11 +6,11 @@ stay as they are for their other readers, and tensors keep their names and keys.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from shutil import copyfile
-from xml.etree.ElementTree import Element, indent, tostring
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from qinspect.formats.openvino.copy import IrCopy, Link, changed, output_port
 from qinspect.formats.openvino.document import BODY_TAGS, Node
 from qinspect.formats.openvino.element_types import ELEMENT_TYPES, ElementType
 from qinspect.formats.openvino.reader import IrSource
+from qinspect.formats.openvino.saving import ALIGNMENT, add_constant, check_name, remove_unread, write_xml
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Affine, FakeRange, Fixed
@@ -28,7 +29,6 @@ from qinspect_kernels import formulas
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.unpack import unpacked_type
 
-_ALIGNMENT = 8
 _MAX_FLOAT16_LEVELS = 65505
 """OpenVINO refuses to compile a FakeQuantize whose levels - 1 overflows its float type."""
 
@@ -39,8 +39,7 @@ NewConstants = list[tuple[Element, bytes]]
 def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
     """Write the .xml to `path`, and the .bin beside it."""
     source: IrSource = graph.source
-    if path.suffix.lower() != ".xml":
-        raise FileError(path.name, "the name of an OpenVINO IR must end in .xml")
+    check_name(path)
     drafts = {body: IrCopy(body, nodes) for body, nodes in source.bodies.items()}
     draft_of = {node: draft for draft in drafts.values() for node in draft.nodes}
     constants: NewConstants = []
@@ -48,12 +47,10 @@ def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
         tensor = graph.quantized[edit.tensor]
         node, _ = source.ports[tensor.key]
         _Rewrite(graph, draft_of[node], node, tensor, constants).apply(edit)
-    freed = {node for draft in drafts.values() for node in _remove_unread(draft) if node.type == "Const"}
+    freed = {node for draft in drafts.values() for node in remove_unread(draft) if node.type == "Const"}
     kept = [node for node in draft_of if node.type == "Const" and node not in freed]
     _write_weights(graph, path.with_suffix(".bin"), constants, _holes(freed, kept))
-    net = _assemble(source.net, drafts)
-    indent(net, "\t")
-    path.write_text('<?xml version="1.0"?>\n' + tostring(net, "unicode"), encoding="utf-8")
+    write_xml(_assemble(source.net, drafts), path)
 
 
 class _Rewrite:
@@ -172,10 +169,8 @@ class _Rewrite:
 
     def const(self, name: str, values: Array, element: ElementType | None = None) -> Link:
         stored = element.pack(values) if element else self.float_type.pack(self.narrowed(values))
-        element, shape = element or self.float_type, np.shape(values)
-        data = {"element_type": element.name, "shape": ", ".join(map(str, shape)), "size": str(len(stored))}
-        link = self.draft.add("Const", name, data, [], output_port("0", element, shape))
-        self.constants.append((self.draft.layers[link[0]][0], stored))
+        link, data = add_constant(self.draft, name, element or self.float_type, np.shape(values), len(stored))
+        self.constants.append((data, stored))
         return link
 
     def add(self, op: str, name: str, data: dict[str, str], inputs: Sequence[Link], shape: Sequence[int]) -> Link:
@@ -202,16 +197,6 @@ def _on_input_range(reals: Array, quantizer: Fixed | None) -> Array:
     return np.where(input_low == input_high, reals, formulas.outputs_of(reals, inverse.grid(shape_of(*reals.shape))))
 
 
-def _remove_unread(draft: IrCopy) -> Iterator[Node]:
-    """Remove the layers that the edits left without a reader."""
-    readers = Counter(source for layer_id in draft.layers for source in draft.sources(layer_id))
-    for node in reversed(draft.nodes):
-        if node.used_ports and not readers[node.id] and node.type not in ("Parameter", "ReadValue", *BODY_TAGS):
-            readers.subtract(draft.sources(node.id))
-            draft.remove(node.id)
-            yield node
-
-
 def _holes(freed: Iterable[Node], kept: Iterable[Node]) -> dict[int, list[int]]:
     """By size, the offsets of the freed constants whose bytes no other constant shares."""
 
@@ -235,7 +220,7 @@ def _write_weights(graph: Graph, path: Path, constants: NewConstants, holes: dic
         for data, stored in constants:
             if stored not in offsets:
                 free, end = holes.get(len(stored)), file.seek(0, 2)
-                offsets[stored] = file.seek(free.pop() if free else end + -end % _ALIGNMENT)
+                offsets[stored] = file.seek(free.pop() if free else end + -end % ALIGNMENT)
                 file.write(stored)
             data.set("offset", str(offsets[stored]))
 

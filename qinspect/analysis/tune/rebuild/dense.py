@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,12 @@ from qinspect_kernels.number_types import Array
 _WORTH_A_SHIFT = 0.97
 _WORTH_ROW_RANGES = 0.6
 """Each costs some passes over the input, so it must cut the layer's noise to this share."""
-_STATIC_MARGIN = 1.5
-"""Room for values beyond those that calibration saw, since balancing brings every channel near the range's end."""
+_PARTS = 16
+_STATIC_MARGIN = 6
+"""A static range's room beyond a channel's extremes, in standard deviations of the extremes of the sample's parts.
+On MiniLM and DINOv2, clipping costs more under 5, and rounding over 8."""
+_ORDINARY = 0.99
+"""The share of the channels whose deviations count in full toward that of all."""
 
 
 class Quantized(NamedTuple):
@@ -32,6 +37,8 @@ def quantize_dense(sites: Sequence[Site], seen: Mapping[Tensor, Channels], *, dy
     """The sites share an input or their weights, so they get one intake."""
     channels = [seen[x] for x in dict.fromkeys(site.x for site in sites)]
     distinct = {(site.weights, site.turned): site.filters() for site in sites}
+    if not dynamic:
+        channels = [_with_margins(each, distinct.values()) for each in channels]
     balance = Balance(channels, list(distinct.values()), "pairs")
     intake, noise = _choose_intake(balance, dynamic)
     gain = np.ones_like(balance.mean) if intake.gain is None else intake.gain
@@ -45,6 +52,27 @@ def quantize_dense(sites: Sequence[Site], seen: Mapping[Tensor, Channels], *, dy
         product = Product(site.layer, codes, site.biases(), site.bias_layer, correction, intake=intake)
         results[site] = Quantized(product, noise)
     return results
+
+
+def _with_margins(seen: Channels, filters: Iterable[Array]) -> Channels:
+    """The statistics with each channel's bounds moved out to where other inputs may reach.
+
+    A channel that never fired, as most after a GELU, may fire like any other. Channels are compared by their effect on
+    the result, so that their units do not matter.
+    """
+    effect = np.sqrt(sum(np.einsum("oi,oi->i", each, each, dtype=np.float64) for each in filters))
+    parts = np.array_split(seen.sample.rows, min(_PARTS, len(seen.sample.rows)))
+
+    def margin(extremes: list[Array]) -> Array:
+        deviations = np.std(extremes, axis=0, dtype=np.float64)
+        effects = deviations * effect
+        shared = np.sqrt(np.mean(np.minimum(effects, np.quantile(effects, _ORDINARY)) ** 2))
+        return _STATIC_MARGIN * np.minimum(shared / np.where(effect > 0, effect, np.inf), deviations.max())
+
+    widened = copy(seen)
+    widened.low = (seen.low - margin([part.min(0) for part in parts])).astype(np.float32)
+    widened.high = (seen.high + margin([part.max(0) for part in parts])).astype(np.float32)
+    return widened
 
 
 def _result(codes: Codes, x: Array) -> Array:
@@ -63,6 +91,6 @@ def _choose_intake(balance: Balance, dynamic: bool) -> tuple[Intake, float]:
     fixed = None
     if not dynamic:
         bounds = np.array([(each.low, each.high) for each in balance.channels])
-        bounds = (bounds - (0 if shift is None else shift)) * choice.gain * _STATIC_MARGIN
+        bounds = (bounds - (0 if shift is None else shift)) * choice.gain
         fixed = range_between(float(bounds.min()), float(bounds.max()))
     return Intake(ranging, shift, choice.gain if choice.strength else None, fixed), choice.noise

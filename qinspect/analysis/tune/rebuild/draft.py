@@ -13,14 +13,13 @@ from qinspect.analysis.tune.rebuild.rounding import round_nearest
 from qinspect.analysis.tune.rebuild.sites import Site, find_tables, sharing
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.recipe import Codes, Product, Recipe, Table
+from qinspect.model.walks import walk_back
 from qinspect_kernels.number_types import Array
 
 _SLIGHT_WORK = 0.003
 """Layers that together do under this share of the multiply-adds gain no time that is worth their noise."""
 _SLIGHT_CONVOLUTIONS = 0.03
 """The same for all of a model's convolutions, whose results must be rounded too. It also bounds their weights."""
-_SAVED_BYTES = 3
-"""By storing a float32 as int8."""
 _ADDED_BYTES = 3000
 """About what a layer's new nodes and their names take."""
 
@@ -35,9 +34,14 @@ class Draft:
         most_bytes: float,
         *,
         dynamic: bool,
+        float_results: bool = False,
         progress: Callable[[int, int], object],
     ) -> None:
-        """`dynamic` allows ranges that are found at run time. `progress` takes the layers done, and their number."""
+        """`dynamic` allows ranges that are found at run time, and `float_results` convolutions that round only their
+        input. `progress` takes the layers done, and their number.
+        """
+        self._graph = graph
+        self._float_results = float_results
         self.multiply_adds = calibration.multiply_adds
         sites = calibration.usable(calibration.sites)
         dense = [site for site in sites if site.is_dense]
@@ -56,8 +60,11 @@ class Draft:
             progress(len(self.quantized), len(dense) + len(spatial))
             self.quantized[site] = self._convolutions.quantize(site)
 
+        self._float_bytes = _bytes_per_float(graph)
+        self._saved_bytes = self._float_bytes - 1
+        """By storing one value as int8."""
         self._spare_bytes = most_bytes - graph.file_bytes
-        self._spare_bytes += _SAVED_BYTES * _values(self.quantized)
+        self._spare_bytes += self._saved_bytes * _values(self.quantized)
         self._spare_bytes -= sum(_ADDED_BYTES + 13 * sum(site.filters().shape[:2]) for site in self.quantized)
         self.tables = tuple(self._tables(graph))
         slight = []
@@ -83,7 +90,11 @@ class Draft:
         integer = [site for site in self.quantized if site not in in_float]
         products = [self.quantized[site].product for site in integer]
         products += [self._convolutions.in_float(site) for site in in_float if not site.is_dense]
-        ranges = self._convolutions.ranges([site for site in integer if not site.is_dense])
+        spatial = [site for site in integer if not site.is_dense]
+        ranges = self._convolutions.ranges(spatial)
+        if self._float_results:
+            needed = {x for site in spatial for x in walk_back(self._graph, site.x, {"max_pool"})}
+            ranges = {tensor: each for tensor, each in ranges.items() if tensor in needed}
         return Recipe(tuple(products), self.tables, ranges)
 
     def share_of_work(self, sites: Collection[Site]) -> float:
@@ -93,8 +104,8 @@ class Draft:
         chosen = []
         spare = self._spare_bytes
         for site in sites:
-            if _SAVED_BYTES * site.size <= spare:
-                spare -= _SAVED_BYTES * site.size
+            if self._saved_bytes * site.size <= spare:
+                spare -= self._saved_bytes * site.size
                 chosen.append(site)
         return chosen
 
@@ -105,11 +116,13 @@ class Draft:
             if (table := layer.inputs[0]) is not None and np.isfinite(table.reals()).all():
                 lookups.setdefault(table, []).append(layer)
         tied = {site.weights: site for site in self.quantized if site.weights in lookups and not site.turned}
-        self._spare_bytes -= sum(4 * site.size for site in tied.values())  # the table still reads the float values
+        self._spare_bytes -= sum(
+            self._float_bytes * site.size for site in tied.values()
+        )  # the table still reads the float values
         coded = []
         for table in sorted(lookups, key=lambda table: table.value_count, reverse=True):
             if self._spare_bytes < 0:
-                self._spare_bytes += _SAVED_BYTES * table.value_count - 4 * len(table.reals())
+                self._spare_bytes += self._saved_bytes * table.value_count - 4 * len(table.reals())
                 coded.append(table)
         for table in coded:
             if self._spare_bytes < 0 and table in tied:
@@ -118,6 +131,12 @@ class Draft:
             else:
                 rows, gain = round_nearest(table.reals()), None
             yield from (Table(layer, rows, gain) for layer in lookups[table])
+
+
+def _bytes_per_float(graph: Graph) -> float:
+    """What a constant's value takes on average. An IR usually stores float16, and equal constants once."""
+    values = sum(tensor.value_count for tensor in graph.tensors if tensor.is_constant and tensor.storage == "float32")
+    return min(sum(file.stat().st_size for file in graph.files or graph.all_files) / max(values, 1), 4)
 
 
 def _values(sites: Collection[Site]) -> int:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.walks import walk_back
 from qinspect_kernels.number_types import Array
 
-_LAYOUTS = {"dense": ("OI", "IO"), "conv": ("OI*",)}
+_LAYOUTS = {"dense": ("OI", "IO"), "conv": ("OI*", "GOI*")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,10 @@ class Site:
 
     def filters(self) -> Array:
         """The weights as [outputs, inputs of one group, *kernel]."""
-        return self.weights.reals().T if self.turned else self.weights.reals()
+        values = self.weights.reals()
+        if self.is_dense:
+            return values.T if self.turned else values
+        return self.layer.filters(values)
 
     def biases(self) -> Array:
         zeros = np.zeros(len(self.filters()), np.float32)
@@ -49,11 +53,39 @@ def find_sites(graph: Graph) -> list[Site]:
 
 def find_tables(graph: Graph) -> list[Layer]:
     """The layers that look up rows of a constant matrix."""
-    return [
-        layer
-        for layer in graph.layers
-        if layer.op == "Gather" and not layer.axis and not layer.outputs[0].scope and _is_constant(layer.inputs[0], 2)
-    ]
+    return [layer for layer in graph.layers if _gathers_rows(layer) and _is_constant(layer.inputs[0], 2)]
+
+
+def _gathers_rows(layer: Layer) -> bool:
+    """The axis is an attribute, or a third input."""
+    if layer.op != "Gather" or layer.axis or layer.outputs[0].scope:
+        return False
+    axis = layer.input(2)
+    return axis is None or (axis.is_constant and not axis.reals().any())
+
+
+def added_bias(graph: Graph, layer: Layer) -> tuple[Layer, Tensor] | None:
+    """The addition that gives a dense or convolution layer without a bias one for each output, and its constant."""
+    result = layer.outputs[0]
+    adding = sole_reader(graph, result)
+    if layer.input(2) is not None or layer.clamp or adding is None or adding.kind != "add" or adding.clamp:
+        return None
+    axes_after = len(layer.window.strides) if layer.window and not layer.window.channels_last else 0
+    rank = 2 + len(layer.window.strides) if layer.window else len(result.shape or ()) or 1
+    for addend in filter(None, adding.inputs):
+        *_, stored = walk_back(graph, addend, {"reshape"})
+        shape = addend.static_shape
+        is_a_row = shape and axes_after < len(shape) <= rank and shape[-1 - axes_after] == stored.value_count
+        if is_a_row and _is_constant(stored) and _fits_outputs(layer, stored.value_count):
+            return adding, stored
+    return None
+
+
+def _fits_outputs(layer: Layer, count: int) -> bool:
+    """Whether this many values are one for each of the layer's outputs."""
+    weights = layer.input(1)
+    shape = weights.static_shape if weights else None
+    return shape is not None and len(layer.filters(np.broadcast_to(0, shape))) == count
 
 
 def sole_reader(graph: Graph, tensor: Tensor) -> Layer | None:
@@ -94,15 +126,13 @@ def _site(graph: Graph, layer: Layer) -> Site | None:
         turned = not turned
     if x is None or x.is_constant or weights is None or not _is_constant(weights, 2 if layer.kind == "dense" else None):
         return None
-    filters = weights.reals().T if turned else weights.reals()
-    if not np.isfinite(filters).all() or (bias is not None and not _is_bias(bias, len(filters))):
+    site = Site(layer, x, weights, bias, None, turned)
+    filters = site.filters()
+    if not np.isfinite(filters).all() or (bias is not None and not _is_bias(layer, bias, len(filters))):
         return None
-    adding = sole_reader(graph, layer.outputs[0])
-    if bias is None and layer.kind == "dense" and adding is not None and adding.kind == "add" and not adding.clamp:
-        for addend in filter(None, adding.inputs):
-            if _is_constant(addend, 1) and _is_bias(addend, len(filters)):
-                return Site(layer, x, weights, addend, adding, turned)
-    return Site(layer, x, weights, bias, None, turned)
+    if site.is_dense and (found := added_bias(graph, layer)):
+        return replace(site, bias_layer=found[0], bias=found[1])
+    return site
 
 
 def _is_constant(tensor: Tensor | None, rank: int | None = None) -> bool:
@@ -113,5 +143,7 @@ def _is_constant(tensor: Tensor | None, rank: int | None = None) -> bool:
     return shape is not None and all(shape) and rank in (None, len(shape))
 
 
-def _is_bias(tensor: Tensor, outputs: int) -> bool:
+def _is_bias(layer: Layer, tensor: Tensor, outputs: int) -> bool:
+    if layer.kind == "conv":
+        return _is_constant(tensor) and tensor.value_count == outputs
     return _is_constant(tensor) and tensor.static_shape in ((), (1,), (outputs,), (1, outputs))

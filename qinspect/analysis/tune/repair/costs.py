@@ -17,8 +17,14 @@ from qinspect.inputs import Batch, feed_for
 from qinspect.model.repair import LEAST_JUDGED_MS, Cost, RepairLimits
 from qinspect.wording import file_size
 
-TIMED_TARGETS = ("onnxruntime", "x86-avx2")
-"""The targets for which this CPU's latency in onnxruntime says something."""
+_TIMED_FORMATS = {
+    "onnxruntime": ("onnx",),
+    "x86-avx2": ("onnx", "openvino"),
+    "openvino": ("openvino",),
+    "litert": ("tflite",),
+}
+"""By target, the formats whose runtime's latency on this CPU says something about it."""
+TIMED_TARGETS = tuple(_TIMED_FORMATS)
 
 _ONE_THREAD = RunOptions(1, optimize=True)
 _ROUNDS, _ROUNDS_IN_DOUBT = 5, 20
@@ -30,11 +36,8 @@ _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 
 
 def is_timed(study: Study, target: str) -> bool:
-    return (
-        target in TIMED_TARGETS
-        and study.reference is not None
-        and study.graph.format == study.reference.format == "onnx"
-    )
+    is_alike = study.reference is not None and study.graph.format == study.reference.format
+    return is_alike and study.graph.format in _TIMED_FORMATS.get(target, ())
 
 
 def least_latencies_ms(runs: Sequence[Callable[[], object]], rounds: int) -> list[float]:

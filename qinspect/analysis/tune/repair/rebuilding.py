@@ -16,6 +16,7 @@ from qinspect.analysis.measure.outputs.plan import FloatRun
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.rebuild.calibrating import Calibration
 from qinspect.analysis.tune.rebuild.draft import Draft
+from qinspect.analysis.tune.rebuild.fusing import with_biases_apart, with_biases_fused
 from qinspect.analysis.tune.rebuild.sites import Site, find_sites
 from qinspect.analysis.tune.repair.costs import Costs
 from qinspect.analysis.tune.repair.entry import TRUST_INPUTS
@@ -26,7 +27,7 @@ from qinspect.engines import RunOptions
 from qinspect.errors import FileError, RunError
 from qinspect.inputs import Batch, feed_for
 from qinspect.model import judge
-from qinspect.model.graph import Tensor, Values
+from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.model.quantizers import Dynamic
 from qinspect.model.recipe import Codes, Recipe
 from qinspect.model.repair import Action, Change
@@ -84,7 +85,7 @@ def why_no_rebuild(study: Study, target: str) -> str | None:
     if reference is None or reference.quantized:
         return "that needs a float model as --reference"
     if not formats.takes_recipes(reference) or reference.format != study.graph.format:
-        return "that needs an ONNX model and an ONNX reference"
+        return "that needs a model and a reference that are both ONNX, or both OpenVINO IR"
     if target not in RUN_TIME_RANGES:
         return f"it leaves float layers between uint8 ones, which is not for the target {target}"
     return None
@@ -101,10 +102,12 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
     keeps_ranges_open = has_unchecked_inputs(study, options) and not _is_broken(base, trials)
     best: Plan | None = None
     try:
-        calibration = _calibrate(base, trials, options)
+        graph = with_biases_fused(study.reference)
+        calibration = _calibrate(graph, base, trials, options)
         progress = partial(options.searching, "quantizing the layers anew")
-        dynamic = RUN_TIME_RANGES[options.target]
-        draft = Draft(study.reference, calibration, _AIM * most_bytes, dynamic=dynamic, progress=progress)
+        is_ir = graph.format == "openvino"
+        dynamic = RUN_TIME_RANGES[options.target] and not is_ir
+        draft = Draft(graph, calibration, _AIM * most_bytes, dynamic=dynamic, float_results=is_ir, progress=progress)
         del calibration
         unranged = [site for site in draft.quantized if keeps_ranges_open and not (dynamic and site.is_dense)]
         if draft.share_of_work(unranged) > _MOST_UNRANGED_WORK:
@@ -158,11 +161,11 @@ def _obstacle(plan: Plan, costs: Costs, most_bytes: float, *, is_first: bool) ->
     return None if is_first else costs.excess(plan.built)
 
 
-def _calibrate(plan: Plan, trials: Trials, options: RepairOptions) -> Calibration:
+def _calibrate(graph: Graph, plan: Plan, trials: Trials, options: RepairOptions) -> Calibration:
     study = plan.editor.study
     engine = study.reference_engine
     assert engine is not None
-    calibration = Calibration(engine.graph, find_sites(engine.graph))
+    calibration = Calibration(graph, find_sites(graph))
     session = engine.open(calibration.keys, RunOptions(CORES))
 
     def run(batch: Batch) -> Values:
@@ -205,7 +208,8 @@ def _plans(base: Plan, draft: Draft, unranged: Sequence[Site]) -> Iterator[Plan]
 
 
 def _plan(base: Plan, draft: Draft, in_float: Sequence[Site], unranged: Sequence[Site]) -> RebuiltPlan:
-    recipe = draft.recipe(in_float)
+    assert base.editor.reference is not None
+    recipe = with_biases_apart(base.editor.reference, draft.recipe(in_float))
     steps = tuple(Step(change, ()) for change in _changes(recipe, draft, in_float, unranged) if change.tensors)
     return RebuiltPlan(base.editor, base.target, base.budget, base.scratch, steps=steps, recipe=recipe)
 
