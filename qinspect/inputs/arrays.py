@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -42,7 +42,8 @@ def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Report the failures of reading a file as FileError."""
     damage = (*_DAMAGE, *errors)
     try:
-        refuse_lfs_pointer(path)
+        if not path.is_dir():
+            refuse_lfs_pointer(path)
         yield
     except OSError as error:
         raise FileError(path, error.strerror or str(error)) from error
@@ -60,6 +61,10 @@ class StoredArray:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     fortran_order: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     def __iter__(self) -> Iterator[Array]:
         with reading(self.path), self.open() as file:
@@ -91,28 +96,37 @@ def open_arrays(path: Path) -> dict[str, Data]:
     with reading(path):
         match path.suffix.lower():
             case ".npy":
-                return {"": _npy(path, lambda: path.open("rb"), path.stat().st_size)}
+                return {"": npy_file(path)}
             case ".npz":
                 with zipfile.ZipFile(path) as archive:
-                    return {
-                        member.filename.removesuffix(".npy"): _npy(
-                            path, partial(_member, path, member), member.file_size
-                        )
-                        for member in archive.infolist()
-                        if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX/")
-                    }
+                    members = archive_arrays(path, archive)
+                return {name: replace(each, open=partial(_member, path, name)) for name, each in members.items()}
             case ".safetensors":
-                return _safetensors(path)
+                return dict(safetensors_arrays(path))
         return _tensor_proto(path)
 
 
+def archive_arrays(path: Path, archive: zipfile.ZipFile) -> dict[str, StoredArray]:
+    """An .npz file's arrays by name. They can be read while the archive is open."""
+    return {
+        member.filename.removesuffix(".npy"): npy_array(path, partial(archive.open, member), member.file_size)
+        for member in archive.infolist()
+        if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX/")
+    }
+
+
 @contextmanager
-def _member(path: Path, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
-    with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+def _member(path: Path, name: str) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
         yield file
 
 
-def _npy(path: Path, opener: Opener, size: int) -> StoredArray:
+def npy_file(path: Path) -> StoredArray:
+    return npy_array(path, lambda: path.open("rb"), path.stat().st_size)
+
+
+def npy_array(path: Path, opener: Opener, size: int) -> StoredArray:
+    """The array in the `size` bytes of .npy data that `opener` gives."""
     with opener() as file:
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         shape, fortran_order, dtype = read_header(file)
@@ -123,7 +137,7 @@ def _npy(path: Path, opener: Opener, size: int) -> StoredArray:
     return StoredArray(path, opener, offset, shape, dtype, fortran_order)
 
 
-def _safetensors(path: Path) -> dict[str, Data]:
+def safetensors_arrays(path: Path) -> dict[str, StoredArray]:
     from qinspect.formats.extents import Extent
     from qinspect.formats.safetensors.files import read_header
 
@@ -131,7 +145,7 @@ def _safetensors(path: Path) -> dict[str, Data]:
     unknown_types: dict[str, str] = {}
     read_header(path, extents, unknown_types)
     for name, code in unknown_types.items():
-        raise FileError(path, f"{name!r} has type {code}; save inputs as float32, or as the input's own type")
+        raise FileError(path, f"{name!r} has type {code}; save it as float32, or in the model's own type")
     return {
         name: StoredArray(path, lambda: path.open("rb"), each.offset, each.shape, each.dtype)
         for name, each in extents.items()

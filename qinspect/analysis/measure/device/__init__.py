@@ -1,0 +1,1 @@
+"""Compares a device's tensors with what the model computes from them."""
