@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from qinspect.errors import FileError, RunError
+from qinspect.errors import FileError, MissingExtra, RunError
 from qinspect.model.graph import Graph, Layer, Tensor, Values
 from qinspect.model.quantizers import Limits
 
@@ -98,10 +98,19 @@ class Engine(ABC):
         """Load only the part of the model that computes the `wanted` activations from `given` ones and the inputs.
 
         Every reader of a given tensor reads the fed value. A key in both is still computed by its own producer, so with
-        `given == wanted` one run recomputes every layer from the fed values. Arrays are as `open` returns them, and no
-        CPU saturates pairs of products. Raises RunError.
+        `given == wanted` one run recomputes every layer from the fed values. Arrays are as `open` returns them. It
+        computes what the file says whatever `options.optimize` is, and no CPU saturates pairs of products.
+        Raises RunError.
         """
-        raise RunError(f"{self.graph.path}: a part of it cannot be run alone")
+        try:
+            return self._open_cut(_tensors_at(self.graph, given), _tensors_at(self.graph, wanted), options.threads)
+        except MissingExtra:
+            raise
+        except FileError as error:
+            raise RunError(str(error)) from error
+
+    def _open_cut(self, given: Sequence[Tensor], wanted: Sequence[Tensor], threads: int) -> CutSession:
+        raise FileError(self.graph.path, "a part of it cannot be run alone")
 
     @property
     def switchable(self) -> frozenset[str]:
@@ -148,7 +157,7 @@ def switch_key(name: str) -> str:
     return f"{name}/switch"
 
 
-def tensors_at(graph: Graph, keys: Collection[str]) -> list[Tensor]:
+def _tensors_at(graph: Graph, keys: Collection[str]) -> list[Tensor]:
     """The tensors at which a model is to be cut, in the graph's order. Raises RunError if one cannot be reached."""
     asked = set(keys)
     tensors = [tensor for tensor in graph.tensors if tensor.key in asked]
@@ -162,6 +171,6 @@ def tensors_at(graph: Graph, keys: Collection[str]) -> list[Tensor]:
 def needed_values(graph: Graph, needs: Collection[str], feed: Values) -> Values:
     """The arrays that a part of the model reads. Raises RunError if one is missing."""
     if missing := [key for key in needs if key not in feed]:
-        name = tensors_at(graph, missing)[0].name
+        name = _tensors_at(graph, missing)[0].name
         raise RunError(f"this part of {graph.path} needs the values of {name!r}, which were not given")
     return {key: feed[key] for key in needs}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -11,11 +11,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import qinspect_kernels as kernels
 from qinspect.backends.arithmetic import Unsupported, compile_layer
-from qinspect.engines.base import Engine, RunOptions
+from qinspect.engines.base import CutSession, Engine, RunOptions, needed_values
 from qinspect.errors import RunError
 from qinspect.formats.layers import schema
 from qinspect.formats.layers.shapes import pool_window
 from qinspect.model.graph import Graph, Layer, Tensor, Values
+from qinspect.model.parts import layers_between
 from qinspect_kernels import formulas
 from qinspect_kernels.grids import RangeGrid
 from qinspect_kernels.number_types import Array
@@ -36,33 +37,46 @@ class LayerEngine(Engine):
     optimizes = False
 
     def open(self, keys: Collection[str], options: RunOptions) -> LayerSession:
-        return LayerSession(self.graph, keys)
+        wanted = [tensor for tensor in self.graph.tensors if tensor.key in keys and not tensor.is_constant]
+        return LayerSession(self.graph, self.graph.layers, (), [*wanted, *self.graph.outputs])
+
+    def _open_cut(self, given: Sequence[Tensor], wanted: Sequence[Tensor], threads: int) -> CutSession:
+        return LayerSession(self.graph, layers_between(self.graph, given, wanted), given, wanted)
 
 
 class LayerSession:
-    def __init__(self, graph: Graph, keys: Collection[str]) -> None:
+    def __init__(
+        self, graph: Graph, layers: Sequence[Layer], given: Collection[Tensor], wanted: Collection[Tensor]
+    ) -> None:
         document: schema.Document = graph.source
         self.arithmetic = document.backend
         self.runtime = f"qinspect's kernels, in {self.arithmetic} arithmetic"
         self._graph = graph
-        self._wanted = {*keys, *(tensor.key for tensor in graph.outputs)}
-        self._last_readers = {tensor.key: layer for layer in graph.layers for tensor in layer.inputs if tensor}
+        self._wanted = set(wanted)
+        self._last_readers = {tensor.key: layer for layer in layers for tensor in layer.inputs if tensor}
+        read = {tensor.key for tensor in (*graph.inputs, *given) if tensor.key in self._last_readers}
+        self.needs = frozenset(read.union(tensor.key for tensor in graph.inputs if tensor in self._wanted))
         stated = {layer.name: layer for layer in document.layers}
         self._steps = {}
-        for layer in graph.layers:
+        for layer in layers:
             with self._refusing(layer):
                 self._steps[layer] = _step(layer, stated[layer.name], self.arithmetic)
 
     def run(self, feed: Values) -> Values:
-        values = dict(feed) | {tensor.key: tensor.load() for tensor in self._graph.outputs if tensor.load}
+        values = dict(needed_values(self._graph, self.needs, feed))
+        results = {tensor.key: values[tensor.key] for tensor in self._graph.inputs if tensor in self._wanted}
+        results |= {tensor.key: tensor.load() for tensor in self._wanted if tensor.load}
         for layer, step in self._steps.items():
             (output,) = layer.outputs
             with self._refusing(layer):
-                values[output.key] = np.asarray(step(values), output.storage, order="C")
+                computed = np.asarray(step(values), output.storage, order="C")
+            values.setdefault(output.key, computed)  # the readers of a given tensor keep the fed value
+            if output in self._wanted:
+                results[output.key] = computed
             for tensor in layer.inputs:
-                if tensor and tensor.key not in self._wanted and self._last_readers[tensor.key] is layer:
+                if tensor and self._last_readers[tensor.key] is layer:
                     values.pop(tensor.key, None)
-        return {key: array for key, array in values.items() if key in self._wanted}
+        return results
 
     @contextmanager
     def _refusing(self, layer: Layer) -> Iterator[None]:

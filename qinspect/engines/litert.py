@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -19,12 +19,11 @@ from qinspect.engines.base import (
     RunOptions,
     Step,
     needed_values,
-    tensors_at,
 )
-from qinspect.errors import FileError, MissingExtra, RunError, missing_extra
+from qinspect.errors import FileError, RunError, missing_extra
 from qinspect.formats.tflite.cutting import Cut, Whole
 from qinspect.formats.tflite.reader import location
-from qinspect.model.graph import Graph, Layer, Values
+from qinspect.model.graph import Graph, Layer, Tensor, Values
 from qinspect.model.speed import BUILT_IN, XNNPACK
 from qinspect.model.walks import PRODUCTS
 from qinspect_kernels.number_types import Array
@@ -47,13 +46,8 @@ class LiteRtEngine(Engine):
     def open(self, keys: Collection[str], options: RunOptions) -> LiteRtSession:
         return LiteRtSession(self.graph, keys, options, self._resolver)
 
-    def open_cut(self, given: Collection[str], wanted: Collection[str], options: RunOptions) -> CutSession:
-        try:
-            return LiteRtCutSession(self._whole, given, wanted, options, self._resolver)
-        except MissingExtra:
-            raise
-        except FileError as error:
-            raise RunError(str(error)) from error
+    def _open_cut(self, given: Sequence[Tensor], wanted: Sequence[Tensor], threads: int) -> CutSession:
+        return LiteRtCutSession(self._whole, given, wanted, threads, self._resolver)
 
     @cached_property
     def _whole(self) -> Whole:
@@ -135,15 +129,15 @@ class _Interpreter:
 
 class LiteRtCutSession(_Interpreter):
     def __init__(
-        self, whole: Whole, given: Collection[str], wanted: Collection[str], options: RunOptions, resolver: str
+        self, whole: Whole, given: Collection[Tensor], wanted: Collection[Tensor], threads: int, resolver: str
     ) -> None:
         graph = whole.graph
-        part = whole.cut(tensors_at(graph, given), tensors_at(graph, wanted))
+        part = whole.cut(given, wanted)
         self._inputs = {tensor.key: index for tensor, index in part.inputs.items()}
         self._outputs = {tensor.key: index for tensor, index in part.outputs.items()}
-        self._echoed = {tensor.key for tensor in graph.inputs}.intersection(wanted)
+        self._echoed = {tensor.key for tensor in graph.inputs if tensor in wanted}
         self.needs = frozenset({*self._inputs, *self._echoed})
-        super().__init__(graph, options, resolver, part)
+        super().__init__(graph, RunOptions(threads), resolver, part)
 
     def run(self, feed: Values) -> Values:
         feed = needed_values(self._graph, self.needs, feed)

@@ -15,6 +15,7 @@ from qinspect.formats.sniffing import FORMATS, format_of, mistaken
 from qinspect.model.graph import Graph
 
 if TYPE_CHECKING:
+    from qinspect.formats.excerpt import Excerpt
     from qinspect.model.edits import Edit
     from qinspect.model.recipe import Recipe
 
@@ -60,6 +61,19 @@ def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> N
     writer = FORMATS[reference.format].recipe_writer
     assert writer is not None
     writer().write_recipe(reference, recipe, like, path)
+
+
+def can_be_cut(graph: Graph) -> bool:
+    return FORMATS[graph.format].cutter is not None
+
+
+def write_cut(graph: Graph, excerpt: Excerpt, folder: Path, stem: str) -> Path:
+    """Write a part of the model as a model of its own, with its inputs in the excerpt's order, and return its path."""
+    own = FORMATS[graph.format]
+    assert own.cutter is not None
+    path = folder / f"{stem}{own.suffixes[0]}"
+    own.cutter().write_cut(graph, excerpt, path)
+    return path
 
 
 def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:

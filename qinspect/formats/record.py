@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
+    from qinspect.formats.excerpt import Excerpt
     from qinspect.model.edits import Edit
     from qinspect.model.graph import Graph
     from qinspect.model.recipe import Recipe
@@ -29,6 +30,10 @@ class RecipeWriter(Protocol):
     def write_recipe(self, reference: Graph, recipe: Recipe, like: Graph, path: Path) -> None: ...
 
 
+class Cutter(Protocol):
+    def write_cut(self, graph: Graph, excerpt: Excerpt, path: Path) -> None: ...
+
+
 @dataclass(frozen=True)
 class Format:
     """What qinspect can do with one format. Each function imports and returns a module, when it is needed."""
@@ -40,3 +45,4 @@ class Format:
     writer: Callable[[], Writer] | None = None
     adviser: Callable[[], Adviser] | None = None
     recipe_writer: Callable[[], RecipeWriter] | None = None
+    cutter: Callable[[], Cutter] | None = None

@@ -10,7 +10,7 @@ from qinspect.engines.onnxruntime.session import OnnxSession
 from qinspect.engines.onnxruntime.switches import SwitchedSession
 from qinspect.engines.onnxruntime.u8s8 import u8s8_layers, with_offsets
 from qinspect.formats.onnx.rewrite import rewritable
-from qinspect.model.graph import Layer
+from qinspect.model.graph import Layer, Tensor
 from qinspect.model.quantizers import Affine
 
 
@@ -20,8 +20,8 @@ class OnnxRuntimeEngine(Engine):
     def open(self, keys: Collection[str], options: RunOptions) -> Session:
         return OnnxSession(self.graph, keys, options)
 
-    def open_cut(self, given: Collection[str], wanted: Collection[str], options: RunOptions) -> CutSession:
-        return OnnxCutSession(self.graph, given, wanted, options)
+    def _open_cut(self, given: Sequence[Tensor], wanted: Sequence[Tensor], threads: int) -> CutSession:
+        return OnnxCutSession(self.graph, given, wanted, threads)
 
     @cached_property
     def switchable(self) -> frozenset[str]:

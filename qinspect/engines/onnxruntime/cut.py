@@ -6,10 +6,9 @@ from collections.abc import Collection, Mapping
 from copy import deepcopy
 from typing import Any
 
-import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from qinspect.engines.base import RunOptions, needed_values, tensors_at
+from qinspect.engines.base import needed_values
 from qinspect.engines.onnxruntime.session import (
     imported_runtime,
     keep_quantizers,
@@ -19,20 +18,19 @@ from qinspect.engines.onnxruntime.session import (
     with_settings,
 )
 from qinspect.engines.onnxruntime.u8s8 import avoid_saturation
-from qinspect.formats.onnx.cutting import cut
+from qinspect.formats.onnx.cutting import cut, data_type, described
 from qinspect.model.graph import Graph, Tensor, Values
-from qinspect_kernels.unpack import dtype_named
 
 
 class OnnxCutSession:
     arithmetic = "onnxruntime"
 
-    def __init__(self, graph: Graph, given: Collection[str], wanted: Collection[str], options: RunOptions) -> None:
+    def __init__(self, graph: Graph, given: Collection[Tensor], wanted: Collection[Tensor], threads: int) -> None:
         self.runtime = f"onnxruntime {imported_runtime(graph).__version__}"
         self._graph = graph
-        self._options = options
-        self._cut = cut(graph, tensors_at(graph, given), tensors_at(graph, wanted))
-        self._echoed = {tensor.key for tensor in graph.inputs}.intersection(wanted)
+        self._threads = threads
+        self._cut = cut(graph, given, wanted)
+        self._echoed = {tensor.key for tensor in graph.inputs if tensor in wanted}
         self.needs = frozenset(tensor.key for tensor in self._cut.inputs.values()) | self._echoed
         self._inputs = {self._outer_name(edge, tensor): tensor.key for edge, tensor in self._cut.inputs.items()}
         self._outputs = {self._outer_name(edge, tensor): tensor.key for edge, tensor in self._cut.outputs.items()}
@@ -58,11 +56,8 @@ class OnnxCutSession:
         return f"{edge}/as_float" if travels_as_float(tensor) and tensor not in self._graph.inputs else edge
 
     def _load(self, types: Mapping[str, str]) -> Any:
-        model, settings = with_settings(self._graph, self._with_ends(types), self._options.threads)
-        if self._options.optimize:
-            settings.add_session_config_entry("session.x64quantprecision", "1")  # fused layers must not saturate either
-        else:
-            keep_quantizers(self._graph, settings)
+        model, settings = with_settings(self._graph, self._with_ends(types), self._threads)
+        keep_quantizers(self._graph, settings)
         return loaded(self._graph, model.SerializeToString(), settings)
 
     def _with_ends(self, types: Mapping[str, str]) -> ModelProto:
@@ -76,7 +71,7 @@ class OnnxCutSession:
                 model.graph.node.insert(0, _cast(name, edge, tensor.storage))
                 storage = "float32"
             sizes = None if tensor.shape is None else [None] * len(tensor.shape)
-            model.graph.input.append(helper.make_tensor_value_info(name, _data_type(storage), sizes))
+            model.graph.input.append(described(name, storage, sizes))
         for edge, tensor in self._cut.outputs.items():
             name = self._outer_name(edge, tensor)
             if name != edge:
@@ -85,11 +80,7 @@ class OnnxCutSession:
         return model
 
 
-def _data_type(storage: str) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype_named(storage)))
-
-
 def _cast(x: str, result: str, storage: str) -> NodeProto:
     """A node that gives float32 codes their own type back. Unless told not to, it would saturate float8's infinity."""
     saturate = 0 if storage.startswith("float8") else None
-    return helper.make_node("Cast", [x], [result], to=_data_type(storage), saturate=saturate)
+    return helper.make_node("Cast", [x], [result], to=data_type(storage), saturate=saturate)

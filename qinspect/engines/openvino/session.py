@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 from weakref import ref
-from xml.etree.ElementTree import tostring
+from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
 
@@ -43,21 +43,6 @@ def _settings(options: RunOptions) -> dict[str, Any]:
     return settings
 
 
-def _xml(graph: Graph, named: Iterable[Tensor], tapped: Iterable[Tensor]) -> bytes:
-    """The model with a Result for each tap, and with some layers named by key, since their own names may repeat."""
-    draft = IrCopy(graph.source.net, graph.source.bodies[graph.source.net])
-    for node in draft.nodes:
-        if node.type == "Result":
-            draft.remove(node.id)
-    for tensor in named:
-        node, _ = graph.source.ports[tensor.key]
-        draft.layers[node.id] = changed(node.element, name=tensor.key)
-    for tensor in tapped:
-        node, port = graph.source.ports[tensor.key]
-        draft.add("Result", f"result {tensor.key}", {}, [(node.id, port)])
-    return tostring(draft.element())
-
-
 class OpenVinoSession:
     arithmetic = "openvino"
 
@@ -88,7 +73,8 @@ class OpenVinoSession:
         self._weights = np.memmap(graph.files[0], np.uint8, "c") if has_weights else np.zeros(1, np.uint8)
         try:
             core, weights = openvino.Core(), openvino.Tensor(self._weights, shared_memory=True)
-            model = core.read_model(_xml(graph, [*graph.inputs, *(tensor for tensor, _ in detours)], tapped), weights)
+            net = self._net([*graph.inputs, *(tensor for tensor, _ in detours)], tapped)
+            model = core.read_model(tostring(net), weights)
             _take_detours(openvino.opset13, model, detours)
             self._inputs = [parameter.get_friendly_name() for parameter in model.get_parameters()]
             self._outputs = [result.get_friendly_name().removeprefix("result ") for result in model.get_results()]
@@ -111,6 +97,21 @@ class OpenVinoSession:
             if tensor.key in arrays:  # callers keep these, which would tie up the request
                 arrays[tensor.key] = arrays[tensor.key].copy()
         return arrays | {key: feed[key] for key in self._fed}
+
+    def _net(self, named: Iterable[Tensor], tapped: Iterable[Tensor]) -> Element:
+        """The model with a Result for each tap, and with some layers named by key, since their names may repeat."""
+        source = self._graph.source
+        draft = IrCopy(source.net, source.bodies[source.net])
+        for node in draft.nodes:
+            if node.type == "Result":
+                draft.remove(node.id)
+        for tensor in named:
+            node, _ = source.ports[tensor.key]
+            draft.layers[node.id] = changed(node.element, name=tensor.key)
+        for tensor in tapped:
+            node, port = source.ports[tensor.key]
+            draft.add("Result", f"result {tensor.key}", {}, [(node.id, port)])
+        return draft.element()
 
     def _idle_request(self) -> tuple[Any, list[ref[Array]]]:
         """A request whose last results nobody holds. Reusing its buffers takes half the time of filling new ones."""

@@ -1,6 +1,6 @@
 """The layer file: a network stated by its parameters in TOML or JSON, which runs on our own kernels."""
 
-from qinspect.formats.record import Format, Reader, Writer
+from qinspect.formats.record import Cutter, Format, Reader, Writer
 
 
 def _reader() -> Reader:
@@ -15,4 +15,10 @@ def _writer() -> Writer:
     return writer
 
 
-FORMAT = Format("layers", (".toml", ".json"), _reader, _writer)
+def _cutter() -> Cutter:
+    from qinspect.formats.layers import cutter
+
+    return cutter
+
+
+FORMAT = Format("layers", (".toml", ".json"), _reader, _writer, cutter=_cutter)

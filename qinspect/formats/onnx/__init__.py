@@ -1,6 +1,6 @@
 """ONNX: QDQ, integer operators and QONNX."""
 
-from qinspect.formats.record import Adviser, Format, Reader, RecipeWriter, Writer
+from qinspect.formats.record import Adviser, Cutter, Format, Reader, RecipeWriter, Writer
 
 
 def _reader() -> Reader:
@@ -27,4 +27,10 @@ def _recipe_writer() -> RecipeWriter:
     return recipe_writer
 
 
-FORMAT = Format("onnx", (".onnx",), _reader, _writer, _adviser, _recipe_writer)
+def _cutter() -> Cutter:
+    from qinspect.formats.onnx import cutter
+
+    return cutter
+
+
+FORMAT = Format("onnx", (".onnx",), _reader, _writer, _adviser, _recipe_writer, cutter=_cutter)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 
 from qinspect.formats.onnx.builder import OnnxSource
 from qinspect.formats.onnx.nesting import all_nodes
 from qinspect.model.graph import Graph, Tensor, unique_name
+from qinspect_kernels.unpack import dtype_named
 
 
 @dataclass(frozen=True)
@@ -23,44 +24,29 @@ class Cut:
 
 
 def cut(graph: Graph, given: Collection[Tensor], wanted: Collection[Tensor]) -> Cut:
-    """The part of the model that computes `wanted` from `given` and the model's inputs.
+    """The part of the model that computes `wanted` from `given` and the model's inputs, which it does not return.
 
     A given tensor keeps its name for its readers. If its producer stays too, that one's output gets another name.
     """
     source: OnnxSource = graph.source
-    main = source.model.graph
-    positions = {name: position for position, node in enumerate(main.node) for name in node.output if name}
-    # Tensors that only read the same codes with other parameters share an edge, which the codes' own tensor feeds.
-    fed = {_edge(graph, tensor): tensor for tensor in sorted(given, key=lambda each: each.key == _edge(graph, each))}
-    fed |= {tensor.key: tensor for tensor in graph.inputs if tensor.key not in fed}
-    twins = {twin: edge for edge, tensor in fed.items() for twin in _twin_edges(source, tensor) if twin != edge}
-    results = {tensor: _edge(graph, tensor) for tensor in wanted if tensor not in graph.inputs}
-
-    kept: set[int] = set()
-    read = {edge for edge in results.values() if edge not in positions}
-    waiting = list(results.values())
-    while waiting:
-        position = positions.get(waiting.pop())
-        if position is not None and position not in kept:
-            kept.add(position)
-            names = {twins.get(name, name) for name in _read_by(main.node[position])}
-            read |= names
-            waiting += names - fed.keys()
-
-    model = ModelProto(ir_version=source.model.ir_version, opset_import=source.model.opset_import)
-    model.graph.name = "cut"
-    model.graph.node.extend(main.node[position] for position in sorted(kept))
-    _copy_constants(main, model.graph, read)
-    for node in all_nodes(model.graph.node):
-        node.input[:] = [twins.get(name, name) for name in node.input]
-    taken = read | positions.keys()
-    computed = {edge: unique_name(f"{edge}/computed", taken) for edge in fed if edge in read and edge in positions}
-    for node in model.graph.node:
-        node.output[:] = [computed.get(name, name) for name in node.output]
+    # Tensors that read the same codes with other parameters share an edge. The codes' own tensor comes last, and wins.
+    ordered = sorted([*given, *graph.inputs], key=lambda tensor: tensor.key == edge_of(graph, tensor))
+    fed = {edge_of(graph, tensor): tensor for tensor in ordered}
+    twins = [
+        helper.make_node("Identity", [edge], [twin])
+        for edge, tensor in fed.items()
+        for twin in quantizer_edges(graph, tensor)
+        if twin != edge
+    ]
+    results = {tensor: edge_of(graph, tensor) for tensor in wanted if tensor not in graph.inputs}
+    model, read = part_of(source.model, twins, fed, results.values())
+    made = {name for node in model.graph.node for name in node.output}
+    taken = made | read
+    computed = rename_outputs(model, read.intersection(fed), taken)
     outputs: dict[str, Tensor] = {}
     for tensor, edge in results.items():
         name = computed.get(edge, edge)
-        if name in outputs or not (edge in positions or tensor.is_constant):
+        if name in outputs or edge not in made:
             copy = unique_name(f"{edge}/copy", taken)
             model.graph.node.add(op_type="Identity", input=[name], output=[copy])
             name = copy
@@ -68,18 +54,71 @@ def cut(graph: Graph, given: Collection[Tensor], wanted: Collection[Tensor]) -> 
     return Cut(model, {edge: tensor for edge, tensor in fed.items() if edge in read}, outputs)
 
 
-def _edge(graph: Graph, tensor: Tensor) -> str:
+def part_of(
+    whole: ModelProto, substitutes: Sequence[NodeProto], fed: Collection[str], results: Collection[str]
+) -> tuple[ModelProto, set[str]]:
+    """A model of the nodes and constants that compute the `results` from the `fed` edges, and the edges that it reads.
+
+    Each of the `substitutes` computes its output in place of the whole model's node for it.
+    """
+    main = whole.graph
+    nodes = list(main.node)
+    places = {name: (position, 0) for position, node in enumerate(nodes) for name in node.output if name}
+    producers = {name: nodes[position] for name, (position, _) in places.items()}
+    for number, node in enumerate(substitutes, 1):
+        places[node.output[0]] = places[node.output[0]][0], number
+        producers[node.output[0]] = node
+    kept: dict[tuple[int, int], NodeProto] = {}
+    read = {edge for edge in results if edge not in producers}
+    waiting = list(results)
+    while waiting:
+        edge = waiting.pop()
+        if edge in producers and places[edge] not in kept:
+            kept[places[edge]] = producers[edge]
+            names = set(_read_by(producers[edge]))
+            read |= names
+            waiting += [name for name in names if name not in fed]
+    model = ModelProto(ir_version=whole.ir_version, opset_import=whole.opset_import)
+    part = model.graph
+    part.name = "part"
+    part.node.extend(kept[place] for place in sorted(kept))
+    part.initializer.extend(tensor for tensor in main.initializer if tensor.name in read)
+    part.sparse_initializer.extend(tensor for tensor in main.sparse_initializer if tensor.values.name in read)
+    stored = {tensor.name for tensor in part.initializer}
+    part.input.extend(info for info in main.input if info.name in stored)  # IR version 3 lists them there too
+    return model, read
+
+
+def rename_outputs(model: ModelProto, fed: Collection[str], taken: set[str]) -> dict[str, str]:
+    """Give the nodes that still compute a fed edge a new name to write to, and return the new names by the old."""
+    names = {}
+    for node in model.graph.node:
+        for position, edge in enumerate(node.output):
+            if edge in fed:
+                node.output[position] = names[edge] = unique_name(f"{edge}/computed", taken)
+    return names
+
+
+def edge_of(graph: Graph, tensor: Tensor) -> str:
     """The edge that carries the tensor. Codes that are read with other parameters have no edge of their own."""
     layer = graph.producer(tensor)
-    if layer and (layer.op, layer.kind) == ("DequantizeLinear", "other") and tensor.key != layer.name:
-        return layer.name if tensor.quantizer is not None else tensor.key
-    return tensor.key
+    is_rereading = layer is not None and (layer.op, layer.kind) == ("DequantizeLinear", "other") and tensor.holds_codes
+    return layer.name if layer is not None and is_rereading else tensor.key
 
 
-def _twin_edges(source: OnnxSource, tensor: Tensor) -> list[str]:
+def quantizer_edges(graph: Graph, tensor: Tensor) -> list[str]:
     """The outputs of all the equal QuantizeLinear nodes that make this tensor. Some tools give each reader its own."""
-    edges = source.code_edges.get(tensor.name, [])
+    edges: list[str] = graph.source.code_edges.get(tensor.name, [])
     return edges if tensor.key in edges else []
+
+
+def described(name: str, storage: str, sizes: Sequence[int | None] | None) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, data_type(storage), sizes)
+
+
+def data_type(storage: str) -> int:
+    """ONNX's number for the type with this NumPy name."""
+    return helper.np_dtype_to_tensor_dtype(dtype_named(storage))
 
 
 def _read_by(node: NodeProto) -> Iterator[str]:
@@ -87,10 +126,3 @@ def _read_by(node: NodeProto) -> Iterator[str]:
     for each in all_nodes([node]):
         yield from each.input
         yield from (output.name for attribute in each.attribute for output in attribute.g.output)
-
-
-def _copy_constants(main: GraphProto, part: GraphProto, names: Collection[str]) -> None:
-    part.initializer.extend(tensor for tensor in main.initializer if tensor.name in names)
-    part.sparse_initializer.extend(tensor for tensor in main.sparse_initializer if tensor.values.name in names)
-    stored = {tensor.name for tensor in part.initializer}
-    part.input.extend(info for info in main.input if info.name in stored)  # IR version 3 lists them there too

@@ -1,6 +1,6 @@
 """OpenVINO IR: an .xml file of layers and edges, with the constants in a .bin beside it."""
 
-from qinspect.formats.record import Adviser, Format, Reader, RecipeWriter, Writer
+from qinspect.formats.record import Adviser, Cutter, Format, Reader, RecipeWriter, Writer
 
 
 def _reader() -> Reader:
@@ -27,4 +27,10 @@ def _recipe_writer() -> RecipeWriter:
     return recipe_writer
 
 
-FORMAT = Format("openvino", (".xml",), _reader, _writer, _adviser, _recipe_writer)
+def _cutter() -> Cutter:
+    from qinspect.formats.openvino import cutter
+
+    return cutter
+
+
+FORMAT = Format("openvino", (".xml",), _reader, _writer, _adviser, _recipe_writer, cutter=_cutter)

@@ -1,6 +1,6 @@
 """TFLite (LiteRT) models. Reading needs no extra; running and writing need `litert`."""
 
-from qinspect.formats.record import Format, Reader, Writer
+from qinspect.formats.record import Cutter, Format, Reader, Writer
 
 
 def _reader() -> Reader:
@@ -15,4 +15,10 @@ def _writer() -> Writer:
     return writer
 
 
-FORMAT = Format("tflite", (".tflite", ".lite"), _reader, _writer)
+def _cutter() -> Cutter:
+    from qinspect.formats.tflite import cutter
+
+    return cutter
+
+
+FORMAT = Format("tflite", (".tflite", ".lite"), _reader, _writer, cutter=_cutter)

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from qinspect.errors import FileError
+from qinspect.formats.excerpt import refuse_too_large
 from qinspect.formats.tflite.reader import location
 from qinspect.formats.tflite.schema import OPERATORS
 from qinspect.formats.tflite.writer import _Aligned, _generated_schema, _packed
 from qinspect.model.graph import Graph, Tensor
 
-_MOST_BYTES = 2**31 - 2**24
-"""A flatbuffer ends at 2 GiB, and its tables need some of that."""
 _ONLY_READ_STATE = {OPERATORS.index(op) for op in ("READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE")}
 
 
@@ -84,8 +83,7 @@ class Whole:
         return sorted(kept)
 
     def _changes_state(self, position: int) -> bool:
-        code = self.model.operatorCodes[self._operators[position].opcodeIndex]
-        return max(code.builtinCode, code.deprecatedBuiltinCode) not in _ONLY_READ_STATE
+        return op_of(self.model, self._operators[position]) not in _ONLY_READ_STATE
 
     def _state_of(self, operator: Any) -> set[Hashable]:
         """The variables and tables that the operator or its subgraphs may use."""
@@ -165,8 +163,9 @@ class _Part:
         for operator in (each for subgraph in self._model.subgraphs for each in subgraph.operators):
             for options, field, called in _calls(operator):
                 setattr(options, field, (np.searchsorted(reached, called) + 1).tolist())
-        if sum(len(buffer.data) for buffer in self._model.buffers if buffer.data is not None) > _MOST_BYTES:
-            raise FileError(self._whole.graph.path, "this part of it has over 2 GiB of weights; choose a smaller one")
+        refuse_too_large(
+            self._whole.graph, sum(len(each.data) for each in self._model.buffers if each.data is not None)
+        )
         return self._model
 
     def _copied_tensor(self, tensor: Any) -> Any:
@@ -179,6 +178,10 @@ class _Part:
             self._model.buffers.append(self._whole.schema.BufferT(data=data))
         new = copy(tensor)
         new.buffer = self._buffers[tensor.buffer]
+        if tensor.quantization is not None and len(_listed(tensor.shape)) == 1:
+            # Early converters gave a bias its weights' axis. TFLite Micro ignores that, and LiteRT refuses it.
+            new.quantization = copy(tensor.quantization)
+            new.quantization.quantizedDimension = 0
         return new
 
     def _copied_operator(self, operator: Any) -> Any:
@@ -194,6 +197,12 @@ class _Part:
             new.customOptions = self._whole.file[start : start + operator.largeCustomOptionsSize]
             new.largeCustomOptionsOffset = new.largeCustomOptionsSize = 0
         return new
+
+
+def op_of(model: Any, operator: Any) -> int:
+    """The operator's position in `OPERATORS`."""
+    code = model.operatorCodes[operator.opcodeIndex]
+    return int(max(code.builtinCode, code.deprecatedBuiltinCode))
 
 
 def _listed(indices: Any) -> list[int]:

@@ -1,0 +1,138 @@
+"""Cuts out of an IR the layers that compute some tensors from others, and writes them as an IR of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from qinspect.errors import FileError
+from qinspect.formats.excerpt import Excerpt
+from qinspect.formats.openvino.copy import IrCopy, Link, changed, output_port
+from qinspect.formats.openvino.element_types import ELEMENT_TYPES, ElementType
+from qinspect.formats.openvino.reader import IrSource
+from qinspect.model.graph import Graph, Tensor
+
+_ALIGNMENT = 8
+
+
+class IrPart:
+    """A copy of the net that is given new inputs and results, and then drops all that those results do not need."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._source: IrSource = graph.source
+        self._draft = IrCopy(self._source.net, self._source.bodies[self._source.net])
+        self._successors: dict[Link, Link] = {}
+        self._results: list[str] = []
+
+    def feed(self, tensor: Tensor, name: str, sizes: Sequence[object], *, rounded: bool = False) -> None:
+        """Have the tensor's readers take a new input. With `rounded`, the tensor's own quantizer takes it instead."""
+        parameter = self._add_source("Parameter", tensor, name, sizes)
+        if rounded:
+            quantizer, _ = self._link(tensor)
+            self._draft.redirect(quantizer, {self._draft.inputs(quantizer)[0]: parameter})
+        else:
+            self._successors[self._link(tensor)] = parameter
+
+    def hold(self, tensor: Tensor, sizes: Sequence[int], offset: int, byte_count: int) -> None:
+        """Have the tensor's readers take a new constant, which lies at this place among the weights."""
+        place = {"offset": str(offset), "size": str(byte_count)}
+        self._successors[self._link(tensor)] = self._add_source("Const", tensor, tensor.name, sizes, place)
+
+    def give(self, tensor: Tensor, name: str) -> None:
+        """Add a result, which is what the tensor's own producer computes."""
+        link = self._link(tensor)
+        result, _ = self._draft.add(
+            "Result", name, {}, [self._successors[link] if tensor in self._graph.inputs else link]
+        )
+        self._results.append(result)
+
+    def rename(self, tensor: Tensor, name: str) -> None:
+        """Give another name to the layer that computes the tensor."""
+        layer_id, _ = self._link(tensor)
+        self._draft.layers[layer_id] = changed(self._draft.layers[layer_id], name=name)
+
+    def net(self) -> Element:
+        kept = set(self._results)
+        waiting = [source for result in self._results for source, _ in self._draft.inputs(result)]
+        while waiting:
+            layer_id = waiting.pop()
+            if layer_id not in kept:
+                kept.add(layer_id)
+                self._draft.redirect(layer_id, self._successors)
+                waiting += [source for source, _ in self._draft.inputs(layer_id)]
+        for layer_id in self._draft.layers.keys() - kept:
+            self._draft.remove(layer_id)
+        return self._draft.element()
+
+    def element_type(self, tensor: Tensor) -> ElementType:
+        node, port_id = self._source.ports[tensor.key]
+        port = next(port for port in node.output_ports if port.get("id") == port_id)
+        spelling = node.data["element_type"] if node.type == "Parameter" else port.get("precision", "")
+        if spelling not in ELEMENT_TYPES:
+            raise FileError(self._graph.path, f"it cannot be cut at {tensor.name!r}, whose type it does not state")
+        return ELEMENT_TYPES[spelling]
+
+    def _link(self, tensor: Tensor) -> Link:
+        node, port_id = self._source.ports[tensor.key]
+        return node.id, port_id
+
+    def _add_source(
+        self, op: str, tensor: Tensor, name: str, sizes: Sequence[object], more: Mapping[str, str] | None = None
+    ) -> Link:
+        element = self.element_type(tensor)
+        port = output_port("0", element, [size if isinstance(size, int) else -1 for size in sizes])
+        port.set("names", name.replace(",", "\\,"))
+        data = {"element_type": element.name, "shape": ",".join(map(str, sizes)), **(more or {})}
+        return self._draft.add(op, name, data, [], port)
+
+
+def write_cut(graph: Graph, excerpt: Excerpt, path: Path) -> None:
+    """Each quantized input keeps its FakeQuantize, without which OpenVINO would compute the layer in float."""
+    part = IrPart(graph)
+    for tensor in excerpt.inputs:
+        rounded = tensor.quantizer is not None
+        name = f"{tensor.name}/unrounded" if rounded else tensor.name
+        part.feed(tensor, name, excerpt.values[tensor].shape, rounded=rounded)
+    added: dict[int, bytes] = {}
+    for offset, tensor in enumerate(excerpt.constants, -len(excerpt.constants)):  # no stored constant lies below 0
+        values = excerpt.values[tensor]
+        added[offset] = part.element_type(tensor).pack(values)
+        part.hold(tensor, values.shape, offset, len(added[offset]))
+    part.give(excerpt.output, f"{excerpt.output.name}/result")
+    net = _without_notes(deepcopy(part.net()))
+    _fix_sizes(graph, net, excerpt)
+    _write_weights(graph, net, added, path.with_suffix(".bin"))
+    indent(net, "\t")
+    path.write_text('<?xml version="1.0"?>\n' + tostring(net, "unicode"), encoding="utf-8")
+
+
+def _without_notes(net: Element) -> Element:
+    """The net without its converter's settings, which hold paths. The release stays, as it tells how u3 is packed."""
+    bare = Element("net", name="part", version=net.attrib["version"])
+    bare.extend(child for child in net if child.tag in ("layers", "edges"))
+    SubElement(bare, "rt_info").extend(net.findall("rt_info/info[@name='OpenVINO Runtime']"))
+    return bare
+
+
+def _fix_sizes(graph: Graph, net: Element, excerpt: Excerpt) -> None:
+    """State the sizes on the layers' output ports. OpenVINO works them out anew, but other readers do not."""
+    layers = {layer.attrib["id"]: layer for layer in net.iterfind("layers/layer")}
+    for tensor, values in excerpt.values.items():
+        node, port_id = graph.source.ports[tensor.key]
+        ports = layers[node.id].iterfind("output/port") if node.id in layers else ()
+        for port in (port for port in ports if port.get("id") == port_id):
+            for dim, size in zip(port.iterfind("dim"), values.shape, strict=False):
+                dim.text = str(size)
+
+
+def _write_weights(graph: Graph, net: Element, added: Mapping[int, bytes], path: Path) -> None:
+    """Write the bytes of the net's constants, at any depth, and tell each one its new offset."""
+    with path.open("wb") as file:
+        for data in net.iterfind(".//layer[@type='Const']/data"):
+            offset, size = int(data.attrib["offset"]), int(data.attrib["size"])
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            data.set("offset", str(file.tell()))
+            file.write(added[offset] if offset < 0 else graph.source.weights.stored[offset : offset + size].data)
