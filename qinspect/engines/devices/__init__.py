@@ -22,6 +22,10 @@ def device_engine(graph: Graph, name: str) -> DeviceEngine:
             from qinspect.engines.devices.tflite_micro import MicroEngine
 
             return MicroEngine(graph, "tflite-micro")
+        case "openvino", plugin:
+            from qinspect.engines.devices.openvino import OpenVinoDeviceEngine
+
+            return OpenVinoDeviceEngine(graph, plugin)
         case "onnxruntime", provider if provider:
             from qinspect.engines.devices.providers import ProviderEngine
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from tempfile import TemporaryFile
 from threading import RLock
@@ -13,8 +13,13 @@ from typing import Protocol
 
 from qinspect.engines.base import Engine, RunOptions, Session
 from qinspect.errors import FileError
-from qinspect.model.graph import Graph, Layer
+from qinspect.model.graph import Graph, Layer, Values
 
+Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+"""Each input's key and shape."""
+
+KEPT_SHAPES = 2
+"""How many compiled models a session keeps: one for the usual batch, and one for the last, shorter batch."""
 _FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite", "openvino": "OpenVINO IR"}
 _STREAMS = RLock()
 """Standard output and error belong to the whole process, so one thread diverts them at a time."""
@@ -46,6 +51,10 @@ class DeviceEngine(Engine):
 
         A tensor is left out if capturing it would take a layer off its integer kernel.
         """
+
+
+def shapes_of(feed: Values, keys: Iterable[str]) -> Shapes:
+    return tuple((key, feed[key].shape) for key in keys)
 
 
 @contextmanager

@@ -12,14 +12,12 @@ from typing import Any
 from onnx import ModelProto
 
 from qinspect.engines.base import RunOptions
-from qinspect.engines.devices.base import DeviceEngine, DeviceSession, diverted_output
+from qinspect.engines.devices.base import KEPT_SHAPES, DeviceEngine, DeviceSession, Shapes, diverted_output, shapes_of
 from qinspect.engines.devices.fusion import capturable
 from qinspect.engines.onnxruntime.session import OnnxSession, imported_runtime, loaded
 from qinspect.errors import FileError, RunError
 from qinspect.model.graph import Graph, Layer, Values
 
-Shapes = tuple[tuple[str, tuple[int, ...]], ...]
-"""Each input's key and shape."""
 Loader = Callable[[bytes, Any], Any]
 """Makes onnxruntime's session from a model and its session options."""
 
@@ -30,8 +28,6 @@ _REMOTE = ("azure",)
 """The providers that send the inputs to a server."""
 _OTHER_SPELLINGS = {"trt": "tensorrt", "directml": "dml"}
 _TAKE_OPEN_SIZES = (_CPU, _CUDA)
-_KEPT_SHAPES = 2
-"""The models that stay compiled: enough for the usual batch and the last, shorter one."""
 _MARK = re.compile(r"<node (\d+)>")
 
 
@@ -77,13 +73,13 @@ class ProviderSession:
         self._provider = provider
         deployed = replace(options, optimize=True)
         compile_for = partial(_Compiled, graph, capturable(graph, keys), deployed, provider, load)
-        self._compiled_for = lru_cache(_KEPT_SHAPES)(compile_for)
+        self._compiled_for = lru_cache(KEPT_SHAPES)(compile_for)
         self._cpu_nodes: set[int] | None = None
 
     def run(self, feed: Values) -> Values:
         fixed = () if self._provider in _TAKE_OPEN_SIZES else self._graph.inputs
         with diverted_output():
-            compiled = self._compiled_for(tuple((each.key, feed[each.key].shape) for each in fixed))
+            compiled = self._compiled_for(shapes_of(feed, (tensor.key for tensor in fixed)))
             self._cpu_nodes = compiled.cpu_nodes
             return compiled.run(feed)
 

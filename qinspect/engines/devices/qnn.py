@@ -12,6 +12,9 @@ from qinspect.engines.devices.providers import ProviderSession
 from qinspect.engines.onnxruntime.session import loaded
 from qinspect.errors import RunError, missing_extra
 
+_EMULATED_CHIP = {"soc_model": "43"}
+"""QNN_SOC_MODEL_SM8550 in QnnTypes.h. The emulator's default chip fails on transformers, and on 16-bit convolutions."""
+
 
 class QnnEngine(DeviceEngine):
     formats = ("onnx",)
@@ -28,10 +31,12 @@ class QnnEngine(DeviceEngine):
             devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == qnn.EP_NAME]
         if not devices:
             raise RunError(f"QNN cannot run {self.graph.path}: it finds neither an NPU nor its emulator here")
-        runtime = f"onnxruntime-qnn {qnn.__version__}, HTP"
-        load = partial(self._load, devices, qnn.get_qnn_htp_path())
+        emulated = all(each.device.type != onnxruntime.OrtHardwareDeviceType.NPU for each in devices)
+        runtime = f"onnxruntime-qnn {qnn.__version__}, {'emulated Snapdragon 8 Gen 2' if emulated else 'HTP'}"
+        backend = {"backend_path": qnn.get_qnn_htp_path(), **(_EMULATED_CHIP if emulated else {})}
+        load = partial(self._load, devices, backend)
         return ProviderSession(self.graph, keys, options, qnn.EP_NAME, runtime, load)
 
-    def _load(self, devices: list[Any], backend: str, model: bytes, settings: Any) -> Any:
-        settings.add_provider_for_devices(devices, {"backend_path": backend})
+    def _load(self, devices: list[Any], backend: dict[str, str], model: bytes, settings: Any) -> Any:
+        settings.add_provider_for_devices(devices, backend)
         return loaded(self.graph, model, settings, providers=())
