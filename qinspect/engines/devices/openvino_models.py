@@ -6,9 +6,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
+from xml.etree.ElementTree import tostring
 
-from qinspect.engines.openvino.session import _at_float32, _xml
+import numpy as np
+
+from qinspect.engines.openvino.session import OpenVinoSession, _at_float32
 from qinspect.model.graph import Graph, Tensor
 
 
@@ -34,11 +38,10 @@ def tapped_model(openvino: Any, graph: Graph, keys: Collection[str]) -> TappedMo
 
 
 def _from_ir(openvino: Any, graph: Graph, tensors: list[Tensor]) -> TappedModel:
-    import numpy as np
-
     has_weights = graph.files and graph.files[0].stat().st_size
     weights = np.memmap(graph.files[0], np.uint8, "c") if has_weights else np.zeros(1, np.uint8)
-    text = _xml(graph, graph.inputs, [tensor for tensor in tensors if not tensor.holds_codes])
+    owner: Any = SimpleNamespace(_graph=graph)
+    text = tostring(OpenVinoSession._net(owner, graph.inputs, [tensor for tensor in tensors if not tensor.holds_codes]))
     model = openvino.Core().read_model(text, openvino.Tensor(weights, shared_memory=True))
     inputs = [parameter.get_friendly_name() for parameter in model.get_parameters()]
     outputs = [result.get_friendly_name().removeprefix("result ") for result in model.get_results()]
