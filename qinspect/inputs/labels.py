@@ -20,6 +20,8 @@ from qinspect_kernels.number_types import Array
 
 _NUMBER = re.compile(r"[+-]?\d{1,18}(?:[.,]\d*)?(?:[eE][+-]?0*\d)?")
 _LABEL_TITLES = ("label", "labels", "class", "target", "y")
+_STATED_SEPARATOR = re.compile(r'"?sep=([^\r\n"])"?\r?\n', re.IGNORECASE)
+"""The first line by which a CSV file tells Excel its separator."""
 
 
 class Labels:
@@ -106,11 +108,15 @@ def _class_indices(origin: Path | str, data: Any) -> Array:
 
 def _read_table(path: Path) -> tuple[Array, dict[str, int]]:
     """The labels of a text file in order and, if another column names files, by those names too."""
-    lines = [line.strip() for line in read_text(path).splitlines()]
+    text = read_text(path)
+    stated = _STATED_SEPARATOR.match(text)
+    lines = [line.strip() for line in text[stated.end() if stated else 0 :].splitlines()]
     lines = [line for line in lines if line.strip(",;") and not line.startswith("#")]
-    separator = next((mark for mark in "\t;, " if lines and mark in lines[-1]), ",")
+    separator = stated[1] if stated else next((mark for mark in "\t;, " if lines and mark in lines[-1]), ",")
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
-    has_titles = bool(rows) and not any(map(_is_whole_number, rows[0]))
+    if _starts_with_a_heading(rows):
+        raise FileError(path, f"its first line, {lines[0]!r}, is not part of the table; remove it, or start it with #")
+    has_titles = bool(rows) and not _has_a_number(rows[0])
     titles = [title.lower() for title in rows.pop(0)] if has_titles else []
     if not rows:
         raise FileError(path, "it holds no labels")
@@ -123,6 +129,21 @@ def _read_table(path: Path) -> tuple[Array, dict[str, int]]:
     return np.array(labels), {
         Path(name.replace("\\", "/")).as_posix(): label for name, label in zip(names, labels, strict=False)
     }
+
+
+def _starts_with_a_heading(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the first line stands above the columns' titles, or is words and a number that fit no columns."""
+    if len(rows) < 3:
+        return False
+    first, second, *_, last = rows
+    is_above_titles = any(cell.lower() in _LABEL_TITLES for cell in second)
+    is_above_titles |= not _has_a_number(second) and len(list(filter(None, first))) < len(second)
+    is_misfit = _has_a_number(first) and len(first) != len(second) == len(last)
+    return not _is_whole_number(first[0]) and not any(map(_is_file_name, first)) and (is_above_titles or is_misfit)
+
+
+def _has_a_number(row: Sequence[str]) -> bool:
+    return any(map(_is_whole_number, row))
 
 
 def _number(cell: str) -> float:

@@ -5,7 +5,9 @@ import pytest
 
 import qinspect
 from qinspect import formats
+from qinspect.errors import FileError
 from qinspect.inputs import open_inputs
+from qinspect.inputs.labels import _read_table
 from tests.outputs.models import noisy, normal, pair, run
 
 X = normal(12, 16)
@@ -76,3 +78,28 @@ def test_labels_that_do_not_fit_the_samples_are_refused(models, labels, cause):
 def test_labels_that_fit_no_output_do_not_pass(models):
     assert "the labels fit no output" in qinspect.inspect(*models, X, labels=LABELS + 1).coverage.failure
     assert "needs --reference" in qinspect.inspect(models[0], inputs=X, labels=LABELS).coverage.failure
+
+
+@pytest.mark.parametrize(
+    "text", ["sep=;\nfile;label\na.png;1\nb.png;2\n", "sep=|\r\na.png|1\r\nb.png|2\r\n", '"sep=,"\nlabel\n1\n2\n']
+)
+def test_a_stated_separator_is_used(tmp_path, text):
+    (tmp_path / "labels.csv").write_bytes(text.encode("utf-8-sig"))
+    assert _read_table(tmp_path / "labels.csv")[0].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("My labels\nfile,label\na.png,1\n", "'My labels', is not part of the table"),
+        ("My labels,\nimage,digit\na.png,1\n", "'My labels,', is not part of the table"),
+        ("Test set\nlabel\n1\n2\n", "'Test set', is not part of the table"),
+        ("Run 3 labels\na.png 1\nb.png 2\n", "'Run 3 labels', is not part of the table"),
+        ("label\ncat\n1\n", "'cat' is no label"),
+        ("file,label\na.png,cat\nb.png,1\n", "'cat' is no label"),
+    ],
+)
+def test_a_heading_above_the_table_is_named(tmp_path, text, cause):
+    (tmp_path / "labels.csv").write_text(text, encoding="utf-8")
+    with pytest.raises(FileError, match=cause):
+        _read_table(tmp_path / "labels.csv")
