@@ -81,6 +81,16 @@ def test_the_background_does_not_hide_a_lost_class():
     assert (output.weakest_class, output.weakest_class_recall, judge.grade(output)) == (1, 0, "far")
 
 
+def test_many_ties_do_not_hide_the_loss_of_a_classs_sure_picks():
+    expected = np.tile([0.0, -12.0], (4000, 1))
+    expected[:400, 1] = 0.1
+    expected[:20, 1] = 3
+    got = expected.copy()
+    got[:15, 1] = -3
+    (output,) = compared("classes", "logits", (got, expected)).results()
+    assert (output.weakest_class, output.weakest_class_recall, judge.grade(output)) == (1, 5 / 20, "far")
+
+
 @pytest.mark.parametrize(("margin", "recall"), [(-2.0, 0), (-0.1, 1)])
 def test_a_class_that_the_reference_barely_picks_is_lost_only_by_a_clear_margin(margin, recall):
     expected = np.tile([0.0, -12.0], (4000, 1))

@@ -59,18 +59,22 @@ def variation_sqnr_db(sums: Array, *, separately: bool) -> tuple[float, str] | N
 
 
 def recall_sums(got: Array, expected: Array) -> Array:
-    """For each class of [rows, classes] log-probabilities: the reference's picks, and those that are kept.
+    """For each class of [rows, classes] log-probabilities: the reference's picks, the sure ones, and the lost ones.
 
-    A change of which neither model is sure is a tie, and loses nothing.
+    A pick is sure if either model is sure of its answer. A change of which neither is sure is a tie, and loses nothing.
     """
     picks = expected.argmax(1)
     is_sure = np.maximum(expected.max(1), got.max(1)) > _SURE
-    is_kept = ~is_sure | (got.argmax(1) == picks)
-    return np.stack([np.bincount(chosen, minlength=got.shape[1]) for chosen in (picks, picks[is_kept])])
+    is_lost = is_sure & (got.argmax(1) != picks)
+    return np.stack([np.bincount(chosen, minlength=got.shape[1]) for chosen in (picks, picks[is_sure], picks[is_lost])])
 
 
 def weakest_class(sums: Array) -> tuple[int, float] | None:
-    """The class of which the model finds the smallest share, and that share."""
-    picked, kept = sums
-    shares = np.where(picked >= _FEWEST_ROWS, kept / np.maximum(picked, 1), np.inf)
+    """The class of which the model finds the smallest share, and that share.
+
+    It is a share of the sure picks where there are enough of those, so that many ties cannot hide their loss.
+    """
+    picked, sure, lost = sums
+    counted = np.where(sure >= _FEWEST_ROWS, sure, picked)
+    shares = np.where(counted >= _FEWEST_ROWS, (counted - lost) / np.maximum(counted, 1), np.inf)
     return (int(shares.argmin()), float(shares.min())) if np.isfinite(shares).any() else None
