@@ -68,7 +68,7 @@ def fix(
     """Write a repaired copy of a model.
 
     Without --inputs it mends only invalid parameters. Any other change must be shown to be no worse. It exits with 1
-    if errors are left, or if the result is slower than the float model.
+    if errors are left, if an output is still off, or if the result is slower than the float model.
     """
     from qinspect.analysis.jobs.fix import fix as run_fix
     from qinspect.gate.config import settings_candidates

@@ -61,6 +61,26 @@ class Score(Struct, frozen=True):
     """The same on each of a few groups of the samples, whose spread shows how far the figures can be relied on."""
 
 
+class Candidate(Struct, frozen=True, kw_only=True):
+    """The original, or a repair of it, as it scored on the held-out samples."""
+
+    name: str
+    """Such as "original", "mended", "searched" or "rebuilt, 3 in float", which counts layers."""
+    changes: tuple[Change, ...] = ()
+    score: Score | None = None
+    """None if the runtime refuses the model."""
+    cost: Cost
+    doubt: str | None = None
+    """Why it is not shown to be no worse than the original. None if it is."""
+    excess: str | None = None
+    """The limit on latency or size that it misses."""
+    errors: tuple[str, ...] = ()
+    """The rules that its file fails."""
+    interface_changes: tuple[str, ...] = ()
+    is_chosen: bool = False
+    """It is the one that `fix` settles on."""
+
+
 class Repair(Struct, frozen=True, kw_only=True):
     model: str = ""
     output: str | None = None
@@ -73,6 +93,8 @@ class Repair(Struct, frozen=True, kw_only=True):
     reference_cost: Cost | None = None
     cost_before: Cost | None = None
     cost_after: Cost | None = None
+    candidates: tuple[Candidate, ...] = ()
+    """The original, and then each repair that was verified. Empty if nothing was scored."""
     search_samples: int = 0
     held_out_samples: int = 0
     runtime: str | None = None
@@ -81,7 +103,10 @@ class Repair(Struct, frozen=True, kw_only=True):
     shortfall: str | None = None
     """How far the result stays from the goal, if it was not reached."""
     acceptable: bool = True
-    """False if the user's own goal or a limit is missed, or the outputs are still far from the float model's."""
+    """False if the user's own goal or a limit is missed, or the outputs are still far from the float model's.
+
+    Where `fix` was free to rebuild the model and the user set no goal, they must be close.
+    """
     interface_changes: tuple[str, ...] = ()
     """A sentence for each change that callers must follow: an integer input's or output's parameters, or the opset."""
     notes: tuple[str, ...] = ()

@@ -53,6 +53,25 @@ def clear_losses(before: Score, after: Score) -> Iterator[Setback]:
                 break
 
 
+def is_level(before: Score, after: Score) -> bool:
+    """Whether `after` is within noise of `before`, or better, at every output.
+
+    Its error is at most doubled, no share of right answers falls, and no loss rises in the paired test. A loss that
+    only a sample or two raise, as those near a decision do to KL, is noise.
+    """
+    for old in before.outputs:
+        new = _named(after.outputs, old.name)
+        if new is None or not _DECISIVE * judge.largest_error([new]) <= judge.largest_error([old]) + _NEGLIGIBLE:
+            return False
+        swapped = _paired_groups(after, before, old.name)
+        rises = (
+            figure for figure, loss in _losses(old).items() if _losses(new).get(figure, math.inf) > loss + _NEGLIGIBLE
+        )
+        if _fallen_share(old, new) or len(swapped) < 2 or any(_holds_in_groups(swapped, figure) for figure in rises):
+            return False
+    return True
+
+
 def _named(outputs: Sequence[OutputResult], name: str) -> OutputResult | None:
     return next((output for output in outputs if output.name == name), None)
 
@@ -87,10 +106,14 @@ def _worse_figure(old: OutputResult, new: OutputResult) -> str | None:
         new_loss = _losses(new).get(figure, math.inf)
         if new_loss > loss + _NEGLIGIBLE or math.isinf(new_loss):
             return figure
-    for figure, share in _shares(old).items():
-        if _shares(new).get(figure, 0) < share - _NEGLIGIBLE:
-            return figure
+    if share := _fallen_share(old, new):
+        return share
     return "its grade" if judge.GRADES.index(judge.grade(new)) > judge.GRADES.index(judge.grade(old)) else None
+
+
+def _fallen_share(old: OutputResult, new: OutputResult) -> str | None:
+    after = _shares(new)
+    return next((figure for figure, share in _shares(old).items() if after.get(figure, 0) < share - _NEGLIGIBLE), None)
 
 
 def _uncertain_figure(
@@ -105,8 +128,11 @@ def _holds_elsewhere(
     """Whether the new loss can be relied on to be no higher on other samples, by a paired test over the groups."""
     before, after = (_losses(output).get(figure, math.inf) for output in (old, new))
     decisive = _DECISIVE_ON_FEW_ROWS if new.samples < judge.FEWEST_ROWS else _DECISIVE
-    if after <= max(before * decisive, _NEGLIGIBLE) or after == before:
-        return True
+    return after <= max(before * decisive, _NEGLIGIBLE) or after == before or _holds_in_groups(groups, figure)
+
+
+def _holds_in_groups(groups: Sequence[tuple[OutputResult, OutputResult]], figure: str) -> bool:
+    """Whether each pair's second loss is no higher than its first, with 95% confidence."""
     rises = [_rise(_losses(a).get(figure, math.inf), _losses(b).get(figure, math.inf)) for a, b in groups]
     return len(rises) > 1 and fmean(rises) + _STUDENT_T[len(rises)] * stdev(rises) / math.sqrt(len(rises)) <= 0
 

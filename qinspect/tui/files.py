@@ -10,9 +10,7 @@ from qinspect.errors import QinspectError
 from qinspect.model.request import numbers, sample_name
 from qinspect.report.document import is_report, load_report
 from qinspect.report.export import SUFFIXES, write_report
-from qinspect.report.writers.style import Style
-from qinspect.tui.dialogs import Field, Form, Menu, Page
-from qinspect.tui.prose import Line
+from qinspect.tui.dialogs import Field, Form, Menu
 from qinspect.tui.tasks import Task
 from qinspect.tui.workbench import Workbench
 from qinspect.wording import printable
@@ -93,37 +91,3 @@ def export_report(screen: Workbench) -> None:
 
     note = f"The format follows the suffix: {' '.join(SUFFIXES)}. A JSON report reopens here."
     ask_where_to_write(screen, Form("Export the report", [Field("File", f"{_stem(screen)}.html")], note), write)
-
-
-def export_repaired(screen: Workbench) -> None:
-    request = screen.request
-
-    def write(path: Path, budget: str, trust: str) -> None:
-        def work(task: Task) -> None:
-            from qinspect.analysis.jobs.fix import fix
-            from qinspect.report.writers.repair import repair_text
-
-            if budget and not budget.isdecimal():
-                raise QinspectError(f"The budget must be a whole number, not {budget}.")
-            if trust.lower() not in ("", "no", "n", "yes", "y"):
-                raise QinspectError(f"Trust must be yes or no, not {trust}.")
-            trusted = trust.lower().startswith("y")
-            repair = fix(request, path, int(budget) if budget else None, screen.following(task), trust_inputs=trusted)
-            task.tell(show, repair_text(repair, Style()))
-
-        screen.start("repairing the model", work)
-
-    def show(text: str) -> None:
-        *lines, outcome = text.splitlines()
-        screen.app.push_screen(Page("Repair", [Line(outcome, "strong"), Line(), *map(Line, lines)]))
-
-    fields = [
-        Field("File", copy_name(screen, "fixed")),
-        Field("Budget", hint="no limit", is_path=False),
-        Field("Trust", hint="yes, if the inputs are like the real ones", is_path=False),
-    ]
-    note = (
-        "The budget caps how many activation quantizers are widened or removed. Trust in the inputs lets the model's "
-        "input range move. A worse model is never written."
-    )
-    ask_where_to_write(screen, Form("Export a repaired model", fields, note), write)

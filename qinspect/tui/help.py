@@ -19,6 +19,7 @@ from qinspect.tui.pane import View
 from qinspect.tui.prose import Line
 from qinspect.tui.table import Table
 from qinspect.tui.views.compare import Compare
+from qinspect.tui.views.repair import Repairs
 from qinspect.tui.views.tensors import Tensors
 from qinspect.tui.views.whatif import Knobs, WhatIf
 
@@ -26,6 +27,7 @@ _AREAS: dict[str, list[type[DOMNode]]] = {
     "Tensors": [Tensors],
     "What-if": [Knobs, WhatIf],
     "Compare": [Compare],
+    "Repair": [Repairs],
     "Tables": [Table],
     "Charts": [Chart, HistogramChart, ChannelsChart],
     "Heat map": [HeatMapChart],

@@ -34,7 +34,7 @@ class MainScreen(Workbench):
         Binding("x", "stop", "Stop", show=False, tooltip="Stop the work in progress"),
         Binding("ctrl+o", "open", "Open", tooltip="Open a model, a reference and inputs, or a saved report"),
         Binding("ctrl+e", "export", "Export", tooltip="Export the report"),
-        Binding("ctrl+r", "repair", "Repair", tooltip="Export a repaired model"),
+        Binding("ctrl+r", "repair", "Repair", tooltip="Search for repairs, and save one"),
         Binding("ctrl+p", "palette", "Commands", tooltip="Search the commands and themes"),
     ]
 
@@ -133,7 +133,7 @@ class MainScreen(Workbench):
             export_report(self)
 
     def action_repair(self) -> None:
-        from qinspect.tui.files import export_repaired
+        from qinspect.tui.repairing import start_repair
 
         if self.is_idle():
-            export_repaired(self)
+            start_repair(self)

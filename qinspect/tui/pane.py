@@ -106,6 +106,9 @@ class View(Container):
     def show(self, shown: Shown) -> None:
         raise NotImplementedError
 
+    def is_showing(self, shown: Shown) -> bool:
+        return getattr(self, "shown", None) is shown
+
     @property
     def tensor(self) -> TensorResult | None:
         """The tensor under the cursor."""

@@ -164,3 +164,10 @@ class Table(ScrollView, Pane):
             style = self.ink(ink) + base.background_style if ink else base
             segments.append(Segment(f"{padding}{text} " if column.numeric else f"{text}{padding} ", style))
         return Strip(segments).adjust_cell_length(self.size.width, base).simplify()
+
+
+class Listing(Table):
+    """A table whose rows lead nowhere, so it offers no key to open one."""
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return action != "choose" and super().check_action(action, parameters)

@@ -30,7 +30,9 @@ from qinspect.tui.tasks import Task
 from qinspect.wording import printable
 
 if TYPE_CHECKING:
+    from qinspect.analysis.jobs.candidates import CandidateSearch
     from qinspect.analysis.jobs.job import Job, Update
+    from qinspect.model.repair import Repair
 
 TABS = {
     "Overview": "overview:Overview",
@@ -39,6 +41,7 @@ TABS = {
     "Heat map": "heat:Heat",
     "Compare": "compare:Compare",
     "Speed": "speed:Timing",
+    "Repair": "repair:Repairs",
 }
 """Each view is imported and built when it is first shown, so that the first paint waits for none."""
 
@@ -69,6 +72,10 @@ class Workbench(Screen[None]):
         self.tab = "Compare" if other else "Overview"
         self.views: dict[str, View] = {}
         self.busy: Task | None = None
+        self.search: CandidateSearch | None = None
+        """The last search for repairs, which has the candidates' files."""
+        self.repair: Repair | None = None
+        """What that search has found."""
         self._streaming = False
         """The work in progress is a job whose partial results are on show."""
         self._job: Job | None = None
@@ -93,6 +100,20 @@ class Workbench(Screen[None]):
     def on_unmount(self) -> None:
         if self.busy:
             self.busy.stop()
+        self.drop_candidates()
+
+    def drop_candidates(self) -> None:
+        if self.search:
+            self.search.close()
+        self.search = None
+        self.repair = None
+
+    async def present_repair(self, repair: "Repair") -> None:
+        """Show the candidates so far. Only the first ones take the user to their tab."""
+        is_first = self.repair is None
+        self.repair = repair
+        if is_first or self.tab == "Repair":
+            await self.switch_to("Repair")
 
     @property
     def view(self) -> View | None:
@@ -104,6 +125,7 @@ class Workbench(Screen[None]):
         absent = {"Heat map": not (self.shown and self.shown.heat_map), "Compare": not self.other}
         absent["What-if"] = bool(self.saved or (self.shown and not self.shown.has_graph))
         absent["Speed"] = not (self.shown and self.shown.inspection.speed)
+        absent["Repair"] = self.repair is None
         return [tab for tab in TABS if not absent.get(tab)]
 
     def _announce(self, failure: str | None = None) -> None:
@@ -123,6 +145,7 @@ class Workbench(Screen[None]):
         self.shown = None
         self._job = None
         self._next_target = None
+        self.drop_candidates()
         self.set_focus(None)
         self.views.clear()
         self._body.remove_children()
@@ -158,6 +181,8 @@ class Workbench(Screen[None]):
             self.inspect(replace(self.request, target=target))
 
     async def _received(self, request: Request, shown: Shown, job: "Job | None" = None) -> None:
+        if request.target != self.request.target:
+            self.drop_candidates()  # they were made for the other target
         self.request = request
         self._job = job
         await self.present(shown if shown.inspection.strict == self.strict else self.prepare(shown.result))
@@ -230,7 +255,7 @@ class Workbench(Screen[None]):
             view = self.views[tab]
             for other in self.views.values():
                 other.display = other is view
-            if getattr(view, "shown", None) is not self.shown:
+            if not view.is_showing(self.shown):
                 view.show(self.shown)
             view.lay_out()
             if entering or self.focused is None or not self.focused.display:

@@ -9,6 +9,7 @@ import pytest
 
 import qinspect
 from benchmarks.terminal import Terminal
+from qinspect.analysis.study.opening import resolve
 from qinspect.model.request import Request
 from tests.tui.driver import MEDIUM, running
 
@@ -64,8 +65,9 @@ async def test_a_what_if_is_checked_and_saved(tmp_path):
     assert next(tensor.range for tensor in saved.tensors if tensor.name == "pixels") == pytest.approx((0, 1))
 
 
-async def test_the_repaired_model_is_exported(tmp_path):
-    async with running(size=MEDIUM, request=Request("sample:digits-cnn-broken", max_samples=40)) as user:
+async def test_without_inputs_the_repaired_model_is_exported_at_once(tmp_path):
+    sample = resolve(Request("sample:digits-cnn-broken"))
+    async with running(size=MEDIUM, request=Request(sample.model, sample.reference)) as user:
         await user.press("ctrl+r")
         await user.type(str(tmp_path / "fixed.onnx"))
         await user.wait()

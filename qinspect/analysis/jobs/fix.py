@@ -48,7 +48,7 @@ def fix(
         raise QinspectError(f"the budget cannot be negative, as {budget} is")
     limits = _checked(limits or RepairLimits(), advice)
     name = str(request.model)
-    brings_inputs = sample_name(request.model) is not None and request.inputs is None
+    trust_inputs = trust_inputs or brings_inputs(request)
     request = resolve(request)
     output = Path(output)
     study = RequestedStudy(request)
@@ -59,18 +59,7 @@ def fix(
     with scratch_folder() as scratch, ExitStack() as writing:
         draft = writing.enter_context(staged(output, read))
         advice_draft = advice and writing.enter_context(staged(advice, read))
-        spec = RepairSpec(
-            study=study.spec,
-            has_inputs=study.inputs is not None,
-            score=score_name(request),
-            target=request.target,
-            thresholds=replace(request.thresholds, min_sqnr=None, max_clipped=None),
-            trust_inputs=trust_inputs or brings_inputs,
-            budget=budget,
-            limits=limits,
-            scratch=scratch,
-            output=draft,
-        )
+        spec = repair_spec(study, request, budget, limits, scratch, draft, trust_inputs=trust_inputs)
         try:
             repair, reference_files = _follow(spec, study, request, on_update)
         except RunError as error:
@@ -89,6 +78,35 @@ def fix(
         if advice_draft and repair.output:
             advice_draft.write_text(json.dumps(repair.advice, indent=2) + "\n", encoding="utf-8")
     return structs.replace(repair, model=name, output=repair.output and str(output))
+
+
+def brings_inputs(request: Request) -> bool:
+    """Whether the inputs are a sample's own, which are trusted."""
+    return sample_name(request.model) is not None and request.inputs is None
+
+
+def repair_spec(
+    study: RequestedStudy,
+    request: Request,
+    budget: int | None,
+    limits: RepairLimits,
+    scratch: Path,
+    output: Path,
+    *,
+    trust_inputs: bool,
+) -> RepairSpec:
+    return RepairSpec(
+        study=study.spec,
+        has_inputs=study.inputs is not None,
+        score=score_name(request),
+        target=request.target,
+        thresholds=replace(request.thresholds, min_sqnr=None, max_clipped=None),
+        trust_inputs=trust_inputs,
+        budget=budget,
+        limits=limits,
+        scratch=scratch,
+        output=output,
+    )
 
 
 def _checked(limits: RepairLimits, advice: Path | None) -> RepairLimits:

@@ -21,6 +21,8 @@ class RepairSpec(OnStudy):
     limits: RepairLimits
     scratch: Path
     output: Path
+    """The repaired model or, with `explores`, the folder for the candidates."""
+    explores: bool = False
 
     def run(self, link: Link) -> None:
         from qinspect.analysis.jobs.repairing import repair

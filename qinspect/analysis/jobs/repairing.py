@@ -23,4 +23,9 @@ def repair(link: Link, spec: RepairSpec) -> None:
         scratch=spec.scratch,
         progress=progress,
     )
-    link.tell(Repaired(repair_study(study, options, spec.output)))
+    if not spec.explores:
+        return link.tell(Repaired(repair_study(study, options, spec.output)))
+    from qinspect.analysis.tune.repair.exploring import explore  # it loads Numba
+
+    for found in explore(study, options, spec.output):
+        link.tell(Repaired(found))

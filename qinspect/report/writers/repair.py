@@ -16,7 +16,7 @@ _MOST_CHANGES = 7
 
 
 def repair_text(repair: Repair, style: Style) -> str:
-    blocks = [_changes_text(repair.changes, style)]
+    blocks = ["".join(_change_text(change, style) for change in grouped_changes(repair.changes))]
     for left in repair.left:
         finding = left.finding
         heading = style.line(
@@ -40,7 +40,11 @@ def outcome(repair: Repair) -> str:
     if repair.output is None:
         return f"Not repaired{shortfall}."
     if not repair.changes:
-        why = "no change helps" if repair.shortfall or repair.left else "nothing that was checked calls for a change"
+        why = (
+            "no change is shown to help"
+            if repair.shortfall or repair.left
+            else "nothing that was checked calls for a change"
+        )
         return f"Wrote {repair.output} unchanged, as {why}{shortfall}."
     errors = sum(left.finding.severity == "error" for left in repair.left)
     is_rebuilt = any(change.action == "rebuild" for change in repair.changes)
@@ -52,19 +56,19 @@ def outcome(repair: Repair) -> str:
     return f"Wrote {repair.output}: {', '.join(parts)}{shortfall}."
 
 
-def _changes_text(changes: Sequence[Change], style: Style) -> str:
-    """Each change with its reason or, if they would fill the screen, each kind with its first change."""
+def grouped_changes(changes: Sequence[Change]) -> Sequence[Change]:
+    """The changes or, if they would fill the screen, one for each kind, which names that kind's first."""
     if len(changes) <= _MOST_CHANGES:
-        return "".join(_change_text(change, style) for change in changes)
+        return changes
     kinds: dict[Action, list[Change]] = {}
     for change in changes:
         kinds.setdefault(change.action, []).append(change)
-    text = ""
+    grouped = []
     for action, (first, *others) in kinds.items():
         tensors = tuple(dict.fromkeys(name for change in (first, *others) for name in change.tensors))
         what = f"{counted(1 + len(others), 'change')}, of which the first is: {first.what}" if others else first.what
-        text += _change_text(Change(action, tensors, what, first.why), style)
-    return text
+        grouped.append(Change(action, tensors, what, first.why))
+    return grouped
 
 
 def _change_text(change: Change, style: Style) -> str:
@@ -117,10 +121,14 @@ def _scores(repair: Repair, style: Style) -> str:
     return style.table(rows, left=4) + (style.line(aside, "dim") if is_brief else "")
 
 
-def _cost_cells(cost: Cost | None, float_ms: float | None) -> dict[str, str]:
+def latency_text(cost: Cost, float_ms: float | None) -> str | None:
     """Each latency was taken in turns with the float model's, so all are stated against one timing of that."""
+    ratio = cost.latency_ratio
+    return f"{ratio * float_ms:.3g} ms, {ratio:.2f}x" if ratio and float_ms else None
+
+
+def _cost_cells(cost: Cost | None, float_ms: float | None) -> dict[str, str]:
     if cost is None:
         return {}
-    ratio = cost.latency_ratio
-    latency = {"latency": f"{ratio * float_ms:.3g} ms, {ratio:.2f}x"} if ratio and float_ms else {}
-    return latency | {"size": file_size(cost.size_bytes)}
+    latency = latency_text(cost, float_ms)
+    return ({"latency": latency} if latency else {}) | {"size": file_size(cost.size_bytes)}

@@ -13,26 +13,19 @@ from qinspect.report.content.speed import by_kernel, slowest_first, speed_column
 from qinspect.tui.inks import Cell
 from qinspect.tui.pane import View
 from qinspect.tui.shown import Shown
-from qinspect.tui.table import Table, TableColumn
+from qinspect.tui.table import Listing, TableColumn
 from qinspect.wording import printable
 
 _WIDEST_CELL = 36
 _DROPPED_FIRST = {"multiply-adds": 2, "operands": 1}
 
 
-class _Listing(Table):
-    """A table whose rows lead nowhere, so it offers no key to open one."""
-
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        return action != "choose" and super().check_action(action, parameters)
-
-
 class Timing(View):
     def __init__(self) -> None:
         super().__init__()
         self._summary = Static(id="summary")
-        self._kernels = _Listing(empty="The runtime names no kernel.")
-        self._layers = _Listing(empty="The runtime names no kernel.")
+        self._kernels = Listing(empty="The runtime names no kernel.")
+        self._layers = Listing(empty="The runtime names no kernel.")
 
     def compose(self) -> ComposeResult:
         yield self._summary

@@ -12,15 +12,16 @@ from qinspect.analysis.measure.survey import survey
 from qinspect.analysis.pools.groups import take_group
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.editing import Editor
+from qinspect.analysis.tune.repair.contest import Contest
 from qinspect.analysis.tune.repair.costs import Costs
 from qinspect.analysis.tune.repair.entry import TRUST_INPUTS, describe_misfit
 from qinspect.analysis.tune.repair.mend import Scope, mend
 from qinspect.analysis.tune.repair.offers import Offers, make_offers
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan
-from qinspect.analysis.tune.repair.rebuilding import UNCHECKED_INPUTS, has_unchecked_inputs
+from qinspect.analysis.tune.repair.rebuilding import UNCHECKED_INPUTS, has_unchecked_inputs, why_no_rebuild
 from qinspect.analysis.tune.repair.trials import Trials, observe, open_float_model
-from qinspect.analysis.tune.repair.verify import verify
+from qinspect.analysis.tune.repair.verify import HELD_OUT, verify
 from qinspect.analysis.tune.repair.wrong_weights import restore_weights
 from qinspect.analysis.tune.switchboard import can_switch, describe_unswitchable
 from qinspect.errors import FileError, RunError
@@ -32,7 +33,6 @@ from qinspect.model.repair import Cost, Repair
 from qinspect.model.request import Thresholds
 from qinspect.wording import listed
 
-_HELD_OUT_EVERY = 4
 _MOST_INPUT_BYTES = 2**29
 _MOST_BATCHES = 512
 _NOTABLE_CLIPPING = 0.001
@@ -42,14 +42,26 @@ _FEWEST_UNTRAINED_LEVELS = 127
 
 def repair_on_inputs(empty: Plan, inputs: Iterable[Batch], options: RepairOptions) -> tuple[Plan, Repair]:
     """The finished plan, and a Repair with its scores and notes. The given plan has no steps."""
-    editor = empty.editor
-    study = editor.study
-    options.progress("observing the float values", 0, None)
-    valid = mend(empty, {}, "invalid anywhere", constants=True)
-    if editor.reference is None and (doubt := _why_no_stand_in(valid.built)):
+    valid = with_valid_constants(empty, options)
+    if empty.editor.reference is None and (doubt := _why_no_stand_in(valid.built)):
         return _without_scores(valid, inputs, options, doubt)
 
-    run_float = open_float_model(editor.of_copy(valid.built), study)
+    contest = open_contest(valid, inputs, options)
+    offers = offers_in(contest, options)
+    plan, repair = settle(contest, offers, options)
+    candidates = (contest.describe(each, plan, options) for each in contest.entrants(offers.plans, plan))
+    return plan, structs.replace(repair, candidates=tuple(candidates))
+
+
+def with_valid_constants(empty: Plan, options: RepairOptions) -> Plan:
+    options.progress("observing the float values", 0, None)
+    return mend(empty, {}, "invalid anywhere", constants=True)
+
+
+def open_contest(valid: Plan, inputs: Iterable[Batch], options: RepairOptions) -> Contest:
+    """The mended plans, and the samples to judge them on. The given plan has only its invalid constants mended."""
+    study = valid.editor.study
+    run_float = open_float_model(valid.editor.of_copy(valid.built), study)
     batches, output_plan = survey(study, run_float, inputs)
     searched, held_out = _split(study.graph, batches)
     scorer = Scorer(study, output_plan, options.score)
@@ -58,21 +70,33 @@ def repair_on_inputs(empty: Plan, inputs: Iterable[Batch], options: RepairOption
     mended = mend(_with_true_weights(valid, trials), {}, "all", constants=True)
     seen = _observed(mended.editor.of_copy(mended.built), searched)
     valid, misfit = _mend_activations(valid, seen, "invalid anywhere")
-    costs = Costs(study, searched[0], options.target, options.limits)
-    offers = Offers()
     if misfit is None:
         mended = mend(mended, seen, "all", constants=False)
-        offers = make_offers(mended, trials, checks, seen, costs, options)
     else:
         valid = valid.refusing(dict.fromkeys(valid.refusals.keys() & mended.latest, f"{misfit}; {TRUST_INPUTS}"))
+    costs = Costs(study, searched[0], options.target, options.limits)
+    return Contest(valid, mended, trials, checks, seen, costs, misfit)
 
+
+def offers_in(contest: Contest, options: RepairOptions) -> Offers:
+    if contest.misfit:
+        return Offers()
+    return make_offers(contest.mended, contest.trials, contest.held_out, contest.seen, contest.costs, options)
+
+
+def settle(contest: Contest, offers: Offers, options: RepairOptions) -> tuple[Plan, Repair]:
+    """The plan to write, and a Repair with its scores and notes."""
+    editor = contest.valid.editor
+    study = editor.study
+    costs = contest.costs
+    misfit = contest.misfit
     options.progress("verifying", 0, None)
-    plan, repair = verify(valid, offers.plans, checks, options.thresholds)
+    plan, repair = verify(contest.valid, offers.plans, contest.held_out, costs, options.thresholds)
     is_cleared = editor.reference is not None and repair.shortfall is None
-    capped = [] if is_cleared else [name for name in editor.clips if _clips(seen.get(name))]
+    capped = [] if is_cleared else [name for name in editor.clips if _clips(contest.seen.get(name))]
     notes = [*repair.notes, *offers.notes]
     if not plan.is_rebuilt:
-        notes += _limits_of_the_search(editor.of_copy(mended.built), capped)
+        notes += _limits_of_the_search(editor.of_copy(contest.mended.built), capped)
     elif plan.fits_ranges and has_unchecked_inputs(study, options):
         notes.append(f"Check your preprocessing: the new ranges rest on these inputs, and {UNCHECKED_INPUTS}.")
     excess = costs.excess(plan.built)
@@ -80,17 +104,36 @@ def repair_on_inputs(empty: Plan, inputs: Iterable[Batch], options: RepairOption
         notes.append(f"No range was fitted, since {misfit}. Mend the inputs or, {TRUST_INPUTS}.")
     elif repair.shortfall and plan.pinned and plan.steps:
         notes.append(f"The inputs' own ranges were kept. To let them move, {TRUST_INPUTS}.")
+    if repair.shortfall and plan.steps and _meets_goal_in_search(plan, contest, options):
+        notes.append(
+            "It met the goal on the search's own samples, so the search went no further. "
+            "Give more inputs, or a stricter goal with --max-kl or --min-cosine."
+        )
+    must_be_close = bool(misfit) or offers.is_limited or _has_a_free_hand(study, options)
     return plan, structs.replace(
         repair,
         reference_cost=None if study.reference is None else Cost(study.reference.file_bytes),
         cost_before=costs.of(study),
         cost_after=costs.of(plan.built),
-        search_samples=_samples(searched),
-        held_out_samples=_samples(held_out),
+        search_samples=_samples(contest.trials.batches),
+        held_out_samples=_samples(contest.held_out.batches),
         shortfall=repair.shortfall or excess or ("some ranges still clip" if capped else None),
-        acceptable=repair.acceptable and not excess and not (repair.shortfall and (misfit or offers.is_limited)),
+        acceptable=repair.acceptable and not excess and not (repair.shortfall and must_be_close),
         notes=tuple(notes),
     )
+
+
+def _meets_goal_in_search(plan: Plan, contest: Contest, options: RepairOptions) -> bool:
+    """Whether a rebuild does. Only those are sure to have been scored there."""
+    return plan.is_rebuilt and not judge.describe_shortfall(
+        contest.trials.score(plan.built).outputs, options.thresholds
+    )
+
+
+def _has_a_free_hand(study: Study, options: RepairOptions) -> bool:
+    """Whether the model may be rebuilt, and the user has neither capped the changes nor set another goal."""
+    is_unbound = options.limits.rebuild is not False and options.budget is None and options.thresholds == Thresholds()
+    return is_unbound and why_no_rebuild(study, options.target) is None
 
 
 def _with_true_weights(plan: Plan, trials: Trials) -> Plan:
@@ -137,11 +180,11 @@ def _mend_activations(plan: Plan, seen: Mapping[str, Measurement], scope: Scope)
 def _split(graph: Graph, offered: Iterator[Batch]) -> tuple[list[Batch], list[Batch]]:
     """The batches to search on, and those to verify on. Together they are as many as are worth keeping in memory."""
     batches = take_group(offered, _MOST_BATCHES, _MOST_INPUT_BYTES, lambda batch: batch.nbytes)
-    batches += islice(offered, max(2 * _HELD_OUT_EVERY - len(batches), 0))
+    batches += islice(offered, max(2 * HELD_OUT.step - len(batches), 0))
     if len(batches) < 2:
         raise FileError(graph.path, "fix needs at least two batches of inputs: one to search on, and one to verify on")
-    held_out = batches[1::_HELD_OUT_EVERY]
-    del batches[1::_HELD_OUT_EVERY]
+    held_out = batches[HELD_OUT]
+    del batches[HELD_OUT]
     return batches, held_out
 
 

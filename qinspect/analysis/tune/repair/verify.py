@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+from qinspect.analysis.tune.repair.costs import Costs
 from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.analysis.tune.repair.trials import Trials
 from qinspect.model import judge
+from qinspect.model.measurements import OutputResult
 from qinspect.model.repair import Repair, Score
 from qinspect.model.request import Thresholds
-from qinspect.model.setbacks import MOST_GROUPS, clear_losses, setbacks
+from qinspect.model.setbacks import MOST_GROUPS, clear_losses, is_level, setbacks
+
+HELD_OUT = slice(1, None, 4)
+"""The batches that the search does not use."""
 
 
-def verify(valid: Plan, offers: Sequence[Plan], held_out: Trials, thresholds: Thresholds) -> tuple[Plan, Repair]:
+def verify(
+    valid: Plan, offers: Sequence[Plan], held_out: Trials, costs: Costs, thresholds: Thresholds
+) -> tuple[Plan, Repair]:
     """The best offer that is shown to be no worse than the original, with its scores.
 
     If there is none, it is `valid`, which mends only invalid parameters, unless that is shown to be worse. Then it is
-    the plan with no steps.
+    the plan with no steps. An original that misses a limit also gives way to a rebuild that is level with it.
     """
     before = held_out.score_if_it_runs(valid.editor.study)
     notes = [] if before else [f"The original has no score: {held_out.refusal}"]
@@ -30,6 +38,14 @@ def verify(valid: Plan, offers: Sequence[Plan], held_out: Trials, thresholds: Th
         if saturated := _beaten_without_vnni(valid, plan, after, held_out):
             notes.append("The original's score is for x86 CPUs without VNNI, on which it saturates.")
             return plan, _judged(saturated, after, held_out, thresholds, notes)
+    for after, plan in scored:
+        excess = None if costs.excess(plan.built) else costs.excess(valid.built)
+        if before and excess and _is_a_fair_trade(before, after, held_out, plan, thresholds):
+            notes.append(
+                f"The rebuild is close, and within noise of the original, but not shown to be better. "
+                f"The original was replaced since {excess}."
+            )
+            return plan, _judged(before, after, held_out, thresholds, notes)
     plan = valid
     fallback = held_out.score_if_it_runs(valid.built) if offers else held_out.score(valid.built)
     if scored:
@@ -44,6 +60,34 @@ def verify(valid: Plan, offers: Sequence[Plan], held_out: Trials, thresholds: Th
         notes.append(f"With its parameters mended, {loss} on the held-out samples.{_figures(fallback)}")
         fallback = before
     return plan, _judged(before, fallback, held_out, thresholds, notes)
+
+
+def why_in_doubt(valid: Plan, plan: Plan, held_out: Trials) -> str | None:
+    """Why the plan is not shown to be no worse than the original, if it is not. `valid` only must not be worse."""
+    before = held_out.score_if_it_runs(valid.editor.study)
+    after = held_out.score_if_it_runs(plan.built)
+    if not plan.steps:
+        return None
+    if after is None:
+        return f"it does not run: {held_out.refusal}"
+    if plan.steps == valid.steps:
+        return _why_worse(before, after, held_out) if before else None
+    reason = _why_not_shown(before, after, held_out, plan)
+    return None if reason is None or _beaten_without_vnni(valid, plan, after, held_out) else reason
+
+
+def _is_a_fair_trade(before: Score, after: Score, held_out: Trials, offer: Plan, thresholds: Thresholds) -> bool:
+    """Whether a rebuild meets the goal, and is level with the original.
+
+    On few rows it must have no static range, which other inputs could overflow, and be close in each group.
+    """
+    if not offer.is_rebuilt or judge.describe_shortfall(after.outputs, thresholds):
+        return False
+    is_close_everywhere = [judge.worst_grade(group) for group in after.groups] == ["close"] * MOST_GROUPS
+    if any(map(judge.has_too_few_rows, after.outputs)) and (offer.fits_ranges or not is_close_everywhere):
+        return False
+    is_compared = all(any(output.name == name for output in before.outputs) for name in held_out.output_names)
+    return is_compared and is_level(before, after) and not _own_score_falls(before, after, held_out)
 
 
 def _beaten_without_vnni(valid: Plan, offer: Plan, after: Score, held_out: Trials) -> Score | None:
@@ -65,10 +109,19 @@ def _why_not_shown(before: Score | None, after: Score, held_out: Trials, offer: 
     needs_rows = before is not None and (offer.fits_ranges or not _wins_everywhere(before, after))
     outputs = before.outputs if before and needs_rows else ()
     if any(map(judge.has_too_few_rows, outputs)) and judge.worst_grade(outputs) == "close":
-        return f"a working model's gain must show on {judge.FEWEST_ROWS} rows or more; give more inputs"
+        needed = _samples_needed(outputs, held_out)
+        return f"a working model's gain must show on {judge.FEWEST_ROWS} rows or more; give {needed} samples or more"
     before = before or after
     found = next(setbacks(before, after, held_out.output_names), None)
     return found.why if found else _own_score_falls(before, after, held_out)
+
+
+def _samples_needed(outputs: Sequence[OutputResult], held_out: Trials) -> int:
+    """How many samples like these leave enough rows of each output among the held-out ones."""
+    fewest_rows = min(output.rows for output in outputs if judge.has_too_few_rows(output))
+    held_out_batches = math.ceil(judge.FEWEST_ROWS * len(held_out.batches) / fewest_rows)
+    batches = HELD_OUT.start + HELD_OUT.step * (held_out_batches - 1) + 1
+    return batches * max(batch.samples for batch in held_out.batches)
 
 
 def _wins_everywhere(before: Score, after: Score) -> bool:

@@ -24,10 +24,7 @@ from qinspect.model.walks import entry_quantizers
 
 def repair_study(study: Study, options: RepairOptions, output: Path) -> Repair:
     """The repair, whose changed model is written to `output`. If it changes nothing, the caller copies the files."""
-    _check_limits(study, options)
-    options.progress("mending parameters", 0, None)
-    pinned = frozenset() if options.trust_inputs else frozenset(tensor.name for tensor in entry_quantizers(study.graph))
-    plan = Plan(careful_editor(study, options.target), TARGETS[options.target], options.budget, options.scratch, pinned)
+    plan = empty_plan(study, options)
     if study.inputs is None:
         plan = mend(plan, {}, "invalid on the target", constants=True)
         plan = mend(plan, {}, "invalid on the target", constants=False)
@@ -50,6 +47,14 @@ def repair_study(study: Study, options: RepairOptions, output: Path) -> Repair:
         budget_used=len(plan.spent),
         advice={} if plan.is_rebuilt else formats.advice(study.graph, plan.edits.values()),
     )
+
+
+def empty_plan(study: Study, options: RepairOptions) -> Plan:
+    """The plan that every repair starts from. Raises FileError for a limit that could not be looked at."""
+    _check_limits(study, options)
+    options.progress("mending parameters", 0, None)
+    pinned = frozenset() if options.trust_inputs else frozenset(tensor.name for tensor in entry_quantizers(study.graph))
+    return Plan(careful_editor(study, options.target), TARGETS[options.target], options.budget, options.scratch, pinned)
 
 
 def _check_limits(study: Study, options: RepairOptions) -> None:

@@ -1,0 +1,151 @@
+"""The candidates of a repair: how they are listed, chosen among, and saved."""
+
+import tempfile
+
+import onnx
+import psutil
+import pytest
+
+import qinspect
+from qinspect.analysis.jobs.candidates import CandidateSearch
+from qinspect.analysis.study.opening import resolve
+from qinspect.analysis.tune.repair import costs
+from qinspect.analysis.tune.repair.verify import HELD_OUT
+from qinspect.errors import FileError
+from qinspect.model import judge
+from qinspect.model.measurements import OutputResult
+from qinspect.model.repair import Cost, Repair, Score
+from qinspect.model.setbacks import is_level
+from tests.rebuild.models import sqnr_db
+from tests.rebuild.test_fix import case, fix, is_rebuilt, latencies  # noqa: F401
+
+
+@pytest.fixture
+def temporary(tmp_path, monkeypatch):
+    """The folder for scratch files."""
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
+    return tmp_path / "tmp"
+
+
+def finished(search):
+    return [news for news in search if isinstance(news, Repair)][-1]
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+
+
+def test_fix_lists_the_original_and_what_it_wrote(tmp_path):
+    repair = fix(*case(tmp_path)[:3])
+    original, rebuilt = repair.candidates
+    assert (original.name, original.score, original.is_chosen) == ("original", repair.before, False)
+    assert (rebuilt.changes, rebuilt.score, rebuilt.cost) == (repair.changes, repair.after, repair.cost_after)
+    assert rebuilt.is_chosen and rebuilt.doubt is None and rebuilt.excess is None
+
+
+def test_each_saved_candidate_scores_as_listed_and_replaces_nothing_that_was_read(tmp_path, temporary):
+    model, reference, seen, _ = case(tmp_path)
+    onnx.save(onnx.load(reference), reference, save_as_external_data=True, location="o.onnx.data", size_threshold=0)
+    before = contents(tmp_path)
+    search = CandidateSearch(qinspect.Request(model, reference, seen))
+    candidates = finished(search).candidates
+    assert sum(each.name.startswith("rebuilt") for each in candidates) > 2
+    assert "searched" in [each.name for each in candidates]
+    assert sum(each.is_chosen for each in candidates) == 1
+
+    for taken in (model, reference, tmp_path / "o.onnx"):  # the last one's data file would be the reference's
+        with pytest.raises(FileError, match="input files"):
+            search.save(1, taken)
+    assert contents(tmp_path) == before
+
+    (tmp_path / "out").mkdir()
+    for index in range(1, len(candidates)):
+        search.save(index, tmp_path / "out" / f"{index}.onnx")
+    search.close()
+    assert not list(temporary.iterdir())
+    held_out = {name: array[HELD_OUT] for name, array in seen.items()}
+    for index, candidate in list(enumerate(candidates))[1:]:
+        measured = sqnr_db(tmp_path / "out" / f"{index}.onnx", reference, held_out)
+        assert measured == pytest.approx(candidate.score.outputs[0].sqnr_db, abs=1)
+
+
+@pytest.mark.parametrize("sample", ["digits-cnn-ir-broken", "digits-layers"])
+def test_the_chosen_candidate_is_what_fix_writes(tmp_path, sample):
+    request = qinspect.Request(f"sample:{sample}", max_samples=40)
+    name = f"fixed{resolve(request).model.suffix}"
+    by_fix = qinspect.fix(request.model, tmp_path / name, max_samples=40)
+    (tmp_path / "chosen").mkdir()
+    search = CandidateSearch(request)
+    index, chosen = next(pair for pair in enumerate(finished(search).candidates) if pair[1].is_chosen)
+    search.save(index, tmp_path / "chosen" / name)
+    search.close()
+    assert chosen.changes == by_fix.changes
+    assert contents(tmp_path / "chosen") == contents(tmp_path)
+
+
+def test_closing_a_running_search_leaves_no_file_and_no_process(temporary):
+    others = set(psutil.Process().children())
+    search = CandidateSearch(qinspect.Request("sample:digits-cnn-broken"))
+    news = iter(search)
+    next(news)
+    assert list(temporary.iterdir()) and set(psutil.Process().children()) - others
+    search.close()
+    assert not list(temporary.iterdir()) and not set(psutil.Process().children()) - others
+
+
+def test_a_result_that_is_not_close_fails_unless_the_user_set_other_terms(tmp_path, monkeypatch):
+    arguments = case(tmp_path)[:3]
+    monkeypatch.setattr(judge, "grade", lambda output: "worse" if output.samples == 8 else "close")
+    repair = fix(*arguments)
+    assert is_rebuilt(repair) and not repair.passed and "still off" in repair.shortfall
+    assert "met the goal on the search's own samples" in repair.notes[-1]
+    assert fix(*arguments, goal=qinspect.Thresholds(min_cosine=0.9)).passed
+    assert fix(*arguments, rebuild=False).passed
+
+
+def test_a_slow_original_gives_way_to_a_rebuild_that_is_level_with_it(tmp_path, monkeypatch):
+    model, reference, seen, _ = case(tmp_path)
+    fix(model, reference, {name: array[::-1] for name, array in seen.items()})
+    good = (tmp_path / "fixed.onnx").rename(tmp_path / "good.onnx")
+    monkeypatch.setattr("qinspect.analysis.tune.repair.verify._why_not_shown", lambda *_: "it is not clearly better")
+    assert not fix(good, reference, seen, rebuild=True).changes
+
+    monkeypatch.setattr(costs.Costs, "of", lambda _, study: Cost(1, 15 if study.graph.path == good else 5, 10))
+    repair = fix(good, reference, seen)
+    assert repair.passed and is_rebuilt(repair) and "not shown to be better" in repair.notes[0]
+    assert repair.candidates[1].is_chosen and repair.candidates[1].doubt
+
+
+def score(*sqnrs_db, agreement=1.0):
+    """A score with a group for each SQNR."""
+
+    def outputs(db):
+        return (OutputResult(name="y", sqnr_db=db, cosine=1, max_error=0, top1_agreement=agreement),)
+
+    whole = sum(sqnrs_db) / len(sqnrs_db)
+    return Score(0, outputs(whole), tuple(map(outputs, sqnrs_db)))
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        (score(*[28, 31] * 4), True),
+        (score(*[40] * 8), True),
+        (score(*[29] * 8), False),
+        (score(*[10, 40] * 4), False),
+        (score(*[30] * 8, agreement=0.9), False),
+    ],
+)
+def test_level_means_no_steady_loss_and_no_large_one(after, expected):
+    assert is_level(score(*[30] * 8), after) == expected
+
+
+def test_the_samples_that_are_asked_for_are_just_enough(tmp_path):
+    def notes(samples):
+        repair = qinspect.fix("sample:digits-cnn", tmp_path / "o.onnx", max_samples=samples, rebuild=True)
+        return " ".join(repair.notes)
+
+    assert "give 118 samples or more" in notes(16)
+    assert "give 118 samples or more" in notes(117)
+    assert "samples or more" not in notes(118)
