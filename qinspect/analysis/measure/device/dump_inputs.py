@@ -74,16 +74,16 @@ class InputCheck:
         nearest = nearest_dumped(study.graph, dumped)
         entries = [s for s in sources if s.varies and (ends := nearest.get(s.tensor)) and ends <= undumped]
         self._witnesses = [*inputs, *entries[:_MOST_ENTRIES]]
-        self._is_settled = False
 
     def check(self, batch: Batch, values: Values, sample: int) -> None:
         """Raises FileError if these dumped values, which begin with this sample, are of other inputs."""
-        if self._is_settled or not self._witnesses:
+        if not self._witnesses:
             return
         expected = self._expected(batch.arrays)
         apart = {source: _apart(source, values[source.tensor.key], expected) for source in self._witnesses}
         differing = [source for source, each in apart.items() if each > self._tolerance(source)]
         if not differing:
+            self._doubt_any([source for source, each in apart.items() if each > _SAME])
             return
         source = max(differing, key=lambda each: (each in self._inputs, apart[each]))
         dumped = values[source.tensor.key]
@@ -99,11 +99,15 @@ class InputCheck:
                 f"the dumps are of other inputs: {differs}the model computes from --inputs, but looks like its "
                 "values for another sample. If the inputs are the same, dump them too",
             )
-        self.doubt = (
-            f"{source.tensor.name!r} is the first dumped tensor, so dumps of other inputs or other preprocessing "
-            "would differ there too; dump the model's inputs as well to rule that out"
-        )
-        self._is_settled = not self._inputs
+        self._doubt_any([source])
+        self._witnesses = list(self._inputs)  # the others would differ for every batch, and have told what they can
+
+    def _doubt_any(self, differing: Sequence[Source]) -> None:
+        if differing:
+            self.doubt = (
+                f"nothing before {differing[0].tensor.name!r} was dumped, so other inputs or other preprocessing "
+                "would make it differ too; dump the model's inputs as well to rule that out"
+            )
 
     @cached_property
     def _session(self) -> CutSession | None:
@@ -121,7 +125,7 @@ class InputCheck:
         operands = [
             [*walk_back(graph, tensor, CASTS_AND_CLAMPS)][-1] for tensor in (layer.inputs if layer else ()) if tensor
         ]
-        return all(tensor.is_constant or tensor in graph.inputs for tensor in operands)
+        return all(tensor.is_constant or graph.producer(tensor) is None for tensor in operands)
 
     def _tolerance(self, source: Source) -> float:
         if source in self._inputs and source.tensor.quantizer is None and source.dtype.kind != "f":

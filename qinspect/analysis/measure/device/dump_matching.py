@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -88,19 +89,14 @@ class Matcher:
 
     def settle(self) -> tuple[Matching, Settling]:
         """The sources and their readings. A raw file's size can mean few wide samples or many narrow ones."""
-        first = None
-        for held in self._likely_counts():
-            try:
-                found = self._settle_with(held)
-            except FileError:
-                if first is None:
-                    raise
-                continue
-            if not found[1].is_hopeless:
-                return found
-            first = first or found
-        assert first is not None
-        return first
+        counts = self._likely_counts()
+        if len(counts) > 1:
+            for held in counts:
+                with suppress(FileError):
+                    matching, settling = self._settle_with(held)
+                    if not settling.is_hopeless:
+                        return matching, settling
+        return self._settle_with(counts[0])
 
     def named_inputs(self, source: Source) -> list[Tensor]:
         """The model's input that this source is a dump of, if it is one."""

@@ -195,8 +195,8 @@ class Settling:
             after = self._recomputed(self.choice | {source: reading}, readers) if readers else {}
             then = self._readers_distance(source, after)
             if is_clearly_nearer(then, now):
-                is_right = reading in fitting or then <= AGREES
-            elif is_clearly_nearer(now, then):
+                is_right = reading in fitting or reading in stated or then <= AGREES
+            elif is_clearly_nearer(now, then) and now <= (_NEGLIGIBLE if reading in stated else AGREES):
                 is_right = False
             else:  # no reader tells: there is none, it hardly depends on this tensor, or it is faulty itself
                 is_plain = OWN_LAYOUT in source.layouts[reading.layout].conventions and reading.coding == usual.coding

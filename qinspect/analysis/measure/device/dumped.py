@@ -42,6 +42,8 @@ class DumpedDevice:
     notes: Sequence[str]
     unmatched: Sequence[str]
     """The dumped names that are no tensor's."""
+    doubt: str | None
+    """Why a mismatch may be no fault of the device's. It can change with each batch."""
 
     def __init__(self, study: Study, path: Path, first: Batch) -> None:
         self._study = study
@@ -68,16 +70,11 @@ class DumpedDevice:
         self._reading_doubt = _doubt_of(settling)
         inputs = {source: tensor for source in self._sources for tensor in matcher.named_inputs(source)}
         self._check = InputCheck(study, path, self._sources, inputs, self._every_batch)
-        self._check.check(first, {s.tensor.key: s.first(self._readings[s]) for s in self._sources}, 0)
+        self._check_inputs(first, {s.tensor.key: s.first(self._readings[s]) for s in self._sources}, 0)
         for source in self._sources:
             source.forget_first()
         self._cursor = Cursor(self._dumps, self._held, self._sources)
         self._samples_read = 0
-
-    @property
-    def doubt(self) -> str | None:
-        """Why a mismatch may be no fault of the device's. It can change with each batch."""
-        return "; ".join(filter(None, [self._reading_doubt, self._check.doubt])) or None
 
     def run(self, batch: Batch) -> Values | None:
         """The next batch's tensors, as the model's engine would give them, or None if the dumps have ended."""
@@ -95,13 +92,17 @@ class DumpedDevice:
             if source.tensor.holds_codes and arranged.dtype.kind not in "iub" and not np.isfinite(arranged).all():
                 not_finite[source] = arranged
         if self._samples_read:
-            self._check.check(batch, values, self._samples_read)
+            self._check_inputs(batch, values, self._samples_read)
         self._samples_read += batch.samples
         values = {source.tensor.key: values[source.tensor.key] for source in self._computed}
         values |= self._with_gaps_shown(batch, values, not_finite)
         for output, quantized in self._outputs.items():
             values[output.key] = np.asarray(Readout.of(quantized).reals(values), output.storage or None)
         return values
+
+    def _check_inputs(self, batch: Batch, values: Values, sample: int) -> None:
+        self._check.check(batch, values, sample)
+        self.doubt = "; ".join(filter(None, [self._reading_doubt, self._check.doubt])) or None
 
     def _follow_shapes(self, batch: Batch) -> None:
         """Give the sources the shapes that their tensors have for this batch."""
@@ -161,7 +162,7 @@ class DumpedDevice:
         records = len(self._dumps.origins)
         samples = counted(self._held * records, "sample")
         if self._held > 1 and records > 1:
-            samples = f"{records:,} runs of {self._held:,} samples"
+            samples = f"{records:,} runs of up to {self._held:,} samples"
         yield f"Read {counted(len(self._computed), 'tensor')} for {samples} from {self._dumps.form}."
         readings = {source: self._readings[source] for source in self._computed}
         codings = {source: source.codings[each.coding] for source, each in readings.items() if source.tensor.grid}
