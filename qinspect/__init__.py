@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 from qinspect.errors import QinspectError
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from pathlib import Path
 
+    from qinspect.model.extraction import Extraction
     from qinspect.model.inspection import Inspection
     from qinspect.model.repair import Repair
 
@@ -30,7 +32,7 @@ _HOMES = {
     "Job": "analysis.jobs.job",
 }
 
-__all__ = ["QinspectError", "fix", "inspect", *_HOMES]
+__all__ = ["QinspectError", "extract", "fix", "inspect", *_HOMES]
 
 _NOT_FOR_FIX = {
     "rank": "it ranks the quantizers whenever it needs to",
@@ -39,6 +41,8 @@ _NOT_FOR_FIX = {
     "measure": "it measures the model whenever it has inputs",
 }
 """The fields of a Request that `fix` refuses unless they have their defaults, and why."""
+_FOR_EXTRACT = ("preprocessing", "resolver", "timeout_s")
+"""The fields of a Request that `extract` takes as options."""
 
 
 def inspect(
@@ -88,6 +92,29 @@ def fix(
         warnings.warn("min_sqnr and max_clipped have no effect on fix, which judges only the outputs", stacklevel=2)
     limits = RepairLimits(max_latency=max_latency, max_size=max_size, time_limit_s=time_limit, rebuild=rebuild)
     return run_fix(request, output, budget, trust_inputs=trust_inputs, limits=limits)
+
+
+def extract(
+    model: Path | str,
+    tensor: str,
+    output: Path | str,
+    inputs: Any = None,
+    *,
+    starts: str | Sequence[str] = (),
+    **options: Any,
+) -> Extraction:
+    """Write the layer that makes a tensor as a small model in a new folder, with its inputs and expected output.
+
+    `starts` names tensors to begin at, for a whole stretch of layers. Without `inputs`, the layer is fed random codes.
+    The options are `preprocessing`, `resolver` and `timeout_s`, as for `inspect`.
+    """
+    from qinspect.analysis.jobs.extract import extract as run_extract
+    from qinspect.model.request import Request
+
+    if unknown := [name for name in options if name not in _FOR_EXTRACT]:
+        raise QinspectError(f"extract does not take {unknown[0]}; its options are {', '.join(_FOR_EXTRACT)}")
+    request = Request(model, inputs=inputs, **options)
+    return run_extract(request, tensor, output, [starts] if isinstance(starts, str) else starts)
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 from qinspect import __version__
 from qinspect.cli.check import check
 from qinspect.cli.diff import diff
+from qinspect.cli.extract import extract
 from qinspect.cli.fix import fix
 from qinspect.cli.report import report
 from qinspect.cli.rule import rule
@@ -50,7 +51,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     subcommand_metavar="[MODEL | COMMAND ...]",
 )
-for command in (ui, report, check, diff, fix, rule, samples, selftest):
+for command in (ui, report, check, diff, fix, extract, rule, samples, selftest):
     app.command()(command)
 
 

@@ -22,6 +22,7 @@ from qinspect.formats.onnx.nesting import external_tensors
 from qinspect.model.graph import Graph, Tensor, unique_name
 from qinspect.model.quantizers import Affine, Fixed
 from qinspect_kernels.number_types import Array
+from qinspect_kernels.unpack import dtype_named
 
 _NOTES = ("doc_string", "metadata_props")
 """The fields in which exporters leave stack traces, with the user's paths."""
@@ -46,6 +47,8 @@ def write_cut(graph: Graph, excerpt: Excerpt, path: Path) -> None:
     model, read = part_of(whole, substitutes, fed, [output.name])
     _add_constants(model, {tensor.key: excerpt.values[tensor] for tensor in excerpt.constants})
     rename_outputs(model, fed & read, taken)
+    if (layer := graph.producer(excerpt.output)) and layer.passes_codes and output.name == excerpt.output.key:
+        output = _add_dequantizer(model, excerpt, taken)
     model.graph.input.extend(inputs)
     model.graph.output.append(output)
     _take_in_external_data(graph, model)
@@ -87,10 +90,23 @@ def _output(graph: Graph, excerpt: Excerpt, producers: Mapping[str, NodeProto]) 
     tensor = excerpt.output
     sizes = excerpt.values[tensor].shape
     dequantized = [edge for edge in graph.source.dequantized_edges.get(tensor.name, ()) if edge in producers]
-    if not (dequantized and quantizer_edges(graph, tensor)):
+    if not (dequantized and isinstance(tensor.quantizer, Fixed)):
         return described(edge_of(graph, tensor), _stored_type(excerpt, tensor), sizes)
     stated = storage_name(attributes(producers[dequantized[0]]).get("output_dtype", 0))
     return described(dequantized[0], stated or _scale_type(tensor), sizes)
+
+
+def _add_dequantizer(model: ModelProto, excerpt: Excerpt, taken: set[str]) -> ValueInfoProto:
+    """Dequantize the output, and describe the result. A node that only moves codes does not say what they mean."""
+    tensor = excerpt.output
+    assert isinstance(tensor.quantizer, Affine)
+    scale, zero_point, result = (
+        unique_name(f"{tensor.name}/{each}", taken) for each in ("scale", "zero_point", "real")
+    )
+    stored_zero = tensor.quantizer.zero_point.astype(dtype_named(tensor.storage))
+    _add_constants(model, {scale: tensor.quantizer.scale, zero_point: stored_zero})
+    model.graph.node.add(op_type="DequantizeLinear", input=[tensor.key, scale, zero_point], output=[result])
+    return described(result, _scale_type(tensor), excerpt.values[tensor].shape)
 
 
 def _add_constants(model: ModelProto, constants: Mapping[str, Array]) -> None:
