@@ -21,17 +21,20 @@ _FEWEST_ROWS, _MOST_ROWS = 256, 2048
 class Calibration:
     """The statistics of every activation that a site reads, or that lies between convolutions."""
 
-    def __init__(self, graph: Graph, sites: Sequence[Site]) -> None:
+    def __init__(self, graph: Graph, sites: Sequence[Site], rounded: Collection[Tensor] | None = None) -> None:
+        """`rounded` are the activations of a model that is in integers already, with their channels last."""
         self._graph = graph
         self.sites = sites
         convolutions = [site for site in sites if not site.is_dense]
         width = sum(site.size // len(site.filters()) + len(site.filters()) * (not site.is_dense) for site in sites)
+        width = max(width, sum(tensor.shape[-1].low for tensor in rounded or () if tensor.shape))
         capacity = int(np.clip(_SAMPLE_BYTES // (4 * max(width, 1)), _FEWEST_ROWS, _MOST_ROWS))
         self.dense = {site.x: Channels(capacity) for site in sites if site.is_dense}
-        self.spatial = {tensor: Channels(capacity) for tensor in rounded_tensors(graph, convolutions)}
+        self.spatial = {tensor: Channels(capacity) for tensor in rounded or rounded_tensors(graph, convolutions)}
         self.patches = {site: RowSample(capacity) for site in convolutions if math.prod(site.filters().shape[2:]) > 1}
         self.multiply_adds: Counter[Site] = Counter()
-        self._channels_last = any(site.layer.window and site.layer.window.channels_last for site in convolutions)
+        windows = [site.layer.window for site in convolutions if site.layer.window]
+        self._channels_last = rounded is not None or any(window.channels_last for window in windows)
 
     @property
     def keys(self) -> Collection[str]:

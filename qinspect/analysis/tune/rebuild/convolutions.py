@@ -6,24 +6,24 @@ also kept through the additions and poolings between convolutions.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from qinspect.analysis.tune.rebuild.balance import Balance, range_between
+from qinspect.analysis.tune.rebuild.balance import range_between
 from qinspect.analysis.tune.rebuild.dense import Quantized
-from qinspect.analysis.tune.rebuild.rounding import Rounder, round_nearest
+from qinspect.analysis.tune.rebuild.equalizing import channel_gains, groups_of, likely_peaks
+from qinspect.analysis.tune.rebuild.rounding import Headroom, Rounder, steps
 from qinspect.analysis.tune.rebuild.sites import Site, sole_reader
 from qinspect.analysis.tune.rebuild.statistics import Channels, RowSample
 from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.quantizers import Limits
 from qinspect.model.recipe import Codes, Product, Range
 from qinspect_kernels.number_types import Array
 
 _KEEP_CODES = ("add", "concat", "max_pool", "average_pool")
-_HEADROOM = 2.5
-"""A channel is raised to at most the range over this. On other pictures, a ResNet's channels peak twice as high."""
-_WORTH_THE_RISK = 0.05
-"""A raised channel may clip on other inputs, so the noise must fall to this share. ResNet-18 loses by smaller gains."""
+_MOST_POOLED_ROWS = 2**15
 _BIAS_TOP = 2**30
 """Half of int32, which leaves the other half to the products."""
 
@@ -47,35 +47,46 @@ def rounded_tensors(graph: Graph, sites: Collection[Site]) -> dict[Tensor, Tenso
     return rounded
 
 
-class Convolutions:
-    """The convolutions of one model, with their channels equalized and their ranges chosen."""
+class Equalized:
+    """The convolutions of one model, with their channels equalized."""
 
     def __init__(
-        self, graph: Graph, sites: Sequence[Site], seen: Mapping[Tensor, Channels], patches: Mapping[Site, RowSample]
+        self,
+        graph: Graph,
+        sites: Sequence[Site],
+        seen: Mapping[Tensor, Channels],
+        patches: Mapping[Site, RowSample],
+        clamps: Mapping[Tensor, Limits],
+        one_scale: Collection[Site] = (),
+        fixed: Collection[Tensor] = (),
     ) -> None:
-        self._graph = graph
+        """`clamps`, `one_scale` and `fixed` are as for `channel_gains`."""
         self._seen = seen
         self._patches = patches
-        self._sites = {site.layer: site for site in sites}
-        self.gains = {result_of(graph, site.layer): gain for site in sites if (gain := self._gain(site)) is not None}
+        self._clamps = clamps
+        self._one_scale = one_scale
+        self.gains = channel_gains(graph, sites, seen, clamps, one_scale, fixed)
         """By activation, what the convolution before it multiplies each channel by, and those after it divide by."""
-        self._sources = rounded_tensors(graph, sites)
-        fitted = {each: _fit(seen[each], self.gains.get(each, 1)) for each in self._sources.values() if each in seen}
-        self._ranges = {tensor: fitted[source] for tensor, source in self._sources.items() if source in fitted}
 
-    def ranges(self, sites: Collection[Site]) -> dict[Tensor, Range]:
-        """The ranges that are needed if only these sites run in integers."""
-        return {each: self._ranges[each] for each in rounded_tensors(self._graph, sites) if each in self._ranges}
+    def limits(self, tensor: Tensor) -> Limits:
+        """The range that the activation needs. A few samples understate the extremes, so clipping them loses more."""
+        seen = self._seen[tensor]
+        reach: Array | float = 1.0
+        if tensor in self.gains:
+            reach = self.gains[tensor] * likely_peaks(seen) / np.where(seen.peak > 0, seen.peak, np.inf)
+        low, high = self._clamps.get(tensor, (-np.inf, np.inf))
+        return max(float((seen.low * reach).min()), low), min(float((seen.high * reach).max()), high)
 
     def in_float(self, site: Site) -> Product:
         """The layer with its channels equalized, which its neighbours count on."""
         filters = site.filters()
-        result_gain = self.gains.get(result_of(self._graph, site.layer), np.ones(len(filters), np.float32))
+        result_gain = self.gains.get(site.layer.outputs[0], np.ones(len(filters), np.float32))
         gain = result_gain[:, None] / _by_filter(self._input_gain(site), site)
         scaled = filters * gain.reshape(*gain.shape, *[1] * (filters.ndim - 2))
         return Product(site.layer, scaled, site.biases() * result_gain)
 
-    def quantize(self, site: Site) -> Quantized:
+    def rounded(self, site: Site, input_scale: float, *, may_saturate: bool) -> Product:
+        """The layer in integers. With `may_saturate`, its kernel adds pairs of products in 16 bits."""
         exact = self.in_float(site)
         assert isinstance(exact.weights, np.ndarray)
         outputs, inputs, *kernel = exact.weights.shape
@@ -83,19 +94,43 @@ class Convolutions:
         sample = self._patches.get(site, self._seen[site.x].sample).rows
         rows = sample.reshape(len(sample), len(gain), -1) * gain[:, None]
         mean = rows.mean(0)
+        # Runtimes go through the channels at one place in the kernel after another.
+        centred = (rows - mean).reshape(len(rows), groups_of(site), inputs, -1).swapaxes(2, 3)
         weights = exact.weights.reshape(outputs, inputs, -1)
-        least_scale = np.abs(exact.bias) / self._ranges[site.x].scale / _BIAS_TOP
-        if _groups(site) == 1:
-            # Runtimes go through the channels at one place in the kernel after another.
-            rounder = Rounder((rows - mean).swapaxes(1, 2).reshape(len(rows), -1), "half" if inputs % 2 else "pairs")
-            flat = rounder(weights.swapaxes(1, 2).reshape(outputs, -1), 1, least_scale)
-            codes = Codes(flat.codes.reshape(outputs, -1, inputs).swapaxes(1, 2), flat.scale)
-        else:
-            is_depthwise = outputs == len(gain) == _groups(site)  # its kernels add no pairs in 16 bits
-            codes = round_nearest(weights, "none" if is_depthwise else "half", least_scale)
+        flat = weights.swapaxes(1, 2).reshape(outputs, -1)
+        headroom = _headroom(site) if may_saturate else "none"
+        least_scale = np.abs(exact.bias) / input_scale / _BIAS_TOP
+        if site in self._one_scale:
+            least_scale = np.maximum(least_scale, steps(flat, headroom)).max()
+        found = Rounder(_pooled(centred), headroom)(flat, 1, least_scale)
+        codes = Codes(found.codes.reshape(outputs, -1, inputs).swapaxes(1, 2), found.scale)
         correction = ((weights - codes.reals()).reshape(outputs, -1) * _by_filter(mean, site)).sum(1)
         codes = Codes(codes.codes.reshape(outputs, inputs, *kernel), codes.scale)
-        product = Product(site.layer, codes, exact.bias, correction=correction)
+        return Product(site.layer, codes, exact.bias, correction=correction)
+
+    def _input_gain(self, site: Site) -> Array:
+        return self.gains.get(site.x, np.ones(len(self._seen[site.x].low), np.float32))
+
+
+class Convolutions(Equalized):
+    """The convolutions of a float model, with uint8 ranges around them."""
+
+    def __init__(
+        self, graph: Graph, sites: Sequence[Site], seen: Mapping[Tensor, Channels], patches: Mapping[Site, RowSample]
+    ) -> None:
+        clamps = {layer.outputs[0]: layer.clamp for layer in graph.layers if layer.clamp}
+        super().__init__(graph, sites, seen, patches, clamps)
+        self._graph = graph
+        sources = rounded_tensors(graph, sites)
+        fitted = {each: range_between(*self.limits(each)) for each in sources.values() if each in seen}
+        self._ranges = {tensor: fitted[source] for tensor, source in sources.items() if source in fitted}
+
+    def ranges(self, sites: Collection[Site]) -> dict[Tensor, Range]:
+        """The ranges that are needed if only these sites run in integers."""
+        return {each: self._ranges[each] for each in rounded_tensors(self._graph, sites) if each in self._ranges}
+
+    def quantize(self, site: Site) -> Quantized:
+        product = self.rounded(site, self._ranges[site.x].scale, may_saturate=True)
         return Quantized(product, self._noise(site.x) + self._noise(result_of(self._graph, site.layer)))
 
     def _noise(self, tensor: Tensor) -> float:
@@ -104,36 +139,20 @@ class Convolutions:
             np.mean(np.minimum(self._ranges[tensor].scale ** 2 / 12 / variance[variance > 0], 1).tolist() or [0])
         )
 
-    def _input_gain(self, site: Site) -> Array:
-        return self.gains.get(site.x, np.ones(len(self._seen[site.x].low), np.float32))
 
-    def _gain(self, site: Site) -> Array | None:
-        """Gains for the site's result, if only convolutions read it. A ReLU lets them through (Nagel et al., 2019)."""
-        result = result_of(self._graph, site.layer)
-        readers = [self._sites[layer] for layer in self._graph.consumers(result) if layer in self._sites]
-        if not readers or len(readers) < len(self._graph.consumers(result)) or result in self._graph.outputs:
-            return None
-        seen = self._seen[result]
-        peak = np.maximum(seen.high, -seen.low)
-        # The range, and so a ReLU6's bound, stays as it is: quiet channels are raised within it.
-        room = np.maximum(peak.max() / _HEADROOM / np.where(peak > 0, peak, np.inf), 1)
-        if all(_groups(reader) == 1 for reader in readers):  # otherwise a channel's weights have their own scale
-            wanted = Balance([seen], [reader.filters() for reader in readers], "pairs").best("static")
-            if wanted.noise >= _WORTH_THE_RISK * wanted.noise_without:
-                return None
-            room = np.clip(wanted.gain / wanted.gain[peak.argmax()], 1, room)
-        return room.astype(np.float32) if room.max() > 1 else None
+def _headroom(site: Site) -> Headroom:
+    outputs, inputs = site.filters().shape[:2]
+    if groups_of(site) == 1:
+        return "half" if inputs % 2 else "pairs"
+    return "none" if inputs == 1 and outputs == groups_of(site) else "half"  # depthwise kernels add no pairs
 
 
-def _groups(site: Site) -> int:
-    return site.layer.window.groups if site.layer.window else 1
+def _pooled(rows: Array) -> Array:
+    """Rows of [samples, groups, *inputs] as those of one group. Neighbouring pixels are alike in all of them."""
+    every = -(-rows.shape[0] * rows.shape[1] // max(_MOST_POOLED_ROWS, len(rows)))
+    return rows[::every].reshape(-1, math.prod(rows.shape[2:]))
 
 
 def _by_filter(values: Array, site: Site) -> Array:
     """Values for each of the layer's inputs, as [outputs, those of the output's group]."""
-    return np.repeat(values.reshape(_groups(site), -1), len(site.filters()) // _groups(site), axis=0)
-
-
-def _fit(seen: Channels, gain: Array | float) -> Range:
-    """The range that holds every value. A few samples understate the extremes, so clipping them loses more."""
-    return range_between(float((seen.low * gain).min()), float((seen.high * gain).max()))
+    return np.repeat(values.reshape(groups_of(site), -1), len(site.filters()) // groups_of(site), axis=0)

@@ -55,6 +55,11 @@ class Channels:
         """Each channel's least and greatest value in some batches, with the padding, as a run-time range meets them."""
 
     @property
+    def peak(self) -> Array:
+        """Each channel's greatest distance from zero."""
+        return np.maximum(self.high, -self.low)
+
+    @property
     def is_usable(self) -> bool:
         """Whether it met values, and only such as can be squared and summed in float32."""
         return bool((np.abs([self.low, self.high]) < _LARGEST).all())

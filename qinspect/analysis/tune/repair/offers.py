@@ -12,6 +12,7 @@ from qinspect.analysis.tune.repair.improve import Search
 from qinspect.analysis.tune.repair.options import OutOfTime, RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan, error_rules
 from qinspect.analysis.tune.repair.rebuilding import rebuild, why_no_rebuild
+from qinspect.analysis.tune.repair.retuning import can_retune, retune
 from qinspect.analysis.tune.repair.trials import Trials
 from qinspect.model import judge
 from qinspect.model.measurements import Measurement
@@ -53,7 +54,10 @@ def make_offers(
     rebuilt = None
     if _wants_rebuild(mended, trials, held_out, costs, options):
         with suppress(OutOfTime):
-            rebuilt, offers.notes = rebuild(mended, trials, costs, options)
+            if can_retune(study):
+                rebuilt, offers.notes = retune(mended, trials, options)
+            else:
+                rebuilt, offers.notes = rebuild(mended, trials, costs, options)
     if rebuilt is not None and _is_worthwhile(rebuilt, mended, trials, costs, options):
         offers.plans.append(rebuilt)
         offers.is_limited = bool(offers.notes)
@@ -78,10 +82,13 @@ def make_offers(
 
 
 def _wants_rebuild(mended: Plan, trials: Trials, held_out: Trials, costs: Costs, options: RepairOptions) -> bool:
-    if options.limits.rebuild is False or why_no_rebuild(mended.editor.study, options.target):
+    study = mended.editor.study
+    if options.limits.rebuild is False or (why_no_rebuild(study, options.target) and not can_retune(study)):
         return False
     if options.limits.rebuild or not _is_sound(mended, trials, costs, options):
         return True
+    if can_retune(study) and any(each.rule == "channel-starved" for each in study.verdict(options.target).findings):
+        return True  # the starved channels may matter on other inputs, and mending them costs no time
     # A few samples can hold most of a loss, so all are looked at. No candidate is chosen by the held-out ones.
     outputs = [output for each in (trials, held_out) for output in each.score(mended.built).outputs]
     diverges = any((output.kl or 0) > _HEALTHY_KL for output in judge.graded(outputs))
