@@ -38,6 +38,8 @@ _NOT_FOR_FIX = {
     "rank": "it ranks the quantizers whenever it needs to",
     "scheduler": "it runs on this machine only",
     "strict": "it repairs a model in the same way in either mode",
+    "device": "it scores repairs on this CPU; check the result on the device afterwards",
+    "dumps": "they show the model as it was; check the result on the device afterwards",
     "measure": "it measures the model whenever it has inputs",
 }
 """The fields of a Request that `fix` refuses unless they have their defaults, and why."""
@@ -75,8 +77,9 @@ def fix(
 ) -> Repair:
     """Write a repaired copy of a model, if it is shown to be no worse.
 
-    The options are those of `inspect`, without `rank`, `scheduler`, `strict` and `measure`. `budget` caps how many
-    activation quantizers are widened or removed. `trust_inputs` lets a model input's range move to fit the inputs.
+    The options are those of `inspect`, without `rank`, `scheduler`, `strict`, `device`, `dumps` and `measure`.
+    `budget` caps how many activation quantizers are widened or removed. `trust_inputs` lets a model input's range
+    move to fit the inputs.
     `max_latency` is over the float model's, `max_size` is in bytes, and `time_limit` ends the search after so many
     seconds. `rebuild` demands or forbids trying to quantize the reference anew.
     """

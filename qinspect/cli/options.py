@@ -97,9 +97,14 @@ class JobOptions(StudyOptions):
     ] = None
     rank: Annotated[bool, Option("--rank", help="Measure each quantizer's effect on the outputs.")] = False
     scheduler: Annotated[str | None, option("ADDRESS", "Spread the work over this Dask cluster.")] = None
+    device: Annotated[
+        str | None,
+        option("NAME", "Compare each layer on qnn-htp, tflite-micro, openvino or onnxruntime:PROVIDER."),
+    ] = None
+    dumps: Annotated[str | None, option("PATH", "Compare the tensors that a device wrote for the same inputs.")] = None
 
     def settings(self, model: Path | str, **flags: Any) -> "CheckSettings":
-        return super().settings(model, strict=self.strict, **flags)
+        return super().settings(model, strict=self.strict, device=self.device, dumps=self.dumps, **flags)
 
     def request_without_settings(self, model: Path | str) -> Request:
         return dataclasses.replace(super().request_without_settings(model), rank=self.rank, scheduler=self.scheduler)

@@ -104,7 +104,7 @@ class _Case(NamedTuple):
 
 
 _FOR_RUNNING = ("max_samples", "mean", "std", "channel_order", "resolver", "labels", "output_kind")
-_FOR_MEASURING = (*_FOR_RUNNING, "reference", "inputs", "rank", "score", "scheduler", "timeout")
+_FOR_MEASURING = (*_FOR_RUNNING, "reference", "inputs", "rank", "score", "scheduler", "timeout", "device", "dumps")
 _FOR_RULES = ("target", "min_sqnr", "max_clipped", "min_cosine", "max_kl", "min_agreement")
 _TOLERANCES = ("tolerance_db", "tolerance_share")
 

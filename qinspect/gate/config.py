@@ -35,6 +35,8 @@ class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
     """Each is NAME=KIND."""
     labels: str | None = None
     target: str | None = None
+    device: str | None = None
+    dumps: str | None = None
     strict: bool = False
     baseline: str | None = None
     tolerance_db: Annotated[float, Meta(ge=0)] = 1.0
@@ -47,6 +49,8 @@ class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
             strict=self.strict,
             target=self.target,
             thresholds=thresholds,
+            device=request.device or self.device,
+            dumps=request.dumps or self.dumps,
             labels=self.labels if request.labels is None else request.labels,
             output_kinds={**dict(map(_output_kind, self.output)), **request.output_kinds},
         )
@@ -76,10 +80,14 @@ def settings_for(model: Path | str, config: Path | None, flags: Mapping[str, Any
             raise FileError(file, str(error)) from None
         if saved.labels and (file.parent / saved.labels).is_file():
             saved = structs.replace(saved, labels=str(file.parent / saved.labels))
+        if saved.dumps:
+            saved = structs.replace(saved, dumps=str(file.parent / saved.dumps))
         if saved.baseline:
             saved = structs.replace(saved, baseline=str(file.parent / saved.baseline))
     given = {key: value for key, value in flags.items() if value not in (None, [])}
     typed = _parse(given)
+    if given.keys() & {"device", "dumps"}:  # either flag stands in for both settings
+        saved = structs.replace(saved, device=None, dumps=None)
     merged = structs.replace(saved, **{key: getattr(typed, key) for key in given})
     return structs.replace(merged, ignore=saved.ignore + typed.ignore)
 

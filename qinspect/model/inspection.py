@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from qinspect.model.findings import Finding, Severity
 from qinspect.model.graph import Role
-from qinspect.model.measurements import Measurement, OutputResult, Ranking
+from qinspect.model.measurements import DeviceRun, Measurement, OutputResult, Ranking
 from qinspect.model.place import Place
 from qinspect.model.quantizers import Granularity, Scheme
 from qinspect.model.speed import Speed
@@ -113,6 +113,8 @@ class Inspection(Struct, frozen=True, kw_only=True):
     """Each output's distance from the float reference's, with the runtime's optimizations on."""
     speed: Speed | None = None
     """None unless a vendor's runtime ran the model."""
+    device: DeviceRun | None = None
+    """None unless a device or its dumps were compared."""
     size_bytes: int | None = None
     """Of all the model's files."""
     metadata: dict[str, str] = {}

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from qinspect.model.device import DeviceDifference
 from qinspect.model.graph import Tensor
 from qinspect.model.metadata import Metadata
 from qinspect.model.request import OutputKind
@@ -118,6 +119,7 @@ class Measurement(Struct, frozen=True, kw_only=True):
     replay: Replay | None = None
     storage: Storage | None = None
     twin: TwinFit | None = None
+    device: DeviceDifference | None = None
     sketch: Sketch | None = None
     """Weighted points that stand for the values, for what-if. Reports leave it out."""
     gap: str | None = None
@@ -192,6 +194,29 @@ class Ranking(Struct, frozen=True, kw_only=True):
     """What it cost, in plain inference passes over those samples."""
 
 
+class DeviceRun(Struct, frozen=True, kw_only=True):
+    """What holds for a device's run as a whole. Each tensor's own figures are its `device`."""
+
+    name: str
+    """The device's runtime, or the path of its dumps."""
+    samples: int
+    compared: int
+    """How many tensors were compared."""
+    on_cpu: tuple[str, ...] | None = None
+    """The layers that the device left to the CPU. None if that is not known."""
+    outputs: tuple[OutputResult, ...] = ()
+    """The device's outputs against the CPU's. On a live device, they are those of the untouched model."""
+    tapped_outputs: tuple[OutputResult, ...] = ()
+    """The same on the same samples, for the live run that also gave the inner tensors."""
+    unmatched: tuple[str, ...] = ()
+    """The names in the dumps that fit no tensor."""
+    unseen: tuple[str, ...] = ()
+    """The model's outputs that were not compared."""
+    doubt: str | None = None
+    """Why the first mismatch may be no fault of the device."""
+    notes: tuple[str, ...] = ()
+
+
 class Measurements(Struct, frozen=True, kw_only=True):
     """All that was measured on a model so far."""
 
@@ -214,6 +239,7 @@ class Measurements(Struct, frozen=True, kw_only=True):
     reference_metadata: Metadata | None = None
     saturation: Saturation | None = None
     speed: Speed | None = None
+    device: DeviceRun | None = None
     impacts: dict[str, float] = {}
     ranking: Ranking | None = None
 

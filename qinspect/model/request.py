@@ -76,3 +76,7 @@ class Request:
     """The right class of each sample: the name of an array among the inputs, a file, or an array."""
     output_kinds: Mapping[str, OutputKind] = field(default_factory=dict)
     """By output name, how to compare it, in place of what the graph and the float values show."""
+    device: str | None = None
+    """Also run the model there, and compare each layer."""
+    dumps: Path | str | None = None
+    """Tensors that a device wrote for the same inputs, to compare in the same way."""

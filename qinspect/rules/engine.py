@@ -19,6 +19,8 @@ from qinspect.rules.subject import Evidence, Subject
 _SEEN_IN_THE_WEIGHTS = ("non-finite-constant", "weight-mismatch", "dead-weight")
 """These show the damage itself, where a jump in accumulated error only points at it."""
 _AT_THE_OUTPUTS = ("output-mismatch", "low-sqnr")
+_ON_THE_DEVICE = ("device-mismatch", "device-rounding")
+"""Whoever names a device has asked about it first."""
 
 Hits = Mapping[str, list[Hit]]
 """By rule."""
@@ -94,6 +96,7 @@ def _rank(finding: Finding, place: set[str]) -> tuple[int, ...]:
     is_at_jump = not place.isdisjoint(finding.tensors[:1])
     return (
         SEVERITIES.index(finding.severity),
+        finding.rule not in _ON_THE_DEVICE,
         finding.rule in _AT_THE_OUTPUTS,
         finding.rule not in BROKEN,
         finding.rule not in _SEEN_IN_THE_WEIGHTS,

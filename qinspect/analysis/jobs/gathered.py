@@ -4,6 +4,7 @@ from msgspec import structs
 
 from qinspect.analysis.jobs.messages import (
     DeployedRun,
+    DeviceCompared,
     InputsMeasured,
     Ranked,
     ReferenceRead,
@@ -11,6 +12,7 @@ from qinspect.analysis.jobs.messages import (
     SpeedMeasured,
     WeightsMeasured,
 )
+from qinspect.model.device import DeviceDifference
 from qinspect.model.measurements import Measurement, Measurements
 from qinspect.model.saturation import Saturation
 from qinspect.wording import listed
@@ -24,6 +26,7 @@ class Gathered:
         self._on_inputs: dict[str, Measurement] = {}
         self._float_weights: dict[str, Measurement] = {}
         self._rest = Measurements()
+        self._device: DeviceCompared | None = None
 
     def add(self, message: object) -> None:
         match message:
@@ -48,6 +51,8 @@ class Gathered:
                 self._rest = structs.replace(self._rest, saturation=saturation, notes=notes)
             case SpeedMeasured(speed, gap):
                 self._rest = structs.replace(self._rest, speed=speed, notes=(*self._rest.notes, *filter(None, [gap])))
+            case DeviceCompared():
+                self._device = message
             case Ranked(impacts, ranking):
                 self._rest = structs.replace(self._rest, impacts=impacts, ranking=ranking)
             case _:
@@ -55,9 +60,20 @@ class Gathered:
 
     def measurements(self) -> Measurements:
         on_inputs = {name: measured.over(self._weights.get(name)) for name, measured in self._on_inputs.items()}
+        tensors = self._weights | on_inputs
+        floats = self._float_weights | self._rest.float_tensors
+        if self._device is None:
+            return structs.replace(self._rest, tensors=tensors, float_tensors=floats)
         return structs.replace(
-            self._rest, tensors=self._weights | on_inputs, float_tensors=self._float_weights | self._rest.float_tensors
+            self._rest,
+            tensors=_with_device(tensors, self._device.tensors),
+            float_tensors=_with_device(floats, self._device.float_tensors),
+            device=self._device.run,
         )
+
+
+def _with_device(measured: dict[str, Measurement], found: dict[str, DeviceDifference]) -> dict[str, Measurement]:
+    return measured | {name: Measurement(device=each).over(measured.get(name)) for name, each in found.items()}
 
 
 def _gaps(saturation: Saturation) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qinspect.analysis.results.assembly import Assembly
@@ -72,6 +73,7 @@ class Job:
         request = resolve(self._request)
         if request.rank and request.inputs is None:
             raise FileError(request.model, "ranking runs the model, so it needs --inputs")
+        _check_device_options(request)
         with ExitStack() as stack:
             self._child = None
             if self._has_work_for_a_child(request):
@@ -107,6 +109,8 @@ class Job:
             scheduler=request.scheduler,
             partial_results=self._partial_results,
             timed=self._timed,
+            device=request.device,
+            dumps=None if request.dumps is None else Path(request.dumps),
             measured=None if self._gathered is None else self._measurements().tensors,
         )
         return Child(spec)
@@ -143,6 +147,18 @@ class Job:
             self._failure = None
         except (RunError, MissingExtra) as error:
             self._failure = str(error)
+
+
+def _check_device_options(request: Request) -> None:
+    if request.device is None and request.dumps is None:
+        return
+    option = "--dumps" if request.device is None else "--device"
+    if request.device is not None and request.dumps is not None:
+        raise FileError(request.model, "--device and --dumps both give a device's tensors; leave one out")
+    if request.inputs is None:
+        raise FileError(request.model, f"{option} compares runs on the same samples, so it needs --inputs")
+    if request.scheduler is not None:
+        raise FileError(request.model, f"{option} works on this machine only; leave out --scheduler")
 
 
 def run(request: Request, on_update: Callable[[Update], object] | None = None, *, timed: bool = True) -> Inspection:

@@ -10,6 +10,7 @@ from qinspect.analysis.jobs.asking import open_in_child, score_in_child
 from qinspect.analysis.jobs.child import Link
 from qinspect.analysis.jobs.messages import (
     DeployedRun,
+    DeviceCompared,
     InputsMeasured,
     MeasureSpec,
     NeedSuspects,
@@ -26,6 +27,7 @@ from qinspect.errors import RunError
 
 if TYPE_CHECKING:
     from qinspect.analysis.measure.activations.runner import Runner
+    from qinspect.analysis.measure.device.comparison import DeviceComparison
     from qinspect.analysis.measure.outputs.plan import OutputPlan
     from qinspect.inputs import Batch
     from qinspect.model.graph import Values
@@ -65,6 +67,7 @@ def _measure_inputs(
     expected: list[Values | None] = []
     tally = runner.new_tally(plan)
     deployed = DeployedRunner(study)
+    device = _device_comparison(study, plan, spec)
 
     def tick() -> None:
         sender.progress(SamplesRun(tally.samples))
@@ -74,6 +77,8 @@ def _measure_inputs(
     if spec.scheduler is None:
         for run in runner.run(batches, tally):
             deployed.add(run)
+            if device is not None:
+                device.add(run.batch, run.got)
             if len(expected) < len(first):
                 expected.append(run.expected)
             if deployed.is_full:
@@ -90,6 +95,8 @@ def _measure_inputs(
         expected = [runner.float_run(batch) for batch in first if study.reference]
     runner.close()
     sender.send(InputsMeasured(tally.result(), runner.runtime))
+    if device is not None and device.failure is None:
+        sender.send(DeviceCompared(*device.result()))
     sender.begin("running as deployed")
     deployed.run_waiting(tally.deployed)
     sender.send(DeployedRun(tally.deployed.against_reference.results(), tally.deployed.against_plain.results()))
@@ -99,6 +106,16 @@ def _measure_inputs(
         sender.send(SaturationMeasured(saturation))
     if first:
         _measure_speed(sender, study, first[0], spec.timed)
+    if device is not None and device.failure is not None:
+        raise device.failure
+
+
+def _device_comparison(study: Study, plan: OutputPlan, spec: MeasureSpec) -> DeviceComparison | None:
+    if spec.device is None and spec.dumps is None:
+        return None
+    from qinspect.analysis.measure.device.comparison import DeviceComparison
+
+    return DeviceComparison(study, plan, spec.device, spec.dumps)
 
 
 def _measure_speed(sender: Sender, study: Study, batch: Batch, timed: bool) -> None:

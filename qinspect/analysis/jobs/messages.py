@@ -11,8 +11,9 @@ from qinspect.analysis.jobs.child import Link, Question
 if TYPE_CHECKING:
     from qinspect.analysis.study.study import StudySpec
     from qinspect.inputs import Batch
+    from qinspect.model.device import DeviceDifference
     from qinspect.model.graph import Values
-    from qinspect.model.measurements import Measurement, Measurements, OutputResult, Ranking
+    from qinspect.model.measurements import DeviceRun, Measurement, Measurements, OutputResult, Ranking
     from qinspect.model.metadata import Metadata
     from qinspect.model.repair import Repair
     from qinspect.model.request import ScoreName
@@ -36,6 +37,8 @@ class MeasureSpec(OnStudy):
     scheduler: str | None
     partial_results: bool
     timed: bool = False
+    device: str | None = None
+    dumps: Path | None = None
     measured: dict[str, Measurement] | None = None
     """The tensors as an earlier job measured them. With these, only the ranking is left to do."""
 
@@ -115,6 +118,14 @@ class SpeedMeasured:
     speed: Speed | None
     gap: str | None = None
     """A sentence on what could not be measured, and why."""
+
+
+@dataclass(frozen=True)
+class DeviceCompared:
+    run: DeviceRun
+    tensors: dict[str, DeviceDifference]
+    float_tensors: dict[str, DeviceDifference]
+    """By `Tensor.key`, where `tensors` is by name."""
 
 
 @dataclass(frozen=True)

@@ -36,12 +36,13 @@ class Assembly:
         matched = {name for name, measurement in measured.tensors.items() if measurement.is_compared}
         compared = request.reference is not None and bool(measured.tensors)
         unread = ["the quantized parts that could not be read"] if graph.unread else []
+        unseen = [f"output {name} on the device" for name in (measured.device.unseen if measured.device else ())]
         coverage = Coverage(
             samples=measured.samples,
             matched=len(matched) if compared else None,
             unmatched=tuple(name for name in measured.tensors if name not in matched) if compared else (),
             notes=graph.unread + measured.notes,
-            unchecked=(*unread, *(f"output {name}" for name in measured.uncompared)),
+            unchecked=(*unread, *(f"output {name}" for name in measured.uncompared), *unseen),
             failure=failure,
         )
         return Inspection(
@@ -53,6 +54,7 @@ class Assembly:
             float_tensors=describe_floats(graph, measured.float_tensors),
             outputs=measured.outputs,
             speed=measured.speed,
+            device=measured.device,
             size_bytes=self.size_bytes,
             metadata=graph.metadata.values,
             ranking=measured.ranking,
@@ -71,6 +73,8 @@ class Assembly:
             "max_samples": request.max_samples,
             "labels": request.labels if isinstance(request.labels, str | Path) else None,
             "resolver": request.resolver,
+            "device": request.device,
+            "dumps": request.dumps,
             "output": ", ".join(f"{name}={kind}" for name, kind in request.output_kinds.items()) or None,
             "rank": request.rank or None,
         }

@@ -16,5 +16,8 @@ GUIDE = {
     "channels": "Ideally: channels of similar size. One wide channel takes levels from all the others.",
     "accumulators": "Ideally: the sums stay well inside their type, with bits to spare.",
     "storage": "Ideally: a code carries nearly as many bits as it takes up.",
+    "device": "Ideally: every point within the grey. Each layer is judged on the device's own inputs to it.",
+    "device_map": "Ideally: a thin band around 0. Each column is one tensor's histogram; beyond 8 the bins double.",
+    "device_steps": "Ideally: nearly all at 0, and the rest one step away.",
     "heat_map": "Ideally: an even colour. A stripe is one layer or projection that suffers more than the rest.",
 }

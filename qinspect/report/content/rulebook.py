@@ -3,6 +3,7 @@
 from qinspect.rules import RuleDoc, catalogue
 
 THRESHOLD = "low-sqnr"
+DEVICE_MISMATCH = "device-mismatch"
 MISMATCH = "output-mismatch"
 REGRESSION = "metric-regression"
 

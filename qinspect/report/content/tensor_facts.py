@@ -7,6 +7,7 @@ from itertools import chain, groupby
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
+from qinspect.model.device import DeviceDifference
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content.columns import levels_used
 from qinspect.report.content.phrases import granularity, parameter_text
@@ -37,6 +38,7 @@ def tensor_facts(inspection: Inspection, tensor: TensorResult) -> Iterator[tuple
         quantizer_facts(tensor),
         (Fact(label, span(*ends)) for label, ends in ranges(tensor).items()),
         error_facts(inspection, tensor),
+        device_facts(tensor.device),
         replay_facts(tensor),
         storage_facts(tensor),
     )
@@ -101,6 +103,15 @@ def error_facts(inspection: Inspection, tensor: TensorResult) -> Iterator[Fact]:
     if seen and (seen.nan or seen.inf or seen.non_finite_out):
         text = f"{seen.nan:,} NaN and {seen.inf:,} Inf arrive; {seen.non_finite_out:,} more are made here"
         yield Fact("not finite", text, "error")
+
+
+def device_facts(found: DeviceDifference | None) -> Iterator[Fact]:
+    if found is None:
+        return
+    size = f"{percent(found.different)} differ, by up to {counted(found.max_steps, 'step')}"
+    yield Fact("device", size if found.max_steps else "exact", "error" if found.verdict == "wrong" else "")
+    if why := found.explanation:
+        yield Fact("device", why)
 
 
 def replay_facts(tensor: TensorResult) -> Iterator[Fact]:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from qinspect.model import judge
 from qinspect.model.inspection import Inspection
 from qinspect.model.measurements import OutputResult
+from qinspect.report.content.device import device_verdict
 from qinspect.report.content.phrases import new_by_severity
+from qinspect.report.content.rulebook import DEVICE_MISMATCH
 from qinspect.wording import counted, decibels, listed, number, percent
 
 _DISTANCES = {"close": "is close to", "worse": "drifts from", "far": "is far from"}
@@ -14,6 +16,7 @@ _DISTANCES = {"close": "is close to", "worse": "drifts from", "far": "is far fro
 def verdict(inspection: Inspection) -> str:
     """A few sentences on whether the model is sound, and on what that rests."""
     sentences = [_opening(inspection), _what_was_left_out(inspection), accuracy_sentence(inspection)]
+    sentences.insert(1, device_verdict(inspection))
     return " ".join(filter(None, sentences))
 
 
@@ -21,6 +24,10 @@ def _opening(inspection: Inspection) -> str:
     counts = new_by_severity(inspection.findings)
     errors, warnings = counts["error"], counts["warning"]
     grade = judge.worst_grade(inspection.outputs)
+    if errors and all(
+        each.rule == DEVICE_MISMATCH or each.known or each.severity != "error" for each in inspection.findings
+    ):
+        return f"This model is wrong on the device: {counted(errors, 'error')} found."
     if errors:
         return f"This model is broken: {counted(errors, 'error')} found."
     if inspection.coverage.failure:

@@ -13,6 +13,7 @@ from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.model.measurements import Channels, Histograms
 from qinspect.report.content.axes import HIGHEST_DB, extent, finite_span, padded
 from qinspect.report.content.guide import GUIDE
+from qinspect.report.plots.device_plots import difference_plot
 from qinspect.report.plots.figures import (
     BLUE,
     INK,
@@ -36,7 +37,7 @@ _RED = SEVERITY_COLOURS["error"]
 def tensor_plots(inspection: Inspection, tensor: TensorResult) -> list[Plot]:
     if inspection.refuses(tensor):
         return []
-    plots = []
+    plots = [difference_plot(tensor.device)] if tensor.device and tensor.device.max_steps else []
     if histograms := histograms_of(tensor):
         plots += _histogram_plots(histograms, to_limits=tensor.role != "bias")
     if tensor.replay and (sums := tensor.replay.accumulators) and sums.counts.any():

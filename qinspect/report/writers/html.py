@@ -17,11 +17,12 @@ from matplotlib.figure import Figure
 from qinspect.analysis.results.ordering import worst_tensors
 from qinspect.model.findings import SEVERITIES
 from qinspect.model.inspection import Inspection
-from qinspect.report.content import phrases, speed
+from qinspect.report.content import device, phrases, speed
 from qinspect.report.content import verdict as words
 from qinspect.report.content.columns import output_columns, tensor_columns
 from qinspect.report.content.rulebook import rule_docs
 from qinspect.report.content.tensor_facts import tensor_facts
+from qinspect.report.plots.device_plots import device_plots
 from qinspect.report.plots.figures import Plot, place_plot, report_style
 from qinspect.report.plots.model_plots import model_plots
 from qinspect.report.plots.tensor_plots import tensor_plots
@@ -49,6 +50,8 @@ def to_html(inspection: Inspection, *, all_histograms: bool = False) -> str:
             counted=counted,
             phrases=phrases,
             speed=speed,
+            device=device,
+            device_plots=device_plots(inspection),
             rules=rule_docs(),
             overview=model_plots(inspection),
             plotted=plotted,

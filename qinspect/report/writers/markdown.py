@@ -9,6 +9,7 @@ from typing import Any
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.columns import Column, output_columns, tensor_columns
+from qinspect.report.content.device import device_columns, device_sentences, most_different
 from qinspect.report.content.phrases import basis, gaps, place, provenance, title
 from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.report.content.speed import by_kernel, slowest_first, speed_columns, speed_sentences
@@ -37,6 +38,10 @@ def to_markdown(inspection: Inspection) -> str:
         blocks.append(f"And {counted(len(findings) - _MOST_FINDINGS, 'more finding')}.")
     if inspection.outputs:
         blocks += ["### Against the float model", _table(output_columns(inspection), inspection.outputs)]
+    if inspection.device:
+        blocks += ["### On the device", _text(" ".join(device_sentences(inspection)))]
+    if rows := most_different(inspection):
+        blocks.append(_details("The tensors that differ most", _table(device_columns(rows), rows)))
     if speed := inspection.speed:
         blocks += ["### Speed", _text(speed_sentences(speed))]
     if speed and speed.layers:

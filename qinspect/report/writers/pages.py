@@ -15,11 +15,13 @@ from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.model.speed import Speed
 from qinspect.report.content.columns import Column, cells, output_columns, tensor_columns
+from qinspect.report.content.device import device_columns, device_sentences, most_different
 from qinspect.report.content.phrases import basis, brief_place, gaps, provenance, tally, title
 from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.report.content.speed import by_kernel, slowest_first, speed_columns, speed_sentences
 from qinspect.report.content.tensor_facts import tensor_facts
 from qinspect.report.content.verdict import verdict
+from qinspect.report.plots.device_plots import device_plots
 from qinspect.report.plots.figures import INK, MUTED, SEVERITY_COLOURS, Plot, drawable, place_plot, report_style
 from qinspect.report.plots.model_plots import model_plots
 from qinspect.report.plots.tensor_plots import tensor_plots
@@ -78,11 +80,19 @@ def _summary(inspection: Inspection, findings: int, tensors: int | None) -> Iter
     yield _more(len(missed) - findings, "limit")
     yield from _section("Findings", [*map(_finding, inspection.findings[:findings])])
     yield _more(len(inspection.findings) - findings, "finding")
+    yield from _section("On the device", _device(inspection) if inspection.device else [])
     overview = [_table(output_columns(inspection), inspection.outputs)] if inspection.outputs else []
     yield from _section("Overview", overview + [_plots([plot], _TEXT_WIDTH) for plot in model_plots(inspection)])
     yield from _section("Speed", _speed(inspection.speed) if inspection.speed else [])
     shown = [_tensor(inspection, tensor) for tensor in worst_tensors(inspection, tensors)]
     yield from _section("Every tensor" if tensors is None else "The worst tensors", shown)
+
+
+def _device(inspection: Inspection) -> list[_Block]:
+    rows = most_different(inspection)[:_MOST_LINES]
+    table = [_table(device_columns(rows), rows)] if rows else []
+    plots = [_plots([plot], _TEXT_WIDTH) for plot in device_plots(inspection)]
+    return [_text(" ".join(device_sentences(inspection))), *plots, *table]
 
 
 def _speed(speed: Speed) -> list[_Block]:

@@ -19,6 +19,7 @@ _PARTS = {
     "replay": ("saturated", "mismatched", "accumulator_min", "accumulator_max", "spare_bits"),
     "storage": ("bits_per_weight", "code_entropy_bits", "outlier_row_count"),
 }
+_DEVICE = ("verdict", "max_steps", "different")
 
 
 def to_csv(inspection: Inspection) -> str:
@@ -29,12 +30,22 @@ def to_csv(inspection: Inspection) -> str:
     measured = [(part, field) for part, fields in _PARTS.items() for field in fields]
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow([*_OWN, "rules", "range_low", "range_high", *map("_".join, measured), "gap"])
+    writer.writerow(
+        [
+            *_OWN,
+            "rules",
+            "range_low",
+            "range_high",
+            *map("_".join, measured),
+            "gap",
+            *(f"device_{field}" for field in _DEVICE),
+        ]
+    )
     for tensor in inspection.tensors:
         row = [getattr(tensor, field) for field in _OWN]
         row += [" ".join(dict.fromkeys(rules[tensor.name])), *(tensor.range or (None, None))]
         row += [getattr(getattr(tensor, part), field, None) for part, field in measured]
-        writer.writerow(map(_cell, [*row, tensor.gap]))
+        writer.writerow(map(_cell, [*row, tensor.gap, *(getattr(tensor.device, field, None) for field in _DEVICE)]))
     return text.getvalue()
 
 

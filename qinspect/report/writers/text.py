@@ -9,6 +9,7 @@ from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.model.speed import Speed
 from qinspect.report.content.columns import cells, output_columns, tensor_columns
+from qinspect.report.content.device import device_columns, device_rows, device_sentences, most_different
 from qinspect.report.content.phrases import basis, brief_place, gaps, place, tally, title
 from qinspect.report.content.rulebook import MISMATCH
 from qinspect.report.content.shortening import Shortener
@@ -26,7 +27,10 @@ _MOST_LEFT_OUT = 5
 
 
 def check_text(checked: Checked, style: Style, *, verbose: bool = False) -> str:
-    blocks = [_model_text(each, style, verbose) + _accuracy_text(each, style) for each in checked.inspections]
+    blocks = [
+        _model_text(each, style, verbose) + _accuracy_text(each, style) + _device_lines(each, style)
+        for each in checked.inspections
+    ]
     blocks += [style.line(f"{model}: skipped, since nothing is quantized", "dim") for model in checked.skipped]
     blocks += [style.line(sentence, "warning") for sentence in left_out_sentences(checked, verbose=verbose)]
     text = ""
@@ -78,6 +82,8 @@ def report_text(inspection: Inspection, style: Style, *, verbose: bool = False) 
     blocks = [style.line(verdict(inspection), "bold"), _model_text(inspection, style, verbose)]
     if inspection.outputs:
         blocks.append(style.table(cells(output_columns(inspection), inspection.outputs)))
+    if inspection.device:
+        blocks.append(_device_lines(inspection, style) + _device_table(inspection, style, verbose))
     if inspection.speed:
         blocks.append(_speed_text(inspection.speed, style, verbose))
     shown = inspection.tensors if verbose else inspection.tensors[:_MOST_TENSORS]
@@ -89,6 +95,22 @@ def report_text(inspection: Inspection, style: Style, *, verbose: bool = False) 
     if hidden:
         blocks[-1] += style.line(f"and {hidden:,} more, worst first; --verbose lists all", "dim", indent=2)
     return "\n".join(blocks)
+
+
+def _device_lines(inspection: Inspection, style: Style) -> str:
+    if inspection.device is None:
+        return ""
+    first, *others = device_sentences(inspection)
+    return style.line(first, "bold", label="Device:") + "".join(style.line(each, "dim", indent=2) for each in others)
+
+
+def _device_table(inspection: Inspection, style: Style, verbose: bool) -> str:
+    rows = device_rows(inspection) if verbose else most_different(inspection)[:_MOST_KERNELS]
+    if not rows:
+        return ""
+    columns = device_columns(rows)
+    names = Shortener(row.name for row in rows)
+    return style.table(cells(columns, rows), left=sum(column.is_text for column in columns), names=names)
 
 
 def _speed_text(speed: Speed, style: Style, verbose: bool) -> str:

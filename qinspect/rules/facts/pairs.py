@@ -14,9 +14,14 @@ _FIRST_LOOK = 8  # outputs; nearly every layer that can saturate shows it in the
 _KEEPS_LEVELS = KEEPS_GRID | {"pick", "concat", "pad"}
 
 
+def rounded_source(graph: Graph, tensor: Tensor) -> Tensor | None:
+    """The quantized tensor whose values this one holds, if there is one."""
+    return first_quantized(walk_back(graph, tensor, _KEEPS_LEVELS))
+
+
 def byte_source(graph: Graph, tensor: Tensor) -> Tensor | None:
     """The tensor of 8-bit integers whose values this one holds, if there is one."""
-    source = first_quantized(walk_back(graph, tensor, _KEEPS_LEVELS))
+    source = rounded_source(graph, tensor)
     quantizer = source and source.quantizer
     is_float8 = isinstance(quantizer, Affine) and not quantizer.dtype.is_integer
     return source if quantizer and quantizer.levels in (255, 256) and not is_float8 else None

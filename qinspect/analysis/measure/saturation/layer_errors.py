@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
+from qinspect.analysis.measure.levels import Levels
 from qinspect.backends.arithmetic import Unsupported, compile_layer
 from qinspect.backends.arithmetic.operands import variable_keys
 from qinspect.backends.arithmetic.sums import PackedFilters, Sums, patches
 from qinspect.backends.records import Target
-from qinspect.model.graph import Graph, Layer, Tensor, Values, Window
+from qinspect.model.graph import Graph, Layer, Values, Window
 from qinspect.model.saturation import SaturatedLayer
-from qinspect.rules.facts.pairs import byte_source, may_saturate, signed_codes
+from qinspect.rules.facts.pairs import may_saturate, signed_codes
 from qinspect.rules.facts.products import Product
 from qinspect.rules.subject import Subject
 from qinspect_kernels.formulas import codes_of, dynamic_grid
-from qinspect_kernels.integer.weight_pairs import UINT8_MAX
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 
 _UINT8 = np.dtype(np.uint8)
@@ -41,32 +40,6 @@ def _has_large_weights(layer: Layer) -> bool:
     return bool(np.abs(weights.load(), dtype=np.int16).max(initial=0) > 64)  # two of 64 are the largest safe pair
 
 
-class _Levels(NamedTuple):
-    """Reads an 8-bit activation as levels from 0, where real = step * (level - zero)."""
-
-    tensor: Tensor
-    step: float
-    zero: float
-
-    @classmethod
-    def of(cls, graph: Graph, tensor: Tensor) -> _Levels:
-        source = byte_source(graph, tensor)
-        assert source is not None
-        if source.grid is None:
-            raise Unsupported("an operand's parameters are known only at run time")
-        low, high = source.grid.output_range
-        step = float((high - low).max()) / (source.grid.levels - 1)
-        if np.ptp(low) or np.ptp(high) or not 0 < step < np.inf:
-            raise Unsupported("an operand has no single valid scale")
-        return cls(tensor, step, float(-low.max() / step))
-
-    def __call__(self, values: Values) -> Array:
-        array = values[self.tensor.key]
-        if array.dtype.kind == "f":
-            return np.rint(np.nan_to_num(array / self.step + self.zero)).clip(0, UINT8_MAX).astype(np.uint8)
-        return array if array.dtype == np.uint8 else array.view(np.uint8) ^ np.uint8(128)
-
-
 class LayerErrors:
     """Computes what saturation adds to one layer's output, and keeps figures of it. Raises Unsupported."""
 
@@ -81,8 +54,8 @@ class LayerErrors:
         self._product = product
         self._unrounded = graph.unrounded(product.x) if product.x.grid is None and layer.accumulates else None
         """The float tensor that a dynamic quantizer rounds. Its scale does not matter to raw accumulators."""
-        self._x = _Levels(product.x, 1, 0) if self._unrounded else _Levels.of(graph, product.x)
-        self._weights = None if product.filters else _Levels.of(graph, product.weights)
+        self._x = Levels(product.x, 1, 0) if self._unrounded else Levels.of(graph, product.x)
+        self._weights = None if product.filters else Levels.of(graph, product.weights)
         self._exact = compile_layer(layer, "onnxruntime") if layer.outputs[0].holds_codes else None
         window = layer.window
         filters = product.filters

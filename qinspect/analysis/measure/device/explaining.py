@@ -1,0 +1,104 @@
+"""Tries ways of computing a stretch wrongly, until one reproduces the device's values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from qinspect.analysis.measure.device.product_suspicions import SuspectProduct
+from qinspect.analysis.measure.device.steps import Difference, difference
+from qinspect.analysis.measure.device.stretches import Stretch
+from qinspect.analysis.measure.device.suspicions import Suspicion, of_any_layer
+from qinspect.backends.arithmetic import Unsupported
+from qinspect.backends.records import Target
+from qinspect.engines import Engine, RunOptions, Session
+from qinspect.errors import RunError
+from qinspect.model.device import DeviceCause
+from qinspect.model.graph import Layer, Values
+from qinspect.model.walks import PRODUCTS, rereadings
+from qinspect.rules.subject import Subject
+from qinspect_kernels.cores import CORES
+
+MOST_PRODUCTS = 16
+"""Each is tried in dozens of ways, and each way runs the rest of the stretch."""
+_EXPLAINED = 0.25
+"""A cause leaves at most this share of the squared differences that are beyond rounding."""
+_EXPLAINED_WITHIN_ROUNDING, _EXPLAINED_WITHIN_NOISE = 0.1, 0.02
+"""Less, if rounding could have made that difference, and less again if that of several layers could."""
+_FEWEST_VALUES = 8
+"""A cause that gets fewer flipped roundings right may do so by chance."""
+_REPRODUCED = 0.002
+"""One that leaves less ends the search."""
+
+
+class Explainer:
+    def __init__(self, engine: Engine, known: Collection[str]) -> None:
+        self._engine = engine
+        self._known = set(known)
+
+    @cached_property
+    def _subject(self) -> Subject:
+        return Subject(self._engine.graph, Target("", ""))
+
+    @np.errstate(all="ignore")
+    def explain(
+        self,
+        stretch: Stretch,
+        known: Values,
+        found: Difference,
+        allowed_steps: int,
+        is_rounding: Callable[[Difference], bool],
+    ) -> DeviceCause | None:
+        """The cause that leaves the least difference, if what it leaves is far less than `found`, and only rounding."""
+        if sum(layer.kind in PRODUCTS for layer in stretch.layers) > MOST_PRODUCTS:
+            return None
+        best = None
+        excess = found.beyond(allowed_steps).mean_square or found.mean_square
+        least = found.mean_square - (1 - _EXPLAINED) * excess
+        if is_rounding(found):
+            share = _EXPLAINED_WITHIN_NOISE if stretch.spreads_rounding else _EXPLAINED_WITHIN_ROUNDING
+            least = share * found.mean_square
+            if found.steps.size < _FEWEST_VALUES:
+                return None
+        with suppress(RunError):  # the mismatch stands, with no cause
+            for layer, suspicion, left in self._trials(stretch, known):
+                if left.mean_square < least and is_rounding(left):
+                    best = DeviceCause(suspicion.kind, layer.name, suspicion.description)
+                    least = left.mean_square
+                if least <= _REPRODUCED * found.mean_square:
+                    break
+        return best
+
+    def _trials(self, stretch: Stretch, known: Values) -> Iterator[tuple[Layer, Suspicion, Difference]]:
+        """Each suspicion, with the device's difference from the stretch's end under it."""
+        end = stretch.end
+        inside = {t.key for layer in stretch.layers for t in layer.outputs if t.storage and not t.scope}
+        aliases = {read.key: written.key for written, read in rereadings(self._engine.graph)}
+        values = {**known, **self._open(self._known, {end.key} | (inside - self._known - aliases.keys())).run(known)}
+        values |= {read: values[written] for read, written in aliases.items() if written in values}
+        rests: dict[str, Session] = {}
+        for layer in stretch.layers:
+            for suspicion in self._suspicions(layer, values):
+                key, stored = suspicion.tensor.key, suspicion.stored
+                if key in aliases or np.array_equal(stored, values[key]):
+                    continue
+                if key != end.key:
+                    if key not in rests:
+                        rests[key] = self._open({*self._known, key}, {end.key})
+                    stored = rests[key].run({**known, key: stored})[end.key]
+                if stored.size == known[end.key].size:
+                    yield layer, suspicion, difference(end, known[end.key], stored)
+
+    def _open(self, given: Collection[str], wanted: Collection[str]) -> Session:
+        return self._engine.open_cut(given, wanted, RunOptions(CORES))
+
+    def _suspicions(self, layer: Layer, values: Values) -> Iterator[Suspicion]:
+        graph = self._engine.graph
+        yield from of_any_layer(graph, layer, values)
+        product = self._subject.products.get(layer)
+        if product is not None and {product.x.key, layer.outputs[0].key} <= values.keys():
+            with suppress(Unsupported, ValueError):
+                yield from SuspectProduct(graph, product, values).suspicions()
