@@ -36,13 +36,18 @@ def describe_errors(
     if len(places) < _FEWEST_ERRORS or not found.shape:
         return f"the errors are few, {len(places):,} in a batch of {found.size:,} values", ()
 
+    sizes = np.abs(model)
+    least = float(np.quantile(sizes[places], 1 - _NEARLY_ALL))
+    if least > np.quantile(sizes[sizes > 0] if sizes.any() else sizes, _LARGE):
+        return f"only large values are wrong, from about {number(least)}", ()
+
     indices = np.unravel_index(places, found.shape)
     axis = _channel_axis(graph, len(found.shape))
     channels = _few_channels(indices[axis], found.shape[axis])
     clauses = [
         f"the errors lie in {len(channels)} of {found.shape[axis]} channels ({listed(channels)})" if channels else "",
         _on_the_borders(indices, found.shape, axis),
-        _by_value(places, device, model),
+        _as_a_line(device, model),
     ]
     spread = f"the errors are spread over {percent(len(places) / found.size)} of the values, with no pattern"
     return ", and ".join(filter(None, clauses)) or spread, channels
@@ -70,11 +75,7 @@ def _on_the_borders(indices: tuple[Array, ...], shape: tuple[int, ...], channel_
     return ""
 
 
-def _by_value(places: Array, device: Array, model: Array) -> str:
-    sizes = np.abs(model)
-    least = float(np.quantile(sizes[places], 1 - _NEARLY_ALL))
-    if least > np.quantile(sizes[sizes > 0] if sizes.any() else sizes, _LARGE):
-        return f"only large values are wrong, from about {number(least)}"
+def _as_a_line(device: Array, model: Array) -> str:
     unclamped = (device > device.min()) & (device < device.max()) & (model > model.min()) & (model < model.max())
     x, y = model[unclamped].astype(np.float64), device[unclamped].astype(np.float64)
     if len(x) < _FEWEST_ERRORS or not x.var():

@@ -87,9 +87,10 @@ def other_layouts(array: Array) -> Iterator[tuple[str, Array]]:
 
 
 def overflowed(reals: Array) -> Iterator[Array]:
-    """The values if those beyond float16 became infinite, and if they stopped at its largest. None if all fit."""
+    """The values in float16, and with only those beyond it made infinite or its largest. None if all fit."""
     beyond = np.abs(reals) > FLOAT16_TOP
     if beyond.any():
+        yield reals.astype(np.float16).astype(np.float32)
         yield np.where(beyond, np.copysign(np.float32(np.inf), reals), reals)
         yield reals.clip(-FLOAT16_TOP, FLOAT16_TOP)
 

@@ -1,0 +1,97 @@
+"""Faults that NumPy plants in one layer are traced to that layer, and to their cause."""
+
+import numpy as np
+import pytest
+
+from qinspect.analysis.measure.device.judging import LayerJudge
+from qinspect.analysis.measure.device.steps import StepMeter, difference
+from qinspect.analysis.study.study import Study, StudySpec
+from qinspect.model.graph import Tensor
+from tests.comparing.network import NAMES, Network
+
+CAUSES = {
+    "bias": "dropped-bias",
+    "one scale": "one-scale",
+    "input zero point": "dropped-zero-point",
+    "output zero point": "dropped-zero-point",
+    "padding": "dropped-zero-point",
+    "relu": "dropped-activation",
+    "pairs": "saturating-pairs",
+    "wrap": "wrapped-accumulator",
+    "float16": "float16",
+    "layout": "swapped-layout",
+    "floor": "truncation",
+}
+
+
+@pytest.fixture(scope="module")
+def judged(tmp_path_factory):
+    network = Network()
+    study = Study(StudySpec(network.save(tmp_path_factory.mktemp("network") / "model.onnx")))
+
+    def judge(fault=None, at=None, flips=0.0, names=NAMES):
+        tensors = {study.graph.quantized[name]: codes for name, codes in network.run(fault, at, flips).items()}
+        known = [tensor for tensor in tensors if tensor.name in names]
+        layers = LayerJudge(study.engine, known)
+        layers.add({"x": network.inputs} | {tensor.key: tensors[tensor] for tensor in known}, 0)
+        return {tensor.name: found for tensor, found in layers.results()}
+
+    return judge
+
+
+def wrong(results):
+    return [name for name, found in results.items() if found.verdict == "wrong"]
+
+
+@pytest.mark.parametrize("names", [NAMES, NAMES[1::2], NAMES[-1:]])
+@pytest.mark.parametrize("flips", [0, 0.1])
+def test_rounding_is_no_fault(judged, flips, names):
+    assert wrong(judged(flips=flips, names=names)) == []
+
+
+@pytest.mark.parametrize("flips", [0, 0.05])
+@pytest.mark.parametrize(("fault", "kind"), CAUSES.items())
+def test_only_the_faulty_layer_is_named_with_its_cause(judged, fault, kind, flips):
+    results = judged(fault, 2, flips)
+    assert wrong(results) == ["act2"]
+    assert results["act2"].cause.kind == kind
+
+
+@pytest.mark.parametrize(("fault", "kind"), CAUSES.items())
+def test_the_layer_is_found_inside_a_stretch(judged, fault, kind):
+    results = judged(fault, 2, names=["act0", "act4", "act5"])
+    assert wrong(results) == ["act4"]
+    assert results["act4"].sources == ("act0",)
+    assert results["act4"].cause.kind == kind
+    assert results["act4"].cause.layer in ("conv2", "relu2")
+
+
+@pytest.mark.parametrize(
+    ("fault", "words", "channels"),
+    [("one channel", "1 of 8 channels", (3,)), ("left edge", "borders", ()), ("peaks", "large values", ())],
+)
+def test_without_a_cause_it_says_where_the_errors_lie(judged, fault, words, channels):
+    found = judged(fault, 3)["act3"]
+    assert (found.verdict, found.cause, found.channels) == ("wrong", None, channels)
+    assert words in found.pattern
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_figures_are_those_of_numpy(seed):
+    random = np.random.default_rng(seed)
+    expected, got = random.integers(0, 4**seed + 1, (2, 3, 500)).astype(np.uint16)
+    meter = StepMeter()
+    for sample in range(3):
+        meter.add(difference(Tensor("x", "x"), got[sample], expected[sample]), sample)
+    steps = got.astype(int) - expected
+    histogram = meter.histogram()
+    assert (meter.largest, meter.worst_sample) == (np.abs(steps).max(), np.abs(steps).max(1).argmax())
+    assert (meter.different, meter.mean) == pytest.approx((np.mean(steps != 0), steps.mean()))
+    assert histogram.counts.tolist() == np.histogram(steps, histogram.edges)[0].tolist()
+    assert histogram.counts.sum() == steps.size
+
+
+def test_a_mask_in_float16_is_no_difference_but_an_overflow_is():
+    expected = np.array([-3.4e38, -1e9, 1, 7e4, np.nan], np.float32)
+    got = np.array([-np.inf, -65504, 1, np.inf, np.nan], np.float32)
+    assert difference(Tensor("x", "x"), got, expected).places.tolist() == [3]
