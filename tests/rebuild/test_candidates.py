@@ -8,8 +8,10 @@ import pytest
 
 import qinspect
 from qinspect.analysis.jobs.candidates import CandidateSearch
-from qinspect.analysis.study.opening import resolve
-from qinspect.analysis.tune.repair import costs
+from qinspect.analysis.study.opening import RequestedStudy, resolve
+from qinspect.analysis.tune.repair import costs, rebuilding
+from qinspect.analysis.tune.repair.exploring import explore
+from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.verify import HELD_OUT
 from qinspect.errors import FileError
 from qinspect.model import judge
@@ -68,6 +70,25 @@ def test_each_saved_candidate_scores_as_listed_and_replaces_nothing_that_was_rea
     for index, candidate in list(enumerate(candidates))[1:]:
         measured = sqnr_db(tmp_path / "out" / f"{index}.onnx", reference, held_out)
         assert measured == pytest.approx(candidate.score.outputs[0].sqnr_db, abs=1)
+
+
+def test_the_search_goes_past_the_limit_on_size_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(rebuilding, "_SLACK_BYTES", 0)
+    monkeypatch.setattr(rebuilding, "_MOST_GROWTH", 1.5)
+    model, reference, seen, _ = case(tmp_path)
+    options = RepairOptions(
+        target="onnxruntime",
+        score="sqnr",
+        thresholds=qinspect.Thresholds(),
+        trust_inputs=False,
+        budget=None,
+        scratch=tmp_path,
+        progress=lambda *_: None,
+    )
+    *_, repair = explore(RequestedStudy(qinspect.Request(model, reference, seen)), options, tmp_path / "shelf")
+    rebuilt = [each for each in repair.candidates if each.name.startswith("rebuilt")]
+    is_large = [each.cost.size_bytes > 1.5 * model.stat().st_size for each in rebuilt]
+    assert [each.excess is not None for each in rebuilt] == is_large and any(is_large)
 
 
 @pytest.mark.parametrize("sample", ["digits-cnn-ir-broken", "digits-layers"])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from qinspect.tui.inks import INKS
 _FLOAT_MARK = "F"
 _MARGIN = 1.08
 """The horizontal axis goes on by so much past the last point, which leaves room for marks that would overlap."""
+_SPARE_DECADES = 0.2
+"""The vertical axis goes on by so much at each end, so that it always holds a round number."""
 
 
 class _Point(NamedTuple):
@@ -114,14 +117,16 @@ class TradeOffChart(Drawing):
 def _loss_rows(panel: Canvas, losses: Sequence[float]) -> list[int]:
     """Label the vertical axis, and return the row of each loss. An infinite one is at the top."""
     powers = [math.log10(loss) for loss in losses if 0 < loss < math.inf] or [0]
-    low = math.floor(min(powers))
-    high = max(math.ceil(max(powers)), low + 1)
-    above_zero = panel[:-1]
+    low = min(powers) - _SPARE_DECADES
+    high = max(powers) + _SPARE_DECADES
+    above_zero = panel[: -1 - panel.height // 8]
 
     def row_of(power: float) -> int:
         return int(above_zero.rows_of(np.array((power - low) / (high - low))))
 
-    for power in range(high, low - 1, -math.ceil((high - low + 1) / above_zero.height)):
-        label_row(panel, row_of(power), f"{10.0**power:g}")
+    digits = (1, 2, 5) if above_zero.height > 6 * (high - low) or high - low < 1 else (1,)
+    for decade, digit in product(range(math.floor(low), math.ceil(high)), digits):
+        if low <= (power := decade + math.log10(digit)) <= high:
+            label_row(panel, row_of(power), f"{10**power:.3g}")
     label_row(panel, panel.height - 1, "0")
     return [row_of(math.log10(loss)) if loss > 0 else panel.height - 1 for loss in losses]

@@ -15,7 +15,7 @@ from qinspect.analysis.tune.repair.contest import Contest
 from qinspect.analysis.tune.repair.on_inputs import offers_in, open_contest, settle, with_valid_constants
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan
-from qinspect.analysis.tune.repair.rebuilding import rebuild, why_no_rebuild
+from qinspect.analysis.tune.repair.rebuilding import most_rebuilt_bytes, rebuild, why_no_rebuild
 from qinspect.analysis.tune.repair.whole import empty_plan
 from qinspect.errors import FileError
 from qinspect.model.repair import Repair
@@ -56,9 +56,19 @@ def _further_plans(contest: Contest, passed_over: dict[str, Iterable[Plan]], opt
     if contest.misfit:
         return
     yield contest.mended
-    if "rebuilt" not in passed_over and why_no_rebuild(contest.valid.editor.study, options.target) is None:
-        rebuild(contest.mended, contest.trials, contest.costs, options)
-    yield from passed_over.pop("rebuilt", ())
+    for max_size in _sizes_to_rebuild_at(contest.valid.editor.study, options):
+        if "rebuilt" not in passed_over:
+            limits = structs.replace(options.limits, max_size=max_size)
+            rebuild(contest.mended, contest.trials, contest.costs, replace(options, limits=limits))
+        yield from passed_over.pop("rebuilt", ())
     if "searched" not in passed_over:
         yield from offers_in(contest, replace(options, limits=structs.replace(options.limits, rebuild=False))).plans
     yield from passed_over.pop("searched", ())
+
+
+def _sizes_to_rebuild_at(study: Study, options: RepairOptions) -> list[int | None]:
+    """The usual limit on size and, as that leaves room for few layers in float, one that leaves room for all."""
+    if study.reference is None or why_no_rebuild(study, options.target):
+        return []
+    ample = 2 * study.reference.file_bytes
+    return [options.limits.max_size, *([ample] if ample > most_rebuilt_bytes(study, options) else [])]

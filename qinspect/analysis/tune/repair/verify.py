@@ -64,10 +64,10 @@ def verify(
 
 def why_in_doubt(valid: Plan, plan: Plan, held_out: Trials) -> str | None:
     """Why the plan is not shown to be no worse than the original, if it is not. `valid` only must not be worse."""
-    before = held_out.score_if_it_runs(valid.editor.study)
-    after = held_out.score_if_it_runs(plan.built)
     if not plan.steps:
         return None
+    before = held_out.score_if_it_runs(valid.editor.study)
+    after = held_out.score_if_it_runs(plan.built)
     if after is None:
         return f"it does not run: {held_out.refusal}"
     if plan.steps == valid.steps:
