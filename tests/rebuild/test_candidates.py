@@ -11,7 +11,6 @@ from qinspect.analysis.jobs.candidates import CandidateSearch
 from qinspect.analysis.study.opening import RequestedStudy, resolve
 from qinspect.analysis.tune.repair import costs, rebuilding
 from qinspect.analysis.tune.repair.exploring import explore
-from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.verify import HELD_OUT
 from qinspect.errors import FileError
 from qinspect.model import judge
@@ -19,7 +18,7 @@ from qinspect.model.measurements import OutputResult
 from qinspect.model.repair import Cost, Repair, Score
 from qinspect.model.setbacks import is_level
 from tests.rebuild.models import sqnr_db
-from tests.rebuild.test_fix import case, fix, is_rebuilt, latencies  # noqa: F401
+from tests.rebuild.test_fix import case, fix, is_rebuilt, latencies, options_for  # noqa: F401
 
 
 @pytest.fixture
@@ -76,16 +75,9 @@ def test_the_search_goes_past_the_limit_on_size_and_says_so(tmp_path, monkeypatc
     monkeypatch.setattr(rebuilding, "_SLACK_BYTES", 0)
     monkeypatch.setattr(rebuilding, "_MOST_GROWTH", 1.5)
     model, reference, seen, _ = case(tmp_path)
-    options = RepairOptions(
-        target="onnxruntime",
-        score="sqnr",
-        thresholds=qinspect.Thresholds(),
-        trust_inputs=False,
-        budget=None,
-        scratch=tmp_path,
-        progress=lambda *_: None,
+    *_, repair = explore(
+        RequestedStudy(qinspect.Request(model, reference, seen)), options_for(model), tmp_path / "shelf"
     )
-    *_, repair = explore(RequestedStudy(qinspect.Request(model, reference, seen)), options, tmp_path / "shelf")
     rebuilt = [each for each in repair.candidates if each.name.startswith("rebuilt")]
     is_large = [each.cost.size_bytes > 1.5 * model.stat().st_size for each in rebuilt]
     assert [each.excess is not None for each in rebuilt] == is_large and any(is_large)

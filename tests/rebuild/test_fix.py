@@ -25,10 +25,8 @@ def case(folder, make=encoder, form="qdq"):
     return by_vendor(reference, seen, form), reference, seen, unseen
 
 
-def fix(model, reference, inputs, target="onnxruntime", budget=None, goal=None, trust_inputs=False, **limits):
-    """A repair in this process, where a test can set the latencies."""
-    study = RequestedStudy(qinspect.Request(model, reference, inputs))
-    options = RepairOptions(
+def options_for(model, target="onnxruntime", budget=None, goal=None, trust_inputs=False, **limits):
+    return RepairOptions(
         target=target,
         score="sqnr",
         thresholds=goal or qinspect.Thresholds(),
@@ -38,7 +36,12 @@ def fix(model, reference, inputs, target="onnxruntime", budget=None, goal=None, 
         progress=lambda *_: None,
         limits=RepairLimits(**limits),
     )
-    return repair_study(study, options, model.with_name("fixed.onnx"))
+
+
+def fix(model, reference, inputs, *settings, **named):
+    """A repair in this process, where a test can set the latencies."""
+    study = RequestedStudy(qinspect.Request(model, reference, inputs))
+    return repair_study(study, options_for(model, *settings, **named), model.with_name("fixed.onnx"))
 
 
 def is_rebuilt(repair):
