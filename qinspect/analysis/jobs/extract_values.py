@@ -47,8 +47,11 @@ def completed(study: Study, known: Values, tensors: Collection[Tensor]) -> Value
     return {**known, **study.engine.open_cut(known.keys(), missing, OPTIONS).run(known)} if missing else known
 
 
-def made_up_sample(study: Study, tensors: Sequence[Tensor]) -> Sample:
-    """Random codes for the quantized tensors. The model runs on made-up inputs for any other values or open sizes."""
+def made_up_sample(study: Study, tensors: Sequence[Tensor], inputs: Collection[Tensor]) -> Sample:
+    """Random codes for the quantized tensors. The model runs on made-up inputs for any other values or open sizes.
+
+    `inputs` are those of the tensors that the user gets to see.
+    """
     graph = study.graph
     generator = np.random.default_rng(SEED)
     is_static = all(tensor.static_shape is not None for tensor in graph.inputs)
@@ -59,8 +62,10 @@ def made_up_sample(study: Study, tensors: Sequence[Tensor]) -> Sample:
     for tensor in rounded:
         shape = stated[tensor] if tensor in stated else values[tensor.key].shape
         values[tensor.key] = _random_codes(graph, tensor, shape, generator)
-    kinds = ["random codes"] if rounded else []
-    kinds += ["what the whole model computes from random numbers"] if len(rounded) < len(tensors) else []
+    kinds = ["random codes"] if any(each in rounded for each in inputs) else []
+    kinds += (
+        ["what the whole model computes from random numbers"] if any(each not in rounded for each in inputs) else []
+    )
     sizes = "" if is_static else " The open sizes are made up too."
     return Sample(values, f"No samples were given, so the inputs are {' and '.join(kinds)} (seed {SEED}).{sizes}")
 

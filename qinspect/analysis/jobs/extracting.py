@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -42,23 +42,32 @@ def extract(link: Link, spec: ExtractSpec) -> None:
     study = open_in_child(link, spec)
     graph = study.graph
     region = find_region(graph, spec.tensor, spec.starts)
-    part = _open_part(study, region)
-    read = [tensor for tensor in graph.tensors if tensor.key in part.needs]
+    read = _tensors_read(graph, _open(study, region.stops, [region.output]))
     inputs = tuple(tensor for tensor in read if tensor not in region.sizes)
+    constants = tuple(tensor for tensor in read if tensor in region.sizes)
     _check_inputs(graph, region, inputs)
-    sample = first_sample(study, read) if spec.has_inputs else made_up_sample(study, read)
-    known = {key: sample.values[key] for key in part.needs} | dict(part.run(sample.values))
-    values = {tensor: known[tensor.key] for tensor in graph.tensors if tensor.key in known}
-    excerpt = Excerpt(inputs, tuple(tensor for tensor in read if tensor in region.sizes), region.output, values)
-    link.tell(_write(study, excerpt, sample, spec.folder))
+    # The sizes are computed and not fed, since OpenVINO 2026.5 misapplies per-channel constants along an open axis.
+    part = _open(study, region.stops - region.sizes, [region.output, *constants, *_open_sized(graph, region)])
+    needed = _tensors_read(graph, part)
+    sample = first_sample(study, needed) if spec.has_inputs else made_up_sample(study, needed, inputs)
+    results = part.run(sample.values)
+    values = {tensor: sample.values[tensor.key] for tensor in inputs}
+    values |= {tensor: results[tensor.key] for tensor in graph.tensors if tensor.key in results}
+    link.tell(_write(study, Excerpt(inputs, constants, region.output, values), sample, spec.folder))
 
 
-def _open_part(study: Study, region: Region) -> CutSession:
-    """The part, which also gives the tensors in it whose sizes are open."""
-    layers = layers_between(study.graph, region.stops, [region.output])
-    inner = {tensor for layer in layers for tensor in layer.outputs} - region.stops
-    wanted = [region.output, *(tensor for tensor in inner if tensor.static_shape is None and tensor.storage)]
-    return study.engine.open_cut([tensor.key for tensor in region.stops], [tensor.key for tensor in wanted], OPTIONS)
+def _open(study: Study, given: Iterable[Tensor], wanted: Iterable[Tensor]) -> CutSession:
+    return study.engine.open_cut([tensor.key for tensor in given], [tensor.key for tensor in wanted], OPTIONS)
+
+
+def _tensors_read(graph: Graph, part: CutSession) -> list[Tensor]:
+    return [tensor for tensor in graph.tensors if tensor.key in part.needs]
+
+
+def _open_sized(graph: Graph, region: Region) -> list[Tensor]:
+    """The tensors inside the region whose sizes only a run can tell."""
+    inner = {tensor for layer in layers_between(graph, region.stops, [region.output]) for tensor in layer.outputs}
+    return [tensor for tensor in inner - region.stops if tensor.static_shape is None and tensor.storage]
 
 
 def _check_inputs(graph: Graph, region: Region, inputs: Sequence[Tensor]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -63,9 +63,25 @@ class IrPart:
                 kept.add(layer_id)
                 self._draft.redirect(layer_id, self._successors)
                 waiting += [source for source, _ in self._draft.inputs(layer_id)]
+        kept |= self._assignments(kept)
         for layer_id in self._draft.layers.keys() - kept:
             self._draft.remove(layer_id)
         return self._draft.element()
+
+    def _assignments(self, kept: Collection[str]) -> set[str]:
+        """The ids of the Assign layers that the kept ReadValue layers need, each now writing back what was read.
+
+        The new state would matter only to a later run, and computing it could take the rest of the model.
+        """
+        nodes = self._draft.nodes
+        reads = {node.data.get("variable_id"): node for node in nodes if node.type == "ReadValue" and node.id in kept}
+        ids = set()
+        for node in nodes:
+            if node.type == "Assign" and (read := reads.get(node.data.get("variable_id"))):
+                state = read.id, read.output_ports[0].attrib["id"]
+                self._draft.redirect(node.id, dict.fromkeys(self._draft.inputs(node.id), state))
+                ids.add(node.id)
+        return ids
 
     def element_type(self, tensor: Tensor) -> ElementType:
         node, port_id = self._source.ports[tensor.key]
