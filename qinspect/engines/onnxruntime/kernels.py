@@ -31,11 +31,11 @@ _ZERO_POINTS = {
 """For each integer product, the positions of its operands' zero points. The last quantizes its own input, to uint8."""
 _INT8_ACCURACY_LEVEL = 4
 """The `accuracy_level` at which MatMulNBits rounds its input to int8."""
-_MARK = re.compile(r"<node (\d+)>")
+MARK = re.compile(r"<node (\d+)>")
 _RUN_SUBGRAPHS = ("If", "Loop", "Scan")
 
 
-class _Marked:
+class Marked:
     """A copy of a model with its nodes named by number. A fused node keeps the name of its main part."""
 
     def __init__(self, graph: Graph) -> None:
@@ -51,17 +51,17 @@ class _Marked:
 
     def product(self, node_name: str) -> Layer | None:
         """The dense or convolution layer from which the optimizer made this node."""
-        mark = _MARK.search(node_name)
+        mark = MARK.search(node_name)
         return self._products[int(mark[1])] if mark and int(mark[1]) < len(self._names) else None
 
     def unmarked(self, node_name: str) -> str:
         """The node's name in the file's own words."""
-        return _MARK.sub(lambda mark: "".join(self._names[int(mark[1]) :][:1]), node_name)
+        return MARK.sub(lambda mark: "".join(self._names[int(mark[1]) :][:1]), node_name)
 
 
 def kernels(graph: Graph) -> dict[Layer, Kernel]:
     """The kernel of each dense and convolution layer, once the runtime has optimized the model for x86."""
-    marked = _Marked(graph)
+    marked = Marked(graph)
     optimized = _optimized(graph, marked.model).graph
     types = {each.name: helper.tensor_dtype_to_np_dtype(each.data_type).name for each in optimized.initializer}
     found = {}
@@ -119,7 +119,7 @@ class _Event(msgspec.Struct):
 
 class ProfiledOnnxSession(OnnxSession):
     def __init__(self, graph: Graph) -> None:
-        self._marked = _Marked(graph)
+        self._marked = Marked(graph)
         self._folder = TemporaryDirectory(prefix="qinspect-")
         super().__init__(graph, (), ONE_DEPLOYED_THREAD, self._marked.model, profile=Path(self._folder.name, "profile"))
 

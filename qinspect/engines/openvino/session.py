@@ -25,11 +25,11 @@ _KEPT_REQUESTS = 3
 _SOURCE_LOCATION = re.compile(r"(?:Exception from|Check '.*?' failed at) \S+:\d+:?")
 
 
-def _refusal(graph: Graph, error: Exception) -> RunError:
+def refusal(graph: Graph, error: Exception) -> RunError:
     return RunError(f"OpenVINO cannot run {graph.path}: {' '.join(_SOURCE_LOCATION.sub('', str(error)).split())}")
 
 
-def _settings(options: RunOptions) -> dict[str, Any]:
+def cpu_settings(options: RunOptions) -> dict[str, Any]:
     settings = {
         "INFERENCE_NUM_THREADS": options.threads,
         "ENABLE_CPU_PINNING": False,
@@ -41,6 +41,34 @@ def _settings(options: RunOptions) -> dict[str, Any]:
         # Low-precision transformations move scales past layers, so that a tap no longer gives the file's values.
         settings |= {"LP_TRANSFORMS_MODE": False, "SNIPPETS_MODE": "DISABLE"}
     return settings
+
+
+def tapped_net(graph: Graph, named: Iterable[Tensor], tapped: Iterable[Tensor]) -> Element:
+    """The model with a Result for each tap, and with some layers named by key, since their names may repeat."""
+    source = graph.source
+    draft = IrCopy(source.net, source.bodies[source.net])
+    for node in draft.nodes:
+        if node.type == "Result":
+            draft.remove(node.id)
+    for tensor in named:
+        node, _ = source.ports[tensor.key]
+        draft.layers[node.id] = changed(node.element, name=tensor.key)
+    for tensor in tapped:
+        node, port = source.ports[tensor.key]
+        draft.add("Result", f"result {tensor.key}", {}, [(node.id, port)])
+    return draft.element()
+
+
+def mapped_weights(graph: Graph) -> Array:
+    """The weights' file. OpenVINO shares only writable memory, and the model must not outlive it."""
+    has_weights = graph.files and graph.files[0].stat().st_size
+    return np.memmap(graph.files[0], np.uint8, "c") if has_weights else np.zeros(1, np.uint8)
+
+
+def port_keys(model: Any) -> tuple[list[str], list[str]]:
+    """The keys of the parameters and of the results of a model that was read from a `tapped_net`."""
+    inputs = [parameter.get_friendly_name() for parameter in model.get_parameters()]
+    return inputs, [result.get_friendly_name().removeprefix("result ") for result in model.get_results()]
 
 
 class OpenVinoSession:
@@ -68,21 +96,18 @@ class OpenVinoSession:
         tapped = [tensor for tensor in reachable if tensor.key in wanted and not tensor.holds_codes]
         if not options.optimize:
             detours = [*detours, *((tensor, _spelled_out) for tensor in reachable if _plugin_departs(tensor))]
-        # OpenVINO shares only writable memory, and the model must not outlive it.
-        has_weights = graph.files and graph.files[0].stat().st_size
-        self._weights = np.memmap(graph.files[0], np.uint8, "c") if has_weights else np.zeros(1, np.uint8)
+        self._weights = mapped_weights(graph)
         try:
             core, weights = openvino.Core(), openvino.Tensor(self._weights, shared_memory=True)
             net = self._net([*graph.inputs, *(tensor for tensor, _ in detours)], tapped)
             model = core.read_model(tostring(net), weights)
             _take_detours(openvino.opset13, model, detours)
-            self._inputs = [parameter.get_friendly_name() for parameter in model.get_parameters()]
-            self._outputs = [result.get_friendly_name().removeprefix("result ") for result in model.get_results()]
+            self._inputs, self._outputs = port_keys(model)
             self._compiled = core.compile_model(
-                _at_float32(openvino, model), "CPU", {**_settings(options), **(settings or {})}
+                at_float32(openvino, model), "CPU", {**cpu_settings(options), **(settings or {})}
             )
         except RuntimeError as error:
-            raise _refusal(graph, error) from None
+            raise refusal(graph, error) from None
 
     def run(self, feed: Mapping[str, Array]) -> Mapping[str, Array]:
         try:
@@ -90,7 +115,7 @@ class OpenVinoSession:
             request.reset_state()
             results = request.infer([feed[key] for key in self._inputs], share_inputs=True, share_outputs=True)
         except RuntimeError as error:
-            raise _refusal(self._graph, error) from None
+            raise refusal(self._graph, error) from None
         arrays = dict(zip(self._outputs, results.values(), strict=True))
         lent[:] = map(ref, arrays.values())
         for tensor in self._graph.outputs:
@@ -99,19 +124,7 @@ class OpenVinoSession:
         return arrays | {key: feed[key] for key in self._fed}
 
     def _net(self, named: Iterable[Tensor], tapped: Iterable[Tensor]) -> Element:
-        """The model with a Result for each tap, and with some layers named by key, since their names may repeat."""
-        source = self._graph.source
-        draft = IrCopy(source.net, source.bodies[source.net])
-        for node in draft.nodes:
-            if node.type == "Result":
-                draft.remove(node.id)
-        for tensor in named:
-            node, _ = source.ports[tensor.key]
-            draft.layers[node.id] = changed(node.element, name=tensor.key)
-        for tensor in tapped:
-            node, port = source.ports[tensor.key]
-            draft.add("Result", f"result {tensor.key}", {}, [(node.id, port)])
-        return draft.element()
+        return tapped_net(self._graph, named, tapped)
 
     def _idle_request(self) -> tuple[Any, list[ref[Array]]]:
         """A request whose last results nobody holds. Reusing its buffers takes half the time of filling new ones."""
@@ -154,7 +167,7 @@ def _take_detours(ops: Any, model: Any, detours: Sequence[Detour]) -> None:
                 reader.replace_source_output(replacement.output(0))
 
 
-def _at_float32(openvino: Any, model: Any) -> Any:
+def at_float32(openvino: Any, model: Any) -> Any:
     """The plugin computes a float16 model in float32, but would round what goes in and comes out."""
     steps = openvino.preprocess.PrePostProcessor(model)
     for side, ports in ((steps.input, model.inputs), (steps.output, model.outputs)):
