@@ -2,16 +2,13 @@
 
 from collections.abc import Collection
 
-import numpy as np
-
 from qinspect.model.graph import Graph, Layer, Tensor
-from qinspect.model.quantizers import Affine, Dynamic, Fixed
-from qinspect_kernels import formulas
-from qinspect_kernels.number_types import Array
+from qinspect.model.quantizers import Dynamic, Fixed
+from qinspect.model.walks import PRODUCTS
 
-_MOST_RECOVERED_BITS = 16
-"""A float32 value tells which code it came from, if there are no more bits than this."""
-_WHOLE_BYTES = ("int8", "uint8", "int16", "uint16")
+_FUSED_KINDS = ("add", "clamp", "max_pool", "reshape", "transpose")
+"""A bias, an activation, and the layers past which runtimes move a quantizer."""
+_SCALING_KINDS = ("add", "sub", "mul", "div", "scale", "identity")
 
 
 def capturable(graph: Graph, keys: Collection[str]) -> set[str]:
@@ -24,25 +21,27 @@ def capturable(graph: Graph, keys: Collection[str]) -> set[str]:
     for layer in graph.layers:
         if layer.kind == "quantize" and _has_fixed_quantizer(layer.outputs[0]):
             fused.update(_fused_results(graph, layer))
-        fused.update(each for each in layer.outputs if isinstance(each.quantizer, Dynamic) or layer.accumulates)
+        fused.update(tensor for tensor in layer.outputs if isinstance(tensor.quantizer, Dynamic))
+        if layer.accumulates:
+            casts = [reader for reader in graph.consumers(layer.outputs[0]) if reader.op == "Cast"]
+            fused.update(each.outputs[0] for each in (layer, *casts))
     return set(keys) - {tensor.key for tensor in fused}
 
 
-def dequantized_edge(graph: Graph, tensor: Tensor) -> str | None:
-    """The ONNX edge that has the real values of a quantize layer's codes, if `as_codes` can get those back from it."""
-    if graph.unrounded(tensor) is None or not isinstance(tensor.quantizer, Affine) or tensor.grid is None:
-        return None
-    scale = tensor.quantizer.scale
-    if tensor.quantizer.dtype.bits > _MOST_RECOVERED_BITS or scale.dtype != np.float32 or not (scale > 0).all():
-        return None
-    return next(iter(graph.source.dequantized_edges.get(tensor.name, ())), None)
+def scaled_sums(graph: Graph) -> set[str]:
+    """The keys of the float results of products, and of constants applied to them, if any activation is quantized.
 
-
-def as_codes(tensor: Tensor, reals: Array) -> Array:
-    """The codes that these values stand for, in the type that onnxruntime's session gives them in."""
-    assert tensor.grid is not None
-    codes = formulas.codes_of(reals, tensor.grid)
-    return np.asarray(codes, tensor.storage if tensor.storage in _WHOLE_BYTES else np.float32)
+    OpenVINO folds all of these into an integer product's scale. If one is an output and has a reader too, release
+    2026.5 applies that scale twice, and everything after it is wrong.
+    """
+    if not any(map(_has_fixed_quantizer, graph.tensors)):
+        return set()
+    sums: set[Tensor] = set()
+    for layer in graph.layers:
+        activations = [each for each in layer.inputs if each is not None and not each.is_constant]
+        if layer.kind in PRODUCTS or (layer.kind in _SCALING_KINDS and sums.issuperset(activations)):
+            sums.update(tensor for tensor in layer.outputs if tensor.quantizer is None)
+    return {tensor.key for tensor in sums}
 
 
 def _has_fixed_quantizer(tensor: Tensor | None) -> bool:
@@ -58,5 +57,5 @@ def _fused_results(graph: Graph, quantize: Layer) -> list[Tensor]:
         if any(map(_has_fixed_quantizer, layer.inputs)):
             return results
         activations = [each for each in layer.inputs if each is not None and not each.is_constant]
-        tensor = activations[0] if len(activations) == 1 and layer.kind in ("clamp", "add") else None
+        tensor = activations[0] if len(activations) == 1 and layer.kind in _FUSED_KINDS else None
     return []

@@ -8,13 +8,17 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
+
 from qinspect.engines.base import RunOptions
 from qinspect.engines.devices.base import KEPT_SHAPES, DeviceEngine, DeviceSession, Shapes, diverted_output, shapes_of
-from qinspect.engines.devices.fusion import as_codes, capturable
+from qinspect.engines.devices.fusion import capturable, scaled_sums
 from qinspect.engines.devices.openvino_models import tapped_model
-from qinspect.engines.openvino.session import _refusal, _settings
+from qinspect.engines.openvino.session import cpu_settings, refusal
 from qinspect.errors import FileError, QinspectError, missing_extra
-from qinspect.model.graph import Graph, Values
+from qinspect.model.graph import Graph, Tensor, Values
+from qinspect_kernels import formulas
+from qinspect_kernels.number_types import Array
 
 _PLUGIN = re.compile(r"CPU|NPU|GPU(\.\d+)?")
 """Those that are one device. AUTO and HETERO would move layers to the CPU without a word."""
@@ -57,12 +61,12 @@ class PluginSession:
             if not self._on_cpu:
                 _require(graph, plugin, core.available_devices)
             try:
-                self._tapped = tapped_model(openvino, graph, capturable(graph, keys))
+                self._tapped = tapped_model(openvino, graph, capturable(graph, keys) - scaled_sums(graph))
             except QinspectError:
                 raise
             except Exception as error:  # the frontends' exceptions share no base class
-                raise _refusal(graph, error) from None
-        settings = _settings(replace(options, optimize=True)) if self._on_cpu else {}
+                raise refusal(graph, error) from None
+        settings = cpu_settings(replace(options, optimize=True)) if self._on_cpu else {}
         self._request_for = lru_cache(KEPT_SHAPES)(partial(_request, core, self._tapped.model, plugin, settings))
 
     def run(self, feed: Values) -> Values:
@@ -73,13 +77,18 @@ class PluginSession:
                 request.reset_state()
                 arrays = request.infer([feed[key] for key in tapped.inputs])
             except RuntimeError as error:
-                raise _refusal(self._graph, error) from None
+                raise refusal(self._graph, error) from None
         results = {key: arrays[position] for position, key in enumerate(tapped.outputs)}
-        codes = {key: as_codes(tensor, results[key]) for key, tensor in tapped.dequantized.items()}
+        codes = {key: _as_codes(tensor, results[key]) for key, tensor in tapped.dequantized.items()}
         return results | codes | {key: feed[key] for key in self._fed}
 
     def left_to_cpu(self) -> None:
         return None  # a plugin takes the whole model or refuses it
+
+
+def _as_codes(tensor: Tensor, reals: Array) -> Array:
+    assert tensor.grid is not None
+    return np.asarray(formulas.codes_of(reals, tensor.grid), tensor.storage)
 
 
 def _require(graph: Graph, plugin: str, devices: list[str]) -> None:

@@ -6,14 +6,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 from typing import Any
 from xml.etree.ElementTree import tostring
 
 import numpy as np
 
-from qinspect.engines.openvino.session import OpenVinoSession, _at_float32
+from qinspect.engines.devices.base import computed_tensors
+from qinspect.engines.openvino.session import at_float32, mapped_weights, port_keys, tapped_net
 from qinspect.model.graph import Graph, Tensor
+from qinspect.model.quantizers import Affine
 
 
 @dataclass(frozen=True)
@@ -31,25 +32,20 @@ class TappedModel:
 
 def tapped_model(openvino: Any, graph: Graph, keys: Collection[str]) -> TappedModel:
     """The model with the graph's outputs, and those of the keys that OpenVINO has. Raises what OpenVINO raises."""
-    computed = [tensor for layer in graph.layers for tensor in layer.outputs if tensor.storage and not tensor.scope]
-    wanted = [*graph.outputs, *(tensor for tensor in computed if tensor.key in keys)]
+    wanted = [*graph.outputs, *computed_tensors(graph, keys)]
     tensors = [tensor for tensor in dict.fromkeys(wanted) if tensor not in graph.inputs]
     return _READERS[graph.format](openvino, graph, tensors)
 
 
 def _from_ir(openvino: Any, graph: Graph, tensors: list[Tensor]) -> TappedModel:
-    has_weights = graph.files and graph.files[0].stat().st_size
-    weights = np.memmap(graph.files[0], np.uint8, "c") if has_weights else np.zeros(1, np.uint8)
-    owner: Any = SimpleNamespace(_graph=graph)
-    text = tostring(OpenVinoSession._net(owner, graph.inputs, [tensor for tensor in tensors if not tensor.holds_codes]))
-    model = openvino.Core().read_model(text, openvino.Tensor(weights, shared_memory=True))
-    inputs = [parameter.get_friendly_name() for parameter in model.get_parameters()]
-    outputs = [result.get_friendly_name().removeprefix("result ") for result in model.get_results()]
-    return TappedModel(_at_float32(openvino, model), inputs, outputs, memory=weights)
+    weights = mapped_weights(graph)
+    net = tapped_net(graph, graph.inputs, [tensor for tensor in tensors if not tensor.holds_codes])
+    model = openvino.Core().read_model(tostring(net), openvino.Tensor(weights, shared_memory=True))
+    inputs, outputs = port_keys(model)
+    return TappedModel(at_float32(openvino, model), inputs, outputs, memory=weights)
 
 
 def _from_onnx(openvino: Any, graph: Graph, tensors: list[Tensor]) -> TappedModel:
-    from qinspect.engines.devices.fusion import dequantized_edge
     from qinspect.engines.onnxruntime.session import travels_as_float
 
     model = _converted(openvino, "onnx", graph.path)
@@ -57,7 +53,7 @@ def _from_onnx(openvino: Any, graph: Graph, tensors: list[Tensor]) -> TappedMode
     taps, dequantized = {}, {}
     for tensor in tensors:
         # OpenVINO leaves a layer in float if anything but a dequantize step reads the codes of its input.
-        if (edge := dequantized_edge(graph, tensor)) in edges:
+        if (edge := _dequantized_edge(graph, tensor)) in edges:
             taps[tensor.key] = edges[edge]
             dequantized[tensor.key] = tensor
         elif tensor.key in edges:
@@ -65,6 +61,16 @@ def _from_onnx(openvino: Any, graph: Graph, tensors: list[Tensor]) -> TappedMode
             taps[tensor.key] = openvino.opset13.convert(as_stored, "f32") if travels_as_float(tensor) else as_stored
     inputs = {tensor.key: edges[tensor.key] for tensor in graph.inputs if tensor.key in edges}
     return TappedModel(_between(openvino, inputs, taps), list(inputs), list(taps), dequantized)
+
+
+def _dequantized_edge(graph: Graph, tensor: Tensor) -> str | None:
+    """The edge with the real values of a quantize layer's 8-bit codes, if the codes can be had back from them."""
+    quantizer = tensor.quantizer
+    if tensor.storage not in ("int8", "uint8") or graph.unrounded(tensor) is None or tensor.grid is None:
+        return None
+    if not isinstance(quantizer, Affine) or not (np.isfinite(quantizer.scale) & (quantizer.scale > 0)).all():
+        return None
+    return next(iter(graph.source.dequantized_edges.get(tensor.name, ())), None)
 
 
 def _from_tflite(openvino: Any, graph: Graph, tensors: list[Tensor]) -> TappedModel:

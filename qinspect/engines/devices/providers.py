@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import platform
 import re
-from collections.abc import Callable, Collection, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -14,6 +15,8 @@ from onnx import ModelProto
 from qinspect.engines.base import RunOptions
 from qinspect.engines.devices.base import KEPT_SHAPES, DeviceEngine, DeviceSession, Shapes, diverted_output, shapes_of
 from qinspect.engines.devices.fusion import capturable
+from qinspect.engines.devices.unsigned import make_unsigned, signed
+from qinspect.engines.onnxruntime.kernels import MARK, Marked
 from qinspect.engines.onnxruntime.session import OnnxSession, imported_runtime, loaded
 from qinspect.errors import FileError, RunError
 from qinspect.model.graph import Graph, Layer, Values
@@ -24,11 +27,11 @@ Loader = Callable[[bytes, Any], Any]
 _SUFFIX = "ExecutionProvider"
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
+_TENSORRT = "TensorrtExecutionProvider"
 _REMOTE = ("azure",)
 """The providers that send the inputs to a server."""
 _OTHER_SPELLINGS = {"trt": "tensorrt", "directml": "dml"}
-_TAKE_OPEN_SIZES = (_CPU, _CUDA)
-_MARK = re.compile(r"<node (\d+)>")
+_ON_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
 def _plain(provider: str) -> str:
@@ -53,15 +56,16 @@ class ProviderEngine(DeviceEngine):
         if provider is None:
             choices = ", ".join(each.removesuffix(_SUFFIX) for each in built.values())
             raise FileError(self.graph.path, f"this onnxruntime has no provider {self._provider!r}; it has {choices}")
-        # TensorRT's documentation has CUDA take the nodes that it leaves.
-        providers = [provider, _CUDA] if "tensorrt" in _plain(provider) and "cuda" in built else [provider]
+        providers: list[Any] = [provider]
+        if provider == _TENSORRT:  # as its documentation advises, CUDA takes the nodes that it leaves
+            providers = [(provider, {"trt_int8_enable": bool(self.graph.source.code_edges)}), _CUDA]
         runtime = f"onnxruntime {onnxruntime.__version__}, {provider.removesuffix(_SUFFIX)} provider"
         load = partial(loaded, self.graph, providers=providers)
         return ProviderSession(self.graph, keys, options, provider, runtime, load)
 
 
 class ProviderSession:
-    """Compiles the model at the first run, and again for each new shape if the provider needs fixed sizes."""
+    """Compiles the model at the first run, and again for each new shape unless the provider is the CPU."""
 
     arithmetic = "onnxruntime"
 
@@ -77,7 +81,7 @@ class ProviderSession:
         self._cpu_nodes: set[int] | None = None
 
     def run(self, feed: Values) -> Values:
-        fixed = () if self._provider in _TAKE_OPEN_SIZES else self._graph.inputs
+        fixed = () if self._provider == _CPU else self._graph.inputs
         with diverted_output():
             compiled = self._compiled_for(shapes_of(feed, (tensor.key for tensor in fixed)))
             self._cpu_nodes = compiled.cpu_nodes
@@ -103,31 +107,44 @@ class _Compiled(OnnxSession):
         self, graph: Graph, keys: Collection[str], options: RunOptions, provider: str, load: Loader, shapes: Shapes
     ) -> None:
         self._loader = load
-        super().__init__(graph, keys, options, _numbered_and_fixed(graph.source.model, shapes))
+        marked = Marked(graph)  # nodes need not have names, and the runtime tells what it took by name
+        _fix_shapes(marked.model, shapes)
+        self._unsigned = make_unsigned(graph, marked.model, keys) if provider == _CPU and _ON_X86 else []
+        self._unmarked = marked.unmarked
+        with self._in_the_files_words():
+            super().__init__(graph, keys, options, marked.model)
+        del marked.model  # the runtime has its own copy
         if provider not in self._session.get_providers():  # onnxruntime only logs that, and uses the CPU
             cause = f"its {provider.removesuffix(_SUFFIX)} provider did not start; check its driver and libraries"
             raise RunError(f"onnxruntime cannot run {graph.path}: {cause}")
         self.cpu_nodes = self._nodes_on_cpu()
+
+    def run(self, feed: Values) -> Values:
+        with self._in_the_files_words():
+            results = super().run(feed)
+        return {**results, **{key: signed(results[key]) for key in self._unsigned}}
 
     def _load(self, model: bytes, settings: Any) -> Any:
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         return self._loader(model, settings)
 
     def _nodes_on_cpu(self) -> set[int] | None:
-        if not hasattr(self._session, "get_provider_graph_assignment_info"):  # new in onnxruntime 1.24
+        if not hasattr(self._session, "get_provider_graph_assignment_info"):  # older releases do not say
             return None
         parts = [part for part in self._session.get_provider_graph_assignment_info() if part.ep_name == _CPU]
-        return {int(number) for part in parts for node in part.get_nodes() for number in _MARK.findall(node.name)}
+        return {int(number) for part in parts for node in part.get_nodes() for number in MARK.findall(node.name)}
+
+    @contextmanager
+    def _in_the_files_words(self) -> Iterator[None]:
+        try:
+            yield
+        except RunError as error:
+            raise RunError(self._unmarked(str(error))) from None
 
 
-def _numbered_and_fixed(model: ModelProto, shapes: Shapes) -> ModelProto:
-    """A copy with its nodes named by number, since their own names may be empty, and with these input shapes."""
-    model = deepcopy(model)
-    for number, node in enumerate(model.graph.node):
-        node.name = f"<node {number}>"
+def _fix_shapes(model: ModelProto, shapes: Shapes) -> None:
     inputs = {each.name: each.type.tensor_type.shape for each in model.graph.input}
     for key, shape in shapes:
         inputs[key].ClearField("dim")
         for size in shape:
             inputs[key].dim.add(dim_value=size)
-    return model

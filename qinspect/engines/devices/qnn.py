@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from functools import partial
 from typing import Any
@@ -14,6 +15,16 @@ from qinspect.errors import RunError, missing_extra
 
 _EMULATED_CHIP = {"soc_model": "43"}
 """QNN_SOC_MODEL_SM8550 in QnnTypes.h. The emulator's default chip fails on transformers, and on 16-bit convolutions."""
+_CAUSES = {
+    r"Failed to finalize QNN graph.*Code: (\d+)": (
+        r"it accepted each layer, but its compiler failed on the whole graph (error \1), and does not say where; "
+        "quantize the model with onnxruntime's get_qnn_qdq_config, or try smaller inputs"
+    ),
+    r"Node '(.*?)(?:_token_\d+)?' OpType:(\w+) with domain:com.ms.internal.nhwc": (
+        r"it claimed the \2 layer '\1' and then refused it; it needs the QDQ form, with types that it supports"
+    ),
+}
+"""Plain words for the errors whose own text misleads: the first speaks of memory, and the second of a bug."""
 
 
 class QnnEngine(DeviceEngine):
@@ -39,4 +50,10 @@ class QnnEngine(DeviceEngine):
 
     def _load(self, devices: list[Any], backend: dict[str, str], model: bytes, settings: Any) -> Any:
         settings.add_provider_for_devices(devices, backend)
-        return loaded(self.graph, model, settings, providers=())
+        try:
+            return loaded(self.graph, model, settings, providers=())
+        except RunError as error:
+            for pattern, cause in _CAUSES.items():
+                if found := re.search(pattern, str(error)):
+                    raise RunError(f"QNN cannot run {self.graph.path}: {found.expand(cause)}") from None
+            raise
