@@ -8,7 +8,7 @@ from qinspect.cli.options import JobOptions, Model, with_shared_options
 from qinspect.cli.terminal import emit
 from qinspect.wording import listed, printable
 
-_SHARED = ("inputs", "mean", "std", "channel_order", "resolver", "timeout")
+_SHARED = ("inputs", "max_samples", "device", "dumps", "mean", "std", "channel_order", "resolver", "timeout")
 """The options of the other commands that bear on running a model. Nothing is judged here, so the rest would not."""
 
 if TYPE_CHECKING:
@@ -34,10 +34,12 @@ def extract(
     """Write one layer as a small model, for a bug report.
 
     The folder also gets the layer's inputs, its expected output and a README. Without --inputs, it is fed random codes.
+    With --device or --dumps, it is fed the device's own values for the sample on which it differs most.
     """
     from qinspect.analysis.jobs.extract import extract as run_extract
 
     request = JobOptions(**vars(running)).request_without_settings(model)
+    request = dataclasses.replace(request, device=running.device, dumps=running.dumps)
     result = run_extract(request, tensor, output, starts or ())
     lines = [f"Wrote {result.model}, which computes {result.tensor} from {listed(result.starts)}.", *result.notes]
     emit("".join(f"{printable(line)}\n" for line in lines))

@@ -33,7 +33,7 @@ PIXELS = np.load(SAMPLES / "digits-cnn/inputs.npy")[:3]
 def extract(tmp_path_factory):
     """Does the child's work in this process, which is quicker. Gives the result with its arrays and its Graph."""
 
-    def run(path, tensor, data=None, starts=()):
+    def run(path, tensor, data=None, starts=(), **device):
         answers = [[], list(open_inputs(read(path), data))] if data is not None else []
         told = []
         spec = ExtractSpec(
@@ -43,9 +43,10 @@ def extract(tmp_path_factory):
             tensor=tensor,
             starts=starts,
             folder=tmp_path_factory.mktemp("part"),
+            **device,
         )
         extracting.extract(SimpleNamespace(tell=told.append, ask=lambda _: answers.pop()), spec)
-        (result,) = told
+        *_, result = told
         graph = read(result.model)
         (batch,) = open_inputs(graph, result.inputs)  # as `check --inputs` takes them
         (expected,) = np.load(result.expected).values()
@@ -233,6 +234,44 @@ def test_every_kind_of_layer_in_a_layer_file(extract, tmp_path):
         np.testing.assert_array_equal(output, whole[part.tensor])
 
 
+def faulty_dumps(path, names):
+    """The CNN's codes on three samples, from a device that gives 7 more for one value of the second's `relu2`."""
+    edges = {name: read(CNN).quantized[name].key for name in ("relu1", "relu2", "relu3")}
+    whole = onnx_models.run(CNN, {"pixels": PIXELS}, edges.values())
+    codes = {name: whole[edge] for name, edge in edges.items()}
+    codes["relu2"][1].flat[codes["relu2"][1].argmin()] += 7
+    np.savez(path, **{name: codes[name] for name in names})
+    return {
+        name: (codes[name] - 1.0 * read(CNN).quantized[name].grid.zero_point) * read(CNN).quantized[name].grid.scale
+        for name in codes
+    }
+
+
+def test_dumps_give_the_sample_that_differs_most(extract, tmp_path):
+    reals = faulty_dumps(tmp_path / "dumps.npz", ["relu1", "relu2"])
+    part = extract(CNN, "relu2", PIXELS, dumps=tmp_path / "dumps.npz")
+    np.testing.assert_allclose(*part.inputs.values(), reals["relu1"][1:2], rtol=1e-6)
+    np.testing.assert_allclose(*np.load(part.device_output).values(), reals["relu2"][1:2], rtol=1e-6)
+    assert np.count_nonzero(run_onnx(part) != next(iter(np.load(part.device_output).values()))) == 1
+    assert "sample 1," in part.notes[0] and "on 1 of 1,024 values, by up to 7 steps" in part.notes[1]
+    assert str(tmp_path) not in part.model.with_name("README.txt").read_text()
+    with pytest.raises(qinspect.QinspectError, match="did not give 'relu3'; it gave 'relu1'"):
+        extract(CNN, "relu3", PIXELS, dumps=tmp_path / "dumps.npz")
+
+
+def test_an_input_that_the_dumps_lack_is_said(extract, tmp_path):
+    faulty_dumps(tmp_path / "dumps.npz", ["relu2"])
+    assert "did not give 'relu1'" in extract(CNN, "relu2", PIXELS, dumps=tmp_path / "dumps.npz").notes[2]
+
+
+def test_a_live_device_also_runs_the_small_model(extract):
+    part = extract(CNN, "relu2", PIXELS, device="onnxruntime:CPU")
+    options = onnxruntime.SessionOptions()
+    (alone,) = onnxruntime.InferenceSession(part.model, options).run(None, part.inputs)
+    np.testing.assert_array_equal(*np.load(part.device_output).values(), alone)
+    assert part.notes[2] == part.notes[1].replace("whole", "small")
+
+
 def test_the_command_writes_a_folder_that_check_takes(tmp_path):
     def run(*words):
         return subprocess.run([sys.executable, "-m", "qinspect", *words], cwd=tmp_path, capture_output=True, text=True)
@@ -259,6 +298,7 @@ def test_the_command_writes_a_folder_that_check_takes(tmp_path):
         ("relu2", "new", {"starts": "nothing"}, "no tensor or layer named 'nothing'"),
         ("relu2", "new", {"starts": ["relu3"]}, "does not lead to"),
         ("relu2", "new", {"rank": True}, "does not take rank"),
+        ("relu2", "new", {"device": "openvino"}, "needs --inputs"),
         ("relu2", "mine", {}, "exists already"),
         ("relu2", "mine/notes.txt", {}, "exists already"),
         ("relu2", "absent/new", {}, "cannot write it"),

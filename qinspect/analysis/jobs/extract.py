@@ -10,6 +10,7 @@ from qinspect import formats
 from qinspect.analysis.jobs.asking import answering
 from qinspect.analysis.jobs.child import Child, Link
 from qinspect.analysis.jobs.extract_region import find_region
+from qinspect.analysis.jobs.job import _check_device_options
 from qinspect.analysis.jobs.messages import OnStudy
 from qinspect.analysis.study.opening import RequestedStudy, resolve
 from qinspect.errors import FileError, RunError, about
@@ -24,6 +25,8 @@ class ExtractSpec(OnStudy):
     starts: tuple[str, ...]
     folder: Path
     """An empty folder to write to."""
+    device: str | None = None
+    dumps: Path | None = None
 
     def run(self, link: Link) -> None:
         from qinspect.analysis.jobs.extracting import extract
@@ -35,13 +38,14 @@ def extract(request: Request, tensor: str, output: Path | str, starts: Sequence[
     """Write the layer that makes a tensor, or the layers since `starts`, to a new folder. Raises QinspectError."""
     output = Path(output)
     request = replace(resolve(request), reference=None)
+    _check_device_options(request)
     study = RequestedStudy(request)
     if not formats.can_be_cut(study.graph):
         raise FileError(study.graph.path, f"a {study.graph.format} file holds no graph, so it has no layer to extract")
     find_region(study.graph, tensor, starts)  # a wrong name needs no runtime
     try:
-        if output.exists() and (not output.is_dir() or any(output.iterdir())):
-            raise FileError(output, "it exists already, and nothing is ever replaced; name a new or empty folder")
+        if output.exists() and not _is_replaceable(output):
+            raise FileError(output, "it exists already, and nothing is ever replaced; name a new folder")
         with scratch_folder(output.parent) as scratch:
             draft = scratch / "draft"
             draft.mkdir()
@@ -52,6 +56,8 @@ def extract(request: Request, tensor: str, output: Path | str, starts: Sequence[
                 tensor=tensor,
                 starts=tuple(starts),
                 folder=draft,
+                device=request.device,
+                dumps=None if request.dumps is None else Path(request.dumps),
             )
             written = _follow(spec, study, request)
             if output.exists():
@@ -66,6 +72,11 @@ def extract(request: Request, tensor: str, output: Path | str, starts: Sequence[
         expected=output / written.expected.name,
         device_output=written.device_output and output / written.device_output.name,
     )
+
+
+def _is_replaceable(folder: Path) -> bool:
+    """Whether it is an empty folder, and neither a link nor the one that the user is working in."""
+    return folder.is_dir() and not (folder.is_symlink() or folder.samefile(Path.cwd()) or any(folder.iterdir()))
 
 
 def _follow(spec: ExtractSpec, study: RequestedStudy, request: Request) -> Extraction:

@@ -29,19 +29,20 @@ _SEQUENCE_SIZE = 32
 class Sample:
     values: Values
     """Has the tensors that the part reads."""
-    origin: str
-    """A sentence on where they come from."""
+    notes: tuple[str, ...]
+    """Sentences on where they come from."""
     device_output: Array | None = None
+    """What a device made of them, as an engine stores it."""
 
 
 def first_sample(study: Study, tensors: Sequence[Tensor]) -> Sample:
     batch = next(iter(study.inputs or ()))
     which = "sample" if batch.samples == 1 else f"{batch.samples} samples"
     origin = f"The inputs are what the whole model computes on the CPU for the first {which}."
-    return Sample(completed(study, batch.arrays, tensors), origin)
+    return Sample(_completed(study, batch.arrays, tensors), (origin,))
 
 
-def completed(study: Study, known: Values, tensors: Collection[Tensor]) -> Values:
+def _completed(study: Study, known: Values, tensors: Collection[Tensor]) -> Values:
     """The known values, and those of the other tensors as the CPU computes them from these."""
     missing = [tensor.key for tensor in tensors if tensor.key not in known]
     return {**known, **study.engine.open_cut(known.keys(), missing, OPTIONS).run(known)} if missing else known
@@ -58,7 +59,7 @@ def made_up_sample(study: Study, tensors: Sequence[Tensor], inputs: Collection[T
     rounded = [tensor for tensor in tensors if isinstance(tensor.quantizer, Fixed)]
     stated = {tensor: tensor.static_shape for tensor in rounded if is_static and tensor.static_shape is not None}
     feed = {tensor.key: _made_up_input(graph, tensor, generator) for tensor in graph.inputs}
-    values = dict(completed(study, feed, [tensor for tensor in tensors if tensor not in stated]))
+    values = dict(_completed(study, feed, [tensor for tensor in tensors if tensor not in stated]))
     for tensor in rounded:
         shape = stated[tensor] if tensor in stated else values[tensor.key].shape
         values[tensor.key] = _random_codes(graph, tensor, shape, generator)
@@ -67,7 +68,8 @@ def made_up_sample(study: Study, tensors: Sequence[Tensor], inputs: Collection[T
         ["what the whole model computes from random numbers"] if any(each not in rounded for each in inputs) else []
     )
     sizes = "" if is_static else " The open sizes are made up too."
-    return Sample(values, f"No samples were given, so the inputs are {' and '.join(kinds)} (seed {SEED}).{sizes}")
+    origin = f"No samples were given, so the inputs are {' and '.join(kinds)} (seed {SEED}).{sizes}"
+    return Sample(values, (origin,))
 
 
 def _made_up_input(graph: Graph, tensor: Tensor, generator: np.random.Generator) -> Array:
@@ -88,7 +90,7 @@ def _nearest(size: Size, wish: int) -> int:
 
 def _random_codes(graph: Graph, tensor: Tensor, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
     """Evenly drawn codes, stored as an engine stores the tensor."""
-    grid = grid_of(graph, tensor, shape)
+    grid = _grid_of(graph, tensor, shape)
     if grid.dtype.is_integer:
         codes = generator.integers(int(grid.dtype.qmin), int(grid.dtype.qmax), shape, endpoint=True)
     else:
@@ -99,7 +101,7 @@ def _random_codes(graph: Graph, tensor: Tensor, shape: tuple[int, ...], generato
     return np.asarray(codes, tensor.storage if is_numpy_type else np.float32)
 
 
-def grid_of(graph: Graph, tensor: Tensor, shape: Sequence[int]) -> Grid:
+def _grid_of(graph: Graph, tensor: Tensor, shape: Sequence[int]) -> Grid:
     """The grid of a tensor with fixed parameters, lined up with the sizes that it has in this run."""
     assert isinstance(tensor.quantizer, Fixed)
     try:
@@ -111,14 +113,14 @@ def grid_of(graph: Graph, tensor: Tensor, shape: Sequence[int]) -> Grid:
 def real_values(graph: Graph, tensor: Tensor, stored: Array) -> Array:
     """What a tensor's stored values stand for. Codes whose scale is not fixed stay as they are."""
     if tensor.holds_codes and isinstance(tensor.quantizer, Fixed):
-        return formulas.reals_of(stored, grid_of(graph, tensor, stored.shape))
+        return formulas.reals_of(stored, _grid_of(graph, tensor, stored.shape))
     return stored
 
 
 def before_rounding(graph: Graph, tensor: Tensor, stored: Array) -> Array:
     """Values that the tensor's quantizer turns into exactly these. A FakeQuantize may have two different ranges."""
     reals = real_values(graph, tensor, stored)
-    grid = grid_of(graph, tensor, stored.shape)
+    grid = _grid_of(graph, tensor, stored.shape)
     if not isinstance(grid, RangeGrid) or not tensor.rescales:
         return reals
     low, high, output_low, output_high = grid.parameters

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from qinspect import formats
-from qinspect.analysis.jobs import extract_folder as folder
 from qinspect.analysis.jobs.asking import open_in_child
 from qinspect.analysis.jobs.child import Link
 from qinspect.analysis.jobs.extract import ExtractSpec
+from qinspect.analysis.jobs.extract_device import describe_run_alone, worst_sample
+from qinspect.analysis.jobs.extract_folder import STEM, Small, write_beside
 from qinspect.analysis.jobs.extract_region import Region, find_region
 from qinspect.analysis.jobs.extract_values import (
     OPTIONS,
@@ -21,6 +21,7 @@ from qinspect.analysis.jobs.extract_values import (
     made_up_sample,
     real_values,
 )
+from qinspect.analysis.jobs.messages import Progress
 from qinspect.analysis.study.study import Study
 from qinspect.engines import engine_for
 from qinspect.engines.base import CutSession
@@ -31,7 +32,6 @@ from qinspect.model.extraction import Extraction
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.parts import layers_between
 from qinspect.model.quantizers import Fixed
-from qinspect.wording import listed
 from qinspect_kernels.number_types import Array
 
 _FLOAT_NOISE = 2.0**-17
@@ -49,11 +49,16 @@ def extract(link: Link, spec: ExtractSpec) -> None:
     # The sizes are computed and not fed, since OpenVINO 2026.5 misapplies per-channel constants along an open axis.
     part = _open(study, region.stops - region.sizes, [region.output, *constants, *_open_sized(graph, region)])
     needed = _tensors_read(graph, part)
-    sample = first_sample(study, needed) if spec.has_inputs else made_up_sample(study, needed, inputs)
+    if spec.device is not None or spec.dumps is not None:
+        sample = worst_sample(study, spec, part, inputs, region.output, lambda: link.tell(Progress("comparing")))
+    elif spec.has_inputs:
+        sample = first_sample(study, needed)
+    else:
+        sample = made_up_sample(study, needed, inputs)
     results = part.run(sample.values)
     values = {tensor: sample.values[tensor.key] for tensor in inputs}
     values |= {tensor: results[tensor.key] for tensor in graph.tensors if tensor.key in results}
-    link.tell(_write(study, Excerpt(inputs, constants, region.output, values), sample, spec.folder))
+    link.tell(_write(study, Excerpt(inputs, constants, region.output, values), sample, spec))
 
 
 def _open(study: Study, given: Iterable[Tensor], wanted: Iterable[Tensor]) -> CutSession:
@@ -81,46 +86,25 @@ def _check_inputs(graph: Graph, region: Region, inputs: Sequence[Tensor]) -> Non
         raise FileError(graph.path, f"{name!r} is computed from no activation, so there is nothing to feed its layer")
 
 
-def _write(study: Study, excerpt: Excerpt, sample: Sample, place: Path) -> Extraction:
+def _write(study: Study, excerpt: Excerpt, sample: Sample, spec: ExtractSpec) -> Extraction:
     """Write the small model, run it as it is read back, and write what goes with it."""
     graph = study.graph
-    small = formats.read(formats.write_cut(graph, excerpt, place, folder.STEM))
-    sources = dict(zip(small.inputs, excerpt.inputs, strict=True))
-    feed = {end: _as_input(graph, source, excerpt.values[source], end) for end, source in sources.items()}
+    small = formats.read(formats.write_cut(graph, excerpt, spec.folder, STEM))
+    ends = zip(small.inputs, excerpt.inputs, strict=True)
+    feed = {end.key: _as_input(graph, source, excerpt.values[source], end) for end, source in ends}
     (result,) = small.outputs
     session = engine_for(small, study.spec.resolver).open_cut((), [result.key], OPTIONS)
-    expected = session.run({end.key: array for end, array in feed.items()})[result.key]
-    notes = [sample.origin]
+    expected = session.run(feed)[result.key]
+    notes = list(sample.notes)
+    if spec.device is not None:
+        notes.append(describe_run_alone(spec.device, small, feed, excerpt))
     in_place = _as_output(graph, excerpt.output, excerpt.values[excerpt.output], result)
     if changed := np.count_nonzero(_differs(expected, in_place)):
         notes.append(f"In the whole model, the CPU gives other results for {changed:,} of {expected.size:,} values.")
-    inputs = {end.name: array for end, array in feed.items()}
-    if folder.passes_for_pixels(small, inputs):
-        inputs = {end.name: real_values(small, end, array) for end, array in feed.items()}
-        notes.append("The input codes are saved as their real values, since they could be taken for pixels.")
-    folder.save_arrays(place / folder.INPUTS, inputs)
-    folder.save_arrays(place / folder.EXPECTED, {result.name: expected})
-    ops = listed(
-        [layer.op for layer in small.layers if layer.kind not in ("quantize", "identity")] or ["a quantizer"], 8
-    )
-    files = {
-        small.path.name: [f"The model: {ops}."],
-        folder.INPUTS: [
-            "Its inputs.",
-            *(folder.describe_array(end.name, inputs[end.name], source) for end, source in sources.items()),
-        ],
-        folder.EXPECTED: [
-            f"Its output in {session.runtime}.",
-            folder.describe_array(result.name, expected, excerpt.output),
-        ],
-    }
-    starts = tuple(tensor.name for tensor in excerpt.inputs)
-    summary = f"This part of a larger model computes {excerpt.output.name!r} from {listed([*map(repr, starts)], None)}."
-    command = f"qinspect check {small.path.name} --inputs {folder.INPUTS} --device NAME"
-    folder.write_readme(place / folder.README, [summary, *notes], files, command)
-    return Extraction(
-        small.path, place / folder.INPUTS, place / folder.EXPECTED, None, excerpt.output.name, starts, tuple(notes)
-    )
+    on_device = sample.device_output
+    if on_device is not None:
+        on_device = _as_output(graph, excerpt.output, on_device, result).astype(expected.dtype)
+    return write_beside(excerpt, Small(small, feed, expected, session.runtime, on_device), notes)
 
 
 def _differs(one: Array, other: Array) -> Array:
