@@ -49,7 +49,7 @@ class Contest:
         )
 
     def _name(self, plan: Plan) -> str:
-        if plan.is_rebuilt:
+        if any(change.action == "rebuild" for change in plan.changes):
             in_float = sum(len(change.tensors) for change in plan.changes if change.action == "float")
             return f"rebuilt, {in_float} in float" if in_float else "rebuilt"
         names = {self.valid.changes: "made valid", self.mended.changes: "mended", (): "original"}

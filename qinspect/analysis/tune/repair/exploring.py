@@ -16,6 +16,7 @@ from qinspect.analysis.tune.repair.on_inputs import offers_in, open_contest, set
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.analysis.tune.repair.rebuilding import most_rebuilt_bytes, rebuild, why_no_rebuild
+from qinspect.analysis.tune.repair.retuning import can_retune, retune
 from qinspect.analysis.tune.repair.whole import empty_plan
 from qinspect.errors import FileError
 from qinspect.model.repair import Repair
@@ -56,7 +57,12 @@ def _further_plans(contest: Contest, passed_over: dict[str, Iterable[Plan]], opt
     if contest.misfit:
         return
     yield contest.mended
-    for max_size in _sizes_to_rebuild_at(contest.valid.editor.study, options):
+    study = contest.valid.editor.study
+    if can_retune(study):
+        if "rebuilt" not in passed_over:
+            retune(contest.mended, contest.trials, options)
+        yield from passed_over.pop("rebuilt", ())
+    for max_size in _sizes_to_rebuild_at(study, options):
         if "rebuilt" not in passed_over:
             limits = structs.replace(options.limits, max_size=max_size)
             rebuild(contest.mended, contest.trials, contest.costs, replace(options, limits=limits))
@@ -68,7 +74,7 @@ def _further_plans(contest: Contest, passed_over: dict[str, Iterable[Plan]], opt
 
 def _sizes_to_rebuild_at(study: Study, options: RepairOptions) -> list[int | None]:
     """The usual limit on size and, as that leaves room for few layers in float, one that leaves room for all."""
-    if study.reference is None or why_no_rebuild(study, options.target):
+    if study.reference is None or can_retune(study) or why_no_rebuild(study, options.target):
         return []
     ample = 2 * study.reference.file_bytes
     return [options.limits.max_size, *([ample] if ample > most_rebuilt_bytes(study, options) else [])]
