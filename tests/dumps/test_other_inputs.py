@@ -59,3 +59,9 @@ def test_a_dumped_input_leaves_no_doubt_about_the_first_layer(model, tmp_path, f
     codes = run_device(X, fault, 0)[0]
     dumps = write_npz(tmp_path, codes | {"image": X})
     assert assert_plays(model, dumps, X, codes | {"image": to_codes("image", X)}).doubt is None
+
+
+def test_noise_from_the_first_layer_is_not_taken_for_other_inputs(model, tmp_path):
+    codes = run_device(X)[0]
+    codes[CONVS[0]] = np.random.default_rng(0).permutation(codes[CONVS[0]].ravel()).reshape(codes[CONVS[0]].shape)
+    assert_plays(model, write_npz(tmp_path, codes), X, codes)

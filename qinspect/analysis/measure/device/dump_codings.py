@@ -12,7 +12,7 @@ from qinspect.model.graph import Tensor
 from qinspect_kernels import formulas
 from qinspect_kernels.grids import Grid, RangeGrid
 from qinspect_kernels.number_types import Array
-from qinspect_kernels.quantizers import quantize
+from qinspect_kernels.quantizers import apply, quantize
 
 REALS = "real values"
 _CODES = ("codes", "unsigned codes", "signed codes")
@@ -111,7 +111,8 @@ def decode(numbers: Array, coding: Coding, tensor: Tensor, dtype: np.dtype[Any])
         reals = np.asarray(numbers, np.float32, order="C")
         if tensor.holds_codes:
             return quantize(reals, grid, threads=1).astype(dtype, copy=False)
-        return np.where(np.isfinite(reals), formulas.outputs_of(reals, grid.on_output_range()), reals).astype(dtype)
+        rounded = apply(reals, grid.on_output_range(), threads=1)
+        return np.where(np.isfinite(reals), rounded, reals).astype(dtype, copy=False)
     codes = np.asarray(numbers, np.float32 if grid.dtype.bits <= 16 else np.float64, order="C") - coding.offset
     if tensor.holds_codes:
         return np.asarray(np.clip(np.nan_to_num(codes), grid.dtype.qmin, grid.dtype.qmax), dtype)

@@ -17,12 +17,14 @@ from qinspect.errors import FileError
 from qinspect.inputs import Batch
 from qinspect.inputs.images import image_layout
 from qinspect.model.graph import Graph, Tensor, Values
-from qinspect.model.walks import CASTS_AND_CLAMPS, walk_back
+from qinspect.model.walks import CASTS_AND_CLAMPS, MOVES_AND_CASTS, walk_back
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.quantizers import quantize
 
 _SAME = 0.02
 """The largest `distance` that rounding gives within one layer."""
+_FEW_VALUES = 6
+_MANY_VALUES = 200
 _MOST_ENTRIES = 8
 _SEARCHED_BATCHES = 256
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
@@ -47,6 +49,8 @@ _RECOLOURINGS: Mapping[str, Callable[[Array], Array]] = {
 }
 """These take an image with its colours last."""
 _FEWEST_POSITIONS = 32
+_LIKE_MEANS = 0.5
+"""The least correlation of the channels' means for two samples. Noise has none."""
 _UNRELATED = 0.6
 """The least `_unrelatedness` of another sample's values. A fault that acts on each value gives under 0.3."""
 
@@ -56,27 +60,24 @@ class InputCheck:
 
     doubt: str | None = None
 
-    def __init__(
-        self,
-        study: Study,
-        path: Path,
-        sources: Sequence[Source],
-        inputs: Mapping[Source, Tensor],
-        every_batch: Callable[[Source], Iterator[Array]],
-    ) -> None:
-        """`inputs` has the sources that are dumps of the model's inputs. `every_batch` reads one from its start."""
+    def __init__(self, study: Study, path: Path, sources: Sequence[Source], inputs: Mapping[Source, Tensor]) -> None:
+        """`inputs` has the sources that are dumps of the model's inputs."""
         self._study = study
         self._path = path
         self._inputs = inputs
-        self._every_batch = every_batch
         undumped = set(study.graph.inputs).difference(inputs.values())
         dumped = {source.tensor for source in sources if source.varies}
         nearest = nearest_dumped(study.graph, dumped)
         entries = [s for s in sources if s.varies and (ends := nearest.get(s.tensor)) and ends <= undumped]
         self._witnesses = [*inputs, *entries[:_MOST_ENTRIES]]
 
-    def check(self, batch: Batch, values: Values, sample: int) -> None:
-        """Raises FileError if these dumped values, which begin with this sample, are of other inputs."""
+    def check(
+        self, batch: Batch, values: Values, sample: int, every_batch: Callable[[Source], Iterator[Array]]
+    ) -> None:
+        """Raises FileError if these dumped values, which begin with this sample, are of other inputs.
+
+        `every_batch` reads a source from the dumps' start.
+        """
         if not self._witnesses:
             return
         expected = self._expected(batch.arrays)
@@ -87,7 +88,13 @@ class InputCheck:
             return
         source = max(differing, key=lambda each: (each in self._inputs, apart[each]))
         dumped = values[source.tensor.key]
-        self._refuse_another_order(source, expected, apart[source], sample, batch.samples)
+        for number, other in enumerate(islice(every_batch(source), sample // batch.samples + _SEARCHED_BATCHES)):
+            if self._explains(source, other, expected, apart[source]):
+                raise FileError(
+                    self._path,
+                    f"the samples are in another order: sample {sample} of --inputs is sample {number * batch.samples} "
+                    "of the dumps, counting from 0. Files and folders are taken in the order of their numbers",
+                )
         self._refuse_other_preprocessing(source, dumped, batch, apart[source])
         differs = f"for sample {sample}, {source.name!r} is not what "
         if source in self._inputs:
@@ -122,9 +129,8 @@ class InputCheck:
         graph = self._study.graph
         *_, result = walk_back(graph, source.tensor, CASTS_AND_CLAMPS)
         layer = graph.producer(result)
-        operands = [
-            [*walk_back(graph, tensor, CASTS_AND_CLAMPS)][-1] for tensor in (layer.inputs if layer else ()) if tensor
-        ]
+        inputs = filter(None, layer.inputs if layer else ())
+        operands = [[*walk_back(graph, tensor, MOVES_AND_CASTS)][-1] for tensor in inputs]
         return all(tensor.is_constant or graph.producer(tensor) is None for tensor in operands)
 
     def _tolerance(self, source: Source) -> float:
@@ -132,21 +138,21 @@ class InputCheck:
             return 0.0
         return _SAME if self._is_one_layer(source) else AGREES / 2
 
-    def _refuse_another_order(self, source: Source, expected: Values, apart: float, sample: int, samples: int) -> None:
-        for number, dumped in enumerate(islice(self._every_batch(source), sample // samples + _SEARCHED_BATCHES)):
-            other = _apart(source, dumped, expected)
-            if other <= self._tolerance(source) and is_clearly_nearer(2 * other, apart):
-                raise FileError(
-                    self._path,
-                    f"the samples are in another order: sample {sample} of --inputs is sample {number * samples} of "
-                    "the dumps, counting from 0. Files and folders are taken in the order of their numbers",
-                )
+    def _explains(self, source: Source, dumped: Array, expected: Values, apart: float) -> bool:
+        """Whether these values agree, far better than those that were `apart`, and by more than chance.
+
+        Few values, or mostly saturated ones, can agree by chance. Those must agree to within one rounding.
+        """
+        now = _apart(source, dumped, expected)
+        unsaturated = np.count_nonzero((dumped > dumped.min()) & (dumped < dumped.max()))
+        if source not in self._inputs and unsaturated < _MANY_VALUES:
+            return bool(now == 0 and unsaturated >= _FEW_VALUES)
+        return now <= self._tolerance(source) and is_clearly_nearer(4 * now, apart)
 
     def _refuse_other_preprocessing(self, source: Source, dumped: Array, batch: Batch, apart: float) -> None:
         for tensor in self._study.graph.inputs:
             for change, changed in _changed_inputs(tensor, batch):
-                other = _apart(source, dumped, self._expected({**batch.arrays, tensor.key: changed}))
-                if other <= self._tolerance(source) and is_clearly_nearer(2 * other, apart):
+                if self._explains(source, dumped, self._expected({**batch.arrays, tensor.key: changed}), apart):
                     raise FileError(
                         self._path,
                         f"the dumps are of other preprocessing: {source.name!r} is what the model computes if input "
@@ -199,7 +205,8 @@ def _is_another_sample(graph: Graph, tensor: Tensor, dumped: Array, expected: Ar
     if any(distance(spaced(each), spaced(expected), tensor) <= AGREES for each in _rearranged(dumped)):
         return False
     has_like_spread = 1 / 3 < x.std(axis=1).mean() / y.std(axis=1).mean() < 3
-    return bool(has_like_spread and _unrelatedness(x, y) > _UNRELATED)
+    has_like_means = len(x) < _FEW_VALUES or np.corrcoef(x.mean(axis=1), y.mean(axis=1))[0, 1] > _LIKE_MEANS
+    return bool(has_like_spread and has_like_means and _unrelatedness(x, y) > _UNRELATED)
 
 
 def _rearranged(values: Array) -> Iterator[Array]:

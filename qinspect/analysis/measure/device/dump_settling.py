@@ -12,8 +12,8 @@ from contextlib import suppress
 from functools import cached_property
 from statistics import fmean
 
-from qinspect.analysis.measure.device.dump_codings import CODINGS
-from qinspect.analysis.measure.device.dump_layouts import LAYOUTS, OWN_LAYOUT
+from qinspect.analysis.measure.device.dump_codings import CODINGS, REALS
+from qinspect.analysis.measure.device.dump_layouts import LAYOUTS
 from qinspect.analysis.measure.device.dump_source import AGREES, FAR, Reading, Source
 from qinspect.analysis.study.study import Study
 from qinspect.engines.base import CutSession, RunOptions
@@ -29,7 +29,7 @@ _NEGLIGIBLE = 0.01
 _MANY = 4
 """So many tensors in another layout are no single layer's fault, even with the casts that follow it."""
 _CONTRADICTION = 1.5
-"""A layout against the dumps' own shapes needs two tensors that speak for it. One could be a faulty layer's."""
+"""A convention against the dumps' shapes or whole numbers needs two tensors to speak for it, as one can be faulty."""
 
 
 def is_clearly_nearer(one: float, other: float) -> bool:
@@ -116,14 +116,14 @@ class Settling:
 
     def _is_beyond_doubt(self) -> bool:
         """Whether the CPU's plain run is enough to confirm the choice."""
-        moved = [s for s, each in self.choice.items() if OWN_LAYOUT not in s.layouts[each.layout].conventions]
+        moved = [s for s, each in self.choice.items() if not s.has_own_layout(each)]
         could_be_a_fault = 0 < len(moved) < _MANY or self._contradicts_shapes(self.choice)
         return not could_be_a_fault and all(map(self._is_settled, self._sources))
 
     def _contradicts_shapes(self, choice: Choice) -> bool:
         """Whether most of the dumps whose shapes tell their layout are read in another."""
         telling = [source for source in choice if not all(facts.is_stated for facts in source.layouts.values())]
-        return 2 * sum(source.layouts[choice[source].layout].is_stated for source in telling) < len(telling)
+        return 2 * sum(source.states(choice[source]) for source in telling) < len(telling)
 
     def _merit(self, choice: Choice, distances: Distances, least: Mapping[Source, float]) -> tuple[float, ...]:
         """Higher for a likelier convention. In a tie, agreeing readers count for more than what they read."""
@@ -133,7 +133,7 @@ class Settling:
             for position, (source, each) in enumerate(zip(choice, chosen, strict=True))
             if each <= AGREES and not is_clearly_nearer(least[source], each)
         ]
-        count = len(agreeing) - _CONTRADICTION * self._contradicts_shapes(choice)
+        count = len(agreeing) - _CONTRADICTION * (self._contradicts_shapes(choice) + _takes_codes_for_reals(choice))
         return count, sum(agreeing), -round(sum(chosen), 1)
 
     @cached_property
@@ -177,38 +177,46 @@ class Settling:
             self.unsure = []
             before = dict(self.choice)
             for source in self._sources:
-                if not self._is_settled(source) or not source.layouts[self.choice[source].layout].is_stated:
+                if not self._is_settled(source) or not source.states(self.choice[source]):
                     self._reconsider(source)
             if self.choice == before:
                 return
 
     def _reconsider(self, source: Source) -> None:
+        """Try the readings with which it agrees, those that its shape states and, if its readers differ, the rest."""
         own = self.distances[source]
         usual = self.choice[source]
+        readers = self._readers[source]
         now = self._readers_distance(source, self.distances)
         fitting = [each for each in own if own[each] <= AGREES and is_clearly_nearer(own[each], own[usual])]
-        is_stated = source.layouts[usual.layout].is_stated
-        stated = [each for each in own if not is_stated and source.layouts[each.layout].is_stated]
-        others = [each for each in own if each != usual and now > _NEGLIGIBLE and not self.is_hopeless]
-        for reading in dict.fromkeys([*sorted(fitting, key=own.__getitem__), *stated, *others]):
-            readers = self._readers[source]
+        stated = [] if source.states(usual) else list(filter(source.states, own))
+        rest = [each for each in own if each != usual] if now > _NEGLIGIBLE and not self.is_hopeless else []
+        is_unsure = False
+        for reading in dict.fromkeys([*sorted(fitting, key=own.__getitem__), *stated, *rest]):
             after = self._recomputed(self.choice | {source: reading}, readers) if readers else {}
             then = self._readers_distance(source, after)
             if is_clearly_nearer(then, now):
                 is_right = reading in fitting or reading in stated or then <= AGREES
             elif is_clearly_nearer(now, then) and now <= (_NEGLIGIBLE if reading in stated else AGREES):
                 is_right = False
-            else:  # no reader tells: there is none, it hardly depends on this tensor, or it is faulty itself
-                is_plain = OWN_LAYOUT in source.layouts[reading.layout].conventions and reading.coding == usual.coding
-                is_right = reading in fitting and (now > AGREES or reading in stated or (is_plain and is_stated))
-                is_right |= reading in stated and not fitting and reading.coding == usual.coding
-                if reading in fitting and not is_right and source not in self.unsure:
-                    self.unsure.append(source)
+            elif reading in fitting:  # no reader tells: there is none, it hardly depends on this, or it is faulty
+                is_plain = source.has_own_layout(reading) and reading.coding == usual.coding and source.states(reading)
+                is_right = now > AGREES or reading in stated or is_plain
+                is_unsure = True
+            else:
+                is_right = reading in stated and not fitting and reading.coding == usual.coding
             if is_right:
                 self.choice[source] = reading
                 self.distances |= after
-                self.unsure = [each for each in self.unsure if each is not source]
                 return
+        if is_unsure:
+            self.unsure.append(source)
+
+
+def _takes_codes_for_reals(choice: Choice) -> bool:
+    """Whether it reads real values where every one of them is a whole number."""
+    as_reals = [source for source, each in choice.items() if REALS in source.codings[each.coding]]
+    return bool(as_reals) and all(any(each.offset is not None for each in source.codings) for source in as_reals)
 
 
 def _conventional(source: Source, codings: Sequence[str], layout: str) -> Reading:

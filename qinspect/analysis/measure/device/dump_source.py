@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from qinspect.analysis.measure.device.dump_codings import Coding, codings, decode
-from qinspect.analysis.measure.device.dump_layouts import Layout, Sizes, layouts
+from qinspect.analysis.measure.device.dump_layouts import OWN_LAYOUT, Layout, Sizes, layouts
 from qinspect.errors import FileError
 from qinspect.inputs.arrays import StoredArray
 from qinspect.inputs.dumps import RawArray, RowReader
@@ -117,6 +117,13 @@ class Source:
         self.codings = codings(self.tensor, self._like, next(iter(self._first.values())), self.raw_width)
         self.readings = [Reading(coding, layout) for coding in self.codings for layout in self.layouts]
         self._spaced: dict[Reading, Array] = {}
+
+    def states(self, reading: Reading) -> bool:
+        """Whether the dump's shape is that of this reading's layout. A raw file's is that of any."""
+        return self.layouts[reading.layout].is_stated
+
+    def has_own_layout(self, reading: Reading) -> bool:
+        return OWN_LAYOUT in self.layouts[reading.layout].conventions
 
     def first(self, reading: Reading) -> Array:
         """The first batch's values."""

@@ -69,7 +69,7 @@ class DumpedDevice:
         self.notes = [*self._describe(), *left_out]
         self._reading_doubt = _doubt_of(settling)
         inputs = {source: tensor for source in self._sources for tensor in matcher.named_inputs(source)}
-        self._check = InputCheck(study, path, self._sources, inputs, self._every_batch)
+        self._check = InputCheck(study, path, self._sources, inputs)
         self._check_inputs(first, {s.tensor.key: s.first(self._readings[s]) for s in self._sources}, 0)
         for source in self._sources:
             source.forget_first()
@@ -101,7 +101,7 @@ class DumpedDevice:
         return values
 
     def _check_inputs(self, batch: Batch, values: Values, sample: int) -> None:
-        self._check.check(batch, values, sample)
+        self._check.check(batch, values, sample, self._every_batch)
         self.doubt = "; ".join(filter(None, [self._reading_doubt, self._check.doubt])) or None
 
     def _follow_shapes(self, batch: Batch) -> None:
