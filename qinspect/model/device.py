@@ -8,6 +8,7 @@ from qinspect_kernels.histogram import Histogram
 
 CauseKind = Literal[
     "rounding",
+    "cpu-runtime",
     "truncation",
     "saturating-pairs",
     "wrapped-accumulator",
@@ -20,6 +21,9 @@ CauseKind = Literal[
     "other-parameters",
     "clipped-operand",
 ]
+Verdict = Literal["wrong", "cpu", "inherited", "rounding", "exact"]
+"""The gravest first. With "cpu", the device is right and the CPU's runtime is not. An "inherited" tensor is computed
+through a layer that already made an earlier one wrong."""
 
 
 class DeviceCause(Struct, frozen=True):
@@ -39,8 +43,7 @@ class DeviceDifference(Struct, frozen=True, kw_only=True):
 
     position: int
     """Its place among the compared tensors, in the order of computing, from 0."""
-    verdict: Literal["exact", "rounding", "wrong", "inherited"]
-    """It is "inherited" if its layers include some that already made an earlier tensor wrong."""
+    verdict: Verdict
     max_steps: int
     different: float
     """The share of the values that differ at all."""

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from qinspect.model import judge
-from qinspect.model.device import DeviceDifference
+from qinspect.model.device import DeviceDifference, Verdict
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.columns import Column, filled
 from qinspect.wording import counted, listed, number, percent
 from qinspect_kernels.histogram import Histogram
 
-_VERDICTS = ("wrong", "inherited", "rounding", "exact")
+_VERDICTS = get_args(Verdict)
 
 
 class DeviceRow(NamedTuple):
@@ -47,6 +47,8 @@ def device_verdict(inspection: Inspection) -> str:
     if wrong:
         more = f", and again at {counted(len(wrong) - 1, 'later tensor')}" if wrong[1:] else ""
         return f"The device first goes wrong at {wrong[0]}{more}."
+    if on_cpu := [row.name for row in rows if row.found.verdict == "cpu"]:
+        return f"The device follows the file, but this CPU's runtime does not, from {on_cpu[0]}."
     outcome = "exact" if all(row.found.verdict == "exact" for row in rows) else "within rounding"
     return f"The device is {outcome} at {counted(run.compared, 'compared tensor')}."
 

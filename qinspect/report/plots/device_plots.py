@@ -48,7 +48,7 @@ def _along_the_model(rows: list[DeviceRow], axes: Axes) -> None:
     axes.stairs(allowed, edges, fill=True, color=GREY, alpha=0.25, label="rounding explains")
     kinds = (
         ("within rounding", ("exact", "rounding"), BLUE, "o"),
-        ("inherited", ("inherited",), SEVERITY_COLOURS["warning"], "s"),
+        ("not its own fault", ("inherited", "cpu"), SEVERITY_COLOURS["warning"], "s"),
         ("wrong", ("wrong",), SEVERITY_COLOURS["error"], "D"),
     )
     for label, verdicts, colour, marker in kinds:

@@ -63,7 +63,11 @@ def device_mismatch(evidence: Evidence) -> Iterator[Hit]:
         if each.cause is None and len(each.layers) > 2:
             advice = "dump the tensors inside that stretch too, to find the one layer"
         yield Hit("error", tensor.name, message, advice, each.channels, harm=-each.position, explains=())
-    if run and not wrong:
+    on_cpu = [(tensor, each) for tensor, each in _compared(evidence) if each.verdict == "cpu"]
+    for tensor, each in on_cpu:
+        advice = "trust the device here, and not the figures from this CPU; a TFLite model can take another --resolver"
+        yield Hit("warning", tensor.name, _mismatch(each), advice, harm=-each.position, explains=())
+    if run and not wrong and not on_cpu:
         yield from _at_the_outputs(run)
 
 

@@ -32,6 +32,9 @@ _FEWEST_VALUES = 8
 """A cause that gets fewer flipped roundings right may do so by chance."""
 _REPRODUCED = 0.002
 """One that leaves less ends the search."""
+_BEATS_ROUNDING = 0.5
+"""A fault is named only if it leaves less than this share of what a faultless way of computing the layer leaves."""
+_AS_THE_FILE_SAYS = "computes what the file says, and it is the runtime on this CPU that does not"
 
 
 class Explainer:
@@ -55,22 +58,23 @@ class Explainer:
         """The cause that leaves the least difference, if what it leaves is far less than `found`, and only rounding."""
         if sum(layer.kind in PRODUCTS for layer in stretch.layers) > MOST_PRODUCTS:
             return None
-        best = None
-        excess = found.beyond(allowed_steps).mean_square or found.mean_square
-        least = found.mean_square - (1 - _EXPLAINED) * excess
-        if is_rounding(found):
-            share = _EXPLAINED_WITHIN_NOISE if stretch.spreads_rounding else _EXPLAINED_WITHIN_ROUNDING
-            least = share * found.mean_square
-            if found.steps.size < _FEWEST_VALUES:
-                return None
+        most = _most_left(stretch, found, allowed_steps, is_rounding(found))
+        best: dict[bool, tuple[float, DeviceCause]] = {}
         with suppress(RunError):  # the mismatch stands, with no cause
-            for layer, suspicion, left in self._trials(stretch, known):
-                if left.mean_square < least and is_rounding(left):
-                    best = DeviceCause(suspicion.kind, layer.name, suspicion.description)
-                    least = left.mean_square
-                if least <= _REPRODUCED * found.mean_square:
-                    break
-        return best
+            for layer, suspicion, left in self._trials(stretch, known) if most else ():
+                is_fault = suspicion.kind != "rounding"
+                if left.mean_square < (best[is_fault][0] if is_fault in best else most) and is_rounding(left):
+                    best[is_fault] = left.mean_square, DeviceCause(suspicion.kind, layer.name, suspicion.description)
+                    if not is_fault and not left.mean_square:
+                        break
+                    if is_fault and not is_rounding(found) and left.mean_square <= _REPRODUCED * found.mean_square:
+                        break
+        if True in best and (False not in best or best[True][0] < _BEATS_ROUNDING * best[False][0]):
+            return best[True][1]
+        if False not in best:
+            return None
+        cause = best[False][1]
+        return cause if is_rounding(found) else DeviceCause("cpu-runtime", cause.layer, _AS_THE_FILE_SAYS)
 
     def _trials(self, stretch: Stretch, known: Values) -> Iterator[tuple[Layer, Suspicion, Difference]]:
         """Each suspicion, with the device's difference from the stretch's end under it."""
@@ -79,6 +83,8 @@ class Explainer:
         aliases = {read.key: written.key for written, read in rereadings(self._engine.graph)}
         values = {**known, **self._open(self._known, {end.key} | (inside - self._known - aliases.keys())).run(known)}
         values |= {read: values[written] for read, written in aliases.items() if written in values}
+        unfused = Suspicion("rounding", "rounds as its layers do one by one", end, values[end.key])
+        yield stretch.layers[-1], unfused, difference(end, known[end.key], unfused.stored)
         rests: dict[str, Session] = {}
         for layer in stretch.layers:
             for suspicion in self._suspicions(layer, values):
@@ -97,8 +103,17 @@ class Explainer:
 
     def _suspicions(self, layer: Layer, values: Values) -> Iterator[Suspicion]:
         graph = self._engine.graph
-        yield from of_any_layer(graph, layer, values)
         product = self._subject.products.get(layer)
         if product is not None and {product.x.key, layer.outputs[0].key} <= values.keys():
             with suppress(Unsupported, ValueError):
                 yield from SuspectProduct(graph, product, values).suspicions()
+        yield from of_any_layer(graph, layer, values)
+
+
+def _most_left(stretch: Stretch, found: Difference, allowed_steps: int, is_rounding: bool) -> float:
+    """The mean squared difference that a cause may leave."""
+    if not is_rounding:
+        excess = found.beyond(allowed_steps).mean_square or found.mean_square
+        return found.mean_square - (1 - _EXPLAINED) * excess
+    share = _EXPLAINED_WITHIN_NOISE if stretch.spreads_rounding else _EXPLAINED_WITHIN_ROUNDING
+    return share * found.mean_square if found.steps.size >= _FEWEST_VALUES else 0.0

@@ -12,7 +12,7 @@ from qinspect.analysis.measure.device.rounding_noise import NoisyModel
 from qinspect.analysis.measure.device.steps import Difference, StepMeter, difference
 from qinspect.analysis.measure.device.stretches import Stretch, find_stretches
 from qinspect.engines import Engine, RunOptions
-from qinspect.model.device import DeviceCause, DeviceDifference
+from qinspect.model.device import DeviceCause, DeviceDifference, Verdict
 from qinspect.model.graph import Layer, Tensor, Values
 from qinspect_kernels.cores import CORES
 
@@ -148,17 +148,19 @@ def _suspect_layers(case: _Case) -> list[Layer]:
     return list(case.stretch.layers) if case.is_wrong else []
 
 
+def _verdict(case: _Case) -> Verdict:
+    if case.is_inherited:
+        return "inherited"
+    if case.is_wrong:
+        return "cpu" if case.cause and case.cause.kind == "cpu-runtime" else "wrong"
+    return "rounding" if case.meter.largest else "exact"
+
+
 def _result(case: _Case, position: int) -> DeviceDifference:
     meter = case.meter
     return DeviceDifference(
         position=position,
-        verdict="inherited"
-        if case.is_inherited
-        else "wrong"
-        if case.is_wrong
-        else "rounding"
-        if meter.largest
-        else "exact",
+        verdict=_verdict(case),
         max_steps=meter.largest,
         different=meter.different,
         mean_steps=meter.mean,

@@ -60,6 +60,8 @@ class SuspectProduct:
 
     def suspicions(self) -> Iterator[Suspicion]:
         output = self._layer.outputs[0]
+        exact = finished(self._layer, self._arranged(self._result(self._sums)), self._like)
+        yield Suspicion("rounding", "rounds its exact result", output, exact)
         if self._layer.clamp:
             stored = stored_as(output, self._arranged(self._result(self._sums)), self._like)
             yield Suspicion("dropped-activation", "leaves out its fused activation", output, stored)
