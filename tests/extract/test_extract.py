@@ -63,7 +63,7 @@ def ops_of(part):
 
 def run_onnx(part):
     onnx.checker.check_model(part.model, full_check=True)
-    (output,) = onnx_models.run(part.model, part.inputs).values()
+    output, *_ = onnx_models.run(part.model, part.inputs).values()
     return output
 
 
@@ -100,6 +100,14 @@ def test_onnxruntime_fuses_the_layer(extract, tmp_path):
     fused = [node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node]
     assert fused == ["QuantizeLinear", "QLinearConv", "DequantizeLinear"]
     assert onnx.load(part.model).opset_import == onnx.load(CNN).opset_import
+
+
+def test_onnxruntime_gives_each_product_the_kernel_that_it_has_in_the_whole_model(extract):
+    graph = read(SAMPLES / "digits-attention/model.onnx")
+    kernels = engine_for(graph).kernels
+    assert {kernel.integer for kernel in kernels.values()} == {False, True}
+    for layer, kernel in kernels.items():
+        assert list(engine_for(extract(graph.path, layer.name).graph).kernels.values()) == [kernel]
 
 
 def test_random_codes_are_seeded_and_said(extract):
@@ -168,6 +176,7 @@ def test_a_float_path_brings_no_other_weights(extract, tmp_path):
     x = random.normal(size=(1, 8)).astype("f4")
     part = extract(path, "x3", x)
     assert (part.starts, ops_of(part).count("MatMulInteger")) == (("x2",), 1)
+    assert extract(path, "w1", x).tensor == "y1"  # with the scaling that onnxruntime fuses
     np.testing.assert_allclose(run_onnx(part), onnx_models.run(path, {"x0": x})["x3"], rtol=1e-6)
 
 

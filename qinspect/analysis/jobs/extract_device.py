@@ -100,7 +100,7 @@ def _device_output(graph: Graph, witness: Witness, tensors: Values, output: Tens
 
 def describe_run_alone(device: str, small: Graph, feed: Values, excerpt: Excerpt) -> str:
     """A sentence on whether the small model, by itself, shows the difference on the device."""
-    (result,) = small.outputs
+    result = small.outputs[0]
     try:
         got = device_engine(small, device).open((), RunOptions(OPTIONS.threads, optimize=True)).run(feed)[result.key]
     except RunError as error:

@@ -90,6 +90,8 @@ def _readme(written: Extraction, excerpt: Excerpt, small: Small, inputs: Mapping
         yield _describe_array(name, array, source)
     yield f"{written.expected.name}: its output in {small.runtime}."
     yield _describe_array(small.graph.outputs[0].name, small.expected, excerpt.output)
+    if len(small.graph.outputs) > 1:
+        yield "    The other outputs stand for readers in the larger model, which change what onnxruntime fuses."
     if written.device_output is not None:
         yield f"{written.device_output.name}: the device's output in the whole model, in the same form."
     yield ""

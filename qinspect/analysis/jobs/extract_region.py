@@ -14,6 +14,7 @@ from qinspect.wording import listed
 
 _SHAPE_OPS = ("Shape", "Size", "ShapeOf", "SHAPE", "RANK")
 """The operators of ONNX, OpenVINO and TFLite that read only their input's sizes."""
+_SCALINGS = ("mul", "scale")
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def _named(graph: Graph, name: str) -> Tensor:
         if len(readers) != 1:
             choice = listed([repr(layer.name) for layer in readers]) or "none"
             raise FileError(graph.path, f"{name!r} is a constant; name one of the layers that read it: {choice}")
-        tensor = _rounded_result(graph, readers[0].outputs[0])
+        tensor = _finished(graph, readers[0].outputs[0])
     if tensor.scope:
         raise FileError(graph.path, f"{name!r} is inside the subgraph {tensor.scope!r}; name the layer that runs that")
     *_, source = walk_back(graph, tensor, {"identity"})  # an output may be only a dequantized copy
@@ -71,7 +72,7 @@ def _tensor_or_result(graph: Graph, name: str) -> Tensor:
     if name in shown:
         return shown[name]
     if name in results:
-        return _rounded_result(graph, results[name])
+        return _finished(graph, results[name])
     if name in others:
         return others[name]
     names = list(dict.fromkeys([*graph.quantized, *shown, *results]))
@@ -80,20 +81,25 @@ def _tensor_or_result(graph: Graph, name: str) -> Tensor:
     raise FileError(graph.path, f"it has no tensor or layer named {name!r}; {advice}")
 
 
-def _rounded_result(graph: Graph, result: Tensor) -> Tensor:
-    """The quantized tensor that a layer's result becomes, past its bias and its clamp. Without one, the result."""
-    tensor = result
-    while not isinstance(tensor.quantizer, Fixed):
-        readers = [layer for layer in graph.consumers(tensor) if layer.op not in _SHAPE_OPS]
-        if len(readers) != 1 or not _finishes_a_layer(readers[0]) or tensor.scope:
-            return result
-        tensor = readers[0].outputs[0]
-    return tensor
+def _finished(graph: Graph, result: Tensor) -> Tensor:
+    """What a layer's result becomes past the steps that runtimes fuse with it, up to its quantizer if it has one."""
+    layer = graph.producer(result)
+    is_unscaled = layer is not None and layer.accumulates
+    while not isinstance(result.quantizer, Fixed) and result not in graph.outputs and not result.scope:
+        readers = [layer for layer in graph.consumers(result) if layer.op not in _SHAPE_OPS]
+        if len(readers) != 1 or not _finishes_a_layer(readers[0], is_unscaled):
+            break
+        is_unscaled &= readers[0].kind not in _SCALINGS
+        result = readers[0].outputs[0]
+    return result
 
 
-def _finishes_a_layer(layer: Layer) -> bool:
+def _finishes_a_layer(layer: Layer, is_unscaled: bool) -> bool:
+    """Whether it is a cast, a clamp, a bias or a fixed quantizer, or scales raw accumulators."""
+    if is_unscaled and (layer.kind in _SCALINGS or layer.op == "Cast"):
+        return True
     adds_a_bias = layer.kind == "add" and any(tensor and tensor.is_constant for tensor in layer.inputs)
-    return adds_a_bias or layer.kind in CASTS_AND_CLAMPS
+    return adds_a_bias or (layer.kind in CASTS_AND_CLAMPS and not _rounds_dynamically(layer))
 
 
 def _before_dynamic_rounding(graph: Graph, tensor: Tensor) -> Tensor:

@@ -92,7 +92,7 @@ def _write(study: Study, excerpt: Excerpt, sample: Sample, spec: ExtractSpec) ->
     small = formats.read(formats.write_cut(graph, excerpt, spec.folder, STEM))
     ends = zip(small.inputs, excerpt.inputs, strict=True)
     feed = {end.key: _as_input(graph, source, excerpt.values[source], end) for end, source in ends}
-    (result,) = small.outputs
+    result = small.outputs[0]
     session = engine_for(small, study.spec.resolver).open_cut((), [result.key], OPTIONS)
     expected = session.run(feed)[result.key]
     notes = list(sample.notes)

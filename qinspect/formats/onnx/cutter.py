@@ -8,7 +8,7 @@ keep their pairs, and such a model takes and gives real values:
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 
@@ -51,6 +51,8 @@ def write_cut(graph: Graph, excerpt: Excerpt, path: Path) -> None:
         output = _add_dequantizer(model, excerpt, taken)
     model.graph.input.extend(inputs)
     model.graph.output.append(output)
+    for tensor in (*excerpt.inputs, excerpt.output):
+        _keep_branch(graph, model, tensor, excerpt.values[tensor].shape, taken)
     _take_in_external_data(graph, model)
     _clear_notes(model)
     path.write_bytes(model.SerializeToString())
@@ -92,8 +94,27 @@ def _output(graph: Graph, excerpt: Excerpt, producers: Mapping[str, NodeProto]) 
     dequantized = [edge for edge in graph.source.dequantized_edges.get(tensor.name, ()) if edge in producers]
     if not (dequantized and isinstance(tensor.quantizer, Fixed)):
         return described(edge_of(graph, tensor), _stored_type(excerpt, tensor), sizes)
-    stated = storage_name(attributes(producers[dequantized[0]]).get("output_dtype", 0))
-    return described(dequantized[0], stated or _scale_type(tensor), sizes)
+    return _dequantized(producers[dequantized[0]], tensor, sizes)
+
+
+def _dequantized(node: NodeProto, tensor: Tensor, sizes: Sequence[int]) -> ValueInfoProto:
+    stated = storage_name(attributes(node).get("output_dtype", 0))
+    return described(node.output[0], stated or _scale_type(tensor), sizes)
+
+
+def _keep_branch(graph: Graph, model: ModelProto, tensor: Tensor, sizes: Sequence[int], taken: set[str]) -> None:
+    """Add an output in place of an int8 tensor's other readers, if the whole model has any.
+
+    On x86, onnxruntime fuses the layers beside an int8 QuantizeLinear only if that has a single reader.
+    """
+    if tensor.storage != "int8" or len(quantizer_edges(graph, tensor)) != 1 or len(graph.consumers(tensor)) < 2:
+        return
+    edges = graph.source.dequantized_edges.get(tensor.name, ())
+    if dequantizer := next((node for node in model.graph.node if set(node.output).intersection(edges)), None):
+        branch = deepcopy(dequantizer)
+        branch.name = branch.output[0] = unique_name(f"{tensor.name}/branch", taken)
+        model.graph.node.append(branch)
+        model.graph.output.append(_dequantized(branch, tensor, sizes))
 
 
 def _add_dequantizer(model: ModelProto, excerpt: Excerpt, taken: set[str]) -> ValueInfoProto:
