@@ -225,6 +225,11 @@ def test_a_wrong_shape_is_refused_with_both_sizes(model, tmp_path, wrong):
     assert all(part in str(raised.value) for part in ("dumps.npz", CONVS[0], f"{cut.size:,} values", "11,520 values"))
 
 
+def test_of_two_arrays_the_one_with_the_wrong_shape_is_named(model, tmp_path):
+    with pytest.raises(FileError, match=f"'{CONVS[1]}' has the wrong size"):
+        play(model, write_npz(tmp_path, {CONVS[0]: CODES[CONVS[0]], CONVS[1]: CODES[CONVS[1]][:, :4]}), X)
+
+
 @pytest.mark.parametrize("sample", [0, 10])
 @pytest.mark.parametrize("size", [0, 1920, 3836])
 def test_a_raw_file_of_the_wrong_size_is_refused(model, tmp_path, sample, size):

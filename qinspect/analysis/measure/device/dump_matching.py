@@ -11,7 +11,7 @@ from pathlib import Path
 from qinspect.analysis.measure.device.dump_names import Match, Names, quantized_forms
 from qinspect.analysis.measure.device.dump_records import Cursor
 from qinspect.analysis.measure.device.dump_settling import OPTIONS, Settling, is_clearly_nearer
-from qinspect.analysis.measure.device.dump_source import AGREES, RAW_WIDTHS, Source, samples_in, wrong_size
+from qinspect.analysis.measure.device.dump_source import AGREES, Source, possible_samples, wrong_size
 from qinspect.analysis.measure.outputs.compared import reordered_tensors
 from qinspect.analysis.study.study import Study
 from qinspect.errors import FileError
@@ -126,12 +126,9 @@ class Matcher:
         has_raw = False
         for name, ranks in self._ranks.items():
             array = self._dumps.array(0, name)
-            is_raw = isinstance(array, RawArray)
-            has_raw |= is_raw
+            has_raw |= isinstance(array, RawArray)
             shapes = [self.plain[t.key].shape for t in ranks if t in self._varying and not self._why_unusable(t)]
-            widths = RAW_WIDTHS if is_raw else (1,)
-            counts = {samples_in(array, shape, self._rows, width) for shape in shapes for width in widths}
-            votes.update(sorted(int(count) for count in counts if count >= 1 and count.denominator == 1))
+            votes.update({count for shape in shapes for count in possible_samples(array, shape, self._rows)})
         most = max(votes.values(), default=0)
         if not has_raw:
             return [min((count for count in votes if votes[count] == most), default=1)]

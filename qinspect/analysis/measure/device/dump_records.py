@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from qinspect.analysis.measure.device.dump_source import Source, samples_in
+from qinspect.analysis.measure.device.dump_source import Source, possible_samples
 from qinspect.inputs.arrays import StoredArray
 from qinspect.inputs.dumps import Dumps
 from qinspect_kernels.number_types import Array
@@ -59,6 +59,7 @@ class Cursor:
         return source.numbers(self.parts(source, spans), rows, axis)
 
     def _count(self, rows: int) -> int:
-        counts = Counter(samples_in(self._dumps.array(self._record, s.name), s.shape, rows) for s in self._voters)
-        whole = [int(count) for count, _ in counts.most_common() if count >= 1 and count.denominator == 1]
-        return whole[0] if whole else self._first_held
+        votes: Counter[int] = Counter()
+        for source in self._voters:
+            votes.update(possible_samples(self._dumps.array(self._record, source.name), source.shape, rows))
+        return max(votes, key=votes.__getitem__, default=self._first_held)

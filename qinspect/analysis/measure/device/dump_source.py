@@ -21,7 +21,7 @@ AGREES = 0.35
 """The largest `distance` at which values agree. Rounding gives up to 0.15 in a ResNet, and a wrong layout 1 or more."""
 FAR = 4.0
 """The largest `distance`."""
-RAW_WIDTHS = (1, 2, 4, 8)
+_RAW_WIDTHS = (1, 2, 4, 8)
 _COMPARED = 16_384
 _FLOAT16_ERROR = 2.0**-10
 
@@ -64,6 +64,14 @@ def samples_in(array: StoredArray, shape: Sizes, rows: int, width: int = 1) -> F
     return Fraction(array.size * rows, max(math.prod(shape), 1) * width)
 
 
+def possible_samples(array: StoredArray, shape: Sizes, rows: int) -> list[int]:
+    """The numbers of samples that the array can hold, by its shape or, if it is raw, for each width of a value."""
+    is_raw = isinstance(array, RawArray)
+    counts = [samples_in(array, shape, rows, width) for width in (_RAW_WIDTHS if is_raw else (1,))]
+    whole = [int(count) for count in counts if count >= 1 and count.denominator == 1]
+    return [count for count in whole if is_raw or layouts(shape, rows, array.shape, count)]
+
+
 def wrong_size(array: StoredArray, name: str, tensor: Tensor, shape: Sizes, rows: int, samples: int) -> FileError:
     """The error for an array that does not hold this many samples of the tensor."""
     values = math.prod(shape) * samples // rows
@@ -103,7 +111,7 @@ class Source:
         held = samples_in(array, self.shape, rows) / samples
         if isinstance(array, RawArray):
             self.raw_width = int(held)
-            self.layouts = layouts(self.shape, rows, None, samples) if held in RAW_WIDTHS else {}
+            self.layouts = layouts(self.shape, rows, None, samples) if held in _RAW_WIDTHS else {}
         elif held == 1 or (not self.varies and held >= 1 and held.denominator == 1):
             self.layouts = layouts(self.shape, rows, array.shape, samples * int(held))
         else:
