@@ -28,9 +28,9 @@ def report(
     from qinspect.report.export import check_destination, with_hashes, write_report
     from qinspect.report.writers.text import report_text
 
-    for path in output or ():
-        check_destination(path, [model, job.reference, job.inputs])
     settings = job.settings(model, **vars(limits))
+    for path in output or ():
+        check_destination(path, [model, job.reference, job.inputs, settings.dumps])
     inspection = apply_settings(inspect_or_load(job.request(model, settings)), settings)
     if not output:
         emit(report_text(inspection, style(), verbose=verbose))

@@ -11,6 +11,7 @@ from qinspect.report.content.phrases import place
 from qinspect.report.content.tensor_facts import (
     Fact,
     channel_facts,
+    device_facts,
     error_facts,
     quantizer_facts,
     ranges,
@@ -57,6 +58,7 @@ def tensor_lines(shown: Shown, tensor: TensorResult, channel: int | None) -> Ite
     sections = {
         "Quantizer" if channel is None else f"Channel {channel}": _quantizer(tensor, channel),
         "Error" if channel is None else "Error of the whole tensor": _error(shown, tensor),
+        "On the device": _lines(device_facts(tensor.device)),
         "Integer replay": _lines(replay_facts(tensor)),
         "Storage": _lines(storage_facts(tensor)),
         "Neighbours": _neighbours(tensor),

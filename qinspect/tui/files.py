@@ -35,6 +35,8 @@ def ask_what_to_open(screen: Workbench) -> None:
         Field("Inputs", given[1], "a file, folder or glob (optional)"),
         Field("Mean", _typed(request.preprocessing.mean), "for images: subtract from 0..255", is_path=False),
         Field("Std", _typed(request.preprocessing.std), "for images: then divide by this", is_path=False),
+        Field("Device", request.device or "", "compare each layer there (optional)", is_path=False),
+        Field("Dumps", str(request.dumps or ""), "or with the tensors that a device wrote"),
     ]
 
     def answered(answers: list[str] | None) -> None:
@@ -42,11 +44,12 @@ def ask_what_to_open(screen: Workbench) -> None:
             return
         model, reference, inputs = map(typed_path, answers[:3])
         try:
-            mean, std = (numbers(name, text or None) for name, text in zip(("mean", "std"), answers[3:], strict=True))
+            mean, std = (numbers(name, text or None) for name, text in zip(("mean", "std"), answers[3:5], strict=True))
             saved = load_report(model) if is_report(model) else None
         except QinspectError as error:
             return screen.notify(printable(str(error)), severity="error", markup=False)
         files = replace(request, model=model, reference=reference or None, inputs=inputs or None)
+        files = replace(files, device=answers[5] or None, dumps=typed_path(answers[6]) or None)
         screen.open(replace(files, preprocessing=replace(request.preprocessing, mean=mean, std=std), rank=False), saved)
 
     note = "Inputs give measured histograms. A reference adds the distance from the float model."

@@ -1,7 +1,8 @@
 """A table that formats only its visible rows, so that 50,000 cost no more than 50."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from rich.cells import cell_len, set_cell_size
@@ -13,10 +14,13 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from qinspect.report.content.columns import Column
 from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.tui.inks import INKS, Cell, shorten
 from qinspect.tui.pane import Pane
 from qinspect.wording import printable
+
+_WIDEST_CELL = 36
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,23 @@ class TableColumn:
     stretch: bool = False
     priority: int = 0
     """In a narrow table the columns with the highest number go first."""
+
+
+def table_columns(
+    columns: Sequence[Column],
+    rows: Sequence[Any],
+    cell: Callable[[Column, Any], Cell],
+    priorities: Mapping[str, int],
+) -> list[TableColumn]:
+    """A report's columns, each as wide as its longest cell. The first holds the names, and stretches."""
+    fitted = []
+    for column in columns:
+        is_name = column is columns[0]
+        width = 16 if is_name else min(max(map(len, (column.title, *map(column.text, rows)))), _WIDEST_CELL)
+        priority = priorities.get(column.title, 0)
+        shown = partial(cell, column)
+        fitted.append(TableColumn(column.title, width, shown, None, not column.is_text, is_name, priority))
+    return fitted
 
 
 class Table(ScrollView, Pane):

@@ -42,6 +42,7 @@ TABS = {
     "Compare": "compare:Compare",
     "Speed": "speed:Timing",
     "Repair": "repair:Repairs",
+    "Device": "device:OnDevice",
 }
 """Each view is imported and built when it is first shown, so that the first paint waits for none."""
 
@@ -125,6 +126,7 @@ class Workbench(Screen[None]):
         absent = {"Heat map": not (self.shown and self.shown.heat_map), "Compare": not self.other}
         absent["What-if"] = bool(self.saved or (self.shown and not self.shown.has_graph))
         absent["Speed"] = not (self.shown and self.shown.inspection.speed)
+        absent["Device"] = not (self.shown and self.shown.inspection.device)
         absent["Repair"] = self.repair is None
         return [tab for tab in TABS if not absent.get(tab)]
 

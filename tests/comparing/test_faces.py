@@ -17,6 +17,7 @@ from qinspect.report.export import write_report
 from qinspect.rules.checks.device import device_mismatch
 from qinspect.rules.subject import Evidence
 from tests.comparing.network import Network
+from tests.tui.driver import MEDIUM, running
 
 
 @pytest.fixture(scope="module")
@@ -102,3 +103,13 @@ def test_the_untouched_model_is_judged_too(untouched_db, tapped_db, severities):
     graph = type("NoTensors", (), {"tensors": ()})()
     hits = device_mismatch.find(Evidence(graph, None, Measurements(device=run), Thresholds()))
     assert [hit.severity for hit in hits] == severities
+
+
+async def test_the_ui_starts_on_the_wrong_tensor_and_follows_the_cursor(faulty):
+    async with running(faulty, MEDIUM) as ui:
+        await ui.press("8")
+        assert "Differences: act2" in ui.screen
+        assert "the device leaves out the bias" in ui.screen
+        await ui.press("up")
+        assert "Differences: act1" in ui.screen
+        assert "leaves out the bias" not in ui.screen

@@ -1,7 +1,5 @@
 """The tab of latency, and of each layer's kernel and time."""
 
-from functools import partial
-
 from textual.app import ComposeResult
 from textual.content import Content
 from textual.widgets import Static
@@ -13,10 +11,9 @@ from qinspect.report.content.speed import by_kernel, slowest_first, speed_column
 from qinspect.tui.inks import Cell
 from qinspect.tui.pane import View
 from qinspect.tui.shown import Shown
-from qinspect.tui.table import Listing, TableColumn
+from qinspect.tui.table import Listing, table_columns
 from qinspect.wording import printable
 
-_WIDEST_CELL = 36
 _DROPPED_FIRST = {"multiply-adds": 2, "operands": 1}
 
 
@@ -39,17 +36,9 @@ class Timing(View):
         self._summary.update(Content.styled(printable(speed_sentences(speed)), "bold"))
         for table, rows in (self._kernels, by_kernel(speed)), (self._layers, slowest_first(speed)):
             table.names = Shortener(row.name for row in rows)
-            table.columns = [_table_column(column, rows) for column in speed_columns(speed)]
+            table.columns = table_columns(speed_columns(speed), rows, _cell, _DROPPED_FIRST)
             table.show(rows, table.cursor)
         self._layers.entitle("slowest first" if any(layer.time_ms for layer in speed.layers) else "largest first")
-
-
-def _table_column(column: Column, rows: list[LayerSpeed]) -> TableColumn:
-    is_name = column.title == "layer"
-    width = 16 if is_name else min(max(map(len, (column.title, *map(column.text, rows)))), _WIDEST_CELL)
-    priority = _DROPPED_FIRST.get(column.title, 0)
-    cell = partial(_cell, column)
-    return TableColumn(column.title, width, cell, numeric=not column.is_text, stretch=is_name, priority=priority)
 
 
 def _cell(column: Column, layer: LayerSpeed) -> Cell:
