@@ -13,13 +13,16 @@ import numpy as np
 
 from qinspect.analysis.tune.rebuild.balance import range_between
 from qinspect.analysis.tune.rebuild.dense import Quantized
-from qinspect.analysis.tune.rebuild.equalizing import channel_gains, groups_of, likely_peaks
+from qinspect.analysis.tune.rebuild.equalizing import channel_gains
+from qinspect.analysis.tune.rebuild.harm import channel_harms, groups_of
+from qinspect.analysis.tune.rebuild.ranging import full_limits, least_harmful, without_ignored_values
 from qinspect.analysis.tune.rebuild.rounding import Headroom, Rounder, steps
 from qinspect.analysis.tune.rebuild.sites import Site, sole_reader
 from qinspect.analysis.tune.rebuild.statistics import Channels, RowSample
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Limits
 from qinspect.model.recipe import Codes, Product, Range
+from qinspect.model.walks import computed_from
 from qinspect_kernels.number_types import Array
 
 _KEEP_CODES = ("add", "concat", "max_pool", "average_pool")
@@ -61,21 +64,25 @@ class Equalized:
         fixed: Collection[Tensor] = (),
     ) -> None:
         """`clamps`, `one_scale` and `fixed` are as for `channel_gains`."""
+        self._graph = graph
         self._seen = seen
         self._patches = patches
         self._clamps = clamps
         self._one_scale = one_scale
-        self.gains = channel_gains(graph, sites, seen, clamps, one_scale, fixed)
+        self._inner = _between(graph, sites)
+        self._harms = channel_harms(graph, sites, seen, clamps)
+        self.gains = channel_gains(graph, sites, seen, clamps, self._harms, one_scale, fixed)
         """By activation, what the convolution before it multiplies each channel by, and those after it divide by."""
 
     def limits(self, tensor: Tensor) -> Limits:
-        """The range that the activation needs. A few samples understate the extremes, so clipping them loses more."""
+        """The activation's range. Only one between the sites may clip, since only there is the harm known."""
         seen = self._seen[tensor]
-        reach: Array | float = 1.0
-        if tensor in self.gains:
-            reach = self.gains[tensor] * likely_peaks(seen) / np.where(seen.peak > 0, seen.peak, np.inf)
-        low, high = self._clamps.get(tensor, (-np.inf, np.inf))
-        return max(float((seen.low * reach).min()), low), min(float((seen.high * reach).max()), high)
+        limits = full_limits(seen, self.gains.get(tensor), self._clamps.get(tensor))
+        limits = without_ignored_values(self._graph, tensor, limits)
+        if tensor not in self._inner:
+            return limits
+        gain = self.gains.get(tensor, 1)
+        return least_harmful(limits, seen.sample.rows * gain, self._harms[tensor] / np.square(gain))
 
     def in_float(self, site: Site) -> Product:
         """The layer with its channels equalized, which its neighbours count on."""
@@ -120,7 +127,6 @@ class Convolutions(Equalized):
     ) -> None:
         clamps = {layer.outputs[0]: layer.clamp for layer in graph.layers if layer.clamp}
         super().__init__(graph, sites, seen, patches, clamps)
-        self._graph = graph
         sources = rounded_tensors(graph, sites)
         fitted = {each: range_between(*self.limits(each)) for each in sources.values() if each in seen}
         self._ranges = {tensor: fitted[source] for tensor, source in sources.items() if source in fitted}
@@ -138,6 +144,16 @@ class Convolutions(Equalized):
         return float(
             np.mean(np.minimum(self._ranges[tensor].scale ** 2 / 12 / variance[variance > 0], 1).tolist() or [0])
         )
+
+
+def _between(graph: Graph, sites: Sequence[Site]) -> set[Tensor]:
+    """The activations that come from one of the sites, and lead to another."""
+    results = {site.layer.outputs[0] for site in sites}
+    leading: set[Tensor | None] = {site.x for site in sites}
+    for layer in reversed(graph.layers):
+        if not leading.isdisjoint(layer.outputs):
+            leading.update(layer.inputs)
+    return {tensor for tensor in results | computed_from(graph, results) if tensor in leading} - {*graph.outputs}
 
 
 def _headroom(site: Site) -> Headroom:

@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qinspect.analysis.tune.rebuild.harm import grouped_filters, variance_of
 from qinspect.analysis.tune.rebuild.sites import Site
 from qinspect.analysis.tune.rebuild.statistics import Channels
-from qinspect.analysis.tune.rebuild.ties import passed_inputs, tied_groups
+from qinspect.analysis.tune.rebuild.ties import tied_groups
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
 from qinspect_kernels.number_types import Array
@@ -26,12 +27,8 @@ _POWER = 12
 _ROUNDS = 24
 _MOST_GAIN = 1000.0
 """It stops the gain of a channel that nothing reads, or that is always zero."""
-_LEAST_ACTIVE = 0.05
-"""No channel is taken to pass its ReLU less often than this, since other inputs may wake it."""
 _WEIGHT_NOISE = 4.0
 """Weights span twice their peak, and noise goes with the square of the span."""
-_LEAST_HARM = 1e-6
-"""A channel that nothing reads counts for this share of the average one."""
 _TINY = 1e-200
 
 
@@ -43,15 +40,12 @@ class _Pull(NamedTuple):
     down: Array
 
 
-def groups_of(site: Site) -> int:
-    return site.layer.window.groups if site.layer.window else 1
-
-
 def channel_gains(
     graph: Graph,
     sites: Sequence[Site],
     seen: Mapping[Tensor, Channels],
     clamps: Mapping[Tensor, Limits],
+    harms: Mapping[Tensor, Array],
     one_scale: Collection[Site],
     fixed: Collection[Tensor],
 ) -> dict[Tensor, Array]:
@@ -65,7 +59,6 @@ def channel_gains(
     groups = [group for group in groups if all(tensor in seen for tensor in group if tensor in clamps)]
     bounds = [_bounds(group, seen, clamps) for group in groups]
     gains = {tensor: np.ones(len(least)) for group, (least, _) in zip(groups, bounds, strict=True) for tensor in group}
-    harms = _harms(graph, sites, seen, clamps)
     noises: list[_ActivationNoise | _WeightNoise] = [
         _ActivationNoise.of(tensor, seen[tensor], harms[tensor]) for tensor in gains if tensor in seen
     ]
@@ -85,18 +78,6 @@ def channel_gains(
     return {tensor: gain.astype(np.float32) for tensor, gain in gains.items()}
 
 
-def likely_peaks(seen: Channels) -> Array:
-    """How far from zero each channel may get on other inputs: halfway, by ratio, from its own peak to the loudest's.
-
-    No channel is taken for quieter than the median one. On MobileNets and ResNets, that does better than any fixed
-    margin, since the quietest channels are the ones that other pictures wake.
-    """
-    peak = seen.peak.astype(np.float64)
-    if not peak.any():
-        return np.ones(len(peak))
-    return np.sqrt(np.maximum(peak, np.median(peak[peak > 0])) * peak.max())
-
-
 def _bounds(
     group: list[Tensor], seen: Mapping[Tensor, Channels], clamps: Mapping[Tensor, Limits]
 ) -> tuple[Array, Array]:
@@ -108,47 +89,8 @@ def _bounds(
         channels = seen[tensor]
         for bound in (abs(bound) for bound in clamps[tensor] if 0 < abs(bound) < np.inf):
             least[channels.peak >= bound] = 1
-            most = np.minimum(most, np.maximum(bound / likely_peaks(channels), 1))
+            most = np.minimum(most, np.maximum(bound / channels.likely_peak, 1))
     return least, most
-
-
-def _variance(seen: Channels) -> Array:
-    """Each channel's variance, which is at least that of a step or so."""
-    return seen.sample.rows.var(0, dtype=np.float64) + np.square(likely_peaks(seen) / 255)
-
-
-def _harms(
-    graph: Graph, sites: Sequence[Site], seen: Mapping[Tensor, Channels], clamps: Mapping[Tensor, Limits]
-) -> dict[Tensor, Array]:
-    """By activation, the harm of noise of unit variance in each channel. Noise as strong as the signal does 1."""
-    by_layer = {site.layer: site for site in sites}
-    widths = {tensor: len(channels.low) for tensor, channels in seen.items()}
-    harms: dict[Tensor, Array] = {}
-    for layer in reversed(graph.layers):
-        for tensor in filter(seen.__contains__, layer.outputs):
-            variance = _variance(seen[tensor])
-            harm = harms.get(tensor, np.zeros(widths[tensor]))
-            harm = harm + _LEAST_HARM * (harm.mean() or 1)
-            harms[tensor] = harm / (harm @ variance)
-            if tensor in clamps:
-                harms[tensor] *= np.maximum((seen[tensor].sample.rows != 0).mean(0), _LEAST_ACTIVE)
-        if not layer.outputs or layer.outputs[0] not in harms:
-            continue
-        harm = harms[layer.outputs[0]]
-        inputs = passed_inputs(layer, widths) or [tensor for tensor in layer.inputs[:1] if tensor]
-        if site := by_layer.get(layer):
-            energy = np.square(_grouped(site), dtype=np.float64).sum(3)
-            harm = np.einsum("go,goi->gi", harm.reshape(len(energy), -1), energy).ravel()
-        for tensor in inputs:
-            if len(harms.get(tensor, harm)) == widths.get(tensor, len(harm)) == len(harm):
-                harms[tensor] = harms.get(tensor, 0) + harm
-    return harms
-
-
-def _grouped(site: Site) -> Array:
-    """The filters as [groups, outputs of one group, inputs of one group, places in the kernel]."""
-    filters = site.filters()
-    return filters.reshape(groups_of(site), len(filters) // groups_of(site), filters.shape[1], -1)
 
 
 @dataclass
@@ -162,7 +104,7 @@ class _ActivationNoise:
 
     @classmethod
     def of(cls, tensor: Tensor, seen: Channels, harm: Array) -> _ActivationNoise:
-        return cls(tensor, likely_peaks(seen) * (2 if seen.low.min() < 0 else 1), harm)
+        return cls(tensor, seen.likely_peak * (2 if seen.low.min() < 0 else 1), harm)
 
     def pulls(self, gains: Mapping[Tensor, Array]) -> Iterator[_Pull]:
         widths = self.widths * gains[self.tensor]
@@ -175,13 +117,13 @@ class _WeightNoise:
     """The noise of rounding one layer's weights. A scale for each channel takes up the gains of the outputs."""
 
     def __init__(self, site: Site, seen: Channels, harm: Array, has_one_scale: bool) -> None:
-        grouped = _grouped(site)
+        grouped = grouped_filters(site)
         peaks = np.abs(grouped).max(3).astype(np.float64)
         self._x = site.x
         self._y = site.layer.outputs[0]
         self._has_one_scale = has_one_scale
         self._powers = (peaks / (peaks.max() or 1)) ** _POWER
-        self._variance = _variance(seen).reshape(len(peaks), -1)
+        self._variance = variance_of(seen).reshape(len(peaks), -1)
         self._harm = harm.reshape(len(peaks), -1) * peaks.max() ** 2 * grouped.shape[3] * _WEIGHT_NOISE
 
     def pulls(self, gains: Mapping[Tensor, Array]) -> Iterator[_Pull]:

@@ -60,6 +60,18 @@ class Channels:
         return np.maximum(self.high, -self.low)
 
     @property
+    def likely_peak(self) -> Array:
+        """The peak that each channel may reach on other inputs: the geometric mean of its own and the loudest's.
+
+        No channel is taken for quieter than the median one. On MobileNets and ResNets, that does better than a
+        fixed margin, since the quietest channels are the ones that other pictures wake.
+        """
+        peak = self.peak.astype(np.float64)
+        if not peak.any():
+            return np.ones(len(peak))
+        return np.sqrt(np.maximum(peak, np.median(peak[peak > 0])) * peak.max())
+
+    @property
     def is_usable(self) -> bool:
         """Whether it met values, and only such as can be squared and summed in float32."""
         return bool((np.abs([self.low, self.high]) < _LARGEST).all())

@@ -1,0 +1,55 @@
+"""Chooses the static range of an activation between convolutions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from qinspect.analysis.tune.rebuild.sites import sole_reader
+from qinspect.analysis.tune.rebuild.statistics import Channels
+from qinspect.model.graph import Graph, Tensor
+from qinspect.model.quantizers import Limits
+from qinspect_kernels.number_types import Array
+
+_STEPS = 255
+_HARD_SWISH = ("HARD_SWISH", "HardSwish", "HSwish")
+"""In TFLite, ONNX and OpenVINO."""
+_HARD_SWISH_FLOOR = -3.0
+"""It gives 0 for this input and all below, so those need no codes."""
+_SHRINKS = 2.0 ** -np.arange(0.5, 4.5, 0.5)
+_WORTH_CLIPPING = 0.7
+"""A few samples understate the tails, so clipping must cut the harm on them to this share."""
+
+
+def full_limits(seen: Channels, gain: Array | None, clamp: Limits | None) -> Limits:
+    """The range that holds every value. Gains bring many channels near its end, so each is then given room to grow."""
+    reach = 1 if gain is None else gain * seen.likely_peak / np.where(seen.peak > 0, seen.peak, np.inf)
+    low, high = clamp or (-np.inf, np.inf)
+    return max(float((seen.low * reach).min()), low), min(float((seen.high * reach).max()), high)
+
+
+def without_ignored_values(graph: Graph, tensor: Tensor, limits: Limits) -> Limits:
+    """The range less the part that the tensor's only reader treats all alike."""
+    low, high = limits
+    reader = sole_reader(graph, tensor)
+    if reader is None or reader.op not in _HARD_SWISH:
+        return limits
+    step = (high - _HARD_SWISH_FLOOR) / _STEPS  # rounding the zero point moves the range by up to half of it
+    return max(low, _HARD_SWISH_FLOOR - step), high
+
+
+def least_harmful(limits: Limits, rows: Array, harm: Array) -> Limits:
+    """The range, cut short if clipping a few loud channels does much less harm than a coarse step does to the rest.
+
+    `harm` is that of noise of unit variance in each column of `rows`.
+    """
+    rows = rows.clip(*limits)
+
+    def harm_of(candidate: Limits) -> float:
+        low, high = candidate
+        clipping = np.square(rows - rows.clip(low, high)).mean(0, dtype=np.float64)
+        return float((clipping + ((high - low) / _STEPS) ** 2 / 12) @ harm)
+
+    low, high = limits
+    peaks = (max(high, -low) * _SHRINKS).tolist()
+    best = min(((max(low, -peak), min(high, peak)) for peak in peaks), key=harm_of)
+    return best if harm_of(best) < _WORTH_CLIPPING * harm_of(limits) else limits
