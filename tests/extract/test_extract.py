@@ -52,7 +52,8 @@ def extract(tmp_path_factory):
         (expected,) = np.load(result.expected).values()
         assert all(each.static_shape is not None for each in (*graph.inputs, *graph.outputs))
         inputs = {each.name: batch.arrays[each.key] for each in graph.inputs}
-        return SimpleNamespace(**vars(result) | {"graph": graph, "inputs": inputs, "expected": expected})
+        loaded = {"graph": graph, "inputs": inputs, "expected": expected, "expected_file": result.expected}
+        return SimpleNamespace(**vars(result) | loaded)
 
     return run
 
@@ -63,8 +64,8 @@ def ops_of(part):
 
 def run_onnx(part):
     onnx.checker.check_model(part.model, full_check=True)
-    output, *_ = onnx_models.run(part.model, part.inputs).values()
-    return output
+    (name,) = np.load(part.expected_file)
+    return onnx_models.run(part.model, part.inputs)[name]
 
 
 def run_tflite(path, *inputs):
@@ -176,12 +177,14 @@ def test_a_float_path_brings_no_other_weights(extract, tmp_path):
     x = random.normal(size=(1, 8)).astype("f4")
     part = extract(path, "x3", x)
     assert (part.starts, ops_of(part).count("MatMulInteger")) == (("x2",), 1)
+    np.testing.assert_array_equal(run_onnx(extract(path, "x1", x)), onnx_models.run(path, {"x0": x}, ["q1"])["q1"])
     assert extract(path, "w1", x).tensor == "y1"  # with the scaling that onnxruntime fuses
     np.testing.assert_allclose(run_onnx(part), onnx_models.run(path, {"x0": x})["x3"], rtol=1e-6)
 
 
 def test_an_operator_that_moves_codes_keeps_their_meaning(extract, tmp_path):
-    text = """m (uint8[2, 2] x) => (uint8[2, 2] y) {
+    text = """m (float[2, 2] f) => (uint8[2, 2] y) {
+        x = QuantizeLinear(f, s, z)
         a = QLinearMatMul(x, s, z, w, s, z, s, z)
         b = Transpose(a)
         y = QLinearMatMul(b, s, z, w, s, z, s, z)
@@ -190,6 +193,7 @@ def test_an_operator_that_moves_codes_keeps_their_meaning(extract, tmp_path):
     part = extract(path, "b")
     np.testing.assert_array_equal(run_onnx(part), (part.inputs["a"].T - 3.0) * 0.5)
     assert part.graph.quantized
+    np.testing.assert_array_equal(run_onnx(extract(path, "f", np.float32([[[1, 2.1], [3, 4]]]))), [[1, 2], [3, 4]])
 
 
 def test_each_tflite_layer_feeds_the_next(extract, tmp_path):

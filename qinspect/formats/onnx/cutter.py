@@ -47,8 +47,8 @@ def write_cut(graph: Graph, excerpt: Excerpt, path: Path) -> None:
     model, read = part_of(whole, substitutes, fed, [output.name])
     _add_constants(model, {tensor.key: excerpt.values[tensor] for tensor in excerpt.constants})
     rename_outputs(model, fed & read, taken)
-    if (layer := graph.producer(excerpt.output)) and layer.passes_codes and output.name == excerpt.output.key:
-        output = _add_dequantizer(model, excerpt, taken)
+    if excerpt.output.holds_codes and output.name == edge_of(graph, excerpt.output):
+        output = _add_last_node(model, output.name, excerpt, taken)
     model.graph.input.extend(inputs)
     model.graph.output.append(output)
     for tensor in (*excerpt.inputs, excerpt.output):
@@ -117,17 +117,22 @@ def _keep_branch(graph: Graph, model: ModelProto, tensor: Tensor, sizes: Sequenc
         model.graph.output.append(_dequantized(branch, tensor, sizes))
 
 
-def _add_dequantizer(model: ModelProto, excerpt: Excerpt, taken: set[str]) -> ValueInfoProto:
-    """Dequantize the output, and describe the result. A node that only moves codes does not say what they mean."""
+def _add_last_node(model: ModelProto, codes: str, excerpt: Excerpt, taken: set[str]) -> ValueInfoProto:
+    """Dequantize codes that the whole model never does, or else copy them, and describe the result.
+
+    Otherwise the part may not say what its codes mean, and its output would go by the name of their float source.
+    """
     tensor = excerpt.output
-    assert isinstance(tensor.quantizer, Affine)
-    scale, zero_point, result = (
-        unique_name(f"{tensor.name}/{each}", taken) for each in ("scale", "zero_point", "real")
-    )
-    stored_zero = tensor.quantizer.zero_point.astype(dtype_named(tensor.storage))
-    _add_constants(model, {scale: tensor.quantizer.scale, zero_point: stored_zero})
-    model.graph.node.add(op_type="DequantizeLinear", input=[tensor.key, scale, zero_point], output=[result])
-    return described(result, _scale_type(tensor), excerpt.values[tensor].shape)
+    quantizer = tensor.quantizer
+    sizes = excerpt.values[tensor].shape
+    scale, zero_point, result = (unique_name(f"{tensor.name}/{each}", taken) for each in ("scale", "zero", "result"))
+    if not isinstance(quantizer, Affine) or quantizer.granularity != "tensor":
+        model.graph.node.add(op_type="Identity", input=[codes], output=[result])
+        return described(result, tensor.storage, sizes)
+    stored_zero = quantizer.zero_point.astype(dtype_named(tensor.storage))
+    _add_constants(model, {scale: quantizer.scale.reshape(()), zero_point: stored_zero.reshape(())})
+    model.graph.node.add(op_type="DequantizeLinear", input=[codes, scale, zero_point], output=[result])
+    return described(result, _scale_type(tensor), sizes)
 
 
 def _add_constants(model: ModelProto, constants: Mapping[str, Array]) -> None:
