@@ -55,7 +55,7 @@ class Product:
     correction: Array | float = 0
     """Added to the bias in integers, it makes up for the intake's shift and for the mean error of the codes."""
     intake: Intake | None = None
-    """For a dense layer in integers. A convolution's input and result are among the recipe's `ranges`."""
+    """For a dense layer that rounds its input. A convolution's input is among the recipe's `ranges`."""
 
 
 @dataclass(frozen=True, eq=False)

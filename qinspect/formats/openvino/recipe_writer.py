@@ -133,8 +133,8 @@ class _Builder:
         sizes = [-1 if size.exact is None else size.exact for size in like.shape or ()]
         return self.copy.add(op, name, data, inputs, output_port(str(len(inputs)), _FLOAT, sizes))
 
-    def _replace(self, node: Node, op: str, inputs: Sequence[Link]) -> None:
-        self.copy.add(op, node.name, _BROADCAST, inputs, node.output_ports[0], node.id)
+    def _replace(self, node: Node, op: str, inputs: Sequence[Link], data: dict[str, str] = _BROADCAST) -> Link:
+        return self.copy.add(op, node.name, data, inputs, node.output_ports[0], node.id)
 
     def _rounded(self, link: Link, x: Tensor, parameters: Range) -> Link:
         name = f"{x.name}/fq"
@@ -170,8 +170,11 @@ class _Builder:
                 self._taken_in[link, intake] = self._take_in(link, x, intake)
             link = self._taken_in[link, intake]
         data = dict(node.data) | ({"transpose_b": "true"} if layer.kind == "dense" else {})
-        name = node.name if product.bias_layer else f"{node.name}/product"
-        sums = self._add(node.type, name, [link, self._weights(product, old_weights)], result, data)
+        inputs = [link, self._weights(product, old_weights)]
+        if product.bias_layer:
+            sums = self._replace(node, node.type, inputs, data)
+        else:
+            sums = self._add(node.type, f"{node.name}/product", inputs, result, data)
         values = product.bias + product.correction
         if layer.window:
             values = values.reshape(1, -1, *[1] * len(layer.window.strides))

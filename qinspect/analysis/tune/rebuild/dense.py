@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qinspect.analysis.tune.rebuild.balance import Balance, range_between
-from qinspect.analysis.tune.rebuild.rounding import Rounder
+from qinspect.analysis.tune.rebuild.rounding import Rounder, round_nearest
 from qinspect.analysis.tune.rebuild.sites import Site
 from qinspect.analysis.tune.rebuild.statistics import Channels
 from qinspect.model.graph import Tensor
@@ -52,6 +52,11 @@ def quantize_dense(sites: Sequence[Site], seen: Mapping[Tensor, Channels], *, dy
         product = Product(site.layer, codes, site.biases(), site.bias_layer, correction, intake=intake)
         results[site] = Quantized(product, noise)
     return results
+
+
+def quantize_weights(site: Site) -> Quantized:
+    """The layer with int8 weights, and its input in float."""
+    return Quantized(Product(site.layer, round_nearest(site.filters()), site.biases(), site.bias_layer), 0.0)
 
 
 def _with_margins(seen: Channels, filters: Iterable[Array]) -> Channels:

@@ -8,7 +8,7 @@ import numpy as np
 
 from qinspect.analysis.tune.rebuild.calibrating import Calibration
 from qinspect.analysis.tune.rebuild.convolutions import Convolutions
-from qinspect.analysis.tune.rebuild.dense import Quantized, quantize_dense
+from qinspect.analysis.tune.rebuild.dense import Quantized, quantize_dense, quantize_weights
 from qinspect.analysis.tune.rebuild.rounding import round_nearest
 from qinspect.analysis.tune.rebuild.sites import Site, find_tables, sharing
 from qinspect.model.graph import Graph, Layer, Tensor
@@ -34,14 +34,15 @@ class Draft:
         most_bytes: float,
         *,
         dynamic: bool,
-        float_results: bool = False,
+        mixed_kernels: bool = False,
         progress: Callable[[int, int], object],
     ) -> None:
-        """`dynamic` allows ranges that are found at run time, and `float_results` convolutions that round only their
-        input. `progress` takes the layers done, and their number.
+        """`dynamic` allows ranges that are found at run time. `progress` takes the layers done, and their number.
+
+        With `mixed_kernels`, the runtime takes int8 weights also for a layer whose result or input is in float.
         """
         self._graph = graph
-        self._float_results = float_results
+        self._mixed_kernels = mixed_kernels
         self.multiply_adds = calibration.multiply_adds
         sites = calibration.usable(calibration.sites)
         dense = [site for site in sites if site.is_dense]
@@ -75,6 +76,9 @@ class Draft:
                 slight.append(site)
         self.slight = self._affordable(slight)
         """The layers that are best left in float, such as a classifier's head."""
+        for site in slight:
+            if mixed_kernels and site not in self.slight:  # a head meets few rows, which say little of its range
+                self.quantized[site] = quantize_weights(site)
 
     @property
     def equalized(self) -> Collection[Tensor]:
@@ -92,7 +96,7 @@ class Draft:
         products += [self._convolutions.in_float(site) for site in in_float if not site.is_dense]
         spatial = [site for site in integer if not site.is_dense]
         ranges = self._convolutions.ranges(spatial)
-        if self._float_results:
+        if self._mixed_kernels:
             needed = {x for site in spatial for x in walk_back(self._graph, site.x, {"max_pool"})}
             ranges = {tensor: each for tensor, each in ranges.items() if tensor in needed}
         return Recipe(tuple(products), self.tables, ranges)

@@ -67,8 +67,11 @@ def _gathers_rows(layer: Layer) -> bool:
 def added_bias(graph: Graph, layer: Layer) -> tuple[Layer, Tensor] | None:
     """The addition that gives a dense or convolution layer without a bias one for each output, and its constant."""
     result = layer.outputs[0]
-    adding = sole_reader(graph, result)
-    if layer.input(2) is not None or layer.clamp or adding is None or adding.kind != "add" or adding.clamp:
+    readers = [each for each in graph.consumers(result) if each.op != "ShapeOf"]  # an IR may shape its bias by that
+    if layer.input(2) is not None or layer.clamp or len(readers) != 1 or result in graph.outputs:
+        return None
+    (adding,) = readers
+    if adding.kind != "add" or adding.clamp:
         return None
     axes_after = len(layer.window.strides) if layer.window and not layer.window.channels_last else 0
     rank = 2 + len(layer.window.strides) if layer.window else len(result.shape or ()) or 1

@@ -107,7 +107,7 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
         progress = partial(options.searching, "quantizing the layers anew")
         is_ir = graph.format == "openvino"
         dynamic = RUN_TIME_RANGES[options.target] and not is_ir
-        draft = Draft(graph, calibration, _AIM * most_bytes, dynamic=dynamic, float_results=is_ir, progress=progress)
+        draft = Draft(graph, calibration, _AIM * most_bytes, dynamic=dynamic, mixed_kernels=is_ir, progress=progress)
         del calibration
         unranged = [site for site in draft.quantized if keeps_ranges_open and not (dynamic and site.is_dense)]
         if draft.share_of_work(unranged) > _MOST_UNRANGED_WORK:
