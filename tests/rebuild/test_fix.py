@@ -41,7 +41,7 @@ def options_for(model, target="onnxruntime", budget=None, goal=None, trust_input
 def fix(model, reference, inputs, *settings, **named):
     """A repair in this process, where a test can set the latencies."""
     study = RequestedStudy(qinspect.Request(model, reference, inputs))
-    return repair_study(study, options_for(model, *settings, **named), model.with_name("fixed.onnx"))
+    return repair_study(study, options_for(model, *settings, **named), model.with_stem("fixed"))
 
 
 def is_rebuilt(repair):

@@ -26,6 +26,11 @@ _TIMED_FORMATS = {
 """By target, the formats whose runtime's latency on this CPU says something about it."""
 TIMED_TARGETS = tuple(_TIMED_FORMATS)
 
+_FOR_OTHER_CPUS = ("litert",)
+"""Such models mostly run on phones, so only a --max-latency that the user gives holds them to this CPU's times."""
+_MOST_SLOWDOWN = 1.5
+"""Over the original's latency. Balancing the inputs of a dynamic transformer adds about a quarter."""
+
 _ONE_THREAD = RunOptions(1, optimize=True)
 _ROUNDS, _ROUNDS_IN_DOUBT = 5, 20
 _NOISE_SHARE = 0.05
@@ -59,7 +64,7 @@ class Costs:
         self._batch = batch
         self._limits = limits
         self._is_timed = is_timed(study, target)
-        self._most_ratio = 1.0 if limits.max_latency is None else limits.max_latency
+        self._most_ratio = limits.max_latency or (math.inf if target in _FOR_OTHER_CPUS else 1.0)
         self._known: WeakKeyDictionary[Study, Cost] = WeakKeyDictionary()
 
     def of(self, candidate: Study) -> Cost:
@@ -76,6 +81,16 @@ class Costs:
             limit = f"where --max-latency allows {self._most_ratio:g}"
             return f"it takes {cost.latency_ratio:.2f} times the float model's latency, {limit}"
         return None
+
+    def slowdown(self, candidate: Study) -> str | None:
+        """A phrase for a candidate that is much slower than the original, unless the user has set a limit."""
+        new, old = self.of(candidate), self.of(self._study)
+        if self._limits.max_latency is not None or not (new.latency_ms and new.latency_ratio and old.latency_ratio):
+            return None
+        times = new.latency_ratio / old.latency_ratio
+        if times <= _MOST_SLOWDOWN or new.latency_ms * (1 - 1 / times) <= LEAST_JUDGED_MS:
+            return None
+        return f"it takes {times:.2f} times the latency of the original, which works; --max-latency can allow that"
 
     def _is_slow(self, cost: Cost) -> bool:
         if cost.latency_ms is None or cost.reference_latency_ms is None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 
@@ -20,10 +21,12 @@ from qinspect.analysis.tune.rebuild.fusing import with_biases_apart, with_biases
 from qinspect.analysis.tune.rebuild.sites import Site, find_sites
 from qinspect.analysis.tune.repair.costs import Costs
 from qinspect.analysis.tune.repair.entry import TRUST_INPUTS
+from qinspect.analysis.tune.repair.input_scale import may_fix_ranges
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules
 from qinspect.analysis.tune.repair.trials import Trials
 from qinspect.engines import RunOptions
+from qinspect.engines.openvino.converting import save_as_ir
 from qinspect.errors import FileError, RunError
 from qinspect.inputs import Batch, feed_for
 from qinspect.model import judge
@@ -53,7 +56,10 @@ _WORK_IN_FLOAT = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 class RebuiltPlan(Plan):
     """A plan that writes a recipe. Its steps only describe that."""
 
-    recipe: Recipe = field(default_factory=Recipe)
+    _: KW_ONLY
+    recipe: Recipe
+    source: Study
+    """The original, with the reference whose layers the recipe names."""
 
     @property
     def changes(self) -> tuple[Change, ...]:
@@ -70,22 +76,24 @@ class RebuiltPlan(Plan):
     @cached_property
     def spent(self) -> set[str]:
         """The original's activations that are no longer rounded."""
-        study = self.editor.study
+        study = self.source
         kept = {*self.recipe.ranges, *(each.layer.inputs[0] for each in self.recipe.products if each.intake)}
         activations = {name: tensor for name, tensor in study.graph.quantized.items() if not tensor.is_constant}
         return {name for name, tensor in activations.items() if study.pairs.get(tensor) not in kept}
 
     def write(self, path: Path) -> None:
-        assert self.editor.reference is not None
-        formats.write_recipe(self.editor.reference, self.recipe, self.editor.graph, path)
+        assert self.source.reference is not None
+        formats.write_recipe(self.source.reference, self.recipe, self.editor.graph, path)
 
 
 def why_no_rebuild(study: Study, target: str) -> str | None:
     reference = study.reference
     if reference is None or reference.quantized:
         return "that needs a float model as --reference"
-    if not formats.takes_recipes(reference) or reference.format != study.graph.format:
-        return "that needs a model and a reference that are both ONNX, or both OpenVINO IR"
+    if not formats.takes_recipes(study.graph):
+        return "only an ONNX model or an OpenVINO IR can be"
+    if reference.format not in (study.graph.format, "onnx"):
+        return "that needs a reference in ONNX, or in the model's own format"
     if target not in RUN_TIME_RANGES:
         return f"it leaves float layers between uint8 ones, which is not for the target {target}"
     return None
@@ -97,13 +105,14 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
     The sentences say why there is none, or what stopped the search.
     """
     study = base.editor.study
-    assert study.reference is not None
     most_bytes = most_rebuilt_bytes(study, options)
-    keeps_ranges_open = has_unchecked_inputs(study, options) and not _is_broken(base, trials)
     best: Plan | None = None
     try:
-        graph = with_biases_fused(study.reference)
-        calibration = _calibrate(graph, base, trials, options)
+        source = _in_one_format(study, options.scratch)
+        assert source.reference is not None
+        graph = with_biases_fused(source.reference)
+        calibration = _calibrate(graph, source, base.pinned, trials, options)
+        keeps_ranges_open = has_unchecked_inputs(study, options) and not _inputs_will_do(base, trials, calibration)
         progress = partial(options.searching, "quantizing the layers anew")
         is_ir = graph.format == "openvino"
         dynamic = RUN_TIME_RANGES[options.target] and not is_ir
@@ -112,9 +121,10 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
         unranged = [site for site in draft.quantized if keeps_ranges_open and not (dynamic and site.is_dense)]
         if draft.share_of_work(unranged) > _MOST_UNRANGED_WORK:
             return None, [f"It was not rebuilt: {UNCHECKED_INPUTS}. To fix ranges on them, {TRUST_INPUTS}."]
-        options.on_plans("rebuilt", _plans(base, draft, unranged))
-        for number, plan in enumerate(_plans(base, draft, unranged)):
-            if obstacle := _obstacle(plan, costs, most_bytes, is_first=best is None):
+        options.on_plans("rebuilt", _plans(base, source, draft, unranged))
+        for number, plan in enumerate(_plans(base, source, draft, unranged)):
+            obstacle = _obstacle(plan, costs, most_bytes, is_first=best is None)
+            if obstacle := obstacle or _slowdown(plan, trials, costs, options):
                 return best, [f"{'No more layers were left in float' if best else 'It was not rebuilt'}: {obstacle}."]
             score = trials.score(plan.built)
             if best is None or score.loss < trials.score(best.built).loss:
@@ -145,9 +155,31 @@ def has_unchecked_inputs(study: Study, options: RepairOptions) -> bool:
     return not (options.trust_inputs or has_ranges) and any("float" in tensor.storage for tensor in graph.inputs)
 
 
-def _is_broken(plan: Plan, trials: Trials) -> bool:
+def _in_one_format(study: Study, scratch: Path) -> Study:
+    """The study with its reference in the model's format. An IR's may be the ONNX model that it was made from."""
+    assert study.reference is not None
+    if study.reference.format == study.graph.format:
+        return study
+    path = Path(mkdtemp(dir=scratch)) / f"{study.reference.path.stem}.xml"
+    save_as_ir(study.reference, path)
+    converted = Study(replace(study.spec, reference=path))
+    converted.graph = study.graph
+    return converted
+
+
+def _inputs_will_do(plan: Plan, trials: Trials, calibration: Calibration) -> bool:
     score = trials.score_if_it_runs(plan.built)
-    return score is None or judge.worst_grade(score.outputs) == "far"
+    return score is None or may_fix_ranges(calibration, score.outputs)
+
+
+def _slowdown(plan: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> str | None:
+    """How much slower the plan is than an original that works on every CPU, if that is too much."""
+    original = plan.editor.study
+    slowdown = costs.slowdown(plan.built)
+    score = None if slowdown is None or error_rules(original, options.target) else trials.score_if_it_runs(original)
+    if score is None or judge.describe_shortfall(score.outputs, options.thresholds):
+        return None
+    return None if plan.target.pair_saturation and trials.saturated_score(original) else slowdown
 
 
 def _obstacle(plan: Plan, costs: Costs, most_bytes: float, *, is_first: bool) -> str | None:
@@ -161,8 +193,9 @@ def _obstacle(plan: Plan, costs: Costs, most_bytes: float, *, is_first: bool) ->
     return None if is_first else costs.excess(plan.built)
 
 
-def _calibrate(graph: Graph, plan: Plan, trials: Trials, options: RepairOptions) -> Calibration:
-    study = plan.editor.study
+def _calibrate(
+    graph: Graph, study: Study, pinned: Collection[str], trials: Trials, options: RepairOptions
+) -> Calibration:
     engine = study.reference_engine
     assert engine is not None
     calibration = Calibration(graph, find_sites(graph))
@@ -176,7 +209,7 @@ def _calibrate(graph: Graph, plan: Plan, trials: Trials, options: RepairOptions)
         options.searching("calibrating", done, len(trials.batches))
         real = None if padding is None else batch.reals[padding.key] != padding.value
         calibration.add(run(batch), real)
-    for tensor in map(study.graph.quantized.__getitem__, plan.pinned):
+    for tensor in map(study.graph.quantized.__getitem__, pinned):
         if (twin := study.pairs.get(tensor)) and tensor.grid is not None and not tensor.grid.invalid.any():
             low, high = tensor.grid.input_range
             calibration.keep_range(twin, float(np.min(low)), float(np.max(high)))
@@ -202,16 +235,16 @@ def _choices(draft: Draft) -> Iterator[Sequence[Site]]:
         yield order[:count]
 
 
-def _plans(base: Plan, draft: Draft, unranged: Sequence[Site]) -> Iterator[Plan]:
+def _plans(base: Plan, source: Study, draft: Draft, unranged: Sequence[Site]) -> Iterator[Plan]:
     for in_float in _choices(draft):
-        yield _plan(base, draft, list(dict.fromkeys((*in_float, *unranged))), unranged)
+        yield _plan(base, source, draft, list(dict.fromkeys((*in_float, *unranged))), unranged)
 
 
-def _plan(base: Plan, draft: Draft, in_float: Sequence[Site], unranged: Sequence[Site]) -> RebuiltPlan:
-    assert base.editor.reference is not None
-    recipe = with_biases_apart(base.editor.reference, draft.recipe(in_float))
+def _plan(base: Plan, source: Study, draft: Draft, in_float: Sequence[Site], unranged: Sequence[Site]) -> RebuiltPlan:
+    assert source.reference is not None
+    recipe = with_biases_apart(source.reference, draft.recipe(in_float))
     steps = tuple(Step(change, ()) for change in _changes(recipe, draft, in_float, unranged) if change.tensors)
-    return RebuiltPlan(base.editor, base.target, base.budget, base.scratch, steps=steps, recipe=recipe)
+    return RebuiltPlan(base.editor, base.target, base.budget, base.scratch, steps=steps, recipe=recipe, source=source)
 
 
 def _changes(recipe: Recipe, draft: Draft, in_float: Sequence[Site], unranged: Sequence[Site]) -> Iterator[Change]:

@@ -1,0 +1,18 @@
+"""Has OpenVINO turn an ONNX model into an IR."""
+
+from pathlib import Path
+
+from qinspect.errors import RunError, missing_extra
+from qinspect.model.graph import Graph
+
+
+def save_as_ir(graph: Graph, path: Path) -> None:
+    """Write the .xml and the .bin, with the weights as they are. Raises RunError."""
+    try:
+        import openvino
+    except ImportError:
+        raise missing_extra(graph.path, "converting it", "openvino") from None
+    try:
+        openvino.save_model(openvino.convert_model(graph.path), path, compress_to_fp16=False)
+    except Exception as error:  # each of its frontends has its own types, which are not RuntimeErrors
+        raise RunError(f"OpenVINO cannot turn {graph.path} into an IR: {' '.join(str(error).split())}") from error
