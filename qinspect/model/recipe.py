@@ -33,7 +33,7 @@ class Codes:
 
 @dataclass(frozen=True, eq=False)
 class Intake:
-    """How dense layers round their input: they take the uint8 codes of `(x - shift) * gain`, both for each channel."""
+    """How layers round their input: they take the uint8 codes of `(x - shift) * gain`, both for each channel."""
 
     ranging: Ranging
     shift: Array | None = None
@@ -55,7 +55,7 @@ class Product:
     correction: Array | float = 0
     """Added to the bias in integers, it makes up for the intake's shift and for the mean error of the codes."""
     intake: Intake | None = None
-    """For a dense layer that rounds its input. A convolution's input is among the recipe's `ranges`."""
+    """For a layer that rounds its own input. Otherwise that is among the recipe's `ranges`, or stays in float."""
 
 
 @dataclass(frozen=True, eq=False)

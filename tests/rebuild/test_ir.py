@@ -87,7 +87,7 @@ def test_an_ir_is_rebuilt_into_integer_kernels(tmp_path, make, form):
     fixed = ov.Core().read_model(repair.output)
     assert fixed.get_rt_info(["model_info", "labels"]).astype(str) == "cat dog"
     assert (fixed.input().names, fixed.output().names) == ({"x"}, {"y"})
-    assert qinspect.inspect(repair.output, reference, unseen, target="x86-avx2").passed
+    assert qinspect.inspect(repair.output, reference, unseen, target="x86-avx2", strict=True).passed
 
 
 def test_an_ir_is_held_to_the_latency_limit(tmp_path, latencies):  # noqa: F811
@@ -103,7 +103,7 @@ def test_any_convolutions_can_stay_in_float(tmp_path):
     reference = as_ir(source)
     draft, write = drafted(reference, inputs)
     scores = [ir_sqnr_db(write(draft.noisiest()[:count]), reference, inputs) for count in range(4)]
-    assert draft.equalized and min(scores) > 25 and scores[-1] > 100
+    assert min(scores) > 25 and scores[-1] > 100
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -19,7 +19,7 @@ from qinspect.formats.openvino.copy import IrCopy, Link, changed, output_port
 from qinspect.formats.openvino.document import BODY_TAGS, Node
 from qinspect.formats.openvino.element_types import ELEMENT_TYPES
 from qinspect.formats.openvino.saving import ALIGNMENT, add_constant, check_name, remove_unread, write_xml
-from qinspect.model.graph import Graph, Tensor
+from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.recipe import Codes, Intake, Product, Range, Recipe, Table
 from qinspect_kernels.number_types import Array
 
@@ -151,12 +151,12 @@ class _Builder:
         inputs = [reals, self._constant(f"{name}/scale", scale)]
         return self.copy.add("Multiply", f"{name}/dequantized", _BROADCAST, inputs, output_port("2", _FLOAT, shape))
 
-    def _take_in(self, link: Link, x: Tensor, intake: Intake) -> Link:
+    def _take_in(self, link: Link, x: Tensor, intake: Intake, layer: Layer) -> Link:
         assert intake.range is not None  # an IR has no ranges that are found at run time
         for op, part, values in (("Subtract", "shift", intake.shift), ("Multiply", "gain", intake.gain)):
             if values is not None:
                 name = f"{x.name}/{part}"
-                link = self._add(op, f"{name}ed", [link, self._constant(name, _along_last_axis(values, x))], x)
+                link = self._add(op, f"{name}ed", [link, self._constant(name, _by_channel(values, x, layer))], x)
         return self._rounded(link, x, intake.range)
 
     def _product(self, product: Product) -> None:
@@ -167,7 +167,7 @@ class _Builder:
         link = self.copy.inputs(node.id)[0]
         if intake := product.intake:
             if (link, intake) not in self._taken_in:
-                self._taken_in[link, intake] = self._take_in(link, x, intake)
+                self._taken_in[link, intake] = self._take_in(link, x, intake, layer)
             link = self._taken_in[link, intake]
         data = dict(node.data) | ({"transpose_b": "true"} if layer.kind == "dense" else {})
         inputs = [link, self._weights(product, old_weights)]
@@ -175,11 +175,7 @@ class _Builder:
             sums = self._replace(node, node.type, inputs, data)
         else:
             sums = self._add(node.type, f"{node.name}/product", inputs, result, data)
-        values = product.bias + product.correction
-        if layer.window:
-            values = values.reshape(1, -1, *[1] * len(layer.window.strides))
-        else:
-            values = _along_last_axis(values, result)
+        values = _by_channel(product.bias + product.correction, result, layer)
         last = self._node((product.bias_layer or layer).outputs[0])
         self._replace(last, "Add", [sums, self._constant(f"{node.name}/bias", values)])
 
@@ -205,10 +201,12 @@ class _Builder:
             return
         found = self._add(node.type, f"{node.name}/rows", [rows, *others], result, dict(node.data))
         self._replace(
-            node, "Multiply", [found, self._constant(f"{old.name}/gain", _along_last_axis(table.gain, result))]
+            node, "Multiply", [found, self._constant(f"{old.name}/gain", _by_channel(table.gain, result, table.layer))]
         )
 
 
-def _along_last_axis(values: Array, tensor: Tensor) -> Array:
-    """The values with the tensor's rank, which the plugin's fusions ask for."""
+def _by_channel(values: Array, tensor: Tensor, layer: Layer) -> Array:
+    """A value for each channel of the layer's input or result, in that tensor's rank, as the plugin's fusions ask."""
+    if layer.window:
+        return values.reshape(1, -1, *[1] * len(layer.window.strides))
     return values.reshape(*[1] * (len(tensor.shape or ()) - 1), -1)

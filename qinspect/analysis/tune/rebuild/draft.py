@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
 from qinspect.analysis.tune.rebuild.calibrating import Calibration
 from qinspect.analysis.tune.rebuild.convolutions import Convolutions
 from qinspect.analysis.tune.rebuild.dense import Quantized, quantize_dense, quantize_weights
+from qinspect.analysis.tune.rebuild.mixed import MixedConvolutions
 from qinspect.analysis.tune.rebuild.rounding import round_nearest
 from qinspect.analysis.tune.rebuild.sites import Site, find_tables, sharing
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.recipe import Codes, Product, Recipe, Table
-from qinspect.model.walks import walk_back
 from qinspect_kernels.number_types import Array
 
 _SLIGHT_WORK = 0.003
 """Layers that together do under this share of the multiply-adds gain no time that is worth their noise."""
 _SLIGHT_CONVOLUTIONS = 0.03
 """The same for all of a model's convolutions, whose results must be rounded too. It also bounds their weights."""
+_FEW_ROWS = 1 / 16
+"""Of the rows that an average weight multiplies. Layers with fewer do at most this share of the work together."""
 _ADDED_BYTES = 3000
 """About what a layer's new nodes and their names take."""
 
@@ -41,8 +43,6 @@ class Draft:
 
         With `mixed_kernels`, the runtime takes int8 weights also for a layer whose result or input is in float.
         """
-        self._graph = graph
-        self._mixed_kernels = mixed_kernels
         self.multiply_adds = calibration.multiply_adds
         sites = calibration.usable(calibration.sites)
         dense = [site for site in sites if site.is_dense]
@@ -52,9 +52,13 @@ class Draft:
         ):
             spatial = []  # such as the one that cuts a transformer's picture into patches
         seen = {tensor: channels for tensor, channels in calibration.spatial.items() if channels.is_usable}
-        self._convolutions = Convolutions(graph, spatial, seen, calibration.patches)
-        self.quantized: dict[Site, Quantized] = {}
-        for group in sharing(dense):
+        heads = self._with_few_rows([*dense, *spatial]) if mixed_kernels else []
+        self.quantized: dict[Site, Quantized] = {site: quantize_weights(site) for site in heads}
+        spatial = [site for site in spatial if site not in self.quantized]
+        self._spatial = set(spatial)
+        kind = MixedConvolutions if mixed_kernels else Convolutions
+        self._convolutions = kind(graph, spatial, seen, calibration.patches)
+        for group in sharing([site for site in dense if site not in self.quantized]):
             progress(len(self.quantized), len(dense) + len(spatial))
             self.quantized |= quantize_dense(group, calibration.dense, dynamic=dynamic)
         for site in spatial:
@@ -76,13 +80,10 @@ class Draft:
                 slight.append(site)
         self.slight = self._affordable(slight)
         """The layers that are best left in float, such as a classifier's head."""
-        for site in slight:
-            if mixed_kernels and site not in self.slight:  # a head meets few rows, which say little of its range
-                self.quantized[site] = quantize_weights(site)
 
     @property
     def equalized(self) -> Collection[Tensor]:
-        return self._convolutions.gains.keys()
+        return self._convolutions.gains.keys() if isinstance(self._convolutions, Convolutions) else ()
 
     def noisiest(self) -> list[Site]:
         """The layers that the file has room for in float: the slight ones, then by noise for each multiply-add."""
@@ -93,16 +94,18 @@ class Draft:
     def recipe(self, in_float: Collection[Site]) -> Recipe:
         integer = [site for site in self.quantized if site not in in_float]
         products = [self.quantized[site].product for site in integer]
-        products += [self._convolutions.in_float(site) for site in in_float if not site.is_dense]
-        spatial = [site for site in integer if not site.is_dense]
-        ranges = self._convolutions.ranges(spatial)
-        if self._mixed_kernels:
-            needed = {x for site in spatial for x in walk_back(self._graph, site.x, {"max_pool"})}
-            ranges = {tensor: each for tensor, each in ranges.items() if tensor in needed}
+        if isinstance(self._convolutions, Convolutions):
+            products += [self._convolutions.in_float(site) for site in in_float if not site.is_dense]
+        ranges = self._convolutions.ranges([site for site in integer if site in self._spatial])
         return Recipe(tuple(products), self.tables, ranges)
 
     def share_of_work(self, sites: Collection[Site]) -> float:
         return sum(self.multiply_adds[site] for site in sites) / (self.multiply_adds.total() or 1)
+
+    def _with_few_rows(self, sites: Sequence[Site]) -> list[Site]:
+        """The layers that read a pooled result. Few rows say little of a range, and take little time in float."""
+        usual_rows = self.multiply_adds.total() / (sum(site.size for site in sites) or 1)
+        return [site for site in sites if self.multiply_adds[site] / site.size < _FEW_ROWS * usual_rows]
 
     def _affordable(self, sites: list[Site]) -> list[Site]:
         chosen = []
@@ -150,5 +153,5 @@ def _values(sites: Collection[Site]) -> int:
 
 def _as_table(product: Product) -> tuple[Codes, Array | None]:
     """A dense layer's codes stand for its weights over its intake's gain."""
-    assert isinstance(product.weights, Codes) and product.intake is not None
-    return product.weights, product.intake.gain
+    assert isinstance(product.weights, Codes)
+    return product.weights, product.intake.gain if product.intake else None

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import structs
 
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.walks import walk_back
@@ -127,6 +128,8 @@ def _site(graph: Graph, layer: Layer) -> Site | None:
     if maker and maker.kind == "transpose" and layer.kind == "dense" and maker.permutation in (None, (1, 0)):
         weights = maker.inputs[0]  # as when a language model's head is its embedding table
         turned = not turned
+    elif weights and maker and maker.kind == "reshape":  # as an IR splits a convolution's weights into groups
+        weights = _reshaped(maker.inputs[0], weights)
     if x is None or x.is_constant or weights is None or not _is_constant(weights, 2 if layer.kind == "dense" else None):
         return None
     site = Site(layer, x, weights, bias, None, turned)
@@ -136,6 +139,14 @@ def _site(graph: Graph, layer: Layer) -> Site | None:
     if site.is_dense and (found := added_bias(graph, layer)):
         return replace(site, bias_layer=found[0], bias=found[1])
     return site
+
+
+def _reshaped(stored: Tensor | None, result: Tensor) -> Tensor:
+    """The result of a reshaping, as a constant if its input is one."""
+    shape = result.static_shape
+    if stored is None or shape is None or not _is_constant(stored) or stored.value_count != result.value_count:
+        return result
+    return structs.replace(stored, shape=result.shape, load=lambda: stored.reals().reshape(shape))
 
 
 def _is_constant(tensor: Tensor | None, rank: int | None = None) -> bool:
