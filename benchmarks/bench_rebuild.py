@@ -1,9 +1,10 @@
 """`fix` on MiniLM against `quantize_dynamic` and NNCF, and its time on ever deeper networks."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,16 +28,19 @@ def _latencies(folder: Path, *models: Path) -> list[float]:
     return time_calls(*(partial(onnxruntime.InferenceSession(model, options).run, None, feed) for model in models))
 
 
-def _loss(model: Path, folder: Path) -> float:
+def _pooled_loss(
+    run: Callable[..., Any], run_float: Callable[..., Any], feeds: Sequence[dict[str, np.ndarray]]
+) -> float:
     """1 - cosine of the sentence embeddings. Sentences run one by one, as a batch would share its run-time ranges."""
+    a, b = (np.array([feed["attention_mask"][0] @ each(feed)[0][0] for feed in feeds]) for each in (run, run_float))
+    return 1 - float(np.mean((a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)))
+
+
+def _loss(model: Path, folder: Path) -> float:
     import onnxruntime
 
-    feeds = rows_of(folder / "evaluation.npz")
-    a, b = (
-        np.array([feed["attention_mask"][0] @ session.run(None, feed)[0][0] for feed in feeds])
-        for session in map(onnxruntime.InferenceSession, (model, folder / "float.onnx"))
-    )
-    return 1 - float(np.mean((a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)))
+    run, run_float = (partial(onnxruntime.InferenceSession(path).run, None) for path in (model, folder / "float.onnx"))
+    return _pooled_loss(run, run_float, list(rows_of(folder / "evaluation.npz")))
 
 
 def _minilm() -> Iterator[Row]:
@@ -55,6 +59,29 @@ def _minilm() -> Iterator[Row]:
     for peer, model, peer_s in zip(("quantize_dynamic", "NNCF"), (dynamic, by_nncf), peers_s, strict=True):
         share = loss / _loss(model, folder)
         yield Row(f"run the result: {share:.2g}x the peer's loss", f"{peer}'s model", ours_s, peer_s)
+
+
+def _minilm_ir() -> Iterator[Row]:
+    """NNCF's model for transformers is healthy, so `fix` is told to rebuild it."""
+    import nncf
+    import openvino
+
+    folder = minilm_folder()
+    reference, by_nncf, fixed = (WORK / f"minilm-{name}.xml" for name in ("float", "nncf", "fixed"))
+    core = openvino.Core()
+    openvino.save_model(openvino.convert_model(folder / "float.onnx"), reference)
+    samples = nncf.Dataset(list(rows_of(folder / "calibration.npz")))
+    openvino.save_model(
+        nncf.quantize(core.read_model(reference), samples, model_type=nncf.ModelType.TRANSFORMER), by_nncf
+    )
+    inputs = folder / "calibration.npz"
+    time_process([QINSPECT, "fix", by_nncf, "--reference", reference, "--inputs", inputs, "--rebuild", "-o", fixed])
+    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    ours, theirs, exact = (core.compile_model(path, "CPU", settings) for path in (fixed, by_nncf, reference))
+    feeds = list(rows_of(folder / "evaluation.npz"))
+    share = _pooled_loss(ours, exact, feeds) / _pooled_loss(theirs, exact, feeds)
+    ours_s, theirs_s = time_calls(partial(ours, feeds[0]), partial(theirs, feeds[0]))
+    yield Row(f"run the rebuilt IR: {share:.2g}x the peer's loss", "NNCF's IR", ours_s, theirs_s, 1 / 1.1)
 
 
 def _seconds_for(layers: int) -> float:
@@ -84,6 +111,7 @@ def _seconds_for(layers: int) -> float:
 
 def rows() -> Iterator[Row]:
     yield from _minilm()
+    yield from _minilm_ir()
     yield Row("fix 400 layers", "12 times the time for 40", _seconds_for(400), 12 * _seconds_for(40), 1)
 
 
