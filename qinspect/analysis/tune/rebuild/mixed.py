@@ -15,7 +15,7 @@ import numpy as np
 from qinspect.analysis.tune.rebuild.balance import Balance, range_between
 from qinspect.analysis.tune.rebuild.convolutions import Equalized
 from qinspect.analysis.tune.rebuild.dense import Quantized
-from qinspect.analysis.tune.rebuild.equalizing import groups_of, likely_peaks
+from qinspect.analysis.tune.rebuild.harm import groups_of
 from qinspect.analysis.tune.rebuild.sites import Site
 from qinspect.analysis.tune.rebuild.statistics import Channels, RowSample
 from qinspect.model.graph import Graph, Tensor
@@ -73,7 +73,7 @@ class MixedConvolutions:
 
 def _intake(seen: Channels, readers: Sequence[Site]) -> Intake:
     """It has no shift, since a convolution pads its input with zeros."""
-    peaks = likely_peaks(seen)
+    peaks = seen.likely_peak
     is_depthwise = all(groups_of(site) == len(peaks) > 1 for site in readers)
     if is_depthwise and seen.peak.any():
         quietest = _QUIET * np.median(seen.peak[seen.peak > 0])
