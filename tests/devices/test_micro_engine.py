@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ from qinspect.errors import RunError
 from qinspect.formats import read
 from tests.device_engines.agreement import OPTIONS, activations, assert_agrees, assert_quiet, open_all, random_feed
 from tests.device_engines.models import tflite_cnn
-from tests.tflite.models import Model
+from tests.tflite.models import Model, cnn
 
 
 def test_batches_of_any_size_give_the_tensors_of_litert(tmp_path):
@@ -24,6 +26,13 @@ def test_the_untouched_model_gives_the_same_outputs(tmp_path):
     feed = random_feed(graph, 2)
     ((key, output),) = device_engine(graph, "tflite-micro").open((), OPTIONS).run(feed).items()
     np.testing.assert_array_equal(output, open_all(graph, "tflite-micro").run(feed)[key])
+
+
+def test_results_are_freed(tmp_path):
+    graph = tflite_cnn(tmp_path / "model.tflite")
+    session = open_all(graph, "tflite-micro")
+    arrays = list(map(weakref.ref, session.run(random_feed(graph, 1)).values()))
+    assert [array() for array in arrays] == [None] * 5
 
 
 def test_large_activations_fit_the_arena(tmp_path):
@@ -52,6 +61,11 @@ def test_a_refusal_gives_the_interpreters_reason(tmp_path, capfd):
     with pytest.raises(RunError, match=r"cannot load .*model.tflite: .*Node QUANTIZE .* failed to prepare"):
         open_all(tflite_cnn(tmp_path / "model.tflite", "int64"), "tflite-micro")
     assert capfd.readouterr() == ("", "")
+
+
+def test_weights_that_it_would_not_read_are_refused(tmp_path):
+    with pytest.raises(RunError, match="stored after the flatbuffer"):
+        open_all(read(cnn(tmp_path / "model.tflite", outside=True)), "tflite-micro")
 
 
 def test_another_size_than_the_files_is_refused(tmp_path):

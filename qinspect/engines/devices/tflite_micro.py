@@ -14,6 +14,7 @@ import numpy as np
 from qinspect.engines.base import RunOptions
 from qinspect.engines.devices.base import DeviceEngine, DeviceSession, computed_tensors, diverted_output
 from qinspect.errors import RunError, missing_extra
+from qinspect.formats.tflite.cutting import Cut, Whole
 from qinspect.formats.tflite.reader import location
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect_kernels.number_types import Array
@@ -46,7 +47,12 @@ class MicroSession:
         self._module = tflite_micro.runtime
         self._fed = {tensor.key for tensor in graph.inputs}.intersection(keys)
         self._taps = [tensor for tensor in computed_tensors(graph, set(keys)) if tensor not in graph.outputs]
-        self._model = graph.path.read_bytes()
+        self._results = [*graph.outputs, *self._taps]
+        model = Whole(graph).model
+        if any(buffer.offset > 1 for buffer in model.buffers or ()):  # it would run on whatever its arena holds
+            cause = "it does not read weights that are stored after the flatbuffer; save them inside it"
+            raise RunError(f"TFLite Micro cannot load {graph.path}: {cause}")
+        self._model = _with_outputs(model, self._results) if self._taps else graph.path.read_bytes()
         self._arena_bytes = _arena_bytes(graph)
         # A reset does not give resource variables their first values again, so such a model needs a new interpreter.
         self._keeps_state = any(layer.op == "ASSIGN_VARIABLE" for layer in graph.layers)
@@ -91,10 +97,7 @@ class MicroSession:
         for position, array in enumerate(arrays):
             self._interpreter.set_input(np.asarray(array, order="C"), position)
         self._interpreter.invoke()
-        results = {each: self._interpreter.get_output(position) for position, each in enumerate(self._graph.outputs)}
-        for tensor in self._taps:
-            results[tensor] = self._interpreter.GetTensor(location(tensor.key)[1], 0)["tensor_data"]
-        return results
+        return {tensor: self._interpreter.get_output(position) for position, tensor in enumerate(self._results)}
 
     def _joined(self, runs: list[dict[Tensor, Array]]) -> dict[Tensor, Array]:
         """The samples' results as one batch. A tap with no axis for the samples is left out."""
@@ -118,6 +121,13 @@ class MicroSession:
                 if "Hybrid" in cause and any(each.storage == "uint8" for each in self._graph.quantized.values()):
                     cause += " (it says that of uint8 layers too; convert the model to int8)"
                 raise RunError(f"TFLite Micro cannot {job} {self._graph.path}: {cause}") from None
+
+
+def _with_outputs(model: Any, tensors: list[Tensor]) -> bytes:
+    """The whole model with these outputs. The interpreter's `GetTensor` needs none, but never frees what it returns."""
+    outputs = {tensor: location(tensor.key)[1] for tensor in tensors}
+    model.subgraphs[0].outputs = [outputs[tensor] for tensor in tensors]
+    return Cut(model, inputs={}, outputs=outputs, indices={}).packed()
 
 
 def _arena_bytes(graph: Graph) -> int:
