@@ -103,6 +103,8 @@ class OpenVinoSession:
             model = core.read_model(tostring(net), weights)
             _take_detours(openvino.opset13, model, detours)
             self._inputs, self._outputs = port_keys(model)
+            if not options.optimize:
+                model.add_outputs(_shifts_before_quantizers(model))
             self._compiled = core.compile_model(
                 at_float32(openvino, model), "CPU", {**cpu_settings(options), **(settings or {})}
             )
@@ -116,7 +118,7 @@ class OpenVinoSession:
             results = request.infer([feed[key] for key in self._inputs], share_inputs=True, share_outputs=True)
         except RuntimeError as error:
             raise refusal(self._graph, error) from None
-        arrays = dict(zip(self._outputs, results.values(), strict=True))
+        arrays = dict(zip(self._outputs, results.values(), strict=False))  # the rest only prevent folding
         lent[:] = map(ref, arrays.values())
         for tensor in self._graph.outputs:
             if tensor.key in arrays:  # callers keep these, which would tie up the request
@@ -175,3 +177,24 @@ def at_float32(openvino: Any, model: Any) -> Any:
             if port.get_element_type().is_real():
                 side(index).tensor().set_element_type(openvino.Type.f32)
     return steps.build()
+
+
+def _shifts_before_quantizers(model: Any) -> list[Any]:
+    """The results of the scalings and shifts that OpenVINO would fold into a FakeQuantize after them.
+
+    The plugin can compute such a folded range for each channel wrongly. A result that is an output is not folded.
+    """
+    varying = set(model.get_parameters())
+    found = {}
+    for node in model.get_ordered_ops():
+        sources = [value.get_node() for value in node.input_values()]
+        if varying.isdisjoint(sources):
+            continue
+        varying.add(node)
+        if node.get_type_name() == "FakeQuantize":
+            before = sources[0].input_value(0).get_node() if sources[0].get_type_name() == "Relu" else sources[0]
+            operands = [value.get_node() for value in before.input_values() if value.get_node() in varying]
+            is_shift = before.get_type_name() in ("Add", "Subtract", "Multiply") and len(operands) == 1
+            if is_shift and not operands[0].get_type_name().endswith(("Convolution", "MatMul")):  # a bias stays
+                found[before] = before.output(0)
+    return list(found.values())

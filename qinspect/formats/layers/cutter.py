@@ -7,14 +7,14 @@ from pathlib import Path
 from qinspect.errors import FileError
 from qinspect.formats.excerpt import Excerpt
 from qinspect.formats.layers.document import save
-from qinspect.formats.layers.writer import Table, _Copy
+from qinspect.formats.layers.writer import DocumentCopy, Table
 from qinspect.model.graph import Graph, Layer
 from qinspect.model.parts import layers_between
 from qinspect.model.quantizers import FakeRange
 
 
 def write_cut(graph: Graph, excerpt: Excerpt, path: Path) -> None:
-    whole = _Copy(graph, {})
+    whole = DocumentCopy(graph, {})
     document = whole.document()
     stated = {layer["name"]: layer for layer in document["layers"]}
     inputs: list[Table] = []
@@ -27,7 +27,7 @@ def write_cut(graph: Graph, excerpt: Excerpt, path: Path) -> None:
         elif tensor.storage == "int32":
             raise FileError(graph.path, f"a layer file cannot take the raw accumulators {tensor.name!r} as an input")
         else:
-            inputs.append({"name": tensor.name, "shape": shape, **whole._stated(tensor.name)})
+            inputs.append({"name": tensor.name, "shape": shape, **whole.stated(tensor.name)})
     kept = layers_between(graph, excerpt.inputs, [excerpt.output])
     firsts = {layer.name: layer for layer in reversed(kept)}  # a stated output is a second Layer of the same name
     layers += [layer | {"inputs": _operands(firsts[name], layer)} for name, layer in stated.items() if name in firsts]

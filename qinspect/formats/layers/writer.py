@@ -26,7 +26,7 @@ _MOVES = ("reshape", "transpose", "max_pool")
 
 def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
     """Every tensor is stated in full, so that no default changes its meaning when another tensor is edited."""
-    copy = _Copy(graph, {edit.tensor: edit for edit in edits})
+    copy = DocumentCopy(graph, {edit.tensor: edit for edit in edits})
     with staged(path, (graph.path, *graph.files)) as file:
         save(copy.document(), file)
         try:
@@ -36,7 +36,7 @@ def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
         _check_accumulators(graph, written)
 
 
-class _Copy:
+class DocumentCopy:
     def __init__(self, graph: Graph, edits: dict[str, Edit]) -> None:
         self._graph, self._edits, self._tensors = graph, edits, {tensor.name: tensor for tensor in graph.tensors}
         for name in edits.keys() - graph.quantized.keys():
@@ -45,7 +45,7 @@ class _Copy:
     def document(self) -> Table:
         document = msgspec.to_builtins(self._graph.source)
         document["inputs"] = [
-            {"name": each["name"], "shape": each["shape"], **self._stated(each["name"])} for each in document["inputs"]
+            {"name": each["name"], "shape": each["shape"], **self.stated(each["name"])} for each in document["inputs"]
         ]
         if constants := document.get("constants"):
             document["constants"] = [{"name": each["name"], **self._constant(each["name"])} for each in constants]
@@ -55,7 +55,7 @@ class _Copy:
     def _quantizer(self, tensor: Tensor) -> Any:
         return self._edits[tensor.name].quantizer if tensor.name in self._edits else tensor.quantizer
 
-    def _stated(self, name: str) -> Table:
+    def stated(self, name: str) -> Table:
         tensor = self._tensors[name]
         quantizer = self._quantizer(tensor)
         if quantizer is None:
@@ -80,7 +80,7 @@ class _Copy:
         quantizer, reals = self._quantizer(tensor), edit.reals if edit else None
         assert tensor.load is not None
         if isinstance(quantizer, Affine) and tensor.holds_codes:
-            stated = self._stated(name)
+            stated = self.stated(name)
             if reals is None:
                 return stated | {"codes": tensor.load()}
             codes = encode(self._graph, tensor, quantizer, reals)
@@ -89,7 +89,7 @@ class _Copy:
             reals = tensor.reals() if tensor.holds_codes else tensor.load()
         if isinstance(quantizer, FakeRange):
             return {"values": reals, "fake_quantize": _bounds(quantizer)}
-        return self._stated(name) | {"values": reals}
+        return self.stated(name) | {"values": reals}
 
     def _layer(self, layer: Table) -> Table:
         name, kind = layer["name"], layer["kind"]
@@ -98,11 +98,11 @@ class _Copy:
             head = {key: layer[key] for key in ("kind", "name", "inputs") if key in layer}
             if isinstance(quantizer, FakeRange):
                 return head | _bounds(quantizer)
-            return head | {"kind": "quantize", "output": self._stated(name)}
+            return head | {"kind": "quantize", "output": self.stated(name)}
         layer = {key: value for key, value in layer.items() if key != "config"}
         layer |= {key: self._constant(f"{name}.{key}") for key in ("weights", "scale", "bias") if key in layer}
         follows_input = kind in _MOVES and "output" not in layer and name not in self._edits
-        return layer if follows_input or kind == "dequantize" else layer | {"output": self._stated(name)}
+        return layer if follows_input or kind == "dequantize" else layer | {"output": self.stated(name)}
 
 
 def _bounds(quantizer: FakeRange) -> Table:
