@@ -18,4 +18,4 @@ def test_a_scale_and_shift_for_each_channel_before_a_quantizer(tmp_path, seed, d
     pixels = random.integers(0, 256, (1, 3, 8, 8)).astype(np.float32)
     [got] = run(save(tmp_path, [y], [x]), pixels)
     half_a_step = (14.34375 + 14.2265625) / 255 / 2
-    assert np.abs(got - (pixels * gain + shift)).max() < 1.01 * half_a_step
+    assert np.abs(got - (pixels * gain + shift).clip(-14.34375, 14.2265625)).max() < 1.01 * half_a_step
