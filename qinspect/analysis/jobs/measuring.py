@@ -2,35 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from qinspect.analysis.jobs.asking import open_in_child, score_in_child
 from qinspect.analysis.jobs.child import Link
+from qinspect.analysis.jobs.inputs_step import send_inputs
 from qinspect.analysis.jobs.messages import (
-    DeployedRun,
-    DeviceCompared,
-    InputsMeasured,
     MeasureSpec,
     NeedSuspects,
     Progress,
     Ranked,
-    SamplesRun,
-    SaturationMeasured,
-    SpeedMeasured,
 )
 from qinspect.analysis.jobs.sender import Sender
 from qinspect.analysis.jobs.weights_step import send_weights
 from qinspect.analysis.study.study import Study
-from qinspect.errors import RunError
 
 if TYPE_CHECKING:
-    from qinspect.analysis.measure.activations.runner import Runner
-    from qinspect.analysis.measure.device.comparison import DeviceComparison
     from qinspect.analysis.measure.outputs.plan import OutputPlan
     from qinspect.inputs import Batch
-    from qinspect.model.graph import Values
 
 
 def measure(link: Link, spec: MeasureSpec) -> None:
@@ -50,84 +40,10 @@ def measure(link: Link, spec: MeasureSpec) -> None:
     batches, plan = survey(study, runner.float_run, study.inputs)
     ranked_on = list(islice(batches, batches_for_ranking(study.graph) if spec.rank else 0))
     if spec.measured is None:
-        _measure_inputs(sender, study, runner, plan, chain(ranked_on, batches), spec)
+        send_inputs(sender, study, runner, plan, chain(ranked_on, batches), spec)
     runner.close()
     if spec.rank:
         _rank(sender, link, spec, study, plan, ranked_on)
-
-
-def _measure_inputs(
-    sender: Sender, study: Study, runner: Runner, plan: OutputPlan, batches: Iterator[Batch], spec: MeasureSpec
-) -> None:
-    from qinspect.analysis.measure.deployed import DeployedRunner
-    from qinspect.analysis.measure.saturation import first_batches, measure_saturation
-
-    first = first_batches(batches)
-    batches = chain(first, batches)
-    expected: list[Values | None] = []
-    tally = runner.new_tally(plan)
-    deployed = DeployedRunner(study)
-    device = _device_comparison(study, plan, spec)
-
-    def tick() -> None:
-        sender.progress(SamplesRun(tally.samples))
-        if sender.is_due:
-            sender.send(InputsMeasured(tally.result(), runner.runtime))
-
-    if spec.scheduler is None:
-        for run in runner.run(batches, tally):
-            deployed.add(run)
-            if device is not None:
-                device.add(run.batch, run.got)
-            if len(expected) < len(first):
-                expected.append(run.expected)
-            if deployed.is_full:
-                if not deployed.is_loaded:
-                    sender.send(InputsMeasured(tally.result(), runner.runtime))
-                deployed.run_waiting(tally.deployed)
-            tick()
-    else:
-        from qinspect.analysis.measure.activations.cluster import tallies
-
-        for share in tallies(study.spec, plan, batches, spec.scheduler):
-            tally.merge(share)
-            tick()
-        expected = [runner.float_run(batch) for batch in first if study.reference]
-    runner.close()
-    sender.send(InputsMeasured(tally.result(), runner.runtime))
-    if device is not None and device.failure is None:
-        sender.send(DeviceCompared(*device.result()))
-    sender.begin("running as deployed")
-    deployed.run_waiting(tally.deployed)
-    sender.send(DeployedRun(tally.deployed.against_reference.results(), tally.deployed.against_plain.results()))
-    del deployed  # its session is not needed while another is open
-    sender.begin("measuring saturation")
-    if saturation := measure_saturation(study, plan, first, list(filter(None, expected))):
-        sender.send(SaturationMeasured(saturation))
-    if first:
-        _measure_speed(sender, study, first[0], spec.timed)
-    if device is not None and device.failure is not None:
-        raise device.failure
-
-
-def _device_comparison(study: Study, plan: OutputPlan, spec: MeasureSpec) -> DeviceComparison | None:
-    if spec.device is None and spec.dumps is None:
-        return None
-    from qinspect.analysis.measure.device.comparison import DeviceComparison
-
-    return DeviceComparison(study, plan, spec.device, spec.dumps)
-
-
-def _measure_speed(sender: Sender, study: Study, batch: Batch, timed: bool) -> None:
-    from qinspect.analysis.measure.speed import measure_kernels, with_times
-
-    sender.begin("measuring speed")
-    speed = None
-    try:
-        speed = measure_kernels(study.engine, batch)
-        sender.send(SpeedMeasured(with_times(speed, study, batch) if speed and timed else speed))
-    except RunError as error:
-        sender.send(SpeedMeasured(speed, f"{'latency' if speed else 'speed'} not measured: {error}"))
 
 
 def _rank(sender: Sender, link: Link, spec: MeasureSpec, study: Study, plan: OutputPlan, batches: list[Batch]) -> None:
