@@ -128,12 +128,18 @@ class Target:
     summary: str
     arithmetic: str | None = None
     """The name in `ARITHMETICS` of the way in which it rounds, if that is known."""
+    formats: tuple[str, ...] = ()
+    """The formats that it loads. With none, it stands for no one runtime, and applies to any."""
+    limits: str | None = None
+    """The module of `backends.limits` that says which operators it refuses, or leaves in float or on the CPU."""
     symmetric: bool = False
     """Every zero point must be 0."""
     symmetric_filters: frozenset[str] = frozenset()
     """Types whose zero point must be 0 in the weights of a dense or convolution layer."""
     symmetric_activations: frozenset[str] = frozenset()
     positive_weight_scales: bool = False
+    reads_bias_axis: bool = True
+    """If not, a bias's scales run along its one axis, whichever axis the file states."""
     pair_saturation: Literal["error", "warning"] | None = None
     """How grave it is if two u8 x s8 products exceed int16: on all of its CPUs, or only on some."""
     wide_accumulator_bits: int = 64
@@ -143,7 +149,9 @@ class Target:
     fast_multipliers: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """By layer kind, the multipliers outside which the layer falls back to a slow kernel."""
     shared_parameters: frozenset[str] = frozenset()
-    """Layer kinds that do not requantize int8."""
+    """Layer kinds that do not requantize."""
+    shared_types: tuple[str, ...] = ("int8",)
+    """The types for which that holds."""
     fixed_outputs: Mapping[tuple[str, str], tuple[float, int]] = field(default_factory=dict)
     """By layer kind and type, the prescribed output scale and zero point."""
     float16_parameters: bool = False
@@ -155,38 +163,61 @@ _MICRO = Target(
     "tflite-micro",
     "TensorFlow Lite Micro's reference kernels",
     arithmetic="tflite-reference",
+    formats=("tflite",),
+    limits="micro",
     symmetric_filters=frozenset({"int8"}),
     symmetric_activations=frozenset({"int16"}),
     positive_weight_scales=True,
+    reads_bias_axis=False,
     max_multiplier=2.0**31,
     shared_parameters=_MOVES_CODES,
     fixed_outputs=_FIXED_OUTPUTS,
 )
 
 _TARGETS = (
-    Target("onnxruntime", "ONNX Runtime on a CPU", arithmetic="onnxruntime", pair_saturation="warning"),
-    Target("openvino", "OpenVINO's CPU plugin", pair_saturation="warning"),
+    Target(
+        "onnxruntime", "ONNX Runtime on a CPU", arithmetic="onnxruntime", formats=("onnx",), pair_saturation="warning"
+    ),
+    Target("openvino", "OpenVINO's CPU plugin", formats=("openvino", "onnx", "tflite"), pair_saturation="warning"),
     replace(
         _MICRO,
         name="litert",
         summary="LiteRT with its default XNNPACK delegate",
         arithmetic="xnnpack",
+        limits=None,
+        reads_bias_axis=True,
         max_multiplier=256.0,
         fast_multipliers={"add": _XNNPACK.add_ratios, "sub": _XNNPACK.add_ratios, "mul": (2.0**-16, 256.0)},
     ),
     _MICRO,
+    replace(
+        _MICRO,
+        name="ethos-u",
+        summary="Arm's Ethos-U55 and U65, through the Vela compiler",
+        arithmetic=None,
+        limits="ethos_u",
+        sixteen_bits=False,
+    ),
+    Target("qnn", "Qualcomm's NPU, through onnxruntime's QNN provider", formats=("onnx",), limits="qnn"),
     Target(
         "nnapi",
         "Android's Neural Networks API",
         arithmetic="nnapi",
+        formats=("tflite", "onnx"),
+        limits="nnapi",
         positive_weight_scales=True,
         symmetric_activations=frozenset({"int16"}),
         wide_accumulator_bits=32,
+        shared_parameters=_MOVES_CODES - {"concat", "minimum", "maximum"},
+        shared_types=("int8", "uint8"),
+        sixteen_bits=False,
         fixed_outputs=_FIXED_OUTPUTS,
     ),
     Target(
         "tensorrt",
         "NVIDIA TensorRT with explicit quantization",
+        formats=("onnx",),
+        limits="tensorrt",
         symmetric=True,
         positive_weight_scales=True,
         sixteen_bits=False,

@@ -175,6 +175,8 @@ class Layer(Struct, frozen=True, eq=False):
     dynamic: bool = False
     """It takes its weights as codes and its input in float, which it quantizes as it runs."""
     formula: Formula | None = None
+    settings: Callable[[], Mapping[str, Any]] = dict
+    """Reads the operator's own options, in the terms of its format. Only a target's limits need them."""
 
     def input(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) else None
@@ -217,6 +219,11 @@ class Graph:
     source: Any = None
     """Private to the format's package."""
     metadata: Metadata = field(default_factory=Metadata)
+    operators: tuple[Layer, ...] = ()
+    """For a format whose runtimes run each operator as it is stored, those operators with their stored inputs.
+
+    Unlike `layers`, they include the dequantize steps. Their kind is always "other".
+    """
 
     @property
     def all_files(self) -> tuple[Path, ...]:
@@ -231,6 +238,17 @@ class Graph:
     def quantized(self) -> Mapping[str, Tensor]:
         """The tensors that have a quantizer, by name."""
         return {tensor.name: tensor for tensor in self.tensors if tensor.quantizer is not None}
+
+    @cached_property
+    def foldable(self) -> frozenset[Tensor]:
+        """The tensors that are known before a run: constants, fixed shapes, and what is computed from those alone."""
+        has_fixed_sizes = all(tensor.static_shape is not None for tensor in self.inputs)
+        known = {tensor for tensor in self.tensors if tensor.is_constant}
+        for layer in self.layers:
+            inputs = [tensor for tensor in layer.inputs if tensor is not None]
+            if (inputs and known.issuperset(inputs)) or (has_fixed_sizes and layer.op in ("Shape", "Size", "SHAPE")):
+                known.update(layer.outputs)
+        return frozenset(known)
 
     @cached_property
     def _producers(self) -> dict[Tensor, Layer]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
-from qinspect.formats.onnx.constants import Constant, Constants, storage_name
+from qinspect.formats.onnx.constants import Constant, Constants, attributes, storage_name
 from qinspect.model.graph import Kind, Layer, Tensor, unique_name
 from qinspect.model.quantizers import Affine, Quantizer, same_quantizer
 from qinspect.model.sizes import Shape, shape_of
@@ -168,7 +169,8 @@ class Builder:
 
     def layer(self, node: Node, kind: Kind, inputs: Any, outputs: Any, **fields: Any) -> None:
         name = node.proto.name or (node.outputs[0] if node.outputs else node.op)
-        self.layers.append(Layer(name, node.op, kind, tuple(inputs), tuple(outputs), **fields))
+        settings = partial(attributes, node.proto)
+        self.layers.append(Layer(name, node.op, kind, tuple(inputs), tuple(outputs), settings=settings, **fields))
 
     def output(self, name: str) -> Tensor:
         """A graph output, as a tensor that has the output's key and holds what the runtime returns."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import inf
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -69,6 +70,26 @@ _ACTIVATION_FIELD = {
 _PADDING_FIELD, _STRIDE_WIDTH_FIELD, _AXIS_FIELD = 0, 1, 0
 _DILATION_WIDTH_FIELD = {"CONV_2D": 4, "DEPTHWISE_CONV_2D": 5}
 _SHUFFLED_FIELD, _ADJOINT_X_FIELD, _ADJOINT_Y_FIELD = 1, 0, 1
+_BETA_FIELD = 0
+_WINDOW_WIDTH_FIELD = {"AVERAGE_POOL_2D": 3, "MAX_POOL_2D": 3}
+_ALIGN_CORNERS_FIELD = {"RESIZE_BILINEAR": 2, "RESIZE_NEAREST_NEIGHBOR": 0}  # half_pixel_centers comes next
+
+
+def settings(op: str, options: Table | None) -> dict[str, Any]:
+    """A convolution's, a pool's or a resize's geometry, or a softmax's beta. Pairs are a height and a width."""
+    found: dict[str, Any] = {}
+    if op in _DILATION_WIDTH_FIELD:
+        found["dilations"] = _height_and_width(options, _DILATION_WIDTH_FIELD[op], 1)
+    if op in _WINDOW_WIDTH_FIELD:
+        found["window"] = _height_and_width(options, _WINDOW_WIDTH_FIELD[op], 0)
+    if found or op == "TRANSPOSE_CONV":
+        found["strides"] = _height_and_width(options, _STRIDE_WIDTH_FIELD, 0)
+    if op in _ALIGN_CORNERS_FIELD:
+        found["aligns_corners"] = bool(_option(options, _ALIGN_CORNERS_FIELD[op], "<B"))
+        found["half_pixel_centers"] = bool(_option(options, _ALIGN_CORNERS_FIELD[op] + 1, "<B"))
+    if op == "SOFTMAX":
+        found["beta"] = _option(options, _BETA_FIELD, "<f")
+    return found
 
 
 def describe(bare: Layer, options: Table | None) -> Layer:

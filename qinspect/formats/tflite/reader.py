@@ -19,7 +19,7 @@ from qinspect.formats.interface import interface_values
 from qinspect.formats.limits import Allowance, check_constants
 from qinspect.formats.tflite import schema
 from qinspect.formats.tflite.flatbuffer import Buffer, Damaged, Table
-from qinspect.formats.tflite.operators import BIAS_OPERANDS, describe
+from qinspect.formats.tflite.operators import BIAS_OPERANDS, describe, settings
 from qinspect.formats.tflite.schema import (
     BufferField,
     CodeField,
@@ -66,6 +66,7 @@ class _Model:
     allowance: Allowance
     tensors: list[Tensor] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
+    operators: list[Layer] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     unread: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
@@ -96,7 +97,9 @@ def read(path: Path) -> Graph:
     named = {name for names in model.unread.values() for name in names}
     unread = tuple(f"{listed(names, 1)}: not read, as {reason}" for reason, names in model.unread.items())
     metadata = Metadata(values=interface_values(graph.inputs, graph.outputs))
-    return replace(graph, unread=unread + unread_parts(graph, named), metadata=metadata)
+    return replace(
+        graph, unread=unread + unread_parts(graph, named), metadata=metadata, operators=tuple(model.operators)
+    )
 
 
 def location(key: str) -> tuple[int, int]:
@@ -152,6 +155,7 @@ def _add_subgraph(model: _Model, number: int, table: Table) -> tuple[tuple[Tenso
     layers = []
     for operator in operators:
         layer = _layer(operator, tensors, seen)
+        model.operators.append(_as_stored(layer, operator, tensors))
         source = layer.input(0)
         only_unpacks = layer.kind == "identity" or (operator.op == "DENSIFY" and source and source.is_constant)
         if only_unpacks and source is not None and len(operator.outputs) == 1:
@@ -217,6 +221,12 @@ def _layer(operator: _Operator, tensors: Sequence[Tensor], seen: Sequence[Tensor
         dynamic=not integer and any(tensor.holds_codes and tensor.is_constant for tensor in stored),
     )
     return describe(bare, operator.options) if outputs else bare
+
+
+def _as_stored(layer: Layer, operator: _Operator, tensors: Sequence[Tensor]) -> Layer:
+    inputs = tuple(tensors[index] if index >= 0 else None for index in operator.inputs)
+    options = settings(layer.op, operator.options)  # read now, while damage can still be reported
+    return Layer(layer.name, layer.op, "other", inputs, layer.outputs, settings=options.copy)
 
 
 def _biases(operators: Sequence[_Operator]) -> set[int]:

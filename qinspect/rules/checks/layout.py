@@ -26,7 +26,8 @@ def _misfits(model: Subject, scheme: type[Fixed]) -> Iterator[tuple[Tensor, str]
 def axis_mismatch(model: Subject) -> Iterator[Hit]:
     """The quantized axis is outside the tensor's rank, or the number of scales fits neither it nor its blocks.
 
-    Most runtimes refuse the model. Those that do not may apply the scales along the wrong dimension.
+    Most runtimes refuse the model. Those that do not may apply the scales along the wrong dimension. TFLite Micro
+    and Vela ignore a bias's axis, so for them it is no fault.
 
     Example: a [4, 8] weight has four scales and no `axis`. ONNX then takes axis 1, which has eight entries.
 
@@ -37,6 +38,8 @@ def axis_mismatch(model: Subject) -> Iterator[Hit]:
     for tensor, misfit in _misfits(model, Affine):
         count = tensor.quantizer.parameters["scale"].size if tensor.quantizer else 0
         fits = [axis for axis, size in enumerate(tensor.shape or ()) if size.exact == count > 1]
+        if tensor.role == "bias" and tensor.static_shape == (count,) and not model.target.reads_bias_axis:
+            continue
         hint = f"; the {count} scales would fit axis {fits[0]}" if len(fits) == 1 else ""
         yield Hit("error", tensor.name, misfit + hint, "set the axis to the dimension that the scales run along")
 

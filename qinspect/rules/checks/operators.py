@@ -37,7 +37,7 @@ def shared_params_required(model: Subject) -> Iterator[Hit]:
         if result is None or result.affine is None or not _whole(result):
             continue
         is_int8 = result.affine.dtype.name == "int8"
-        if not layer.passes_codes and not is_int8:
+        if not layer.passes_codes and result.affine.dtype.name not in model.target.shared_types:
             continue
         inputs = [model.fitted[tensor] for tensor in layer.inputs if _whole(model.fitted.get(tensor))]
         shifts = {source: source.shift_to(result) for source in inputs}
