@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import QINSPECT, WORK, Command, Row, minilm_folder, race, time_calls, time_process
+from benchmarks.models import prepared
 from benchmarks.peers import rows_of
 from qinspect.telemetry import disable_telemetry
 
@@ -62,20 +63,13 @@ def _minilm() -> Iterator[Row]:
 
 
 def _minilm_ir() -> Iterator[Row]:
-    """NNCF's model for transformers is healthy, so `fix` is told to rebuild it."""
-    import nncf
+    """The original is what `nncf.quantize` makes with its defaults."""
     import openvino
 
-    folder = minilm_folder()
-    reference, by_nncf, fixed = (WORK / f"minilm-{name}.xml" for name in ("float", "nncf", "fixed"))
+    folder = prepared("minilm")
+    reference, by_nncf, fixed = folder / "float.xml", folder / "int8.xml", WORK / "minilm-fixed.xml"
+    time_process(_fix(by_nncf, folder / "calibration.npz", fixed))
     core = openvino.Core()
-    openvino.save_model(openvino.convert_model(folder / "float.onnx"), reference)
-    samples = nncf.Dataset(list(rows_of(folder / "calibration.npz")))
-    openvino.save_model(
-        nncf.quantize(core.read_model(reference), samples, model_type=nncf.ModelType.TRANSFORMER), by_nncf
-    )
-    inputs = folder / "calibration.npz"
-    time_process([QINSPECT, "fix", by_nncf, "--reference", reference, "--inputs", inputs, "--rebuild", "-o", fixed])
     settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
     ours, theirs, exact = (core.compile_model(path, "CPU", settings) for path in (fixed, by_nncf, reference))
     feeds = list(rows_of(folder / "evaluation.npz"))
