@@ -6,6 +6,7 @@ from msgspec import Struct, structs
 
 from qinspect.model.findings import Finding, Severity
 from qinspect.model.graph import Role
+from qinspect.model.language import TextRun
 from qinspect.model.measurements import DeviceRun, Measurement, OutputResult, Ranking
 from qinspect.model.place import Place
 from qinspect.model.quantizers import Granularity, Scheme
@@ -115,6 +116,8 @@ class Inspection(Struct, frozen=True, kw_only=True):
     """None unless a vendor's runtime ran the model."""
     device: DeviceRun | None = None
     """None unless a device or its dumps were compared."""
+    text: TextRun | None = None
+    """None unless a checkpoint was run on text."""
     size_bytes: int | None = None
     """Of all the model's files."""
     metadata: dict[str, str] = {}

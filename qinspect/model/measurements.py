@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import inf, isnan
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, structs
 
@@ -18,6 +18,9 @@ from qinspect.model.twins import TwinFit
 from qinspect_kernels.histogram import Histogram
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.sketch import Sketch
+
+if TYPE_CHECKING:
+    from qinspect.model.language import TextRun
 
 Source = Literal["inputs", "replay", "reference", "file", "synthetic"]
 """Where the values came from: captured on the user's inputs, replayed from integer inputs, the float model's
@@ -240,6 +243,7 @@ class Measurements(Struct, frozen=True, kw_only=True):
     saturation: Saturation | None = None
     speed: Speed | None = None
     device: DeviceRun | None = None
+    text: TextRun | None = None
     impacts: dict[str, float] = {}
     ranking: Ranking | None = None
 

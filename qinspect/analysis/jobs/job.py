@@ -119,12 +119,14 @@ class Job:
         """Answer the child and gather its measurements, until it is done or its runtime fails."""
         from qinspect.analysis.jobs.asking import answering
         from qinspect.analysis.jobs.gathered import Gathered
-        from qinspect.analysis.jobs.messages import NeedSuspects, Progress, ReferenceRead, SamplesRun
+        from qinspect.analysis.jobs.messages import NeedSuspects, NeedText, Progress, ReferenceRead, SamplesRun
 
         study = assembly.study
         answer_for_data = answering(study, assembly.request)
 
         def answer(question: Question[Any]) -> object:
+            if isinstance(question, NeedText):
+                return study.text
             return assembly.suspects() if isinstance(question, NeedSuspects) else answer_for_data(question)
 
         gathered = self._gathered = self._gathered or Gathered()

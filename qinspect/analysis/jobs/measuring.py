@@ -11,6 +11,7 @@ from qinspect.analysis.jobs.inputs_step import send_inputs
 from qinspect.analysis.jobs.messages import (
     MeasureSpec,
     NeedSuspects,
+    NeedText,
     Progress,
     Ranked,
 )
@@ -31,6 +32,9 @@ def measure(link: Link, spec: MeasureSpec) -> None:
         send_weights(sender, study, spec.scheduler)
     if study.inputs is None:
         return
+    if study.graph.target == "checkpoint":
+        _measure_text(sender, link, spec, study)
+        return
     from qinspect.analysis.measure.activations.runner import Runner
     from qinspect.analysis.measure.survey import survey
     from qinspect.analysis.tune.rank import batches_for_ranking
@@ -44,6 +48,16 @@ def measure(link: Link, spec: MeasureSpec) -> None:
     runner.close()
     if spec.rank:
         _rank(sender, link, spec, study, plan, ranked_on)
+
+
+def _measure_text(sender: Sender, link: Link, spec: MeasureSpec, study: Study) -> None:
+    from qinspect.engines.language import require_torch
+
+    sender.begin("loading the runtime")
+    require_torch(study.graph.path)
+    from qinspect.analysis.jobs.text_step import send_text
+
+    send_text(sender, study, link.ask(NeedText()), spec)
 
 
 def _rank(sender: Sender, link: Link, spec: MeasureSpec, study: Study, plan: OutputPlan, batches: list[Batch]) -> None:

@@ -11,6 +11,7 @@ from qinspect.analysis.jobs.child import Link, Question
 if TYPE_CHECKING:
     from qinspect.analysis.study.study import StudySpec
     from qinspect.inputs import Batch
+    from qinspect.inputs.text import Text  # noqa: F401  (named in quotes)
     from qinspect.model.device import DeviceDifference
     from qinspect.model.graph import Values
     from qinspect.model.measurements import DeviceRun, Measurement, Measurements, OutputResult, Ranking
@@ -54,6 +55,10 @@ class NeedBatches(Question[list["Batch"]]):
 
 class NeedSuspects(Question[set[str]]):
     """Asks for the names of the tensors that have an error or a warning."""
+
+
+class NeedText(Question["Text"]):
+    """Asks for the files of text that a checkpoint runs on."""
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,7 @@ class Assembly:
             outputs=measured.outputs,
             speed=measured.speed,
             device=measured.device,
+            text=measured.text,
             size_bytes=self.size_bytes,
             metadata=graph.metadata.values,
             ranking=measured.ranking,
@@ -66,7 +67,8 @@ class Assembly:
         return {name for finding in self.verdict.findings if finding.severity != "note" for name in finding.tensors}
 
     def _provenance(self, measured: Measurements) -> Provenance:
-        request, inputs = self.request, self.study.inputs
+        request = self.request
+        inputs = self.study.inputs or self.study.text
         files = [*self.graph.all_files, *map(Path, measured.reference_files), *(inputs.files if inputs else ())]
         options = {
             "score": getattr(request.score, "__name__", request.score) if request.rank else None,
@@ -84,7 +86,7 @@ class Assembly:
         return Provenance(
             reference=None if request.reference is None else str(request.reference),
             inputs=inputs.description if inputs else None,
-            preprocessing=inputs.preprocessing if inputs else None,
+            preprocessing=self.study.inputs.preprocessing if self.study.inputs else None,
             runtime=measured.runtime,
             files=tuple(str(file) for file in dict.fromkeys(files) if file.is_file()),
             versions={"qinspect": __version__, "python": sys.version.split()[0], **libraries},

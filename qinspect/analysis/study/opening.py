@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.backends.records import TARGETS
 from qinspect.errors import FileError, QinspectError
-from qinspect.model.request import OUTPUT_KINDS, SCORES, Request, sample_name
+from qinspect.model.request import OUTPUT_KINDS, SCORES, Preprocessing, Request, sample_name
 
 if TYPE_CHECKING:
     from qinspect.inputs import Inputs
+    from qinspect.inputs.text import Text
 
 
 def resolve(request: Request) -> Request:
@@ -47,11 +48,17 @@ class RequestedStudy(Study):
     """A study whose inputs are the user's own data. A child process asks this one for its batches."""
 
     inputs: Inputs | None
+    text: Text | None = None
+    """What a checkpoint runs on, in place of `inputs`."""
 
     def __init__(self, request: Request) -> None:
         """`request` must be resolved. If it asks for no measuring, its inputs stay closed."""
         super().__init__(spec_of(request))
-        if request.inputs is not None and request.measure:
+        if request.inputs is None or not request.measure:
+            return
+        if self.graph.target == "checkpoint":
+            self.text = _open_text(request)
+        else:
             from qinspect.inputs import open_inputs
 
             self.inputs = open_inputs(
@@ -65,4 +72,23 @@ class RequestedStudy(Study):
     @property
     def files(self) -> list[Path]:
         """The files of the model and of the inputs. Only a process that reads the reference knows all of its files."""
-        return [*self.graph.all_files, *(self.inputs.files if self.inputs else ())]
+        data = self.inputs or self.text
+        return [*self.graph.all_files, *(data.files if data else ())]
+
+
+def _open_text(request: Request) -> Text:
+    from qinspect.inputs.text import open_text
+
+    unused = {
+        "--labels": request.labels is not None,
+        "--device": request.device is not None,
+        "--dumps": request.dumps is not None,
+        "--output": any(kind != "tokens" for kind in request.output_kinds.values()),
+        "--mean, --std or a channel order": request.preprocessing != Preprocessing(),
+    }
+    for option, is_given in unused.items():
+        if is_given:
+            raise FileError(request.model, f"a checkpoint runs on text, which has no use for {option}; leave it out")
+    if request.rank and request.reference is None:
+        raise FileError(request.model, "ranking a checkpoint's weights needs the float model as --reference")
+    return open_text(request.inputs, request.max_samples)

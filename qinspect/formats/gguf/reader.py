@@ -106,7 +106,8 @@ def read(path: Path) -> Graph:
     others = tuple(header.path for header in headers if header.path != path.absolute())
     metadata = describe(headers[0].metadata, {entry.name: entry.shape for part in headers for entry in part.entries})
     listed = tuple(_with_tensor_scales(tensors).values())
-    return Graph(path, "gguf", "checkpoint", listed, files=others, unread=tuple(unread), metadata=metadata)
+    graph = Graph(path, "gguf", "checkpoint", listed, files=others, unread=tuple(unread), metadata=metadata)
+    return replace(graph, source=headers[0])
 
 
 def _with_tensor_scales(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

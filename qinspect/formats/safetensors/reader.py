@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from math import isfinite, prod
 from pathlib import Path
 
@@ -52,7 +53,8 @@ def read(path: Path) -> Graph:
     tensors.sort(key=lambda tensor: _depth(tensor.name))
     others = tuple(file for file in checkpoint.files if file != path.absolute())
     metadata = describe(checkpoint, _shapes(tensors, unread), list(uncalibrated(checkpoint, cache_scales)))
-    return Graph(path, "safetensors", "checkpoint", tuple(tensors), files=others, unread=sentences, metadata=metadata)
+    graph = Graph(path, "safetensors", "checkpoint", tuple(tensors), files=others, unread=sentences, metadata=metadata)
+    return replace(graph, source=checkpoint)
 
 
 def _shapes(tensors: list[Tensor], unread: dict[str, list[str]]) -> dict[str, tuple[int, ...] | None]:

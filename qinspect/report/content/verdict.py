@@ -65,6 +65,8 @@ def _what_was_left_out(inspection: Inspection) -> str:
 def accuracy_sentence(inspection: Inspection) -> str:
     """How close the worst output is to the reference's, or that this was not measured."""
     worst = judge.worst_output(inspection.outputs)
+    if worst is None and inspection.text is not None:
+        return f"Its perplexity is {number(inspection.text.perplexity)}, with no reference to compare it with."
     if worst is None:
         return "Accuracy was not measured."
     subject = "Its output" if len(inspection.outputs) == 1 else f"Its worst output, {worst.name},"

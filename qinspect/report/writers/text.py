@@ -53,7 +53,8 @@ def left_out_sentences(checked: Checked, *, verbose: bool = False) -> list[str]:
 
 def _accuracy_text(inspection: Inspection, style: Style) -> str:
     """The worst output's figures, unless a finding gives them."""
-    if not inspection.outputs or any(each.rule == MISMATCH and not each.known for each in inspection.findings):
+    has_figures = inspection.outputs or inspection.text
+    if not has_figures or any(each.rule == MISMATCH and not each.known for each in inspection.findings):
         return ""
     return style.line(accuracy_sentence(inspection), "dim", indent=2)
 
