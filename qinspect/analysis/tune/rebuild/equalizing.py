@@ -17,9 +17,9 @@ import numpy as np
 from qinspect.analysis.tune.rebuild.harm import grouped_filters, variance_of
 from qinspect.analysis.tune.rebuild.sites import Site
 from qinspect.analysis.tune.rebuild.statistics import Channels
-from qinspect.analysis.tune.rebuild.ties import tied_groups
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
+from qinspect.model.ties import tied_groups
 from qinspect_kernels.number_types import Array
 
 _POWER = 12

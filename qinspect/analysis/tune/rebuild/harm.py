@@ -8,9 +8,9 @@ import numpy as np
 
 from qinspect.analysis.tune.rebuild.sites import Site
 from qinspect.analysis.tune.rebuild.statistics import Channels
-from qinspect.analysis.tune.rebuild.ties import passed_inputs
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
+from qinspect.model.ties import passed_inputs
 from qinspect_kernels.number_types import Array
 
 _LEAST_ACTIVE = 0.05

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.rebuild.convolutions import result_of
 from qinspect.analysis.tune.rebuild.sites import Site
-from qinspect.analysis.tune.rebuild.ties import merged
 from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.backends.records import TARGETS
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.quantizers import Affine, same_quantizer
+from qinspect.model.ties import merged
 from qinspect.model.walks import PRODUCTS
 
 _BYTES = ("int8", "uint8")
