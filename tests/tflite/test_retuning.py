@@ -20,15 +20,16 @@ def _no_clock(monkeypatch):
     monkeypatch.setattr(costs, "least_latencies_ms", lambda *_: [5.0, 10.0])
 
 
-def fix(model, reference, target="litert", **limits):
+def fix(model, reference, target="litert", on_plans=lambda *_: None, min_cosine=None, **limits):
     options = RepairOptions(
         target=target,
         score="sqnr",
-        thresholds=qinspect.Thresholds(),
+        thresholds=qinspect.Thresholds(min_cosine=min_cosine),
         trust_inputs=False,
         budget=None,
         scratch=model.parent,
         progress=lambda *_: None,
+        on_plans=on_plans,
         limits=RepairLimits(**limits),
     )
     study = RequestedStudy(qinspect.Request(model, reference, pictures(128, 1)))
@@ -104,6 +105,14 @@ def test_equalization_alone_carries_the_gain_if_there_is_no_room_for_scales(tmp_
 def test_trained_weights_are_not_replaced_by_the_references(tmp_path):
     repair = fix(*twins(tmp_path, "uint8", drift=0.1))
     assert not is_retuned(repair) and any("is not the reference's" in note for note in repair.notes)
+
+
+@pytest.mark.parametrize(("target", "scales"), [("litert", 10), ("nnapi", 1)])
+def test_the_search_gives_a_dense_layer_scales_only_where_the_target_has_them(tmp_path, target, scales):
+    found = {}
+    fix(*twins(tmp_path, "int8"), target, found.__setitem__, min_cosine=0.9999, rebuild=False)
+    parameters = contents(found["searched"][0].built.graph.path)[2]
+    assert (len(parameters["depthwise/w"][0]), len(parameters["logits/w"][0])) == (16, scales)
 
 
 def test_no_rebuild_rules_it_out(tmp_path):

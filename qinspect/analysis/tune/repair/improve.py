@@ -38,6 +38,8 @@ _MARGIN = 0.8
 """Losses measured alone only roughly add up, so the search aims at this share of what would be enough."""
 _CANDIDATES = ("min-max", "mse", "percentile")
 _HEADROOM_AT_16_BITS = 2.0
+_ONE_SCALE_FOR_DENSE = ("nnapi",)
+"""The targets that have a scale for each channel only in convolutions."""
 _SOUND_DB = 30
 """Where losses cannot be measured, a tensor with a lower SQNR of its own is recalibrated."""
 
@@ -204,6 +206,9 @@ class Search:
         graph, old = self.plan.editor.graph, self.plan.quantizer(tensor)
         values = self.plan.editor.unrounded(tensor)
         if values is None or old is None or old.granularity == "block" or tensor.role == "bias":
+            return None
+        is_dense = any(layer.kind == "dense" for layer in graph.consumers(tensor))
+        if is_dense and old.granularity == "tensor" and self.plan.target.name in _ONE_SCALE_FOR_DENSE:
             return None
         axis = output_axis(graph, tensor)
         if axis is None and values.ndim == 2 and all(layer.kind == "pick" for layer in graph.consumers(tensor)):
