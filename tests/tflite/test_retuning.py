@@ -5,10 +5,12 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import qinspect
+from qinspect import formats
 from qinspect.analysis.study.opening import RequestedStudy
 from qinspect.analysis.tune.repair import costs
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.whole import repair_study
+from qinspect.model.edits import Edit
 from qinspect.model.repair import RepairLimits
 from tests.tflite.twins import pictures, run, twins
 
@@ -117,3 +119,20 @@ def test_the_search_gives_a_dense_layer_scales_only_where_the_target_has_them(tm
 
 def test_no_rebuild_rules_it_out(tmp_path):
     assert not is_retuned(fix(*twins(tmp_path, "uint8"), rebuild=False))
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint8"])
+def test_the_equalized_weights_are_no_mismatch_but_a_damaged_one_still_is(tmp_path, kind):
+    model, reference = twins(tmp_path, kind)
+    fix(model, reference)
+    fixed = tmp_path / "fixed.tflite"
+
+    def blamed(path):
+        findings = qinspect.inspect(path, reference=reference).findings
+        return [each.tensors[0] for each in findings if each.rule == "weight-mismatch" and each.severity == "error"]
+
+    assert not blamed(fixed)
+    graph = formats.read(fixed)
+    weights = graph.quantized["left/w"]
+    formats.write(graph, [Edit(weights.name, weights.quantizer, -weights.reals())], tmp_path / "damaged.tflite")
+    assert blamed(tmp_path / "damaged.tflite") == ["left/w"]

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from qinspect.analysis.study.constants.conversion import Conversion
+from qinspect.analysis.study.constants.equalized import equalized_weights
 from qinspect.analysis.study.constants.neighbours import Neighbours
 from qinspect.analysis.study.constants.pairing import PairedWeight, paired_weights
 from qinspect.analysis.study.constants.rescaling import with_factors
@@ -39,7 +40,9 @@ def related_weights(graph: Graph, reference: Graph | None, pairs: Mapping[Tensor
     if reference is None:
         return weights
     neighbours = Neighbours(graph, reference, pairs)
-    weights = with_factors(weights, neighbours)
+    equalized = equalized_weights(weights, graph, pairs)
+    others = {tensor: weight for tensor, weight in weights.items() if tensor not in equalized}
+    weights |= equalized | with_factors(others, neighbours)
     if graph.layers:
         reasons = dict(_rotated_in_the_graph(weights, neighbours))
     else:
