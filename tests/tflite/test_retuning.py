@@ -136,3 +136,7 @@ def test_the_equalized_weights_are_no_mismatch_but_a_damaged_one_still_is(tmp_pa
     weights = graph.quantized["left/w"]
     formats.write(graph, [Edit(weights.name, weights.quantizer, -weights.reals())], tmp_path / "damaged.tflite")
     assert blamed(tmp_path / "damaged.tflite") == ["left/w"]
+
+
+def test_rebuild_may_be_asked_for(tmp_path):
+    assert is_retuned(fix(*twins(tmp_path, "uint8"), rebuild=True))

@@ -64,13 +64,14 @@ def _check_limits(study: Study, options: RepairOptions) -> None:
         return
     from qinspect.analysis.tune.repair.costs import TIMED_TARGETS, is_timed
     from qinspect.analysis.tune.repair.rebuilding import why_no_rebuild
+    from qinspect.analysis.tune.repair.retuning import can_retune
 
     if study.inputs is None or study.reference is None:
         raise FileError(study.graph.path, "--max-latency, --max-size and --rebuild need --reference and --inputs")
     if limits.max_latency is not None and not is_timed(study, options.target):
         targets = " or ".join(TIMED_TARGETS)
         raise FileError(study.graph.path, f"--max-latency needs two ONNX models, and the target {targets}")
-    if limits.rebuild and (why := why_no_rebuild(study, options.target)):
+    if limits.rebuild and not can_retune(study) and (why := why_no_rebuild(study, options.target)):
         raise FileError(study.graph.path, f"it cannot be rebuilt: {why}")
 
 
