@@ -14,7 +14,9 @@ from torch.utils.checkpoint import checkpoint
 from qinspect.engines.language.bindings import bind
 from qinspect.engines.language.configs import config_of
 from qinspect.engines.language.failures import cannot_run, failing_as
+from qinspect.engines.language.rounding import install
 from qinspect.engines.language.weights import LazyWeight, Watcher
+from qinspect.formats.safetensors.activations import Activations, activations_of, has_online_transforms
 from qinspect.model.graph import Graph
 
 RUNTIME = f"Transformers {transformers.__version__} on torch {torch.__version__}, in float32"
@@ -39,8 +41,11 @@ class Network:
             self.body = self.model.get_submodule(body)
             self.tensor_names = bind(self.model, graph, _needed(self.model, body))
             """For each parameter, the names of its tensors in the file."""
-        lazy = (weight for weight in self.model.parameters() if isinstance(weight, LazyWeight))
-        self.matrices = {matrix.key: matrix for weight in lazy for matrix in weight.matrices}
+            lazy = (weight for weight in self.model.parameters() if isinstance(weight, LazyWeight))
+            self.matrices = {matrix.key: matrix for weight in lazy for matrix in weight.matrices}
+            activations = _activations(graph)
+            self.rounders = install(self.model, self.blocks, list(self.matrices.values()), activations.scales)
+        self.notes = activations.notes
         self.vocabulary: int = self.model.get_input_embeddings().weight.shape[0]
         self._output_type: Any = None
 
@@ -111,6 +116,14 @@ def _pass_on(receive: Any, label: object, *call: Any) -> None:
     result = output[0] if isinstance(output, tuple) else output
     if isinstance(result, torch.Tensor) and result.is_floating_point() and result.numel():
         receive(label, result)
+
+
+def _activations(graph: Graph) -> Activations:
+    if graph.format == "gguf":
+        return Activations()
+    if has_online_transforms(graph.source):
+        raise cannot_run(graph.path, "its transform_config rotates activations as it runs, which qinspect does not do")
+    return activations_of(graph.source)
 
 
 def _without_weights(config: transformers.PreTrainedConfig) -> Any:

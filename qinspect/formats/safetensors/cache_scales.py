@@ -17,7 +17,7 @@ _SMALLEST = 1e-6
 """An observer that saw nothing leaves float32's epsilon, 1.2e-7. Under this scale, float8 ends below 0.0005."""
 _LARGEST = 1e5
 """Over this scale, float8's smallest step is about 200. Such values come from memory that was never written."""
-_UNSET = -1
+UNSET = -1
 """What vLLM and SGLang hold for a scale that was not loaded. They then use 1."""
 
 
@@ -36,7 +36,7 @@ def find_cache_scales(checkpoint: Checkpoint) -> dict[str, Extent]:
 def cache_tensor(name: str, extent: Extent) -> Tensor:
     """A float tensor for a usable scale, and otherwise a quantizer that says why it cannot be used."""
     scales = extent.array().astype(np.float64).ravel()
-    faulty = ~((scales >= _SMALLEST) & (scales <= _LARGEST)) & (scales != _UNSET)
+    faulty = ~((scales >= _SMALLEST) & (scales <= _LARGEST)) & (scales != UNSET)
     if not faulty.any():
         return plain_tensor(name, extent)
     extent_of_fault = out_of(int(faulty.sum()), scales.size, "scales")
@@ -54,7 +54,7 @@ def uncalibrated(checkpoint: Checkpoint, scales: dict[str, Extent]) -> Iterator[
         yield Conflict("cache", "", message, is_certain=False)
     are_all_one = all((extent.array() == 1).all() for extent in scales.values())
     for name, extent in scales.items():
-        if are_all_one or (extent.array() == _UNSET).any():
+        if are_all_one or (extent.array() == UNSET).any():
             message = "every scale of the KV cache is 1" if are_all_one else "it is -1, which stands for no scale"
             yield Conflict("cache", name, message, is_certain=False)
         other = name[: -len("k_scale")] + ("v_scale" if name.endswith(".k_scale") else "k_scale")

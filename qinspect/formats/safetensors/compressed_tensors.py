@@ -29,6 +29,7 @@ from qinspect.formats.safetensors.modules import (
     WORDS,
     Disagreement,
     GroupSize,
+    InputRounding,
     Length,
     Module,
     Scheme,
@@ -45,7 +46,7 @@ _FORMATS = {
 _INT8 = frozenset([np.dtype(np.int8)])
 
 
-class _Arguments(Struct):
+class Arguments(Struct):
     num_bits: int = 8
     type: str = "int"
     symmetric: bool = True
@@ -53,6 +54,14 @@ class _Arguments(Struct):
     group_size: GroupSize | None = None
     block_structure: tuple[Length, Length] | None = None
     dynamic: bool | str | None = False
+
+    def rounding(self) -> InputRounding:
+        """What these arguments do to activations."""
+        floats = {4: "float4_e2m1fn", 8: "float8_e4m3fn"}
+        dtype = floats.get(self.num_bits, "") if self.type == "float" else f"int{self.num_bits}"
+        return InputRounding(
+            dtype, self.dynamic is not True, self.group_size if self.strategy == "tensor_group" else None
+        )
 
     def tile(self, rows: int, columns: int) -> tuple[int, int]:
         """How many rows and columns share a scale."""
@@ -67,8 +76,8 @@ class _Arguments(Struct):
 
 class _Group(Struct):
     targets: list[str]
-    weights: _Arguments | None = None
-    input_activations: _Arguments | None = None
+    weights: Arguments | None = None
+    input_activations: Arguments | None = None
     format: str | None = None
 
 
@@ -113,6 +122,10 @@ class CompressedTensors(Scheme):
     def requires(self, module: str) -> bool:
         return self.format in _FORMATS and not self._is_ignored(module) and bool(self._candidates(module))
 
+    def input_rounding(self, module: str) -> InputRounding | None:
+        group = next(iter(self._candidates(module) or self._groups), None)
+        return group.input_activations.rounding() if group and group.input_activations else None
+
     def read(self, module: Module) -> Weight:
         if candidates := self._candidates(module.name):
             return self._read_as(module, candidates[0])
@@ -134,7 +147,7 @@ class CompressedTensors(Scheme):
         return weight
 
 
-def _weight(module: Module, arguments: _Arguments) -> Weight:
+def _weight(module: Module, arguments: Arguments) -> Weight:
     shape, book, codes = _codes(module, arguments)
     tile = arguments.tile(*shape[-2:])
     scale_types, options = FLOATS | FLOAT8, {}
@@ -155,7 +168,7 @@ def _weight(module: Module, arguments: _Arguments) -> Weight:
     return Weight(shape, book, codes, tile[1], scales, zero_points, group_of=order)
 
 
-def _codes(module: Module, arguments: _Arguments) -> tuple[tuple[int, ...], Codebook, RowReader]:
+def _codes(module: Module, arguments: Arguments) -> tuple[tuple[int, ...], Codebook, RowReader]:
     bits = arguments.num_bits
     if (arguments.type, bits) == ("float", 4):
         packed = module.part("weight_packed", BYTES)
@@ -183,7 +196,7 @@ def _packing(stored_words: int, count: int, bits: int) -> tuple[int, bool]:
     return stored_words if is_padded else dense, is_padded
 
 
-def _packed_zero_points(module: Module, arguments: _Arguments, scales: Floats) -> PackedRows:
+def _packed_zero_points(module: Module, arguments: Arguments, scales: Floats) -> PackedRows:
     """They carry the same offset as the codes, so both can stay unsigned."""
     if "weight_packed" not in module.parts or scales.tile != 1 or arguments.type != "int":
         raise Disagreement("weight_zero_point is packed, but the config does not call for that")

@@ -36,6 +36,17 @@ class UnreadScheme(Exception):
     """Names a scheme that qinspect does not decode."""
 
 
+@dataclass(frozen=True)
+class InputRounding:
+    """How a config has a server round some activations."""
+
+    dtype: str
+    is_stored: bool = True
+    """False if the server works out the whole scale as it runs."""
+    block: int | None = None
+    """So many values share a scale that is worked out as it runs, and that the stored one divides."""
+
+
 @dataclass
 class Module:
     """A layer's tensors, by what follows its name. Reading it notes the facts that the rules need."""
@@ -113,6 +124,10 @@ class Scheme(Struct, dict=True):
     def requires(self, module: str) -> bool:
         """Whether a server would load this module as quantized, if it is a linear layer."""
         return False
+
+    def input_rounding(self, module: str) -> InputRounding | None:
+        """None if this quantized module takes its input in float."""
+        return None
 
 
 class Selector:

@@ -32,6 +32,7 @@ from qinspect.formats.safetensors.modules import (
     Bits,
     Disagreement,
     GroupSize,
+    InputRounding,
     Length,
     Module,
     Scheme,
@@ -163,6 +164,9 @@ class Float8(Scheme):
 
     def requires(self, module: str) -> bool:
         return not self._skipped.may_cover(module)
+
+    def input_rounding(self, module: str) -> InputRounding:
+        return InputRounding("float8_e4m3fn", is_stored=self.activation_scheme == "static")
 
     def _tile(self, module: Module, name: str, shape: tuple[int, ...]) -> tuple[int, int]:
         """How many rows and columns share a scale."""

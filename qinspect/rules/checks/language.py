@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from math import isnan
 
+from qinspect.model import judge
 from qinspect.model.language import FLOAT16_MAX, LOGITS
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Evidence
-from qinspect.wording import number
+from qinspect.wording import number, percent, span
 
 
 @rule("non-finite-layer", needs_inputs=True)
@@ -45,6 +46,32 @@ def float16_overflow(evidence: Evidence) -> Iterator[Hit]:
         message = f"{first.layer} reaches {number(first.peak)}, and float16 ends at {FLOAT16_MAX:,.0f}"
         advice = "serve it in bfloat16 or float32"
         yield Hit("warning" if text.is_float16 else "note", first.weight or first.layer, message, advice, explains=())
+
+
+@rule("stored-scale-clips", needs_inputs=True)
+def stored_scale_clips(evidence: Evidence) -> Iterator[Hit]:
+    """A checkpoint's stored scale for a layer's input, or for the KV cache, clips what this text gives.
+
+    Clipping causes most of the error there, and the SQNR is under 15 dB. It is only a note if the reference shows that
+    the logits stay close.
+
+    Example: a model calibrated on short English prompts is run on code.
+
+    Remedy: calibrate again on text like this, or let the server work out the scales as it runs.
+
+    Source: the checkpoint, run on your text with its stored scales.
+    """
+    measured = evidence.measurements
+    is_harmless = bool(measured.outputs) and judge.worst_grade(measured.outputs) == "close"
+    for each in measured.text.activations if measured.text else ():
+        local, seen = each.local, each.observed
+        if local and seen and (local.clipping_share or 0) > 0.5 and local.sqnr_db < judge.SQNR_DB.worse:
+            message = (
+                f"the {'inputs' if each.kind == 'input' else each.kind} span {span(seen.minimum, seen.maximum)}, and "
+                f"it clips {percent(local.clipped or 0)} of them (SQNR {local.sqnr_db:.1f} dB)"
+            )
+            advice = "calibrate again on text like this, or use dynamic scales"
+            yield Hit("note" if is_harmless else "warning", each.name, message, advice, harm=-local.sqnr_db)
 
 
 @rule("perplexity-at-chance", needs_inputs=True)

@@ -8,11 +8,14 @@ import torch
 
 from qinspect.analysis.measure.language.chunks import Chunks
 from qinspect.analysis.measure.language.predictions import PredictionMeter
+from qinspect.analysis.measure.language.rounded import RoundingMeter
 from qinspect.analysis.measure.language.stream import OverflowMeter, StreamMeter
 from qinspect.engines.language.failures import cannot_run
 from qinspect.engines.language.network import Network, OnBlock
+from qinspect.model import judge
 from qinspect.model.language import TextRun
 from qinspect.model.measurements import Measurements, OutputResult
+from qinspect.wording import listed
 
 Tick = Callable[[], object]
 """Called after each block, to show that the run goes on."""
@@ -23,15 +26,17 @@ def measure_text(
 ) -> Iterator[Measurements]:
     """All that the text has shown so far, after each group of chunks."""
     stream = StreamMeter(chunks.scored)
+    rounded = RoundingMeter(model)
     overflows = OverflowMeter(model)
     predictions = PredictionMeter(chunks)
     for group in chunks.groups(model):
         expected = None if reference is None else _expected(reference, group, _ticking(stream.expect, tick))
-        hidden = model.hidden(group.tokens, _ticking(stream.update, tick), overflows.update)[:, chunks.scored]
-        for logits, twin in _logits(model, hidden, reference, expected):
-            overflows.update("lm_head", logits)
-            predictions.update(logits, twin)
-            tick()
+        with rounded.observing():
+            hidden = model.hidden(group.tokens, _ticking(stream.update, tick), overflows.update)[:, chunks.scored]
+            for logits, twin in _logits(model, hidden, reference, expected):
+                overflows.update("lm_head", logits)
+                predictions.update(logits, twin)
+                tick()
         output = predictions.output()
         text = TextRun(
             chunks=predictions.count,
@@ -40,13 +45,16 @@ def measure_text(
             vocabulary=model.vocabulary,
             perplexity=predictions.perplexity,
             reference_perplexity=None if output is None else output.reference_perplexity,
-            blocks=stream.results(),
+            blocks=stream.results(outputs_agree=output is not None and judge.grade(output) != "far"),
             changed_tokens=tuple(predictions.changed),
+            activations=rounded.results(),
             non_finite=overflows.non_finite,
             beyond_float16=overflows.beyond_float16,
             is_float16=model.is_float16,
         )
-        notes = tuple(filter(None, [chunks.tokenizer.doubt]))
+        unused = rounded.unused()
+        gaps = [chunks.tokenizer.doubt, f"stored scales not applied: {listed(unused, 2)}" if unused else None]
+        notes = (*model.notes, *filter(None, gaps))
         yield Measurements(samples=text.chunks, outputs=() if output is None else (output,), text=text, notes=notes)
 
 

@@ -1,13 +1,16 @@
 """How much each weight's error costs in KL, from one backward pass through the reference.
 
 For small changes, KL is half of a quadratic form in the Fisher information. So if the logits' gradient is noise with
-the covariance diag(p) - p p', as that of a label drawn from the prediction p is, then a change d in a layer's result
-costs half the expected square of (its gradient . d).
+the covariance diag(p) - p p', as that of a label drawn from the prediction p is, then a change in a weight costs half
+the expected square of (its gradient . the change).
+
+Gradients are summed over a chunk's tokens before they are squared. Attention carries one error to many tokens, so
+squaring each token's gradient would miss most of what the values' projections cost.
 """
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
@@ -19,8 +22,6 @@ from qinspect.engines.language.network import Network
 from qinspect.engines.language.weights import Matrix, OnGradient, Part, Watcher, linear
 from qinspect.model.place import place_in_name
 from qinspect_kernels.number_types import Array
-
-_WINDOW = 1
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def each_sensitivity(
             for part, share in matrix.by_part(gradient):
                 if part.tensor.name not in sums:
                     sums[part.tensor.name] = _FisherSums(part, matrix.inputs_along_rows)
-                sums[part.tensor.name].add(part, x, share)
+                sums[part.tensor.name].add(part, _by_chunk(x, chunks), _by_chunk(share, chunks))
 
         return add
 
@@ -76,16 +77,18 @@ class _FisherSums:
         self._counts = torch.zeros(experts, dtype=torch.long)
 
     def add(self, part: Part, x: torch.Tensor, gradient: torch.Tensor) -> None:
+        """Add an input and its result's gradient, both as [chunks, tokens, channels]."""
         fisher = self._fisher[part.rows.start : part.rows.stop]
-        gradients = gradient.flatten(0, -2).square()
-        if not x.is_floating_point():
-            fisher.index_add_(0, x.flatten(), gradients)
-            return
-        inputs = x.flatten(0, -2).square()
-        fisher += linear(inputs.T, gradients.T) if self._inputs_along_rows else linear(gradients.T, inputs.T)
         expert = part.rows.start // len(part.rows)
-        self._squares[expert] += inputs.sum(0)
-        self._counts[expert] += len(inputs)
+        for inputs, gradients in zip(x, gradient, strict=True):
+            if not inputs.is_floating_point():
+                rows, places = inputs.flatten().unique(return_inverse=True)
+                fisher[rows] += torch.zeros(len(rows), part.columns).index_add_(0, places, gradients).square_()
+                continue
+            left, right = (inputs, gradients) if self._inputs_along_rows else (gradients, inputs)
+            fisher += linear(left.T, right.T).square_()
+            self._squares[expert] += inputs.square().sum(0)
+            self._counts[expert] += len(inputs)
 
     def result(self, name: str, scored_tokens: int) -> Sensitivity:
         means = (self._squares / self._counts.clamp(min=1)[:, None]).numpy() if self._counts.any() else None
@@ -97,10 +100,10 @@ def estimate_kl(
 ) -> dict[str, float]:
     """For each of these weights of the model, the KL that the reference would have with that weight alone.
 
-    It uses the change in each layer's result rather than the Fisher diagonal, which takes no longer. That counts for
-    methods such as GPTQ, whose errors are made to cancel.
+    The errors of different rows are taken as independent, as on the Fisher diagonal, but not those within one row.
+    That takes no longer, and it counts for methods such as GPTQ, which make a row's errors cancel.
     """
-    sums: Counter[str] = Counter()
+    sums: defaultdict[str, float] = defaultdict(float)
 
     def watch(twin: Matrix, x: torch.Tensor, expected: torch.Tensor) -> OnGradient | None:
         matrix = model.matrices.get(twin.key)
@@ -113,9 +116,7 @@ def estimate_kl(
 
         def add(gradient: torch.Tensor) -> None:
             for part, effects in matrix.by_part(change.mul_(gradient)):
-                by_token = effects.sum(-1).flatten().double()
-                by_window = torch.nn.functional.pad(by_token, (0, -len(by_token) % _WINDOW)).reshape(-1, _WINDOW).sum(1)
-                sums[part.tensor.name] += float(by_window.square().sum())  # type: ignore[assignment]
+                sums[part.tensor.name] += float(_by_chunk(effects, group).sum(1).double().square().sum())
 
         return add
 
@@ -123,6 +124,12 @@ def estimate_kl(
     for group in chunks.groups(reference):
         _backward(reference, group, watch, tick, source)
     return {name: total / 2 / chunks.scored_count for name, total in sums.items() if name in names}
+
+
+def _by_chunk(x: torch.Tensor, chunks: Chunks) -> torch.Tensor:
+    """A layer's values as [chunks, tokens, channels]. An expert's tokens count as one chunk, which is only noisier."""
+    rows = x.flatten(0, -2) if x.is_floating_point() else x.reshape(-1, 1)
+    return rows.unflatten(0, chunks.tokens.shape) if len(rows) == chunks.tokens.numel() else rows[None]
 
 
 def _noise_source() -> torch.Generator:

@@ -17,6 +17,8 @@ _STRIDE = 4
 _OUTLIER_RATIO = 8
 """As for a weight's outlier rows."""
 _MOST_OUTLIERS = 8
+_UNRELATED = 0.5
+"""A rotation leaves a cosine near 0, and a working quantizer one near 1."""
 
 
 class StreamMeter:
@@ -39,14 +41,17 @@ class StreamMeter:
         if expected is not None and expected.shape == got.shape:
             self._distances[block].update(got.contiguous().numpy(), expected.contiguous().numpy())
 
-    def results(self) -> tuple[BlockResult, ...]:
-        return tuple(self._result(block, peaks) for block, peaks in self._peaks.items())
+    def results(self, outputs_agree: bool) -> tuple[BlockResult, ...]:
+        """If the outputs agree though no block's stream is like the reference's, it was rotated, and has no error."""
+        is_rotated = outputs_agree and all(abs(each.cosine) < _UNRELATED for each in self._distances.values())
+        distances = {} if is_rotated else self._distances
+        return tuple(self._result(block, peaks, distances.get(block)) for block, peaks in self._peaks.items())
 
-    def _result(self, block: int, peaks: torch.Tensor) -> BlockResult:
+    @staticmethod
+    def _result(block: int, peaks: torch.Tensor, distance: Distance | None) -> BlockResult:
         ratios = peaks / peaks.median()
         count = int((ratios > _OUTLIER_RATIO).sum())
         largest = peaks.topk(min(count, _MOST_OUTLIERS)).indices.tolist()
-        distance = self._distances.get(block)
         return BlockResult(
             block=block,
             accumulated=None if distance is None else Accumulated(distance.sqnr_db, distance.cosine),

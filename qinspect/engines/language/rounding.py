@@ -1,0 +1,106 @@
+"""Rounds a network's activations with the checkpoint's stored scales, as a server does. Our kernels do the rounding."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AttentionInterface, AttentionMaskInterface
+
+from qinspect.engines.language.weights import Matrix
+from qinspect.formats.safetensors.activations import StoredScale
+from qinspect.model.place import place_in_name
+from qinspect_kernels import formulas, quantizers
+from qinspect_kernels.grids import AffineGrid
+from qinspect_kernels.number_types import NUMBER_TYPES, Array
+
+_ROUNDING_THE_CACHE = "qinspect_{}"
+"""The name under which Transformers knows one of its own kinds of attention, with the rounding in front."""
+_BLOCK_SCALES = AffineGrid(np.ones((), np.float32), np.zeros((), np.float32), NUMBER_TYPES["float8_e4m3fn"])
+_LEAST_BLOCK_SCALE = 2.0**-9
+"""Float8's smallest step, which a block of zeros gets."""
+
+
+@dataclass(eq=False)
+class Rounder:
+    """One stored scale, at its place in the network."""
+
+    stored: StoredScale
+    site: str
+    """It is the same for all the experts of one projection."""
+    expert: int | None = None
+    """Which of the stored entries applies, where each expert has one."""
+    observer: Callable[[Rounder, Array, AffineGrid], object] | None = None
+    """Sees the values before they are rounded, as [rows, channels]."""
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        """A layer's input, or keys or values as [chunks, heads, tokens, channels of a head], rounded."""
+        is_cache = self.stored.kind != "input"
+        by_token = x.detach().transpose(1, 2) if is_cache else x.detach()
+        values = (by_token.flatten(2) if is_cache else by_token).flatten(0, -2).contiguous().numpy()
+        grid = self._grid(values)
+        if self.observer is not None:
+            self.observer(self, values, grid)
+        rounded = torch.from_numpy(quantizers.apply(values, grid)).reshape(by_token.shape)
+        rounded = rounded.transpose(1, 2) if is_cache else rounded
+        return x + (rounded - x.detach()) if x.requires_grad else rounded
+
+    @np.errstate(all="ignore")
+    def _grid(self, values: Array) -> AffineGrid:
+        dtype = NUMBER_TYPES[self.stored.rounding.dtype]
+        entries = slice(None) if self.expert is None else [self.expert]
+        scale = self.stored.scale[entries]
+        zero_point = self.stored.zero_point[entries]
+        if size := self.stored.rounding.block:  # NVFP4: each block's scale is a float8, over the stored global scale
+            peaks = np.abs(values).reshape(len(values), -1, size).max(2)
+            scales = formulas.outputs_of(scale * (peaks / np.float32(dtype.qmax)), _BLOCK_SCALES)
+            scales = np.maximum(scales, np.float32(_LEAST_BLOCK_SCALE)) / scale
+            return AffineGrid(scales, np.zeros_like(scales), dtype, block=(1, size))
+        if scale.size == 1:
+            return AffineGrid(scale.reshape(()), zero_point.reshape(()), dtype)
+        by_channel = (np.repeat(each, values.shape[1] // scale.size)[None] for each in (scale, zero_point))
+        return AffineGrid(next(by_channel), next(by_channel), dtype)
+
+
+def install(
+    model: Any, blocks: torch.nn.ModuleList, matrices: list[Matrix], scales: tuple[StoredScale, ...]
+) -> list[Rounder]:
+    """Put each scale where it applies. Those of layers that text does not go through are left out."""
+    inputs = {scale.module: scale for scale in scales if scale.kind == "input"}
+    rounders = []
+    for matrix in matrices:
+        parameter, expert = matrix.key
+        if stored := inputs.get(matrix.parts[0].tensor.name.rpartition(".")[0]):
+            matrix.round_input = Rounder(stored, parameter, expert if stored.scale.size > 1 else None)
+            rounders.append(matrix.round_input)
+    attentions = {matrix.parts[0].tensor.name.rsplit(".", 2)[0] for matrix in matrices}
+    for stored in scales:
+        place = place_in_name(stored.name)
+        if stored.kind != "input" and stored.module in attentions and place is not None:
+            rounders.append(Rounder(stored, f"{stored.name} {stored.kind}"))
+            for module in blocks[place.block].modules():
+                setattr(module, f"round_{stored.kind}", rounders[-1])
+    if any(rounder.stored.kind != "input" for rounder in rounders):
+        config = model.config.get_text_config()
+        config._attn_implementation = _register_attention(config._attn_implementation)
+    return rounders
+
+
+def _register_attention(kind: str) -> str:
+    name = _ROUNDING_THE_CACHE.format(kind)
+    AttentionInterface.register(name, partial(_attend, kind))
+    AttentionMaskInterface.register(name, AttentionMaskInterface()[kind])
+    return name
+
+
+def _attend(kind: str, module: Any, query: Any, key: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+    """Attention on keys and values as they come back from the cache, which is after RoPE."""
+    key = getattr(module, "round_keys", torch.clone)(key)
+    value = getattr(module, "round_values", torch.clone)(value)
+    own: Any = getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
+    return AttentionInterface().get_interface(kind, own)(module, query, key, value, *args, **kwargs)

@@ -1,0 +1,77 @@
+"""Finding and reading text for a checkpoint. None of this needs torch."""
+
+import json
+
+import pytest
+
+import qinspect
+from qinspect.engines import language
+from qinspect.errors import FileError, MissingExtra
+from qinspect.inputs.text import open_text
+from tests.checkpoints.helpers import FIXTURES
+
+
+def documents(source):
+    return list(open_text(source).documents())
+
+
+def test_plain_text_from_windows(tmp_path):
+    (tmp_path / "a.TXT").write_bytes("\ufeffone\r\ntwo é".encode())
+    assert documents(tmp_path / "a.TXT") == ["one\ntwo é"]
+
+
+def test_each_form_of_a_record(tmp_path):
+    chat = {"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "hello"}]}
+    lines = [
+        json.dumps(each, ensure_ascii=False) for each in ({"id": 1, "text": "a\u2028b"}, "bare", {"text": ""}, chat)
+    ]
+    (tmp_path / "a.jsonl").write_text("\n\n".join([*lines, r'"half \ud83d"']), encoding="utf-8")
+    assert documents(tmp_path / "a.jsonl") == ["a\u2028b", "bare", "hi\n\nhello", "half ?"]
+
+
+def test_a_folder_a_glob_and_a_list(tmp_path):
+    folder = tmp_path / "texts [1]"
+    (folder / "more").mkdir(parents=True)
+    for name in ("b.txt", "a.txt", "more/c.txt", ".hidden.txt", "picture.png"):
+        (folder / name).write_text(name)
+    assert documents(folder) == ["a.txt", "b.txt", "more/c.txt"]
+    assert open_text(folder).description.endswith("(3 files; 1 other file skipped)")
+    assert documents(f"{tmp_path}/*/*.txt") == ["a.txt", "b.txt"]
+    assert documents([folder / "b.txt", folder / "more"]) == ["b.txt", "more/c.txt"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.txt", b" \n", "holds no text"),
+        ("a.txt", "é".encode("latin-1"), "not UTF-8"),
+        ("a.txt", "plain".encode("utf-16-le"), "not UTF-8"),
+        ("a.npz", b"PK", "a checkpoint runs on text"),
+        ("a.jsonl", b'{"text": "a', "line 1 is not JSON"),
+        ("a.jsonl", b'\n{"prompt": "a"}', 'line 2 has prompt, but no "text"'),
+    ],
+)
+def test_bad_text_is_named(name, content, cause, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(FileError, match=cause):
+        qinspect.inspect(FIXTURES / "awq", inputs=tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"rank": True}, "needs the float model"),
+        ({"labels": "y"}, "no use for --labels"),
+        ({"max_samples": 0}, "at least 1"),
+    ],
+)
+def test_options_that_cannot_apply(options, cause, tmp_path):
+    (tmp_path / "a.txt").write_text("some text")
+    with pytest.raises(FileError, match=cause):
+        qinspect.inspect(FIXTURES / "awq", inputs=tmp_path / "a.txt", **options)
+
+
+def test_without_torch_the_extra_is_named(monkeypatch):
+    monkeypatch.setattr(language, "find_spec", lambda name: None)
+    with pytest.raises(MissingExtra, match="needs the torch extra"):
+        language.require_torch(FIXTURES / "awq")
