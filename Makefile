@@ -3,16 +3,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-devices test-platforms lint bench
+.PHONY: run test test-devices test-torch test-platforms lint bench
 
 run: $(VENV)/.installed-all
 	$(BIN)/qinspect $(MODEL)
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest --numprocesses auto --dist loadfile --ignore tests/devices
+	$(BIN)/pytest --numprocesses auto --dist loadfile --ignore tests/devices --ignore tests/language
 
 test-devices: $(VENV)/.installed-test-devices
 	$(BIN)/pytest tests/devices
+
+test-torch: $(VENV)/.installed-test-torch
+	$(BIN)/pytest tests/language
 
 test-platforms: $(VENV)/.installed-platforms
 	PATH="$(abspath $(BIN)):$$PATH" tests/platforms/run $(PLATFORMS)

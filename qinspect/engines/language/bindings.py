@@ -57,7 +57,7 @@ def bind(model: PreTrainedModel, graph: Graph, needed: tuple[str, ...]) -> dict[
             if isinstance(tensor.quantizer, Undecodable):
                 raise cannot_run(graph.path, f"{tensor.name} cannot be decoded: {tensor.quantizer.cause}")
         value = _parameter(graph, name, blank.shape, found[name], isinstance(module, Conv1D), restore)
-        (module._buffers if attribute in module._buffers else module._parameters)[attribute] = value  # type: ignore[assignment]
+        (module._buffers if attribute in module._buffers else module._parameters)[attribute] = value
         names[name] = tuple(tensor.name for tensor in tensors)
     return names
 

@@ -179,6 +179,6 @@ class LazyWeight(torch.Tensor):
             return function(*args, **kwargs or {})
 
     @classmethod
-    def __torch_dispatch__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = tree_map_only(LazyWeight, LazyWeight.decoded, (args, kwargs or {}))
         return function(*args, **kwargs)

@@ -1,0 +1,20 @@
+"""Print the figures that are named on the command line, or all of them."""
+
+import os
+import sys
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+from benchmarks.language import agreement, costs, ranking
+
+FIGURES = {
+    "kl": agreement.kl_lines,
+    "architectures": agreement.architecture_lines,
+    "ranking": ranking.lines,
+    "time": costs.time_lines,
+    "memory": costs.memory_lines,
+}
+
+for name in sys.argv[1:] or FIGURES:
+    for line in FIGURES[name]():
+        print(f"{name}: {line}", flush=True)

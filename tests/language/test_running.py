@@ -1,0 +1,167 @@
+"""The figures of a run on text, against plain torch on the whole logits."""
+
+import gguf
+import numpy as np
+import pytest
+import torch
+
+import qinspect
+from qinspect import formats, rules
+from qinspect.analysis.measure.language import chunks as chunking
+from qinspect.analysis.measure.language.running import measure_text
+from qinspect.engines.language.network import Network
+from qinspect.errors import FileError, RunError
+from qinspect.inputs.text import open_text
+from qinspect.model.request import Thresholds
+from qinspect.report.content.verdict import verdict
+from qinspect.report.document import load_report
+from qinspect.report.export import SUFFIXES, write_report
+from tests.language import models
+
+SCORED = slice(models.CONTEXT // 2, models.CONTEXT - 1)
+
+
+def in_q4_0(model):
+    kind = gguf.GGMLQuantizationType.Q4_0
+    for weight in model.parameters():
+        if weight.ndim == 2:
+            weight.copy_(torch.from_numpy(gguf.dequantize(gguf.quantize(weight.numpy(), kind), kind)))
+    return model
+
+
+def run(model, reference, text_file, count=3):
+    networks = [None if path is None else Network(formats.read(path)) for path in (model, reference)]
+    *_, last = measure_text(*networks, chunking.cut_into_chunks(open_text(text_file, count), networks[:1]))
+    return last
+
+
+def findings(path, measurements):
+    graph = formats.read(path)
+    found = rules.review(graph, "checkpoint", rules.check_file(graph, "checkpoint"), measurements, Thresholds())
+    return {finding.rule: finding for finding in found}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("llama")
+    model = models.model_of("llama")
+    return models.save_gguf(model, folder / "q4.gguf", type_name="Q4_0"), models.save_safetensors(
+        model, folder / "float"
+    )
+
+
+@pytest.mark.parametrize("group_tokens", [64, 2048])
+def test_the_figures(files, text_file, group_tokens, monkeypatch):
+    monkeypatch.setattr(chunking, "_GROUP_TOKENS", group_tokens)
+    measured = run(*files, text_file)
+    tokens = models.tokens(3)
+    theirs, ours = (
+        model(tokens, output_hidden_states=True)
+        for model in (models.model_of("llama"), in_q4_0(models.model_of("llama")))
+    )
+    p, q = (each.logits[:, SCORED].log_softmax(-1) for each in (theirs, ours))
+    kl = (p.exp() * (p - q)).sum(-1)
+    actual = tokens[:, SCORED.start + 1 :, None]
+    (output,) = measured.outputs
+    assert (output.name, output.kind, output.samples, output.rows) == ("logits", "tokens", 3, kl.numel())
+    assert output.kl == pytest.approx(kl.mean().item(), rel=1e-3)
+    assert output.top1_agreement == pytest.approx((p.argmax(-1) == q.argmax(-1)).float().mean().item())
+    assert output.perplexity == pytest.approx((-q.gather(-1, actual).mean()).exp().item(), rel=1e-4)
+    assert output.reference_perplexity == pytest.approx((-p.gather(-1, actual).mean()).exp().item(), rel=1e-4)
+
+    changed = measured.text.changed_tokens
+    assert [each.kl for each in changed] == pytest.approx(kl.flatten().topk(20).values.tolist(), rel=1e-2)
+    chunk, row = divmod(int(kl.argmax()), kl.shape[1])
+    assert (changed[0].chunk, changed[0].position) == (chunk, SCORED.start + row + 1)
+    assert changed[0].context + changed[0].actual.token in models.TEXT
+    assert changed[0].reference_choice.reference_probability == pytest.approx(
+        p[chunk, row].max().exp().item(), rel=1e-3
+    )
+
+    stream, expected = ours.hidden_states[1], theirs.hidden_states[1]
+    sqnr_db = 20 * (expected[:, SCORED].norm() / (stream - expected)[:, SCORED].norm()).log10()
+    assert measured.text.blocks[0].accumulated.sqnr_db == pytest.approx(sqnr_db.item(), abs=0.7)
+    assert measured.text.blocks[0].peak == pytest.approx(stream.abs().max().item(), rel=1e-4)
+
+
+def damaged(tmp_path, name, change, type_name="Q8_0"):
+    model = models.model_of("llama")
+    arrays = models.gguf_arrays(model, "llama")
+    change(arrays[name])
+    return models.save_gguf(model, tmp_path / "damaged.gguf", type_name=type_name, arrays=arrays)
+
+
+def test_an_outlier_channel(tmp_path, text_file):
+    path = damaged(tmp_path, "blk.1.ffn_down.weight", lambda weight: np.multiply(weight[7], 100, out=weight[7]))
+    first, second = run(path, None, text_file).text.blocks
+    assert (first.outliers, second.outlier_count, second.outliers[0].channel) == ((), 1, 7)
+
+
+def test_the_first_layer_that_gives_nan(tmp_path, text_file):
+    path = damaged(tmp_path, "blk.1.attn_norm.weight", lambda weight: weight.put(3, np.nan))
+    measured = run(path, None, text_file)
+    assert measured.text.non_finite.layer == "model.layers.1.input_layernorm"
+    assert findings(path, measured)["non-finite-layer"].tensors == ("blk.1.attn_norm.weight",)
+    with pytest.raises(RunError, match="the reference itself gives NaN"):
+        run(path, path, text_file)
+
+
+def test_the_first_layer_that_float16_cannot_hold(files, tmp_path, text_file):
+    path = damaged(tmp_path, "blk.0.ffn_down.weight", lambda weight: np.multiply(weight, 1e5, out=weight))
+    found = findings(path, run(path, None, text_file))
+    assert (found["float16-overflow"].severity, found["float16-overflow"].tensors) == (
+        "note",
+        ("blk.0.ffn_down.weight",),
+    )
+    assert "non-finite-layer" not in found
+    assert "float16-overflow" not in findings(files[0], run(*files, text_file))
+
+
+def test_a_model_no_better_than_chance(files, tmp_path, text_file):
+    assert "perplexity-at-chance" in findings(files[0], run(files[0], None, text_file))
+    model = models.model_of("llama").requires_grad_(True)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(3):
+        model(models.tokens(3), labels=models.tokens(3)).loss.backward()
+        optimizer.step()
+    trained = models.save_gguf(model.requires_grad_(False), tmp_path / "trained.gguf", type_name="Q8_0")
+    assert findings(trained, run(trained, None, text_file)) == {}
+
+
+def test_both_formats_give_the_same_tokens(files, text_file, monkeypatch):
+    monkeypatch.setattr(chunking, "_PASSAGE_CHARACTERS", 50)
+    for path in files:
+        chunks = chunking.cut_into_chunks(open_text(text_file), [Network(formats.read(path))])
+        assert len(chunks) == len(models.tokenizer().encode(models.TEXT).ids) // models.CONTEXT
+        assert torch.equal(chunks.tokens, models.tokens(len(chunks)))
+
+
+def test_short_text(files, tmp_path):
+    (tmp_path / "short.txt").write_text(models.TEXT[:60])
+    assert run(*files, tmp_path / "short.txt").samples == 1
+    (tmp_path / "short.txt").write_text("cat")
+    with pytest.raises(FileError, match="it makes only"):
+        run(*files, tmp_path / "short.txt")
+
+
+def test_an_inspection_with_a_ranking(files, text_file, tmp_path):
+    inspection = qinspect.inspect(*files, text_file, max_samples=3, rank=True)
+    assert inspection.coverage.failure is None
+    assert inspection.outputs[0].kl == pytest.approx(run(*files, text_file).outputs[0].kl, rel=1e-3)
+    impacts = [tensor.impact for tensor in inspection.tensors]
+    assert sum(impacts) == pytest.approx(1) and impacts == sorted(impacts, reverse=True)
+    assert "perplexity" in verdict(inspection) and str(text_file) in inspection.provenance.files
+    for suffix in SUFFIXES:
+        write_report(inspection, tmp_path / f"report{suffix}")
+    assert load_report(tmp_path / "report.json").text == inspection.text
+
+
+def test_an_unknown_architecture_keeps_its_weight_figures(text_file, tmp_path):
+    model = models.model_of("llama")
+    arrays = models.gguf_arrays(model, "llama")
+    paths = (
+        models.save_gguf(model, tmp_path / f"{kind}.gguf", "newnet", kind, arrays=arrays) for kind in ("Q8_0", "F32")
+    )
+    inspection = qinspect.inspect(*paths, text_file)
+    assert "the architecture 'newnet'" in inspection.coverage.failure
+    assert all(tensor.local.sqnr_db > 40 for tensor in inspection.tensors) and not inspection.passed
