@@ -40,7 +40,7 @@ class Text:
         for file in self.files:
             content = read_text(file)
             if "\0" in content:
-                raise FileError(file, "this is not UTF-8 text; save it as UTF-8")
+                raise FileError(file, "it holds NUL characters, so it is not UTF-8 text; save it as UTF-8")
             found = _records(file, content) if file.suffix.lower() == ".jsonl" else [content]
             yield from filter(str.strip, found)
 
@@ -93,8 +93,8 @@ def _text_of(record: Any) -> str | None:
     """A string itself, an object's "text", or the contents of its "messages" with a blank line between."""
     if not isinstance(record, dict):
         return record if isinstance(record, str) else None
-    if isinstance(record.get("text"), str):
-        return record["text"]
+    if "text" in record and isinstance(record["text"], str | None):
+        return record["text"] or ""
     messages = record.get("messages")
     if not isinstance(messages, list):
         return None

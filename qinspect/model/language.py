@@ -94,7 +94,7 @@ class TextRun(Struct, frozen=True, kw_only=True):
     activations: tuple[RoundedActivation, ...] = ()
     """In the order in which they are computed."""
     non_finite: Overflow | None = None
-    """The first layer that gives NaN or Inf, in float32."""
+    """The first layer that gives NaN or Inf in float32, if that spoils the logits."""
     beyond_float16: Overflow | None = None
     """The first layer whose result float16 cannot hold."""
     is_float16: bool = False

@@ -23,7 +23,7 @@ def test_plain_text_from_windows(tmp_path):
 def test_each_form_of_a_record(tmp_path):
     chat = {"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "hello"}]}
     lines = [
-        json.dumps(each, ensure_ascii=False) for each in ({"id": 1, "text": "a\u2028b"}, "bare", {"text": ""}, chat)
+        json.dumps(each, ensure_ascii=False) for each in ({"id": 1, "text": "a\u2028b"}, "bare", {"text": None}, chat)
     ]
     (tmp_path / "a.jsonl").write_text("\n\n".join([*lines, r'"half \ud83d"']), encoding="utf-8")
     assert documents(tmp_path / "a.jsonl") == ["a\u2028b", "bare", "hi\n\nhello", "half ?"]

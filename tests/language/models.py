@@ -22,6 +22,10 @@ LLAMA3_ROPE = ROPE | {
     "original_max_position_embeddings": 32,
 }  # fmt: skip
 YARN = ROPE | {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 32}
+LONG_ROPE = ROPE | {
+    "rope_type": "longrope", "partial_rotary_factor": 0.5, "short_factor": [1.0, 1.5, 2.0, 3.0], "factor": 4.0,
+    "long_factor": [2.0, 4.0, 8.0, 9.0], "original_max_position_embeddings": 512, "attention_factor": 1.25,
+}  # fmt: skip
 EXPERTS = {"num_experts": 12, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
 GEMMA3_ROPE = {
@@ -49,6 +53,7 @@ CASES = {  # name: llama.cpp's architecture, Transformers' model type, settings
     "gemma2": ("gemma2", "gemma2", GEMMA | {"final_logit_softcapping": 3.0, "attn_logit_softcapping": 2.0}),
     "gemma3": ("gemma3", "gemma3_text", GEMMA | {"num_hidden_layers": 6, "rope_parameters": GEMMA3_ROPE}),
     "phi3": ("phi3", "phi3", {"rope_parameters": ROPE | {"partial_rotary_factor": 0.5}}),
+    "phi3-long": ("phi3", "phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 512}),
     "gpt2": ("gpt2", "gpt2", {"n_inner": 96}),
     "starcoder2": ("starcoder2", "starcoder2", {}),
 }
@@ -117,7 +122,9 @@ def gguf_keys(config):
     keys["rope.dimension_count"] = int(head * rope.get("partial_rotary_factor", 1))
     if rope["rope_type"] in ("linear", "yarn"):
         keys |= {"rope.scaling.type": rope["rope_type"], "rope.scaling.factor": rope["factor"]}
-    if rope["rope_type"] == "yarn":
+    if rope["rope_type"] == "longrope":
+        keys["rope.scaling.attn_factor"] = rope["attention_factor"]
+    if rope["rope_type"] in ("yarn", "longrope"):
         keys["rope.scaling.original_context_length"] = rope["original_max_position_embeddings"]
     return keys
 
@@ -148,16 +155,19 @@ def gguf_arrays(model, architecture):
     if architecture == "llama" and config.rope_parameters["rope_type"] == "llama3":
         plain = config.rope_parameters["rope_theta"] ** -(np.arange(0, config.head_dim, 2) / config.head_dim)
         arrays["rope_freqs.weight"] = (plain / model.model.rotary_emb.inv_freq.numpy()).astype(np.float32)
+    if architecture == "phi3" and config.rope_parameters["rope_type"] == "longrope":
+        for kind in ("long", "short"):
+            arrays[f"rope_factors_{kind}.weight"] = np.float32(config.rope_parameters[f"{kind}_factor"])
     return arrays
 
 
-def save_gguf(model, path, architecture="llama", type_name="F32", *, arrays=None, keys=()):
+def save_gguf(model, path, architecture="llama", type_name="F32", *, arrays=None, keys=(), vocabulary=None):
     """`type_name` is that of the matrices, or a function of a matrix's name that gives it."""
     writer = gguf.GGUFWriter(path, architecture)
     adders = {int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}
     for key, value in (gguf_keys(model.config) | dict(keys)).items():
         adders[type(value)](f"{architecture}.{key}", value)
-    add_vocabulary(writer)
+    (vocabulary or add_vocabulary)(writer)
     for name, values in (arrays or gguf_arrays(model, architecture)).items():
         is_matrix = values.ndim > 1 and "gate_inp" not in name and "position" not in name
         kind = gguf.GGMLQuantizationType[

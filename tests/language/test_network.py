@@ -12,7 +12,7 @@ from qinspect import formats
 from qinspect.engines.language import weights
 from qinspect.engines.language.network import Network
 from qinspect.errors import RunError
-from tests.checkpoints.helpers import FIXTURES, load_arrays
+from tests.checkpoints.helpers import FIXTURES, load_arrays, save_arrays
 from tests.language import models
 
 
@@ -95,6 +95,17 @@ def decoded_model(fixture):
 @pytest.mark.parametrize("fixture", WEIGHT_ONLY)
 def test_quantized_layouts(fixture):
     assert_same_logits(FIXTURES / fixture, decoded_model(fixture), models.tokens() % 32)
+
+
+def test_mlxs_stacked_experts(tmp_path):
+    model = models.model_of("qwen3moe")
+    file = models.save_safetensors(model, tmp_path) / "model.safetensors"
+    arrays = load_arrays(file)
+    for first in [name for name in arrays if ".experts.0." in name]:
+        experts = [arrays.pop(first.replace(".experts.0.", f".experts.{number}.")) for number in range(12)]
+        arrays[first.replace(".experts.0.", ".switch_mlp.")] = np.stack(experts)
+    save_arrays(arrays, file)
+    assert_same_logits(tmp_path, model)
 
 
 def test_the_files_own_rope_base_is_used(tmp_path):

@@ -117,6 +117,24 @@ def test_the_first_layer_that_float16_cannot_hold(files, tmp_path, text_file):
     assert "float16-overflow" not in findings(files[0], run(*files, text_file))
 
 
+@pytest.mark.parametrize(("dtype", "severity"), [(torch.float16, "warning"), (torch.bfloat16, "note")])
+def test_overflow_is_a_warning_where_the_config_asks_for_float16(dtype, severity, tmp_path, text_file):
+    model = models.model_of("llama")
+    model.model.layers[0].mlp.down_proj.weight *= 1e5
+    folder = models.save_safetensors(model.to(dtype), tmp_path)
+    assert findings(folder, run(folder, None, text_file))["float16-overflow"].severity == severity
+
+
+def test_a_rotated_stream_has_no_error(files, tmp_path, text_file):
+    model = models.model_of("llama")
+    order = torch.randperm(64)
+    for name, weight in model.named_parameters():
+        weight.copy_(weight[order] if name.endswith(("o_proj.weight", "down_proj.weight")) else weight[..., order])
+    measured = run(models.save_safetensors(model, tmp_path), files[1], text_file)
+    assert measured.outputs[0].kl < 1e-6
+    assert [block.accumulated for block in measured.text.blocks] == [None, None]
+
+
 def test_a_model_no_better_than_chance(files, tmp_path, text_file):
     assert "perplexity-at-chance" in findings(files[0], run(files[0], None, text_file))
     model = models.model_of("llama").requires_grad_(True)
@@ -134,6 +152,40 @@ def test_both_formats_give_the_same_tokens(files, text_file, monkeypatch):
         chunks = chunking.cut_into_chunks(open_text(text_file), [Network(formats.read(path))])
         assert len(chunks) == len(models.tokenizer().encode(models.TEXT).ids) // models.CONTEXT
         assert torch.equal(chunks.tokens, models.tokens(len(chunks)))
+
+
+def add_sentencepiece(writer):
+    pieces = ["▁", "t", "h", "e", "c", "a", "▁t", "he", "▁the", "at", "▁c", "ca"]
+    words = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *pieces]
+    words += [f"unused{number}" for number in range(len(words), models.SIZES["vocab_size"])]
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(words)
+    writer.add_token_scores([-float(number) for number in range(len(words))])
+    writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * (len(words) - 259))
+    writer.add_bos_token_id(1)
+
+
+def test_a_sentencepiece_vocabulary_starts_each_chunk_with_bos(tmp_path):
+    path = models.save_gguf(models.model_of("llama"), tmp_path / "m.gguf", vocabulary=add_sentencepiece)
+    (tmp_path / "text.txt").write_text("the cat  é\n<s>" * 20, encoding="utf-8")
+    tokens = chunking.cut_into_chunks(open_text(tmp_path / "text.txt"), [Network(formats.read(path))]).tokens
+    assert tokens[0, :14].tolist() == [
+        1,
+        267,
+        269,
+        268,
+        259,
+        259,
+        198,
+        172,
+        13,
+        63,
+        118,
+        65,
+        260,
+        266,
+    ]  # llama-tokenize's
+    assert (tokens[:, 0] == 1).all() and (tokens[:, 1:] != 1).all()
 
 
 def test_short_text(files, tmp_path):

@@ -50,6 +50,7 @@ def _rank(
     compared = {name for name, weight in weights.items() if weight.local and weight.local.source == "reference"}
     losses = estimate_kl(model, reference, chunks, compared, lambda: sender.progress(Progress("ranking")))
     method = f"Impact is a weight's share of the KL, from one backward pass over {counted(len(chunks), 'chunk')}."
+    method += f" Together the weights account for a KL of {sum(losses.values()):.2g}."
     if unranked := len(model.graph.quantized) - len(losses):
         method += f" It leaves out {counted(unranked, 'weight')} that the text missed or that have no equal twin."
     ranking = Ranking(estimated=False, method=method, samples=len(chunks), passes=_PASSES)

@@ -84,6 +84,7 @@ def _open_text(request: Request) -> Text:
         "--device": request.device is not None,
         "--dumps": request.dumps is not None,
         "--output": any(kind != "tokens" for kind in request.output_kinds.values()),
+        "a --score other than kl": request.score not in (Request.score, "kl"),
         "--mean, --std or a channel order": request.preprocessing != Preprocessing(),
     }
     for option, is_given in unused.items():

@@ -154,7 +154,7 @@ def _safetensors_sources(model: PreTrainedModel, graph: Graph) -> dict[str, Sour
     blanks = model.state_dict()
     found: dict[str, dict[int, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
     for tensor in sorted(graph.tensors, key=_numbers):
-        key = (tensor.aliases or (tensor.name,))[0]
+        key = (tensor.aliases or (tensor.name,))[0].replace(".switch_mlp.", ".experts.0.")  # MLX stacks them already
         name, pattern = rename_source_key(key, renamings, converters, model.base_model_prefix, blanks)
         if pattern is None or name not in blanks:
             found[name if name in blanks else key][0].append(tensor)

@@ -18,6 +18,7 @@ from qinspect.engines.language.rounding import install
 from qinspect.engines.language.weights import LazyWeight, Watcher
 from qinspect.formats.safetensors.activations import Activations, activations_of, has_online_transforms
 from qinspect.model.graph import Graph
+from qinspect_kernels.cores import CORES
 
 RUNTIME = f"Transformers {transformers.__version__} on torch {torch.__version__}, in float32"
 
@@ -32,6 +33,7 @@ class Network:
     def __init__(self, graph: Graph) -> None:
         """Raises RunError if the checkpoint cannot be run."""
         self.graph = graph
+        torch.set_num_threads(min(torch.get_num_threads(), CORES))  # no more than this process may use
         with failing_as(graph.path, "Transformers cannot build a model from its settings"):
             config = config_of(graph)
             self.is_float16 = config.dtype == torch.float16

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 
 import torch
@@ -48,7 +49,7 @@ def measure_text(
             blocks=stream.results(outputs_agree=output is not None and judge.grade(output) != "far"),
             changed_tokens=tuple(predictions.changed),
             activations=rounded.results(),
-            non_finite=overflows.non_finite,
+            non_finite=overflows.non_finite if math.isnan(predictions.perplexity) else None,  # a mask may hold -Inf
             beyond_float16=overflows.beyond_float16,
             is_float16=model.is_float16,
         )
