@@ -1,7 +1,6 @@
 """Limits on how many values a model's files may stand for, since a few bytes can describe a huge constant."""
 
 from dataclasses import dataclass
-from math import prod
 from pathlib import Path
 
 from qinspect.errors import FileError
@@ -32,13 +31,13 @@ class Allowance:
 def check_constants(graph: Graph) -> None:
     """Raise FileError if the constants and parameters, counted once for each tensor that has them, pass the limit."""
     file_bytes = graph.file_bytes
-    count = sum(map(_value_count, graph.tensors))
+    count = sum(map(_values_in_memory, graph.tensors))
     _refuse_over(graph.path, "constants", count, FREE_VALUES + SHARED_PER_BYTE * file_bytes)
 
 
-def _value_count(tensor: Tensor) -> int:
+def _values_in_memory(tensor: Tensor) -> int:
     if tensor.is_constant:
-        return prod([size.low for size in tensor.shape or ()])
+        return tensor.value_count
     return 0 if tensor.quantizer is None or tensor.grid is None else tensor.grid.size
 
 

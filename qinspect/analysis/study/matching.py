@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator
 
@@ -24,14 +23,10 @@ def _compatible(tensor: Tensor, twin: Tensor) -> bool:
     if tensor.shape is None or twin.shape is None:
         return True
     if tensor.is_constant:  # weights may be stored transposed, or reshaped into groups
-        return _size(tensor) == _size(twin)
+        return tensor.value_count == twin.value_count
     return len(tensor.shape) == len(twin.shape) and all(
         not (a & b).is_empty for a, b in zip(tensor.shape[1:], twin.shape[1:], strict=True)
     )
-
-
-def _size(constant: Tensor) -> int:
-    return math.prod(size.low for size in constant.shape or ())
 
 
 def stored_constant(graph: Graph, tensor: Tensor | None) -> Tensor | None:

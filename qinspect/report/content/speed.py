@@ -15,17 +15,11 @@ def milliseconds(value: float | None) -> str:
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 1 else 3}f} ms"
 
 
-def _in_units(count: int, units: tuple[str, ...]) -> str:
-    power = min((len(str(count)) - 1) // 3, len(units) - 1)
-    return f"{count / 1000**power:.{1 if power else 0}f} {units[power]}".rstrip()
-
-
-def file_size(size_bytes: int) -> str:
-    return _in_units(size_bytes, ("bytes", "kB", "MB", "GB"))
-
-
 def _multiply_adds(count: int | None) -> str:
-    return UNMEASURED if count is None else _in_units(count, ("", "k", "M", "G"))
+    if count is None:
+        return UNMEASURED
+    power = min((len(str(count)) - 1) // 3, 3)
+    return f"{count / 1000**power:.{1 if power else 0}f} {' kMG'[power]}".rstrip()
 
 
 def speed_sentences(speed: Speed) -> str:

@@ -11,11 +11,11 @@ from qinspect.analysis.results.diff import Diff, ParameterChange, TensorChange
 from qinspect.model import judge
 from qinspect.model.builds import ValueChange
 from qinspect.report.content.phrases import brief_place, change_status, figure_change
-from qinspect.report.content.speed import file_size, milliseconds
+from qinspect.report.content.speed import milliseconds
 from qinspect.report.document import SCHEMA_VERSION, plain
 from qinspect.report.writers.style import Style
 from qinspect.report.writers.text import findings_text
-from qinspect.wording import counted, decibels, number, percent
+from qinspect.wording import counted, decibels, file_size, number, percent
 
 _MOST_TENSORS = 10
 _FINDING_ROWS = 16

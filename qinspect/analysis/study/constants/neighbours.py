@@ -118,10 +118,23 @@ def _before(graph: Graph, layer: Layer | None) -> Layer | None:
 
 
 def _before_levelling(graph: Graph, layer: Layer | None) -> Layer | None:
-    """The step before the layer, past a division by a computed size, which treats all channels alike."""
+    """The step before the layer, past a division by a computed size that treats all channels alike."""
     step = _before(graph, layer)
-    is_levelling = step is not None and step.kind == "div" and stored_constant(graph, step.input(1)) is None
-    return _before(graph, step) if is_levelling else step
+    if layer is None or step is None or step.kind != "div" or stored_constant(graph, step.input(1)) is not None:
+        return step
+    return _before(graph, step) if _may_be_one_for_all_channels(step.input(1), layer) else step
+
+
+def _may_be_one_for_all_channels(divisor: Tensor | None, layer: Layer) -> bool:
+    """Whether the divisor has a single value along the layer's input channels, or no known shape.
+
+    The factors behind a divisor of no known shape are only offered: they must still fit the weights' values.
+    """
+    if divisor is None or divisor.shape is None:
+        return True
+    window = layer.window
+    axes_after = len(window.strides) if window and not window.channels_last else 0
+    return len(divisor.shape) <= axes_after or divisor.shape[-1 - axes_after].exact == 1
 
 
 def _after(graph: Graph, layer: Layer | None) -> Layer | None:
