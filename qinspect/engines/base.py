@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Protocol
 
 from qinspect.errors import FileError, MissingExtra, RunError
@@ -90,6 +91,14 @@ class Engine(ABC):
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 
+    @property
+    def joins_batches(self) -> bool:
+        """Whether batches that are joined on their first axis give each sample, bit for bit, what it gets alone.
+
+        If so, every activation has the samples on its first axis, and a fixed size on the others.
+        """
+        return False
+
     @abstractmethod
     def open(self, keys: Collection[str], options: RunOptions) -> Session:
         """Load the model to capture the tensors with these keys. Call it in a child process: runtimes can crash."""
@@ -147,6 +156,11 @@ class Engine(ABC):
         That input is float32, has the rank of the layer's output, and is added to that output as it is stored.
         """
         raise FileError(self.graph.path, "nothing can be added to its layers' outputs")
+
+
+def values_per_sample(tensor: Tensor) -> int:
+    """How many values one sample has in an activation of an engine that `joins_batches`."""
+    return prod(size.low for size in (tensor.shape or ())[1:])
 
 
 def offset_key(layer: Layer) -> str:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 import qinspect_kernels as kernels
 from qinspect.backends.arithmetic import Unsupported, compile_layer
-from qinspect.engines.base import CutSession, Engine, RunOptions, needed_values
+from qinspect.engines.base import CutSession, Engine, RunOptions, needed_values, values_per_sample
 from qinspect.errors import RunError
 from qinspect.formats.layers import schema
 from qinspect.formats.layers.shapes import pool_window
 from qinspect.model.graph import Graph, Layer, Tensor, Values
 from qinspect.model.parts import layers_between
+from qinspect.model.sizes import ANY
+from qinspect.model.walks import PRODUCTS
 from qinspect_kernels import formulas
 from qinspect_kernels.grids import RangeGrid
 from qinspect_kernels.number_types import Array
@@ -35,6 +37,11 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
 
 class LayerEngine(Engine):
     optimizes = False
+
+    @cached_property
+    def joins_batches(self) -> bool:
+        activations = (tensor for tensor in self.graph.tensors if not tensor.is_constant)
+        return all(map(_is_by_sample, activations)) and all(map(_keeps_samples_apart, self.graph.layers))
 
     def open(self, keys: Collection[str], options: RunOptions) -> LayerSession:
         wanted = [tensor for tensor in self.graph.tensors if tensor.key in keys and not tensor.is_constant]
@@ -85,6 +92,36 @@ class LayerSession:
                 yield
         except (Unsupported, ValueError, MemoryError) as error:
             raise RunError(f"layer {layer.name!r} of {self._graph.path} cannot run: {error}") from error
+
+
+def _is_by_sample(tensor: Tensor) -> bool:
+    """Whether the tensor's first axis, and no other, has any size, and no parameters run along it."""
+    shape = tensor.shape or ()
+    if len(shape) < 2 or shape[0] != ANY or any(size.exact is None for size in shape[1:]):
+        return False
+    return tensor.grid is None or _broadcasts_over_samples(tensor.grid.shape, len(shape))
+
+
+def _broadcasts_over_samples(shape: Sequence[int], rank: int) -> bool:
+    return len(shape) < rank or shape[0] == 1
+
+
+def _keeps_samples_apart(layer: Layer) -> bool:
+    """Whether each sample of the result comes from that sample alone, given that all activations are by sample."""
+    x, *others = filter(None, layer.inputs)
+    (output,) = layer.outputs
+    rank = len(output.shape or ())
+    if layer.kind == "reshape":
+        return values_per_sample(x) == values_per_sample(output)
+    if layer.kind == "transpose":
+        return layer.permutation is not None and layer.permutation[0] == 0
+    if layer.kind in PRODUCTS:
+        return all(tensor.is_constant for tensor in others)
+    constants = [tensor.static_shape or () for tensor in (x, *others) if tensor.is_constant]
+    if layer.integer and layer.kind == "add" and constants:
+        return False  # some runtimes round a sum differently once an operand is broadcast
+    same_rank = all(len(tensor.shape or ()) == rank for tensor in (x, *others) if not tensor.is_constant)
+    return same_rank and all(_broadcasts_over_samples(shape, rank) for shape in constants)
 
 
 def _step(layer: Layer, stated: schema.AnyLayer, arithmetic: str) -> Compute:

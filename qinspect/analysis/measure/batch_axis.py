@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
@@ -79,11 +80,16 @@ def _whole_arrays(study: Study, batches: Iterator[Batch]) -> Iterator[Batch]:
 
 
 def _joined(rows: Sequence[Batch]) -> Batch:
-    def join(parts: Sequence[Values]) -> dict[str, Array]:
-        return {
-            key: np.concatenate([part[key] for part in parts]) if key in rows[0].cut else x
-            for key, x in parts[0].items()
-        }
-
+    """The rows as one sample."""
     labels = None if rows[0].labels is None else np.concatenate([np.atleast_1d(row.labels) for row in rows])  # type: ignore[arg-type]
-    return Batch(join([row.arrays for row in rows]), join([row.reals for row in rows]), 1, labels)
+    return replace(joined(rows, rows[0].cut), samples=1, labels=labels)
+
+
+def joined(batches: Sequence[Batch], keys: Collection[str]) -> Batch:
+    """One batch, without labels, in which these inputs are joined on their first axis. The others are the first's."""
+
+    def join(parts: Sequence[Values]) -> dict[str, Array]:
+        return {key: np.concatenate([part[key] for part in parts]) if key in keys else x for key, x in parts[0].items()}
+
+    samples = sum(batch.samples for batch in batches)
+    return Batch(join([batch.arrays for batch in batches]), join([batch.reals for batch in batches]), samples)

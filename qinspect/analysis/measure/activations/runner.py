@@ -8,7 +8,8 @@ from math import inf
 
 import numpy as np
 
-from qinspect.analysis.measure.activations.stacking import Capture
+from qinspect.analysis.measure.activations import joining
+from qinspect.analysis.measure.activations.stacking import Capture, Shapes, shapes_of
 from qinspect.analysis.measure.activations.tally import Tally
 from qinspect.analysis.measure.deployed import PlainRun
 from qinspect.analysis.measure.outputs.plan import FloatRun, OutputPlan
@@ -23,6 +24,7 @@ from qinspect_kernels.cores import CORES
 _GROUP_BYTES = 96 << 20
 """Batches run in groups, until their tensors and the weights that they pass through come to so many bytes."""
 _GROUP_BATCHES = 64
+_JOINED_BATCHES = 512
 _LARGE_CAPTURE_BYTES = 400 << 20
 """Two captures of this size at once would cost more in fresh memory than overlapping them saves."""
 
@@ -35,9 +37,13 @@ class Runner:
         self._unused_tally: Tally | None = Tally(study)
         self._sessions = self._open(self._unused_tally)
         self.runtime = self._sessions[0].runtime
-        self._weight_bytes = sum(path.stat().st_size for path in set(study.graph.all_files) if path.exists())
+        self._weight_bytes = study.graph.file_bytes
+        self._joined_bytes = joining.bytes_per_sample(study)
+        """What a sample takes, if a group can run as one batch."""
         self._growth = inf
         """The bytes of captured tensors for each byte of input. It is unknown until a batch has run."""
+        self.first_shapes: Shapes = {}
+        """The shapes of the tensors that the model gave in its first run."""
 
     @property
     def float_run(self) -> FloatRun:
@@ -68,22 +74,27 @@ class Runner:
         batches = iter(batches)
         to_run = self._fetch(batches)
         to_measure: list[Batch] = []
+        as_run: list[Batch] = []
         captures: list[Capture] = []
         with ThreadPoolExecutor(CORES) as pool:
             while to_run or to_measure:
                 must_wait = bool(captures) and _bytes_of(*captures[-1]) > _LARGE_CAPTURE_BYTES
                 running = [] if must_wait else to_run
-                runs = self._start_running(pool, running)
-                measuring = _start_measuring(pool, tally.updates(to_measure, captures))
+                fed = joining.as_one(running) if self._joined_bytes else running
+                runs = self._start_running(pool, fed)
+                plain_runs = list(joining.parted(list(map(tally.plain_run, as_run, captures)), to_measure))
+                measuring = _start_measuring(pool, tally.updates(as_run, captures, plain_runs))
                 if running:
                     to_run = self._fetch(batches)
                 for worker in measuring:
                     worker.result()
-                yield from map(tally.plain_run, to_measure, captures)
+                yield from plain_runs
                 to_measure = running
+                as_run = fed
                 captures = _paired(*(run.result() for run in runs))
                 if captures:
-                    self._growth = _bytes_of(*captures[-1]) / (_bytes_of(to_measure[-1].arrays) + 1)
+                    self.first_shapes = self.first_shapes or shapes_of(captures[0][0])
+                    self._growth = _bytes_of(*captures[-1]) / (_bytes_of(as_run[-1].arrays) + 1)
 
     def measure(self, batches: Iterable[Batch], plan: OutputPlan) -> Tally:
         """A new tally of all these batches."""
@@ -93,6 +104,9 @@ class Runner:
         return tally
 
     def _fetch(self, batches: Iterator[Batch]) -> list[Batch]:
+        if each := self._joined_bytes:
+            return take_group(batches, _JOINED_BATCHES, _GROUP_BYTES, lambda batch: each * batch.samples)
+
         def cost(batch: Batch) -> float:
             return (1 + self._growth) * (_bytes_of(batch.arrays) + 1) + self._weight_bytes
 

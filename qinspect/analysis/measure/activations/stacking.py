@@ -16,13 +16,13 @@ _STACK_VALUES = 1 << 19
 """So many values, and all that is computed from them, stay in cache."""
 
 
+def shapes_of(values: Values) -> Shapes:
+    return {key: array.shape for key, array in values.items() if isinstance(array, np.ndarray)}
+
+
 def alike(captures: Sequence[Capture]) -> list[list[Capture]]:
     """Split where the shape of any tensor changes."""
-
-    def shapes_of(capture: Capture) -> object:
-        return [{key: getattr(array, "shape", ()) for key, array in values.items()} for values in capture]
-
-    return [list(group) for _, group in groupby(captures, shapes_of)]
+    return [list(group) for _, group in groupby(captures, lambda capture: list(map(shapes_of, capture)))]
 
 
 def stacked(

@@ -76,15 +76,17 @@ class Tally:
         expected = None if self._read_reference is None else self._read_reference(reference)
         return PlainRun(batch, self._read_model(values), expected)
 
-    def updates(self, batches: Sequence[Batch], captures: Sequence[Capture]) -> Iterator[Callable[[], None]]:
-        """The work for some batches, as calls that may run on different threads."""
+    def updates(
+        self, batches: Sequence[Batch], captures: Sequence[Capture], runs: Sequence[PlainRun]
+    ) -> Iterator[Callable[[], None]]:
+        """The work for some batches, as calls that may run on different threads. `runs` has the same samples."""
         self.samples += sum(batch.samples for batch in batches)
         captures = [
             ({**batch.arrays, **values, **self._facts_of(batch)}, reference)
             for batch, (values, reference) in zip(batches, captures, strict=True)
         ]
         groups = alike(captures)
-        calls = [partial(self._update_outputs, batches, captures)]
+        calls = [partial(self._update_outputs, runs)]
         calls += [partial(_update_tensor, tap, replayer, groups) for tap, replayer in self._by_tensor()]
         calls += [partial(_update_float, tap, captures) for tap in self.float_taps]
         return iter(calls)
@@ -101,8 +103,8 @@ class Tally:
         tapped = [(tap, replayers.pop(tap.name, None)) for tap in self.taps]
         return [*((None, replayer) for replayer in replayers.values()), *tapped]
 
-    def _update_outputs(self, batches: Sequence[Batch], captures: Sequence[Capture]) -> None:
-        for run in map(self.plain_run, batches, captures):
+    def _update_outputs(self, runs: Sequence[PlainRun]) -> None:
+        for run in runs:
             if run.expected is not None:
                 self.outputs.update(run.batch, run.got, run.expected)
 
