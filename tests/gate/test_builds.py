@@ -7,12 +7,15 @@ from msgspec import structs
 from onnx import numpy_helper, parser
 
 import qinspect
+from qinspect.analysis.jobs import comparing
 from qinspect.analysis.jobs.comparing import compare
 from qinspect.analysis.results.diff import diff
 from qinspect.gate.baseline import write_baseline
+from qinspect.model.request import Request
 from qinspect.report.writers.changes import diff_text
 from qinspect.report.writers.style import Style
 from qinspect.testing import assert_passes
+from tests.layers.files import read_layers
 from tests.outputs.models import normal, run
 from tests.report import made
 
@@ -67,3 +70,18 @@ def test_a_known_fault_fails_once_it_has_spread(tmp_path):
         assert_passes(build(tmp_path / "m.onnx", dead=dead), baseline=str(baseline))
     with pytest.raises(AssertionError, match="it has spread from 2 channels"):
         assert_passes(build(tmp_path / "m.onnx", dead=3), baseline=str(baseline))
+
+
+@pytest.mark.parametrize(("scale", "code", "changed"), [(0.5, 1, None), (0.25, 1, 2), (0.5, 3, 1)])
+def test_constants_are_compared_without_a_child_process(tmp_path, monkeypatch, scale, code, changed):
+    def build(name, scale, code):
+        weights = {"type": "int8", "scale": scale, "codes": [[code, 2]]}
+        (tmp_path / name).mkdir()
+        layer = {"kind": "inner_product", "name": "y", "weights": weights}
+        x = {"shape": ["?", 2], "type": "uint8", "scale": 1.0}
+        return Request(read_layers(tmp_path / name, x, layer).path)
+
+    monkeypatch.setattr(comparing, "Child", None)
+    comparison = compare(build("old", 0.5, 1), build("new", scale, code))
+    assert comparison.compared == 1
+    assert [change.changed for change in comparison.values.values()] == ([changed] if changed else [])

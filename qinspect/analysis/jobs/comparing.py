@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from qinspect.analysis.jobs.asking import answering, open_in_child
 from qinspect.analysis.jobs.child import Child, Link
 from qinspect.analysis.jobs.messages import OnStudy
+from qinspect.analysis.measure.builds import compare_builds, has_packed
 from qinspect.analysis.study.opening import RequestedStudy, resolve
 from qinspect.errors import MissingExtra, RunError
 from qinspect.model.builds import BuildComparison
@@ -16,8 +17,6 @@ from qinspect.model.request import Request
 @dataclass(frozen=True, kw_only=True)
 class CompareSpec(OnStudy):
     def run(self, link: Link) -> None:
-        from qinspect.analysis.measure.builds import compare_builds
-
         link.tell(compare_builds(open_in_child(link, self)))
 
 
@@ -25,6 +24,10 @@ def compare(old: Request, new: Request) -> BuildComparison:
     """Compare the two requests' models, on the new one's inputs. If a runtime fails, the result's note says so."""
     request = replace(resolve(new), reference=resolve(old).model, labels=None)
     study = RequestedStudy(request)
+    if study.inputs is None and not has_packed(*study.graph.tensors):
+        assert study.reference is not None
+        if not has_packed(*study.reference.tensors):
+            return compare_builds(study)  # nothing runs that could crash
     spec = CompareSpec(study=study.spec, has_inputs=study.inputs is not None, score="sqnr")
     try:
         with Child(spec) as child:

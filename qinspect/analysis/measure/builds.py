@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterable, Iterator
 from math import prod
 from typing import TYPE_CHECKING
@@ -31,7 +32,9 @@ def compare_builds(study: Study) -> BuildComparison:
     old = _constants(study.reference)
     new = _constants(study.graph)
     shared = [name for name, tensor in new.items() if name in old and old[name].static_shape == tensor.static_shape]
-    changes = {name: _value_change(old[name], new[name]) for name in shared}
+    changes = {
+        name: _value_change(old[name], new[name]) for name in shared if not _same_as_stored(old[name], new[name])
+    }
     notes = []
     if alone := sorted((old.keys() | new.keys()) - set(shared)):
         notes.append(
@@ -54,6 +57,18 @@ def _constants(graph: Graph) -> dict[str, Tensor]:
     stored = (t for t in graph.tensors if t.is_constant and not t.misfit and (t.quantizer or "float" in t.storage))
     packed = (tensor for tensor in graph.quantized.values() if isinstance(tensor.quantizer, Packed))
     return {tensor.name: tensor for tensor in (*stored, *packed)}
+
+
+def _same_as_stored(old: Tensor, new: Tensor) -> bool:
+    """Whether both store the same array under the very same quantizer. That is quicker to see than their values."""
+    if old.load is None or new.load is None or old.holds_codes != new.holds_codes or has_packed(old, new):
+        return False
+    return pickle.dumps(old.quantizer) == pickle.dumps(new.quantizer) and np.array_equal(old.load(), new.load())
+
+
+def has_packed(*tensors: Tensor) -> bool:
+    """Whether one of them is decoded by our kernels, which run only in a child process."""
+    return any(isinstance(tensor.quantizer, Packed) for tensor in tensors)
 
 
 def _pieces(tensor: Tensor) -> Iterator[Array]:
