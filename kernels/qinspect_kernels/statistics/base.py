@@ -87,6 +87,8 @@ class BaseMeter:
             raise ValueError("meters with different settings cannot be merged")
         same = np.array_equal(self._prepared.parameters, other._prepared.parameters, equal_nan=True)
         self._one_grid &= other._one_grid and same
+        if self.channel_axis is None:
+            self._tally.channels_for(0)  # so that it takes over none of the other's channels
         self._tally.merge(other._tally)
 
     def _shared_grid(self) -> Grid | None:

@@ -147,11 +147,12 @@ def _quantized_as_the_model(rows: Matrix, piece: slice, chosen: Array, floats: A
         step = _packed_steps(rows, piece, x, floats)
     else:
         return np.zeros(len(x)), x
-    return np.nan_to_num(np.square(step, dtype=np.float64) / 12, posinf=0).sum(axis=1), x
+    rounding = np.nan_to_num(np.square(step, dtype=np.float64) / 12, posinf=0)
+    return np.broadcast_to(rounding, x.shape).sum(axis=1), x
 
 
 def _grid_of_each_value(rows: GridRows, piece: slice, floats: Array) -> tuple[Array, Array, Array]:
-    """The lowest level, the highest and the step between levels, each as [rows, columns]."""
+    """The lowest level, the highest and the step between levels, each as [rows, columns] or [rows, 1]."""
     grid = rows.grid(piece)
     shape = rows.unflatten(floats).shape
 
@@ -159,6 +160,8 @@ def _grid_of_each_value(rows: GridRows, piece: slice, floats: Array) -> tuple[Ar
         if grid.block is not None and parameter.ndim:
             axis, size = grid.block
             parameter = parameter.take(np.arange(shape[axis]) // size, axis)
+        if parameter.shape[1:] == (1,) * (len(shape) - 1) or not parameter.ndim:
+            return np.broadcast_to(parameter.reshape(-1, 1), (len(floats), 1))
         return np.broadcast_to(parameter, shape).reshape(floats.shape)
 
     low, high = (np.asarray(end, np.float64) for end in grid.output_range)

@@ -113,7 +113,7 @@ def _one_pass(
     `read` gives the arrays that the meter takes. Two arrays are the float values and the real ones.
     """
     pieces = list(rows.pieces())
-    # A meter expects the same channels in every update, so each of several pieces needs another for its own channels.
+    # A meter expects the same channels in every update, so each of several pieces gets its own, to be merged.
     channels_by_piece = rows.channel_axis is not None and len(pieces) > 1
     whole_axis = None if rows.channel_axis is None or channels_by_piece else 0
     meter = new_meter(grid=rows.grid(slice(None)), channel_axis=whole_axis)
@@ -123,11 +123,13 @@ def _one_pass(
         matrices = read(piece)
         arrays = [rows.unflatten(matrix) for matrix in matrices]
         grid = rows.grid(piece)
-        meter.update(*arrays, grid=grid)
         if channels_by_piece:
             own_meter = new_meter(grid=grid, channel_axis=0)
-            own_meter.update(*arrays)
+            own_meter.update(*arrays, grid=grid)
             channels.append(measurement_of(own_meter.summary(), source, rows.channel_axis).channels)
+            meter.merge(own_meter)  # type: ignore[arg-type]
+        else:
+            meter.update(*arrays, grid=grid)
         if row_figures is not None:
             floats, reals = matrices if len(matrices) == 2 else (rows.reals(piece),) * 2
             describe_rows(floats, reals, row_figures[piece])
