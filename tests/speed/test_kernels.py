@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from qinspect import rules
-from qinspect.analysis.measure.speed import measure_kernels, with_times
+from qinspect.analysis.measure.speed import Timer, measure_kernels
 from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.inputs import Batch
 from qinspect.model.measurements import Measurements
@@ -122,7 +122,7 @@ def test_timing_gives_each_layer_a_time_and_changes_nothing_else(tmp_path, name,
     path = build(tmp_path / name)
     study, batch = opened(path, PICTURE, reference=path)
     untimed = measure_kernels(study.engine, batch)
-    timed = with_times(untimed, study, batch)
+    timed = Timer(study, batch).with_times(untimed)
     assert timed == untimed and untimed.latency_ms is None
     assert timed.layers[0].name == "conv" and len(timed.layers) > 1
     assert None not in (timed.latency_ms, timed.reference_latency_ms, *(layer.time_ms for layer in timed.layers))
@@ -133,5 +133,5 @@ def test_odd_names_do_not_spoil_the_profile(tmp_path):
     name = 'a"b\\c\n<node 7>'
     y = net.add("Conv", net.rounded("x", np.uint8), net.constant(np.ones((WIDTH, WIDTH, 1, 1), np.float32)), name=name)
     study, batch = opened(net.save(tmp_path / "model.onnx", y), PICTURE)
-    layer = with_times(measure_kernels(study.engine, batch), study, batch).layers[0]
+    layer = Timer(study, batch).with_times(measure_kernels(study.engine, batch)).layers[0]
     assert layer.name == name and layer.time_ms is not None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -23,8 +24,10 @@ if TYPE_CHECKING:
     from qinspect.analysis.measure.activations.runner import Runner
     from qinspect.analysis.measure.device.comparison import DeviceComparison
     from qinspect.analysis.measure.outputs.plan import OutputPlan
+    from qinspect.analysis.measure.speed import Timer
     from qinspect.inputs import Batch
     from qinspect.model.graph import Values
+    from qinspect.model.speed import Speed
 
 
 def send_inputs(
@@ -32,6 +35,7 @@ def send_inputs(
 ) -> None:
     from qinspect.analysis.measure.deployed import DeployedRunner
     from qinspect.analysis.measure.saturation import first_batches, measure_saturation
+    from qinspect.analysis.measure.speed import Timer, measure_kernels
 
     first = first_batches(batches)
     batches = chain(first, batches)
@@ -68,15 +72,21 @@ def send_inputs(
     sender.send(InputsMeasured(tally.result(), runner.runtime))
     if device is not None and device.failure is None:
         sender.send(DeviceCompared(*device.result()))
+    # A runtime loads a model on one core, so a second thread prepares and takes the later measurements meanwhile.
+    beside = ThreadPoolExecutor(1)
+    saturation = beside.submit(measure_saturation, study, plan, first, list(filter(None, expected)))
+    kernels = beside.submit(measure_kernels, study.engine, first[0], runner.first_shapes)
+    beside.shutdown(wait=False)
     sender.begin("running as deployed")
     deployed.run_waiting(tally.deployed)
     sender.send(DeployedRun(tally.deployed.against_reference.results(), tally.deployed.against_plain.results()))
-    del deployed  # its session is not needed while another is open
+    del deployed  # its session is not needed while others are open
     sender.begin("measuring saturation")
-    if saturation := measure_saturation(study, plan, first, list(filter(None, expected))):
-        sender.send(SaturationMeasured(saturation))
-    if first:
-        _measure_speed(sender, study, first[0], spec.timed)
+    with ThreadPoolExecutor(1) as loader:
+        timer = loader.submit(Timer, study, first[0]) if spec.timed else None
+        if found := saturation.result():
+            sender.send(SaturationMeasured(found))
+    _send_speed(sender, kernels, timer)
     if device is not None and device.failure is not None:
         raise device.failure
 
@@ -89,13 +99,12 @@ def _device_comparison(study: Study, plan: OutputPlan, spec: MeasureSpec) -> Dev
     return DeviceComparison(study, plan, spec.device, spec.dumps)
 
 
-def _measure_speed(sender: Sender, study: Study, batch: Batch, timed: bool) -> None:
-    from qinspect.analysis.measure.speed import measure_kernels, with_times
-
+def _send_speed(sender: Sender, kernels: Future[Speed | None], timer: Future[Timer] | None) -> None:
+    """Send the kernels, with times if the runtime has kernels to time. It waits until all other threads are idle."""
     sender.begin("measuring speed")
     speed = None
     try:
-        speed = measure_kernels(study.engine, batch)
-        sender.send(SpeedMeasured(with_times(speed, study, batch) if speed and timed else speed))
+        speed = kernels.result()
+        sender.send(SpeedMeasured(timer.result().with_times(speed) if speed and timer else speed))
     except RunError as error:
         sender.send(SpeedMeasured(speed, f"{'latency' if speed else 'speed'} not measured: {error}"))

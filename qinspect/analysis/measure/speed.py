@@ -6,12 +6,12 @@ import re
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from math import inf, prod
 
 import numpy as np
 from msgspec import structs
 
+from qinspect.analysis.measure.activations.stacking import Shapes
 from qinspect.analysis.study.study import Study
 from qinspect.engines import Engine, RunOptions, Session
 from qinspect.engines.base import ONE_DEPLOYED_THREAD, Step
@@ -26,21 +26,22 @@ _ALSO_MULTIPLIES = re.compile(r"matmul|gemm|conv(?!ert)|fully_?connected|einsum|
 _PROFILED_RUNS = 3
 _TIMED_RUNS = 30
 _ENOUGH_S = 0.1
-"""After so long, three runs are enough. The first is slow, since it allocates."""
+"""After so long, two runs are enough."""
 _TOO_LONG_S = 3.0
 """After so long, one run is."""
 _clock = time.perf_counter if sys.platform == "win32" else time.process_time  # Windows counts CPU time in 16 ms ticks
 
 
-def measure_kernels(engine: Engine, batch: Batch) -> Speed | None:
+def measure_kernels(engine: Engine, batch: Batch, seen: Shapes | None = None) -> Speed | None:
     """The kernel and the size of each dense and convolution layer, or None if the engine has no such kernels.
 
-    No clock goes into it. Call it in a child process. Raises RunError.
+    `seen` has the shapes that tensors had in a run of this batch. No clock goes into it. Call it in a child process.
+    Raises RunError.
     """
     if engine.kernels is None:
         return None
     products = [layer for layer in engine.graph.layers if layer.kind in PRODUCTS and layer.input(1) and layer.outputs]
-    shapes = _shapes(engine, products, batch)
+    shapes = _shapes(engine, products, batch, seen or {})
     layers = []
     uncounted = [each.name for each in engine.graph.layers if each.kind == "other" and _ALSO_MULTIPLIES.search(each.op)]
     for layer in products:
@@ -63,12 +64,18 @@ def measure_kernels(engine: Engine, batch: Batch) -> Speed | None:
     return Speed(samples=batch.samples, integer_share=share, uncounted=tuple(uncounted), layers=tuple(layers))
 
 
-def _shapes(engine: Engine, products: Sequence[Layer], batch: Batch) -> dict[Tensor | None, tuple[int, ...]]:
-    """The shapes of these layers' weights and results on this batch. The model runs only if some are open."""
+def _shapes(
+    engine: Engine, products: Sequence[Layer], batch: Batch, seen: Shapes
+) -> dict[Tensor | None, tuple[int, ...]]:
+    """The shapes of these layers' weights and results on this batch. The model runs only if some are unknown."""
     tensors = [tensor for layer in products for tensor in (layer.input(1), layer.outputs[0]) if tensor]
     shapes: dict[Tensor | None, tuple[int, ...]] = {t: t.static_shape for t in tensors if t.static_shape is not None}
     if any(tensor.static_shape != batch.arrays[tensor.key].shape for tensor in engine.graph.inputs):
         shapes = {tensor: shape for tensor, shape in shapes.items() if tensor and tensor.is_constant}
+    for tensor in tensors:
+        key = tensor.key if tensor.key in seen else (engine.graph.unrounded(tensor) or tensor).key
+        if key in seen:
+            shapes[tensor] = seen[key]
     if missing := [tensor for tensor in tensors if tensor not in shapes and not tensor.scope]:
         values = engine.open({tensor.key for tensor in missing}, RunOptions(CORES)).run(batch.arrays)
         shapes |= {tensor: values[tensor.key].shape for tensor in missing if tensor.key in values}
@@ -85,28 +92,42 @@ def _multiply_adds(layer: Layer, shapes: Mapping[Tensor | None, tuple[int, ...]]
     return prod(result) * weights[-2 if layer.weight_layout == "IO" and len(weights) > 1 else -1]
 
 
-def with_times(speed: Speed, study: Study, batch: Batch) -> Speed:
-    """The same with the latency of the model and of its reference, and each step's time. Raises RunError."""
-    with ThreadPoolExecutor(1) as pool:
-        twin = study.reference_engine
-        opening = pool.submit(twin.open, (), ONE_DEPLOYED_THREAD) if twin else None
-        session = study.engine.open_profiled()
-    for _ in _rounds(_PROFILED_RUNS):
-        session.run(batch.arrays)
-    speed = structs.replace(speed, layers=_with_steps(speed.layers, session.end_profile()))
-    if opening is None or study.reference is None:
-        return structs.replace(speed, latency_ms=_least_ms([(session, batch.arrays)])[0])
-    reference = opening.result()
-    ours, theirs = _least_ms([(session, batch.arrays), (reference, feed_for(study.reference, study.graph, batch))])
-    runtime = None if reference.runtime == session.runtime else reference.runtime
-    return structs.replace(speed, latency_ms=ours, reference_latency_ms=theirs, reference_runtime=runtime)
+class Timer:
+    """The sessions in which a model and its reference are timed. Raises RunError.
+
+    Making it loads them and runs each once, since a first run allocates. That may go on beside other work.
+    """
+
+    def __init__(self, study: Study, batch: Batch) -> None:
+        self._profiled = study.engine.open_profiled()
+        self._runs: list[tuple[Session, Values]] = [(self._profiled, batch.arrays)]
+        if study.reference is not None and study.reference_engine is not None:
+            reference = study.reference_engine.open((), ONE_DEPLOYED_THREAD)
+            self._runs.append((reference, feed_for(study.reference, study.graph, batch)))
+        for session, feed in self._runs:
+            session.run(feed)
+
+    def with_times(self, speed: Speed) -> Speed:
+        """The same with both models' latencies, and each step's time. No other thread may work meanwhile."""
+        session, feed = self._runs[0]
+        for _ in _rounds(_PROFILED_RUNS):
+            session.run(feed)
+        speed = structs.replace(speed, layers=_with_steps(speed.layers, self._profiled.end_profile()))
+        ours, *theirs = _least_ms(self._runs)
+        reference, _ = self._runs[-1]
+        return structs.replace(
+            speed,
+            latency_ms=ours,
+            reference_latency_ms=next(iter(theirs), None),
+            reference_runtime=None if reference.runtime == session.runtime else reference.runtime,
+        )
 
 
 def _rounds(most: int) -> Iterator[int]:
     """Count up to `most`, but stop once the rounds have taken long enough."""
     start = _clock()
     for done in range(most):
-        if _clock() - start > (_ENOUGH_S if done > 2 else _TOO_LONG_S):
+        if _clock() - start > (_ENOUGH_S if done > 1 else _TOO_LONG_S):
             return
         yield done
 
