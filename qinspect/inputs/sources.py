@@ -84,7 +84,7 @@ class Finder:
         if not matches:
             raise FileError(path, "no such file or folder, and no file matches it as a pattern")
         by_kind = defaultdict(list)
-        for file in sorted({file for match in matches for file in _visible_files(match)}, key=_natural_order):
+        for file in sorted({file for match in matches for file in visible_files(match)}, key=natural_order):
             is_labels = self.labels_file is not None and file.exists() and file.samefile(self.labels_file)
             by_kind[None if is_labels or _EXPECTED_OUTPUT.fullmatch(file.name) else _kind(file)].append(file)
         chosen = self._arrays_or_images(path, by_kind["array"], by_kind["image"]) or by_kind["raw"]
@@ -197,7 +197,7 @@ def _matches(pattern: Path) -> list[Path]:
     return [folder / match for match in matches]
 
 
-def _visible_files(path: Path) -> Iterator[Path]:
+def visible_files(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     for folder, subfolders, names in os.walk(path):
@@ -205,7 +205,7 @@ def _visible_files(path: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in names if not name.startswith("."))
 
 
-def _natural_order(path: Path) -> list[str | int]:
+def natural_order(path: Path) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))]
 
 

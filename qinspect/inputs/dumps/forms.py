@@ -14,7 +14,7 @@ import numpy as np
 from qinspect.errors import FileError
 from qinspect.inputs.arrays import RAW_SUFFIXES, StoredArray, archive_arrays, npy_file, reading, safetensors_arrays
 from qinspect.inputs.dumps.polygraphy import read_iterations
-from qinspect.inputs.sources import _natural_order, _visible_files
+from qinspect.inputs.sources import natural_order, visible_files
 from qinspect.wording import counted
 
 Record = Mapping[str, StoredArray]
@@ -55,7 +55,7 @@ def ways_to_open(path: Path) -> Iterator[Dumps]:
         yield _from_file(path)
         return
     with reading(path):
-        entries = sorted((each for each in path.iterdir() if not each.name.startswith(".")), key=_natural_order)
+        entries = sorted((each for each in path.iterdir() if not each.name.startswith(".")), key=natural_order)
     folders = [each for each in entries if each.is_dir() and each.name != "__MACOSX" and any(_tensor_files(each))]
     if results := [each for each in folders if _RESULT_FOLDER.fullmatch(each.name)]:
         _refuse_gaps(path, results)
@@ -114,7 +114,7 @@ def _from_folders(folders: Sequence[Path]) -> Dumps:
 
 
 def _tensor_files(folder: Path) -> Iterator[Path]:
-    return (file for file in _visible_files(folder) if file.suffix.lower() in _TENSOR_SUFFIXES and file.is_file())
+    return (file for file in visible_files(folder) if file.suffix.lower() in _TENSOR_SUFFIXES and file.is_file())
 
 
 def _folder_record(folder: Path) -> Record:

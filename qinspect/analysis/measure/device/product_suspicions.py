@@ -185,6 +185,11 @@ class SuspectProduct:
             yield "float16", "computes it in float16, which its results overflow", spilled
 
     def _of_layout(self) -> Guesses:
+        """Here only this layer misreads its input, and a skip connection still reads it rightly."""
+        for order, x in other_layouts(self._x):
+            if not np.array_equal(x, self._x):
+                sums = self._summed(x, self._zero).exact()
+                yield "swapped-layout", f"reads its input with {order}", self._result(sums)
         for order, codes in other_layouts(self._codes):
             if not np.array_equal(codes, self._codes):
                 sums = self._summed(self._x, self._zero, codes).exact()

@@ -64,6 +64,9 @@ def of_any_layer(graph: Graph, layer: Layer, values: Values) -> Iterator[Suspici
     if layer.kind in _ACTIVATIONS and len(operands) == 1 and values[operands[0].key].shape == values[output.key].shape:
         skipped = stored_as(output, reals_in(values, operands[0]), values[output.key])
         yield Suspicion("dropped-activation", f"leaves out the {layer.op}", output, skipped)
+    if layer.kind == "add" and len(operands) == 1 and values[operands[0].key].shape == values[output.key].shape:
+        alone = finished(layer, reals_in(values, operands[0]), values[output.key])
+        yield Suspicion("dropped-bias", "leaves out the bias", output, alone)
     yield from _dropped_zero_points(layer, operands, values)
     if layer.kind in PRODUCTS and len(operands) > 1:
         yield from _clipped_operand(operands[1], values)
