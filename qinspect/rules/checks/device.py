@@ -68,7 +68,7 @@ def device_mismatch(evidence: Evidence) -> Iterator[Hit]:
         advice = "trust the device here, and not the figures from this CPU; a TFLite model can take another --resolver"
         yield Hit("warning", tensor.name, _mismatch(each), advice, harm=-each.position, explains=())
     if run and not wrong and not on_cpu:
-        yield from _at_the_outputs(run)
+        yield from _at_the_outputs(run, [tensor for tensor, each in _compared(evidence) if each.verdict != "exact"])
 
 
 def _mismatch(found: DeviceDifference) -> str:
@@ -81,7 +81,7 @@ def _mismatch(found: DeviceDifference) -> str:
     return f"{text}{rounding}: {found.explanation}"
 
 
-def _at_the_outputs(run: DeviceRun) -> Iterator[Hit]:
+def _at_the_outputs(run: DeviceRun, differing: list[Tensor]) -> Iterator[Hit]:
     tapped = {output.name: output for output in run.tapped_outputs}
     for output in run.outputs:
         grade = judge.grade(output)
@@ -95,7 +95,11 @@ def _at_the_outputs(run: DeviceRun) -> Iterator[Hit]:
         elif grade == "far":
             message = f"each layer is within rounding, but that adds up until it is far from the CPU's: {figures}"
             advice = "the model is too sensitive to rounding; see which quantizers matter with --rank"
-            yield Hit("warning", output.name, message, advice, explains=())
+            name = output.name
+            if len(differing) == 1:
+                name = differing[0].name
+                message = f"it alone is rounded otherwise, and takes {output.name} far from the CPU's: {figures}"
+            yield Hit("warning", name, message, advice, explains=())
 
 
 @rule("device-rounding", needs_inputs=True)

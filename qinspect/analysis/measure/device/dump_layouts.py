@@ -13,7 +13,9 @@ from qinspect_kernels.number_types import Array
 Sizes = tuple[int, ...]
 
 OWN_LAYOUT = "the model's own layout"
-LAYOUTS = (OWN_LAYOUT, "channels-last order", "channels-first order")
+_MOVED = ("channels-last order", "channels-first order")
+_IN_IMAGES = tuple(f"{name} in tensors of four axes or more" for name in _MOVED)
+LAYOUTS = (OWN_LAYOUT, *_MOVED, *_IN_IMAGES)
 """The conventions that dumps follow, likeliest first."""
 
 
@@ -63,9 +65,11 @@ def _orders(shape: Sizes, rows: int, samples: int) -> Iterator[tuple[set[str], S
     if len(shape) < 3:
         yield from ((set(LAYOUTS), order) for order in own)
         return
-    yield from (({OWN_LAYOUT}, order) for order in own)
-    yield {LAYOUTS[1]}, (0, *axes[2:], 1)
-    yield {LAYOUTS[2]}, (0, axes[-1], *axes[1:-1])
+    is_image = len(shape) > 3
+    yield from (({OWN_LAYOUT} if is_image else {OWN_LAYOUT, *_IN_IMAGES}, order) for order in own)
+    moved = (0, *axes[2:], 1), (0, axes[-1], *axes[1:-1])
+    for always, in_images, order in zip(_MOVED, _IN_IMAGES, moved, strict=True):
+        yield {always, in_images} if is_image else {always}, order
 
 
 def _sample_axes(shape: Sizes, rows: int, dumped: Sizes, samples: int) -> Iterator[int]:

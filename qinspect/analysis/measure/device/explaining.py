@@ -28,12 +28,19 @@ _EXPLAINED = 0.25
 """A cause leaves at most this share of the squared differences that are beyond rounding."""
 _EXPLAINED_WITHIN_ROUNDING, _EXPLAINED_WITHIN_NOISE = 0.1, 0.02
 """Less, if rounding could have made that difference, and less again if that of several layers could."""
-_FEWEST_VALUES = 8
-"""A cause that gets fewer flipped roundings right may do so by chance."""
 _REPRODUCED = 0.002
 """One that leaves less ends the search."""
 _BEATS_ROUNDING = 0.5
 """A fault is named only if it leaves less than this share of what a faultless way of computing the layer leaves."""
+_LEFT_IN_NOISE = 0.85
+"""On Qualcomm's emulator, no fault leaves under 0.92 of a healthy stretch's squared differences."""
+_LEFT_OF_A_TABLE = 0.5
+"""The table of an approximated layer can lean one way, and then looks a little like truncation."""
+_FITS = 0.3, 1.7
+"""What a fault takes from the squared differences, over the squares of what it changes. That is at most 0 if the device
+does not have it, and 1 if it does, or less where the change flips roundings of its own."""
+_DEVIATIONS = 6.0
+"""By how many standard deviations a fault must bring the values nearer. A healthy emulator's reach 2.4."""
 _AS_THE_FILE_SAYS = "computes what the file says, and it is the runtime on this CPU that does not"
 
 
@@ -58,23 +65,26 @@ class Explainer:
         """The cause that leaves the least difference, if what it leaves is far less than `found`, and only rounding."""
         if sum(layer.kind in PRODUCTS for layer in stretch.layers) > MOST_PRODUCTS:
             return None
-        most = _most_left(stretch, found, allowed_steps, is_rounding(found))
+        is_faint = is_rounding(found)
+        most = _most_left(stretch, found, allowed_steps, is_faint)
         best: dict[bool, tuple[float, DeviceCause]] = {}
         with suppress(RunError):  # the mismatch stands, with no cause
-            for layer, suspicion, left in self._trials(stretch, known) if most else ():
+            for layer, suspicion, left in self._trials(stretch, known):
                 is_fault = suspicion.kind != "rounding"
-                if left.mean_square < (best[is_fault][0] if is_fault in best else most) and is_rounding(left):
+                if (is_fault in best and left.mean_square >= best[is_fault][0]) or not is_rounding(left):
+                    continue
+                if left.mean_square < most or (is_faint and _shows_through_noise(stretch, suspicion, found, left)):
                     best[is_fault] = left.mean_square, DeviceCause(suspicion.kind, layer.name, suspicion.description)
                     if not is_fault and not left.mean_square:
                         break
-                    if is_fault and not is_rounding(found) and left.mean_square <= _REPRODUCED * found.mean_square:
+                    if is_fault and not is_faint and left.mean_square <= _REPRODUCED * found.mean_square:
                         break
         if True in best and (False not in best or best[True][0] < _BEATS_ROUNDING * best[False][0]):
             return best[True][1]
         if False not in best:
             return None
         cause = best[False][1]
-        return cause if is_rounding(found) else DeviceCause("cpu-runtime", cause.layer, _AS_THE_FILE_SAYS)
+        return cause if is_faint else DeviceCause("cpu-runtime", cause.layer, _AS_THE_FILE_SAYS)
 
     def _trials(self, stretch: Stretch, known: Values) -> Iterator[tuple[Layer, Suspicion, Difference]]:
         """Each suspicion, with the device's difference from the stretch's end under it."""
@@ -110,10 +120,21 @@ class Explainer:
         yield from of_any_layer(graph, layer, values)
 
 
+def _shows_through_noise(stretch: Stretch, suspicion: Suspicion, found: Difference, left: Difference) -> bool:
+    """Whether the device's values have this fault's changes in them, under the rounding noise of the other layers."""
+    most = _LEFT_OF_A_TABLE if suspicion.kind == "truncation" and stretch.is_approximated else _LEFT_IN_NOISE
+    if suspicion.kind == "rounding" or left.mean_square > most * found.mean_square:
+        return False
+    before, after = found.dense(), left.dense()
+    gains = np.square(before) - np.square(after)
+    fit = gains.sum() / np.square(before - after).sum()
+    return bool(_FITS[0] < fit < _FITS[1] and gains.sum() > _DEVIATIONS * np.linalg.norm(gains))
+
+
 def _most_left(stretch: Stretch, found: Difference, allowed_steps: int, is_rounding: bool) -> float:
     """The mean squared difference that a cause may leave."""
     if not is_rounding:
         excess = found.beyond(allowed_steps).mean_square or found.mean_square
         return found.mean_square - (1 - _EXPLAINED) * excess
     share = _EXPLAINED_WITHIN_NOISE if stretch.spreads_rounding else _EXPLAINED_WITHIN_ROUNDING
-    return share * found.mean_square if found.steps.size >= _FEWEST_VALUES else 0.0
+    return share * found.mean_square

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from qinspect.analysis.measure.device.patterns import describe_errors
+from qinspect.analysis.measure.device.patterns import channel_axis_of, describe_errors
 from qinspect.analysis.measure.device.rounding_noise import NoisyModel
 from qinspect.analysis.measure.device.steps import Difference, StepMeter, difference
 from qinspect.analysis.measure.device.stretches import Stretch, find_stretches
@@ -19,13 +20,18 @@ from qinspect_kernels.cores import CORES
 _NOISE_MARGIN = 2.0
 """A stretch is wrong once it differs by this many times what flipped roundings did, at the most or on average."""
 _NOISE_RUNS = 4
-_STANDS_OUT = 4.0
+_STANDS_OUT = 2.5
 """A stretch within rounding is still looked into if it differs this many times more than the device's usual one."""
+_LEANS_OUT = 6.0
+"""Or if it leans this many times more. Healthy stretches of convolutions seldom do."""
+_FEWEST_VALUES = 8
+"""A cause that gets fewer flipped roundings right may do so by chance."""
 _USUAL_QUANTILE = 0.75
 """Of the stretches. Many only move values, and are exact on any device."""
 _ONE_ROUNDING = 0.05
 """The mean squared difference, in steps, to which one stretch's is compared before any noise is added."""
 _MOST_STANDING_OUT = 4
+"""In all batches together."""
 _MOST_EXPLAINED = 12
 
 
@@ -37,6 +43,7 @@ class _Case:
     meter: StepMeter = field(default_factory=StepMeter)
     noise_steps: int = 0
     noise_square: float = 0.0
+    noise_leaning: float | None = None
     looked_at_steps: int = 0
     is_wrong: bool = False
     is_inherited: bool = False
@@ -71,6 +78,7 @@ class LayerJudge:
         self._cases = [_Case(stretch) for stretch in stretches if stretch.is_comparable]
         self._session = engine.open_cut(self._known, {case.stretch.end.key for case in self._cases}, RunOptions(CORES))
         self._explained = 0
+        self._stood_out = 0
 
     @cached_property
     def _noisy(self) -> NoisyModel:
@@ -86,22 +94,53 @@ class LayerJudge:
                 found[case] = difference(end, values[end.key], expected[end.key])
                 case.meter.add(found[case], first_sample)
         undecided = {case: each for case, each in found.items() if case.is_open(each)}
+        if any(case.stretch.roundings and case.noise_leaning is None and found[case].largest for case in undecided):
+            self._measure_noise(values, expected)
         for _ in range(_NOISE_RUNS):
             if any(case.stretch.spreads_rounding and not case.is_rounding(each) for case, each in undecided.items()):
                 self._measure_noise(values, expected)
-        standing_out = _standing_out(undecided) if first_sample == 0 else []
+        standing_out = self._standing_out(undecided, is_first=first_sample == 0)
         for case, each in undecided.items():
             if not case.is_rounding(each) or case in standing_out:
                 self._look_into(case, each, values, expected)
+
+    def _standing_out(self, found: dict[_Case, Difference], *, is_first: bool) -> list[_Case]:
+        """The stretches within rounding that are unlike this device's others, as a small fault can hide there.
+
+        A fault that leans does so in every batch. A rare overflow may come in a later one, and stands out by its size.
+        """
+        if self._stood_out == _MOST_STANDING_OUT:
+            return []
+        scores = _over_the_usual({case: case.unusualness(each) for case, each in found.items()})
+        scores = {case: score / (_STANDS_OUT if is_first else _STANDS_OUT**2) for case, score in scores.items()}
+        if is_first:
+            leanings = {case: self._leaning(each) / (case.noise_leaning or 1) for case, each in found.items()}
+            scores = {case: max(scores[case], score / _LEANS_OUT) for case, score in _over_the_usual(leanings).items()}
+        unusual = [
+            case
+            for case, each in found.items()
+            if scores[case] > 1 and each.steps.size >= _FEWEST_VALUES and each.largest > 2 * case.looked_at_steps
+        ]
+        faint = [case for case in unusual if case.cause is None and case.is_rounding(found[case])]
+        chosen = sorted(faint, key=lambda case: -scores[case])[: _MOST_STANDING_OUT - self._stood_out]
+        self._stood_out += len(chosen)
+        return chosen
+
+    def _leaning(self, found: Difference) -> float:
+        return found.leaning(channel_axis_of(self._engine.graph, len(found.shape)))
 
     def _measure_noise(self, values: Values, expected: Values) -> None:
         noisy = self._noisy.run(values)
         for case in self._cases:
             end = case.stretch.end
+            is_first = case.noise_leaning is None
+            case.noise_leaning = case.noise_leaning or 1.0
             if end.key in noisy and end.key in expected and noisy[end.key].size == expected[end.key].size:
                 noise = difference(end, noisy[end.key], expected[end.key])
                 case.noise_steps = max(case.noise_steps, noise.largest)
                 case.noise_square = max(case.noise_square, noise.mean_square)
+                if is_first:  # the later runs lean on purpose
+                    case.noise_leaning = self._leaning(noise)
 
     def _look_into(self, case: _Case, found: Difference, values: Values, expected: Values) -> None:
         is_beyond = case.is_wrong or not case.is_rounding(found)
@@ -134,12 +173,9 @@ class LayerJudge:
             yield case.stretch.end, _result(case, position)
 
 
-def _standing_out(found: dict[_Case, Difference]) -> list[_Case]:
-    """The stretches that differ far more than this device's do as a rule. A small fault can hide within rounding."""
-    scores = {case: case.unusualness(each) for case, each in found.items()}
+def _over_the_usual(scores: dict[_Case, float]) -> dict[_Case, float]:
     usual = sorted(scores.values())[int(_USUAL_QUANTILE * (len(scores) - 1))] if scores else 0
-    unusual = [case for case, score in scores.items() if score > _STANDS_OUT * usual]
-    return sorted(unusual, key=lambda case: -scores[case])[:_MOST_STANDING_OUT]
+    return {case: score / max(usual, sys.float_info.epsilon) for case, score in scores.items()}
 
 
 def _suspect_layers(case: _Case) -> list[Layer]:

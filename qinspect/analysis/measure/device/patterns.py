@@ -42,7 +42,7 @@ def describe_errors(
         return f"only large values are wrong, from about {number(least)}", ()
 
     indices = np.unravel_index(places, found.shape)
-    axis = _channel_axis(graph, len(found.shape))
+    axis = channel_axis_of(graph, len(found.shape))
     channels = _few_channels(indices[axis], found.shape[axis])
     clauses = [
         f"the errors lie in {len(channels)} of {found.shape[axis]} channels ({listed(channels)})" if channels else "",
@@ -53,7 +53,7 @@ def describe_errors(
     return ", and ".join(filter(None, clauses)) or spread, channels
 
 
-def _channel_axis(graph: Graph, rank: int) -> int:
+def channel_axis_of(graph: Graph, rank: int) -> int:
     window = next((each.window for each in graph.layers if each.window and len(each.window.strides) + 2 == rank), None)
     return 1 if window and not window.channels_last else rank - 1
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,8 @@ _MASKED = -6e4
 """Masks are often far below this, and float16 makes them -65504 or -Inf, with the same effect."""
 _FLOAT8_SPACING = 0.25
 """The largest distance between two neighbouring float8 values, over their size."""
+_CHANCE_OF_ONE_SUM = 4.0
+"""One sum is twice its deviation now and then, which the sums of many channels are not."""
 _UPPER_EDGES = np.concatenate([np.arange(8), 2 ** np.arange(3, 17)]) + 0.5
 _EDGES = np.concatenate([-_UPPER_EDGES[::-1], _UPPER_EDGES])
 """A bin for each difference up to 8 steps, and then bins that double in width."""
@@ -41,6 +44,21 @@ class Difference:
     @property
     def mean_square(self) -> float:
         return float(np.square(self.steps).sum(dtype=np.float64)) / max(self.size, 1)
+
+    def leaning(self, axis: int) -> float:
+        """How much the differences share a sign, overall or in each channel. It is about 1 if they do by chance."""
+        if not self.steps.size or not self.shape:
+            return 1.0
+        channels = self.places // math.prod(self.shape[axis + 1 :]) % self.shape[axis]
+        sums = np.bincount(channels, self.steps)
+        overall = sums.sum() ** 2 / _CHANCE_OF_ONE_SUM
+        return max(max(overall, np.square(sums).sum()) / (self.mean_square * self.size), 1.0)
+
+    def dense(self) -> Array:
+        """The difference at each place, flat."""
+        steps = np.zeros(self.size, np.float32)
+        steps[self.places] = self.steps
+        return steps
 
     def beyond(self, steps: int) -> Difference:
         """The same without the differences of up to so many steps."""
