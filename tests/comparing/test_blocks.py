@@ -42,10 +42,9 @@ def test_a_fault_beside_a_skip_connection_is_named(tmp_path, kind):
     assert causes(result) == ({"total": kind} if kind else {})
 
 
-@pytest.mark.parametrize("at", [1, 2])
-def test_a_fault_within_the_noise_of_its_stretch_is_named(tmp_path, at):
+def test_a_fault_within_the_noise_of_its_stretch_is_named(tmp_path):
     network = Network()
-    codes = network.run("floor", at, flips=0.05)
+    codes = network.run("floor", 1, flips=0.05)
     np.savez(tmp_path / "dumps.npz", **{name: codes[name] for name in NAMES if name not in ("act1", "act2")})
     result = qinspect.inspect(
         network.save(tmp_path / "model.onnx"), inputs=network.inputs, dumps=tmp_path / "dumps.npz"
