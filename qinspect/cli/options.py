@@ -46,6 +46,7 @@ class StudyOptions:
     labels: Annotated[
         str | None, option("NAME_OR_FILE", "The samples' right classes: an array among the inputs, or a file.")
     ] = None
+    imatrix: Annotated[str | None, option("FILE", "llama.cpp's importance matrix, for a GGUF model.")] = None
     output_kind: Annotated[
         list[str] | None,
         option("NAME=KIND", f"Judge an output as {', '.join(OUTPUT_KINDS)}. Repeatable; also --output NAME=KIND."),
@@ -80,6 +81,7 @@ class StudyOptions:
             score=self.score,
             timeout_s=self.timeout,
             labels=self.labels,
+            imatrix=self.imatrix,
         )
 
     def request(self, model: Path | str, settings: "CheckSettings | None" = None) -> Request:

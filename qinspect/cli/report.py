@@ -30,7 +30,7 @@ def report(
 
     settings = job.settings(model, **vars(limits))
     for path in output or ():
-        check_destination(path, [model, job.reference, job.inputs, settings.dumps])
+        check_destination(path, [model, job.reference, job.inputs, settings.dumps, job.imatrix or settings.imatrix])
     inspection = apply_settings(inspect_or_load(job.request(model, settings)), settings)
     if not output:
         emit(report_text(inspection, style(), verbose=verbose))

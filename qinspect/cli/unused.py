@@ -55,6 +55,10 @@ def _only_reads_files(call: Call) -> bool:
     return call.command == "check" and _runs_no_model(call) and not call.has("reference")
 
 
+def _has_no_reference(call: Call) -> bool:
+    return not (call.has("reference") or any(map(sample_name, call.models)) or _opens_the_ui(call))
+
+
 def _only_reads_one_file(call: Call) -> bool:
     return _only_reads_files(call) and len(_checked_models(call)) == 1
 
@@ -109,15 +113,16 @@ _FOR_RULES = ("target", "min_sqnr", "max_clipped", "min_cosine", "max_kl", "min_
 _TOLERANCES = ("tolerance_db", "tolerance_share")
 
 _CASES = (
-    _Case((*_FOR_MEASURING, *_FOR_RULES), _opens_only_saved_reports, "on a saved report; give the model itself"),
+    _Case((*_FOR_MEASURING, "imatrix", *_FOR_RULES), _opens_only_saved_reports, "on a saved report; give the model itself"),
     _Case(("strict",), _opens_only_strict_reports, "on a report that was saved in strict mode"),
     _Case(_FOR_RUNNING, _runs_no_model, "without --inputs"),
     _Case(
         ("score", "min_cosine", "max_kl", "min_agreement", "trust_inputs"), _repairs_without_inputs, "without --inputs"
     ),
+    _Case(("imatrix",), _has_no_reference, "without --reference"),
     _Case(("timeout",), _only_reads_files, "without --inputs or --reference"),
     _Case(("scheduler",), _only_reads_one_file, "on one model without --inputs or --reference"),
-    _Case(("rank", "score"), _prints_a_diff, "without --ui, since a diff does not compare impacts"),
+    _Case(("rank", "score", "imatrix"), _prints_a_diff, "without --ui, since a diff does not compare impacts"),
     _Case(("score",), _scores_nothing, "without --rank"),
     _Case(("baseline", *_TOLERANCES), lambda call: call.has("write_baseline"), "with --write-baseline"),
     _Case(_TOLERANCES, _has_no_baseline, "without a baseline"),

@@ -37,6 +37,8 @@ class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
     target: str | None = None
     device: str | None = None
     dumps: str | None = None
+    imatrix: str | None = None
+    """For the GGUF models among those that the settings cover."""
     strict: bool = False
     baseline: str | None = None
     tolerance_db: Annotated[float, Meta(ge=0)] = 1.0
@@ -44,6 +46,7 @@ class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
 
     def apply_to(self, request: Request) -> Request:
         thresholds = Thresholds(self.min_sqnr, self.max_clipped, self.min_cosine, self.max_kl, self.min_agreement)
+        is_gguf = Path(request.model).suffix.lower() == ".gguf"
         return dataclasses.replace(
             request,
             strict=self.strict,
@@ -51,6 +54,7 @@ class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
             thresholds=thresholds,
             device=request.device or self.device,
             dumps=request.dumps or self.dumps,
+            imatrix=request.imatrix or (self.imatrix if is_gguf else None),
             labels=self.labels if request.labels is None else request.labels,
             output_kinds={**dict(map(_output_kind, self.output)), **request.output_kinds},
         )
@@ -80,10 +84,8 @@ def settings_for(model: Path | str, config: Path | None, flags: Mapping[str, Any
             raise FileError(file, str(error)) from None
         if saved.labels and (file.parent / saved.labels).is_file():
             saved = structs.replace(saved, labels=str(file.parent / saved.labels))
-        if saved.dumps:
-            saved = structs.replace(saved, dumps=str(file.parent / saved.dumps))
-        if saved.baseline:
-            saved = structs.replace(saved, baseline=str(file.parent / saved.baseline))
+        paths = {key: getattr(saved, key) for key in ("dumps", "imatrix", "baseline")}
+        saved = structs.replace(saved, **{key: str(file.parent / path) for key, path in paths.items() if path})
     given = {key: value for key, value in flags.items() if value not in (None, [])}
     typed = _parse(given)
     if given.keys() & {"device", "dumps"}:  # either flag stands in for both settings

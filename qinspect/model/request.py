@@ -80,3 +80,5 @@ class Request:
     """Also run the model there, and compare each layer."""
     dumps: Path | str | None = None
     """Tensors that a device wrote for the same inputs, to compare in the same way."""
+    imatrix: Path | str | None = None
+    """llama.cpp's importance matrix for a GGUF model. It orders the weights without torch, and `fix` rounds with it."""

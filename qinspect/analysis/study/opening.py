@@ -41,7 +41,8 @@ def resolve(request: Request) -> Request:
 def spec_of(request: Request) -> StudySpec:
     """The files of a resolved request."""
     reference = None if request.reference is None else Path(request.reference)
-    return StudySpec(Path(request.model), reference, request.resolver, tuple(request.output_kinds.items()))
+    imatrix = None if request.imatrix is None else Path(request.imatrix)
+    return StudySpec(Path(request.model), reference, request.resolver, tuple(request.output_kinds.items()), imatrix)
 
 
 class RequestedStudy(Study):
@@ -73,7 +74,7 @@ class RequestedStudy(Study):
     def files(self) -> list[Path]:
         """The files of the model and of the inputs. Only a process that reads the reference knows all of its files."""
         data = self.inputs or self.text
-        return [*self.graph.all_files, *(data.files if data else ())]
+        return [*self.graph.all_files, *(data.files if data else ()), *filter(None, [self.spec.imatrix])]
 
 
 def _open_text(request: Request) -> Text:

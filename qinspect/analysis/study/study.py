@@ -30,6 +30,7 @@ class StudySpec:
     resolver: str | None = None
     output_kinds: tuple[tuple[str, OutputKind], ...] = ()
     """The name and kind of each output that the user has stated one for."""
+    imatrix: Path | None = None
 
 
 class Study:
@@ -83,6 +84,15 @@ class Study:
 
         is_network = any(tensor.is_constant or tensor.role == "activation" for tensor in self.graph.quantized.values())
         return related_weights(self.graph, self.reference, self.pairs if is_network else {})
+
+    @cached_property
+    def importance(self) -> Mapping[str, Array]:
+        """The user's importance matrix, by weight. Empty if there is none."""
+        if self.spec.imatrix is None:
+            return {}
+        from qinspect.formats.imatrix import read_imatrix
+
+        return read_imatrix(self.spec.imatrix, self.graph)
 
     @cached_property
     def engine(self) -> Engine:

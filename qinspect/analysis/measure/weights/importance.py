@@ -1,0 +1,46 @@
+"""A rough order of a checkpoint's weights, from llama.cpp's importance matrix and with no run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from qinspect.analysis.study.constants.pairing import PairedWeight
+from qinspect.analysis.study.constants.samples import open_twin
+from qinspect.analysis.study.study import Study
+from qinspect.model.measurements import Ranking
+from qinspect.model.packed import row_slices
+from qinspect.wording import listed
+from qinspect_kernels.number_types import Array
+
+_VALUES_AT_ONCE = 1 << 18
+
+
+def rank_by_importance(study: Study, tick: Callable[[], object]) -> tuple[dict[str, float], Ranking]:
+    """Each weight's impact, which is the squared error of its layer's result over that result's square."""
+    impacts = {}
+    for weight in study.constants.values():
+        if weight.is_packed and weight.twins and weight.name in study.importance:
+            impacts[weight.name] = _relative_error(weight, study.importance[weight.name])
+            tick()
+    method = "Impact is estimated from the importance matrix, as each layer's own relative error; --rank measures it."
+    if unranked := [name for name in study.graph.quantized if name not in impacts]:
+        method += f" It leaves out {listed(unranked)}, for want of an entry or of a twin."
+    return impacts, Ranking(estimated=True, method=method, samples=0)
+
+
+@np.errstate(all="ignore")
+def _relative_error(weight: PairedWeight, importance: Array) -> float:
+    """Inputs are taken to be uncorrelated. A weight that is not finite gets Inf."""
+    assert weight.open is not None
+    rows = weight.open()
+    twin = open_twin(weight, rows)
+    height = rows.count // len(importance)
+    noise = signal = np.float64(0)
+    for piece in row_slices(rows.count, rows.columns, _VALUES_AT_ONCE):
+        inputs = importance[np.arange(piece.start, piece.stop) // height]
+        expected = twin(piece)
+        noise += np.vecdot(np.square(rows.reals(piece) - expected), inputs).sum(dtype=np.float64)
+        signal += np.vecdot(np.square(expected), inputs).sum(dtype=np.float64)
+    return float(np.nan_to_num(noise / signal, nan=np.inf, posinf=np.inf)) if noise else 0.0
