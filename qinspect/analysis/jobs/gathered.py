@@ -43,6 +43,8 @@ class Gathered:
                     runtime=runtime,
                     reference_files=self._rest.reference_files,
                     reference_metadata=self._rest.reference_metadata,
+                    impacts=self._rest.impacts,
+                    ranking=self._rest.ranking,
                 )
             case DeployedRun(against_reference, against_plain):
                 self._rest = structs.replace(self._rest, outputs=against_reference, optimized=against_plain)

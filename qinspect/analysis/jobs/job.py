@@ -71,7 +71,7 @@ class Job:
 
     def __iter__(self) -> Iterator[Update]:
         request = resolve(self._request)
-        if request.rank and request.inputs is None:
+        if request.rank and request.inputs is None and None in (request.imatrix, request.reference):
             raise FileError(request.model, "ranking runs the model, so it needs --inputs")
         _check_device_options(request)
         with ExitStack() as stack:
@@ -94,7 +94,11 @@ class Job:
     def _has_work_for_a_child(self, request: Request) -> bool:
         if self._gathered is None:
             return request.measure
-        return request.rank and self._failure is None and self._measurements().ranking is None
+        ranking = self._measurements().ranking
+        text_can_do_better = request.imatrix is not None and request.inputs is not None
+        return (
+            request.rank and self._failure is None and (ranking is None or (ranking.estimated and text_can_do_better))
+        )
 
     def _start_child(self, request: Request) -> Child:
         from qinspect.analysis.jobs.asking import score_name

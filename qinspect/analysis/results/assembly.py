@@ -77,6 +77,7 @@ class Assembly:
             "resolver": request.resolver,
             "device": request.device,
             "dumps": request.dumps,
+            "imatrix": request.imatrix,
             "output": ", ".join(f"{name}={kind}" for name, kind in request.output_kinds.items()) or None,
             "rank": request.rank or None,
         }
