@@ -113,7 +113,9 @@ _FOR_RULES = ("target", "min_sqnr", "max_clipped", "min_cosine", "max_kl", "min_
 _TOLERANCES = ("tolerance_db", "tolerance_share")
 
 _CASES = (
-    _Case((*_FOR_MEASURING, "imatrix", *_FOR_RULES), _opens_only_saved_reports, "on a saved report; give the model itself"),
+    _Case(
+        (*_FOR_MEASURING, "imatrix", *_FOR_RULES), _opens_only_saved_reports, "on a saved report; give the model itself"
+    ),
     _Case(("strict",), _opens_only_strict_reports, "on a report that was saved in strict mode"),
     _Case(_FOR_RUNNING, _runs_no_model, "without --inputs"),
     _Case(

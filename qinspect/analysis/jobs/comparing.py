@@ -3,21 +3,53 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from qinspect.analysis.jobs.asking import answering, open_in_child
 from qinspect.analysis.jobs.child import Child, Link
-from qinspect.analysis.jobs.messages import OnStudy
+from qinspect.analysis.jobs.messages import OnStudy, Progress
 from qinspect.analysis.measure.builds import compare_builds, has_packed
 from qinspect.analysis.study.opening import RequestedStudy, resolve
+from qinspect.analysis.study.study import Study
+from qinspect.engines.language import require_torch
 from qinspect.errors import MissingExtra, RunError
 from qinspect.model.builds import BuildComparison
+from qinspect.model.measurements import OutputResult
 from qinspect.model.request import Request
+
+if TYPE_CHECKING:
+    from qinspect.inputs.text import Text
 
 
 @dataclass(frozen=True, kw_only=True)
 class CompareSpec(OnStudy):
+    text: Text | None
+
     def run(self, link: Link) -> None:
-        link.tell(compare_builds(open_in_child(link, self)))
+        study = open_in_child(link, self)
+        comparison = compare_builds(study)
+        if self.text is not None:
+            try:
+                comparison = structs.replace(comparison, outputs=(_on_text(link, study, self.text),))
+            except (RunError, MissingExtra) as error:
+                note = f"The builds' outputs were not compared with each other: {error}"
+                comparison = structs.replace(comparison, notes=(*comparison.notes, note))
+        link.tell(comparison)
+
+
+def _on_text(link: Link, study: Study, text: Text) -> OutputResult:
+    """The new checkpoint's logits against the old one's."""
+    require_torch(study.graph.path)
+    from qinspect.analysis.measure.language.chunks import cut_into_chunks
+    from qinspect.analysis.measure.language.running import TextScorer
+    from qinspect.engines.language.network import Network
+
+    assert study.reference is not None
+    old = Network(study.reference)
+    new = Network(study.graph)
+    return TextScorer(old, cut_into_chunks(text, [old, new]), lambda: link.tell(Progress("running text"))).score(new)
 
 
 def compare(old: Request, new: Request) -> BuildComparison:
@@ -28,7 +60,7 @@ def compare(old: Request, new: Request) -> BuildComparison:
         assert study.reference is not None
         if not has_packed(*study.reference.tensors):
             return compare_builds(study)  # nothing runs that could crash
-    spec = CompareSpec(study=study.spec, has_inputs=study.inputs is not None, score="sqnr")
+    spec = CompareSpec(study=study.spec, has_inputs=study.inputs is not None, score="sqnr", text=study.text)
     try:
         with Child(spec) as child:
             *_, comparison = child.messages(answering(study, request), request.timeout_s)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from qinspect.analysis.results.known import only_in
 from qinspect.analysis.results.ordering import worst_severities
@@ -45,6 +45,8 @@ _EXACT_DB = 100.0
 """Past this, SQNR differences are float32 noise."""
 _VISIBLE = {"dB": 0.1, "share": 0.001, "cosine": 0.0001, "nats": 0.001}
 """The least change that is worth a line."""
+_TRADED_DB = 3.0
+"""Half a bit. An importance matrix or GPTQ gives up less of a weight's SQNR than this, to lower the outputs' error."""
 
 
 class FigureChange(Struct, frozen=True):
@@ -84,6 +86,8 @@ class TensorChange(Struct, frozen=True, kw_only=True):
     parameters: tuple[ParameterChange, ...] = ()
     figures: tuple[FigureChange, ...] = ()
     values: ValueChange | None = None
+    is_judged: bool = True
+    """False for a checkpoint's weight whose figures fell, where that does not show that the model is worse."""
 
 
 class Diff(Struct, frozen=True, kw_only=True):
@@ -106,6 +110,8 @@ class Diff(Struct, frozen=True, kw_only=True):
     integer_share: tuple[float, float] | None = None
     size_bytes: tuple[int, int] | None = None
     """Old and new, like the two before. Each is None unless both builds have the figure."""
+    perplexity: tuple[float, float] | None = None
+    """Of checkpoints that ran on text."""
     direct: BuildComparison | None = None
     """None if a side was a saved report, which holds neither weights nor outputs."""
 
@@ -160,7 +166,8 @@ def diff(old: Inspection, new: Inspection, direct: BuildComparison | None = None
     after = {tensor.name: tensor for tensor in new.tensors}
     pairs = [(before[name], tensor) for name, tensor in after.items() if name in before]
     values = {} if direct is None else direct.values
-    changed = [change for a, b in pairs if (change := _tensor_change(a, b, values.get(b.name)))]
+    kl = _both(_text_kl(old), _text_kl(new))
+    changed = [_weighed(change, b, kl) for a, b in pairs if (change := _tensor_change(a, b, values.get(b.name)))]
     floats = [TensorChange(name=name, values=change) for name, change in values.items() if name not in after]
     added = [TensorChange(name=name, status="added") for name in after if name not in before]
     removed = [TensorChange(name=name, status="removed") for name in before if name not in after]
@@ -194,8 +201,23 @@ def diff(old: Inspection, new: Inspection, direct: BuildComparison | None = None
         else None,
         integer_share=_both(speeds[0].integer_share, speeds[1].integer_share),
         size_bytes=_both(old.size_bytes, new.size_bytes),
+        perplexity=(old.text.perplexity, new.text.perplexity) if old.text and new.text else None,
         direct=direct,
     )
+
+
+def _text_kl(side: Inspection) -> float | None:
+    return side.outputs[0].kl if side.text and side.outputs else None
+
+
+def _weighed(change: TensorChange, tensor: TensorResult, kl: tuple[float, float] | None) -> TensorChange:
+    """The change, left unjudged if a checkpoint's KL did not rise or, with no KL, if little SQNR was given up."""
+    if tensor.scheme != "packed" or not any(figure.loss > 0 for figure in change.figures):
+        return change
+    if kl is not None:
+        return structs.replace(change, is_judged=not kl[1] <= kl[0])
+    lost_db = max((figure.loss for figure in change.figures if figure.figure == "sqnr_db"), default=0.0)
+    return structs.replace(change, is_judged=lost_db >= _TRADED_DB)
 
 
 def _both(old: _Number | None, new: _Number | None) -> tuple[_Number, _Number] | None:

@@ -116,7 +116,7 @@ def parameter_text(parameter: Parameter, channel: int | None = None) -> str:
 
 def change_status(change: TensorChange) -> tuple[str, str]:
     """A word for the change, such as "worse", and the name of its colour."""
-    if not change.figures:
+    if not change.figures or not change.is_judged:
         return change.status, "note"
     return ("worse", "warning") if any(figure.loss > 0 for figure in change.figures) else ("better", "good")
 

@@ -41,6 +41,9 @@ def diff_text(diff: Diff, style: Style, *, verbose: bool = False) -> str:
             style.line(judge.describe(output), "note", label=f"{output.name} is {judge.grade(output)}:")
             for output in (diff.direct.outputs if diff.direct else ())
         ),
+        "On text": style.line(" -> ".join(map(number, diff.perplexity)), "note", label="perplexity:")
+        if diff.perplexity
+        else "",
         "Speed and size": "".join(
             style.line(text, "note", label=f"{name}:") for name, text in cost_changes(diff).items()
         ),
@@ -81,6 +84,8 @@ def _total(diff: Diff) -> str:
         compared += f" Error was compared on {counted(diff.measured, 'tensor')}."
     else:
         compared += " --inputs and --reference add error."
+    if not all(change.is_judged for change in diff.tensors):
+        compared += " A weight's SQNR can fall as the model improves, so go by the KL on text."
     return (
         f"{counted(len(diff.new_findings), 'new finding')}, {len(diff.resolved_findings):,} resolved; "
         f"{counted(statuses.count('changed'), 'tensor')} changed{others}, {diff.unchanged:,} unchanged. {compared}"
