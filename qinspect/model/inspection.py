@@ -11,6 +11,7 @@ from qinspect.model.measurements import DeviceRun, Measurement, OutputResult, Ra
 from qinspect.model.place import Place
 from qinspect.model.quantizers import Granularity, Scheme
 from qinspect.model.speed import Speed
+from qinspect.model.weight_types import CHECKPOINT_FORMATS, WeightType
 from qinspect_kernels.number_types import Array
 
 
@@ -107,7 +108,7 @@ class Inspection(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     """Worst first."""
     tensors: tuple[TensorResult, ...] = ()
-    """Worst first."""
+    """Worst first. Without a `ranking`, a checkpoint's go by their own error, which says little about damage."""
     float_tensors: tuple[FloatTensorResult, ...] = ()
     """The tensors without a quantizer that were measured, in the order in which they are computed."""
     outputs: tuple[OutputResult, ...] = ()
@@ -120,6 +121,8 @@ class Inspection(Struct, frozen=True, kw_only=True):
     """None unless a checkpoint was run on text."""
     size_bytes: int | None = None
     """Of all the model's files."""
+    weight_types: tuple[WeightType, ...] = ()
+    """A checkpoint's types, the one with most weights first."""
     metadata: dict[str, str] = {}
     """The settings in the model's files that affect what it computes."""
     ranking: Ranking | None = None
@@ -129,6 +132,10 @@ class Inspection(Struct, frozen=True, kw_only=True):
     @property
     def passed(self) -> bool:
         return self.coverage.failure is None and not any(finding.fails(self.strict) for finding in self.findings)
+
+    @property
+    def is_checkpoint(self) -> bool:
+        return self.format in CHECKPOINT_FORMATS
 
     def refuses(self, tensor: TensorResult) -> bool:
         return self.strict and tensor.invalid is not None

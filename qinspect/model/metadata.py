@@ -35,3 +35,7 @@ class Metadata(Struct, frozen=True):
     conflicts: tuple[Conflict, ...] = ()
     fuses_projections: bool = False
     """Whether the servers that load this checkpoint join q, k and v into one matrix, and gate and up into another."""
+    mix: str | None = None
+    """The mix of types that a GGUF file says it was quantized to, such as Q4_K_M."""
+    is_remixed: bool = False
+    """Whether the file says that qinspect chose each tensor's type, so that no stock mix describes it."""

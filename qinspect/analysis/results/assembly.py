@@ -12,6 +12,7 @@ from qinspect.analysis.study.opening import RequestedStudy
 from qinspect.model.inspection import Coverage, Inspection, Provenance
 from qinspect.model.measurements import Measurements
 from qinspect.model.request import Request, Thresholds
+from qinspect.model.weight_types import CHECKPOINT_FORMATS, weight_types
 
 
 class Assembly:
@@ -26,6 +27,7 @@ class Assembly:
         self.verdict = study.verdict(self.target)
         self.tensors = describe(self.graph, self.verdict.proved, self.verdict.invalid)
         self.size_bytes = sum(file.stat().st_size for file in set(self.graph.all_files) if file.is_file())
+        self.weight_types = weight_types(self.graph.tensors) if self.graph.format in CHECKPOINT_FORMATS else ()
 
     def inspection(self, measured: Measurements, *, final: bool, failure: str | None = None) -> Inspection:
         graph, request = self.graph, self.request
@@ -57,6 +59,7 @@ class Assembly:
             device=measured.device,
             text=measured.text,
             size_bytes=self.size_bytes,
+            weight_types=self.weight_types,
             metadata=graph.metadata.values,
             ranking=measured.ranking,
             coverage=coverage,

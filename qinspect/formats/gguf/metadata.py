@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec import structs
+
 from qinspect.formats.decoder import Decoder, Shapes, rope_scaling, shown, split_into_blocks
 from qinspect.formats.gguf.header import LongArray
 from qinspect.model.metadata import Conflict, Metadata, Setting
@@ -54,10 +56,27 @@ _TOKENS = f"{_TOKENIZER}tokens"
 _EMBEDDING = "token_embd.weight"
 _DEFAULT_ROPE_BASE = 10000.0
 """llama.cpp's, for a file that states none."""
+_MIXES = {
+    1: "F16", 2: "Q4_0", 3: "Q4_1", 7: "Q8_0", 8: "Q5_0", 9: "Q5_1", 10: "Q2_K", 11: "Q3_K_S", 12: "Q3_K_M",
+    13: "Q3_K_L", 14: "Q4_K_S", 15: "Q4_K_M", 16: "Q5_K_S", 17: "Q5_K_M", 18: "Q6_K", 19: "IQ2_XXS", 20: "IQ2_XS",
+    21: "Q2_K_S", 22: "IQ3_XS", 23: "IQ3_XXS", 24: "IQ1_S", 25: "IQ4_NL", 26: "IQ3_S", 27: "IQ3_M", 28: "IQ2_S",
+    29: "IQ2_M", 30: "IQ4_XS", 31: "IQ1_M", 32: "BF16", 36: "TQ1_0", 37: "TQ2_0", 39: "NVFP4", 40: "Q1_0",
+}  # fmt: skip
+"""By `general.file_type`, as in llama.h. MXFP4_MOE is left out, since it makes a model without experts all Q8_0."""
 
 
 def describe(keys: dict[str, Any], shapes: Shapes) -> Metadata:
     """The metadata of a model with these keys and tensors."""
+    file_type = keys.get("general.file_type")
+    return structs.replace(
+        _computing(keys, shapes),
+        mix=_MIXES.get(file_type) if isinstance(file_type, int) else None,
+        is_remixed=any(key.startswith("qinspect.") for key in keys) or keys.get("general.quantized_by") == "qinspect",
+    )
+
+
+def _computing(keys: dict[str, Any], shapes: Shapes) -> Metadata:
+    """The part of the metadata that affects what the model computes."""
     architecture = str(keys.get("general.architecture"))
     computing = (f"{architecture}.", "tokenizer.", "general.architecture")
     values = {key: shown(value) for key, value in keys.items() if key.startswith(computing)}
