@@ -6,6 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 _MOST_INSTRUCTIVE = ("digits-cnn-broken", "digits-cnn-ir-broken")
+_MODULES = {"torch": ("torch", "transformers", "tokenizers")}
+"""What an extra installs, where that is not one module of its own name."""
 
 
 @dataclass(frozen=True)
@@ -14,14 +16,19 @@ class Sample:
     story: str
     """What it is and what is wrong with it, in one line."""
     extra: str | None
-    """The extra that running it needs, which is also the name of the module that the extra installs."""
+    """The extra that running it needs."""
     model: Path
     reference: Path
     inputs: Path
 
     @property
     def runnable(self) -> bool:
-        return self.extra is None or find_spec(self.extra) is not None
+        return self.extra is None or all(map(find_spec, _MODULES.get(self.extra, (self.extra,))))
+
+    @property
+    def brings_inputs(self) -> bool:
+        """Whether opening it runs it. A checkpoint's weights show much on their own, so it runs only where it can."""
+        return self.extra != "torch" or self.runnable
 
 
 def samples() -> dict[str, Sample]:

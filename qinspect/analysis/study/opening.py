@@ -34,7 +34,8 @@ def resolve(request: Request) -> Request:
     if name not in known:
         raise FileError(request.model, f"there is no such sample; choose from {', '.join(known)}")
     sample = known[name]
-    inputs = sample.inputs if request.inputs is None else request.inputs
+    takes_own_inputs = request.inputs is None and (request.rank or sample.brings_inputs)
+    inputs = sample.inputs if takes_own_inputs else request.inputs
     return replace(request, model=sample.model, reference=request.reference or sample.reference, inputs=inputs)
 
 
