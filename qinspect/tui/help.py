@@ -19,6 +19,7 @@ from qinspect.tui.pane import View
 from qinspect.tui.prose import Line
 from qinspect.tui.table import Table
 from qinspect.tui.views.compare import Compare
+from qinspect.tui.views.heat import Heat
 from qinspect.tui.views.repair import Repairs
 from qinspect.tui.views.tensors import Tensors
 from qinspect.tui.views.whatif import Knobs, WhatIf
@@ -30,10 +31,10 @@ _AREAS: dict[str, list[type[DOMNode]]] = {
     "Repair": [Repairs],
     "Tables": [Table],
     "Charts": [Chart, HistogramChart, ChannelsChart],
-    "Heat map": [HeatMapChart],
+    "Heat map": [HeatMapChart, Heat],
     "Small terminals": [View],
 }
-_TERMS = {"SQNR": "sqnr", "local": "local", "accum.": "accumulated", "impact": "impact"}
+_TERMS = {"SQNR": "sqnr", "local": "local", "accum.": "accumulated", "impact": "impact", "share of KL": "kl_share"}
 _TERMS |= {term: term for term in ("clipped", "zeroed", "levels")}
 
 

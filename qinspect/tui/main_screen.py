@@ -11,6 +11,8 @@ from qinspect.model.request import sample_name
 from qinspect.tui.workbench import TABS, Workbench
 from qinspect.wording import printable
 
+_NEEDS_TEXT = "Ranking a checkpoint needs the torch extra, the float model and text. Add those two with ctrl+o."
+
 
 class MainScreen(Workbench):
     """The main screen: a Workbench with the keys that work in every view.
@@ -44,9 +46,9 @@ class MainScreen(Workbench):
                 return self.shown is not None and parameters[0] in self.tabs
             case "stop":
                 return self.busy is not None
-            case "rank" | "repair":
+            case "repair":
                 return self.shown is not None and not self.saved and self.shown.has_graph
-            case "target":
+            case "rank" | "target":
                 return self.shown is not None and not self.saved
             case "copy" | "export":
                 return self.shown is not None
@@ -105,7 +107,11 @@ class MainScreen(Workbench):
             self.say(f"Copied {tensor.name}")
 
     def action_rank(self) -> None:
-        if self.request.inputs is None and not sample_name(self.request.model):
+        inspection = self.shown and self.shown.inspection
+        if inspection and inspection.is_checkpoint and not (inspection.text and inspection.provenance.reference):
+            if self.is_idle():
+                self.say(_NEEDS_TEXT)
+        elif self.request.inputs is None and not sample_name(self.request.model):
             self.say("Ranking runs the model, so it needs inputs. Add them with ctrl+o.")
         else:
             self.inspect(replace(self.request, rank=True))

@@ -11,12 +11,10 @@ from qinspect.model.builds import BuildComparison
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.columns import tensor_columns
-from qinspect.report.content.heat_map import heat_map
+from qinspect.report.content.heat_map import heat_maps
+from qinspect.report.content.order import order
 from qinspect.report.content.rulebook import rule_docs
 from qinspect.report.content.shortening import Shortener
-
-_WEIGHTS_ONLY = ("gguf", "safetensors")
-"""The formats that hold no graph."""
 
 _shortener = lru_cache(maxsize=1)(Shortener)
 """All the partial results of one model share a Shortener."""
@@ -37,10 +35,11 @@ class Shown:
         self.severities = np.array([(*SEVERITIES, None).index(t.severity) for t in tensors])
         self.refused = [tensor.name for tensor in tensors if inspection.refuses(tensor)]
         self.has_accumulators = any(t.replay and t.replay.accumulators for t in tensors)
-        self.has_graph = result.format not in _WEIGHTS_ONLY
-        """The model can be run and edited, as ranking, what-if and repair need."""
+        self.has_graph = not result.is_checkpoint
+        """The model can be edited, as what-if and repair need."""
         self.columns = tensor_columns(inspection, brief=False)
-        self.heat_map = heat_map(inspection)
+        self.heat_maps = heat_maps(inspection)
+        self.order = order(inspection)
         self.older = under_new_names(older, result) if older else {}
         self.diff = diff(older, result, direct) if older else None
         self.rules = rule_docs()

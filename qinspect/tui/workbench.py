@@ -43,6 +43,7 @@ TABS = {
     "Speed": "speed:Timing",
     "Repair": "repair:Repairs",
     "Device": "device:OnDevice",
+    "Text": "text:OnText",
 }
 """Each view is imported and built when it is first shown, so that the first paint waits for none."""
 
@@ -123,10 +124,11 @@ class Workbench(Screen[None]):
     @property
     def tabs(self) -> list[str]:
         """The tabs that have something to show."""
-        absent = {"Heat map": not (self.shown and self.shown.heat_map), "Compare": not self.other}
+        absent = {"Heat map": not (self.shown and self.shown.heat_maps), "Compare": not self.other}
         absent["What-if"] = bool(self.saved or (self.shown and not self.shown.has_graph))
         absent["Speed"] = not (self.shown and self.shown.inspection.speed)
         absent["Device"] = not (self.shown and self.shown.inspection.device)
+        absent["Text"] = not (self.shown and self.shown.inspection.text and self.shown.inspection.text.blocks)
         absent["Repair"] = self.repair is None
         return [tab for tab in TABS if not absent.get(tab)]
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from qinspect.model import judge
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content.guide import GUIDE
+from qinspect.report.content.order import has_kl_shares
 from qinspect.wording import UNMEASURED, cosine, decibels, number, percent, span
 
 
@@ -23,6 +24,8 @@ class Column(NamedTuple):
     guide: str = ""
     brief: bool = True
     """It is kept where room is short."""
+    is_verbatim: bool = False
+    """It quotes the user's text, in which every space counts."""
 
     @property
     def is_text(self) -> bool:
@@ -57,8 +60,9 @@ _TENSORS = (
     Column("spare bits", lambda t: t.replay and t.replay.spare_bits, number, GUIDE["accumulators"], brief=False),
     Column("bits", lambda t: t.storage and t.storage.bits_per_weight, number, "Bits per weight, scales included."),
     Column("entropy", lambda t: t.storage and t.storage.code_entropy_bits, number, GUIDE["storage"]),
-    Column("impact", lambda t: t.impact, number, GUIDE["impact"]),
 )
+_IMPACT = Column("impact", lambda t: t.impact, number, GUIDE["impact"])
+_KL_SHARE = Column("share of KL", lambda t: t.impact, percent, GUIDE["kl_share"])
 _OUTPUTS = (
     Column("output", lambda o: o.name),
     Column("kind", lambda o: o.kind if o.basis else None),
@@ -79,7 +83,10 @@ def filled(columns: Sequence[Column], rows: Sequence[Any]) -> list[Column]:
 
 def tensor_columns(inspection: Inspection, *, brief: bool) -> list[Column]:
     """The columns that have a value. `brief` keeps only the main ones, unless none of those is a measurement."""
-    columns = filled(_TENSORS, inspection.tensors) or [_TENSORS[0]]
+    impact = _KL_SHARE if has_kl_shares(inspection) else _IMPACT
+    columns = filled((*_TENSORS, impact), inspection.tensors) or [_TENSORS[0]]
+    if inspection.is_checkpoint:
+        columns = [each._replace(guide=GUIDE["weight_sqnr"]) if each.title == "SQNR" else each for each in columns]
     kept = [column for column in columns if column.brief]
     return kept if brief and not all(column.is_text for column in kept) else columns
 

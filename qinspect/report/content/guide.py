@@ -19,5 +19,11 @@ GUIDE = {
     "device": "Ideally: every point within the grey. Each layer is judged on the device's own inputs to it.",
     "device_map": "Ideally: a thin band around 0. Each column is one tensor's histogram; beyond 8 the bins double.",
     "device_steps": "Ideally: nearly all at 0, and the rest one step away.",
-    "heat_map": "Ideally: an even colour. A stripe is one layer or projection that suffers more than the rest.",
+    "heat_map": "Ideally: an even colour. A stripe is one layer or projection that is rounded more coarsely.",
+    "kl_map": "The weights with the largest shares would gain most from more bits.",
+    "kl_share": "A weight's share of the KL is how much of the model's loss on the text its rounding causes.",
+    "weight_sqnr": "A weight's SQNR follows its type, at about 6 dB a bit. It says little about harm to the model.",
+    "stream": "Ideally: a slow fall. A sudden drop marks the block that loses most.",
+    "outliers": "Outlier channels are normal. They set the range of any activation that is rounded with one scale.",
+    "tokens": "Each token has its probability in the reference, and then in the model.",
 }

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from qinspect.analysis.results.diff import FIGURES, FigureChange, TensorChange
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, Parameter, TensorResult
+from qinspect.report.content.makeup import makeup
 from qinspect.wording import cosine, counted, decibels, listed, number, percent
 
 FORMAT_NAMES = {
@@ -57,7 +58,10 @@ def looked_at(inspection: Inspection) -> str:
     """How many tensors were inspected, on how many samples, and how many the reference has too."""
     coverage = inspection.coverage
     parts = [counted(len(inspection.tensors), "quantized tensor")]
-    parts.append(f"run on {counted(coverage.samples, 'sample')}" if coverage.samples else "not run on any inputs")
+    if inspection.is_checkpoint:
+        parts.append(f"run on {counted(coverage.samples, 'chunk')} of text" if coverage.samples else "not run on text")
+    else:
+        parts.append(f"run on {counted(coverage.samples, 'sample')}" if coverage.samples else "not run on any inputs")
     if coverage.matched is not None:
         parts.append(f"{coverage.matched:,} matched in the reference")
     return ", ".join(parts)
@@ -69,10 +73,11 @@ def backend(inspection: Inspection) -> str | None:
 
 
 def basis(inspection: Inspection) -> str:
-    """What was looked at, and for which backend."""
+    """What was looked at, and for which backend. For a checkpoint, also its size and types."""
     kind = FORMAT_NAMES.get(inspection.format, inspection.format)
     target = f" for {inspection.target}" if backend(inspection) else ""
-    return f"{kind}{target}{', strict' if inspection.strict else ''}; {looked_at(inspection)}"
+    parts = [f"{kind}{target}{', strict' if inspection.strict else ''}", makeup(inspection), looked_at(inspection)]
+    return "; ".join(filter(None, parts))
 
 
 def gaps(inspection: Inspection) -> list[str]:

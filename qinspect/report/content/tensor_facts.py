@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from qinspect.model.device import DeviceDifference
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content.columns import levels_used
+from qinspect.report.content.order import has_kl_shares
 from qinspect.report.content.phrases import granularity, parameter_text
 from qinspect.wording import cosine, counted, decibels, listed, number, percent, span
 
@@ -83,7 +84,9 @@ def error_facts(inspection: Inspection, tensor: TensorResult) -> Iterator[Fact]:
         yield Fact("far rows", f"{mismatch.count:,} of {tensor.twin.rows:,}, at {decibels(mismatch.sqnr_db)}{change}")
     if tensor.accumulated:
         yield Fact("accumulated", f"{decibels(tensor.accumulated.sqnr_db)}, cosine {cosine(tensor.accumulated.cosine)}")
-    if tensor.impact is not None:
+    if tensor.impact is not None and has_kl_shares(inspection):
+        yield Fact("impact", f"{percent(tensor.impact)} of the KL")
+    elif tensor.impact is not None:
         is_estimated = inspection.ranking is not None and inspection.ranking.estimated
         yield Fact("impact", number(tensor.impact) + (", estimated" if is_estimated else ""))
     if local:

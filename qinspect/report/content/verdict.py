@@ -67,6 +67,8 @@ def accuracy_sentence(inspection: Inspection) -> str:
     worst = judge.worst_output(inspection.outputs)
     if worst is None and inspection.text is not None:
         return f"Its perplexity is {number(inspection.text.perplexity)}, with no reference to compare it with."
+    if worst is None and inspection.is_checkpoint:
+        return "It was not run on text, so how much it has lost is unknown."
     if worst is None:
         return "Accuracy was not measured."
     subject = "Its output" if len(inspection.outputs) == 1 else f"Its worst output, {worst.name},"

@@ -8,12 +8,14 @@ from functools import partial
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter
+from matplotlib.colors import PowerNorm
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content.axes import HIGHEST_DB, LOWEST_DB
 from qinspect.report.content.guide import GUIDE
-from qinspect.report.content.heat_map import HeatMap, heat_map
+from qinspect.report.content.heat_map import HeatMap, heat_maps
+from qinspect.report.content.order import has_kl_shares
 from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.report.plots.figures import (
     BLUE,
@@ -39,12 +41,13 @@ def model_plots(inspection: Inspection) -> list[Plot]:
     """The whole model's plots for which something was measured, the most telling first."""
     tensors = sorted((t for t in inspection.tensors if t.role != "bias"), key=lambda tensor: tensor.depth)
     plots = []
-    if heat := heat_map(inspection):
+    for heat in heat_maps(inspection):
         left = 0.3 + 0.07 * min(max(map(len, heat.projections)), 24)
         height = 1.2 + 0.21 * min(len(heat.projections), _MOST_PROJECTIONS)
-        plots.append(Plot("Layer by projection", GUIDE["heat_map"], partial(_heat, heat), height, left, 0.95))
+        title = "Share of the KL, by layer and projection" if heat.holds_shares else "Layer by projection"
+        plots.append(Plot(title, heat.guide, partial(_heat, heat), height, left, 0.95))
     if any(tensor.local or tensor.accumulated for tensor in tensors):
-        guide = f"{GUIDE['sqnr']} {GUIDE['local']}"
+        guide = GUIDE["weight_sqnr"] if inspection.is_checkpoint else f"{GUIDE['sqnr']} {GUIDE['local']}"
         if any(tensor.accumulated for tensor in tensors):
             guide += f" {GUIDE['accumulated']}"
         if any(t.severity == "error" and t.local and t.local.sqnr_db > HIGHEST_DB for t in tensors):
@@ -61,12 +64,19 @@ def model_plots(inspection: Inspection) -> list[Plot]:
         plots.append(Plot("Ranges along the model", guide, partial(_ranges, tensors)))
     ranked = sorted((t for t in inspection.tensors if t.impact), key=lambda t: -(t.impact or 0))[:_MOST_IMPACTS]
     if ranked:
-        title = "Impact on the outputs" + (
-            " (estimated)" if inspection.ranking and inspection.ranking.estimated else ""
-        )
-        draw = partial(_impacts, ranked, Shortener(tensor.name for tensor in inspection.tensors))
-        plots.append(Plot(title, GUIDE["impact"], draw, 1 + 0.2 * len(ranked), 3.1, top=0.3))
+        plots.insert(int(bool(plots)) if has_kl_shares(inspection) else len(plots), _impact_plot(inspection, ranked))
     return plots
+
+
+def _impact_plot(inspection: Inspection, ranked: Sequence[TensorResult]) -> Plot:
+    are_shares = has_kl_shares(inspection)
+    if are_shares:
+        title = "The weights that matter most"
+    else:
+        is_estimated = inspection.ranking is not None and inspection.ranking.estimated
+        title = f"Impact on the outputs{' (estimated)' if is_estimated else ''}"
+    draw = partial(_impacts, ranked, Shortener(tensor.name for tensor in inspection.tensors), are_shares)
+    return Plot(title, GUIDE["kl_share" if are_shares else "impact"], draw, 1 + 0.2 * len(ranked), 3.1, top=0.3)
 
 
 def _dots(axes: Axes, points: Points, label: str, colour: str, marker: str = "o", line: str = "") -> None:
@@ -134,14 +144,20 @@ def _ranges(tensors: Sequence[TensorResult], axes: Axes) -> None:
     axes.yaxis.set_major_formatter(FuncFormatter(lambda exponent, position: f"{10**exponent:.3g}"))
 
 
-def _impacts(ranked: Sequence[TensorResult], names: Shortener, axes: Axes) -> None:
+def _percent_tick(share: float, position: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def _impacts(ranked: Sequence[TensorResult], names: Shortener, are_shares: bool, axes: Axes) -> None:
     colours = [SEVERITY_COLOURS.get(tensor.severity or "", BLUE) for tensor in ranked]
     axes.barh(range(len(ranked)), [tensor.impact or 0 for tensor in ranked], 0.7, color=colours)
     labels = [names.fit(drawable(tensor.name), 44) for tensor in ranked]
     axes.set_yticks(range(len(ranked)), labels, family="monospace", size=7.5)
     axes.invert_yaxis()
     axes.grid(False)
-    axes.set_xlabel("impact (larger is worse)")
+    axes.set_xlabel("share of the KL" if are_shares else "impact (larger is worse)")
+    if are_shares:
+        axes.xaxis.set_major_formatter(_percent_tick)
 
 
 def _heat(heat: HeatMap, axes: Axes) -> None:
@@ -154,9 +170,11 @@ def _heat(heat: HeatMap, axes: Axes) -> None:
                 values[row, column] = min(cell[0], HIGHEST_DB)
                 if cell[1].severity == "error":
                     flagged.append((column, row))
-    colours = matplotlib.colormaps["viridis"].with_extremes(bad="#f1f2f5")
+    colours = matplotlib.colormaps["viridis_r" if heat.holds_shares else "viridis"].with_extremes(bad="#f1f2f5")
+    norm = PowerNorm(0.5, vmin=0) if heat.holds_shares else None  # one large share would leave the rest one colour
     edges = np.arange(len(heat.layers) + 1) - 0.5, np.arange(len(projections) + 1) - 0.5
-    mesh = axes.pcolormesh(*edges, values, cmap=colours, ec="white", lw=0.4, rasterized=values.size > MANY_POINTS)
+    is_large = values.size > MANY_POINTS
+    mesh = axes.pcolormesh(*edges, values, cmap=colours, norm=norm, ec="white", lw=0.4, rasterized=is_large)
     if flagged:
         axes.plot(*zip(*flagged, strict=True), "X", color=SEVERITY_COLOURS["error"], mec="white", ms=8, label="error")
         add_legend(axes)
@@ -168,4 +186,8 @@ def _heat(heat: HeatMap, axes: Axes) -> None:
     axes.invert_yaxis()
     axes.grid(False)
     axes.spines[:].set_visible(False)
-    axes.figure.colorbar(mesh, cax=axes.inset_axes((1.02, 0, 0.02, 1)), label=heat.metric).outline.set_visible(False)
+    bar = axes.figure.colorbar(mesh, cax=axes.inset_axes((1.02, 0, 0.02, 1)), label=heat.metric)
+    bar.outline.set_visible(False)
+    if heat.holds_shares:
+        bar.locator = MaxNLocator(4, steps=[1, 2, 5, 10])
+        bar.formatter = FuncFormatter(_percent_tick)

@@ -39,7 +39,7 @@ def tensor_plots(inspection: Inspection, tensor: TensorResult) -> list[Plot]:
         return []
     plots = [difference_plot(tensor.device)] if tensor.device and tensor.device.max_steps else []
     if histograms := histograms_of(tensor):
-        plots += _histogram_plots(histograms, to_limits=tensor.role != "bias")
+        plots += histogram_plots(histograms, to_limits=tensor.role != "bias")
     if tensor.replay and (sums := tensor.replay.accumulators) and sums.counts.any():
         label = f"sum, in int{tensor.replay.accumulator_bits}"
         plots.append(Plot("Accumulators", GUIDE["accumulators"], partial(_single, sums, TEAL, label, ())))
@@ -58,7 +58,7 @@ def tensor_plots(inspection: Inspection, tensor: TensorResult) -> list[Plot]:
     return plots
 
 
-def _histogram_plots(histograms: Histograms, *, to_limits: bool) -> list[Plot]:
+def histogram_plots(histograms: Histograms, *, to_limits: bool) -> list[Plot]:
     made_up = histograms.source == "synthetic"
     suffix, caution = (" (synthetic)", "A made-up bell curve, not the model's data. ") if made_up else ("", "")
     plots = []

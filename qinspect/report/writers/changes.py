@@ -50,7 +50,7 @@ def diff_text(diff: Diff, style: Style, *, verbose: bool = False) -> str:
         "Metadata": "".join(
             style.line(f"{old} -> {new}", "note", label=f"{name}:") for name, (old, new) in diff.metadata.items()
         ),
-        "Tensors, worst first": tensors,
+        "Tensors that changed": tensors,
     }
     blocks = [style.line(f"{diff.old} -> {diff.new}", "bold")]
     blocks += [style.line(title, "bold") + text for title, text in sections.items() if text]

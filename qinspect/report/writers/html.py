@@ -17,11 +17,13 @@ from matplotlib.figure import Figure
 from qinspect.analysis.results.ordering import worst_tensors
 from qinspect.model.findings import SEVERITIES
 from qinspect.model.inspection import Inspection
-from qinspect.report.content import device, phrases, speed
+from qinspect.report.content import device, language, makeup, order, phrases, speed
 from qinspect.report.content import verdict as words
 from qinspect.report.content.columns import output_columns, tensor_columns
+from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.rulebook import rule_docs
 from qinspect.report.content.tensor_facts import tensor_facts
+from qinspect.report.plots import language_plots
 from qinspect.report.plots.device_plots import device_plots
 from qinspect.report.plots.figures import Plot, place_plot, report_style
 from qinspect.report.plots.model_plots import model_plots
@@ -30,6 +32,7 @@ from qinspect.wording import counted, printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _WORST = 8
+_MOST_SCALES = 4
 
 
 def to_html(inspection: Inspection, *, all_histograms: bool = False) -> str:
@@ -52,6 +55,12 @@ def to_html(inspection: Inspection, *, all_histograms: bool = False) -> str:
             speed=speed,
             device=device,
             device_plots=device_plots(inspection),
+            language=language,
+            language_plots=language_plots,
+            plotted_scales=None if all_histograms else _MOST_SCALES,
+            makeup=makeup,
+            order=order,
+            guide=GUIDE,
             rules=rule_docs(),
             overview=model_plots(inspection),
             plotted=plotted,

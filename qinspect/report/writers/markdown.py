@@ -8,8 +8,13 @@ from typing import Any
 
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
+from qinspect.model.language import TextRun
+from qinspect.report.content import language
 from qinspect.report.content.columns import Column, output_columns, tensor_columns
 from qinspect.report.content.device import device_columns, device_sentences, most_different
+from qinspect.report.content.guide import GUIDE
+from qinspect.report.content.makeup import TYPE_COLUMNS, type_rows
+from qinspect.report.content.order import how_to_rank, is_worst_first, order
 from qinspect.report.content.phrases import basis, gaps, place, provenance, title
 from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.report.content.speed import by_kernel, slowest_first, speed_columns, speed_sentences
@@ -47,8 +52,11 @@ def to_markdown(inspection: Inspection) -> str:
     if speed and speed.layers:
         tables = (_table(speed_columns(speed), rows) for rows in (by_kernel(speed), slowest_first(speed)))
         blocks.append(_details("The main kernels, and the slowest layers", "\n\n".join(tables)))
-    summary = f"The worst {min(_MOST_ROWS, len(inspection.tensors))} of {counted(len(inspection.tensors), 'tensor')}"
-    blocks.append(_details(summary, _table(tensor_columns(inspection, brief=True), inspection.tensors)))
+    if inspection.text:
+        blocks += _run_on_text(inspection.text)
+    if types := type_rows(inspection):
+        blocks.append(_details("The weights of each type", _table(TYPE_COLUMNS, types)))
+    blocks.append(_tensors(inspection))
     if missed := gaps(inspection):
         lines = [_text(gap) for gap in missed[:_MOST_LINES]]
         if len(missed) > _MOST_LINES:
@@ -58,6 +66,28 @@ def to_markdown(inspection: Inspection) -> str:
     hashes = list(inspection.provenance.sha256.items())[:_MOST_LINES]
     lines += [f"SHA-256 of {_code(file)}: {_code(digest)}" for file, digest in hashes]
     return "\n\n".join([*blocks, _details("How this was made", _bullets(lines))]) + "\n"
+
+
+def _run_on_text(run: TextRun) -> list[str]:
+    blocks = ["### On text", _text(f"{language.run_sentence(run)} {language.stream_sentences(run)}")]
+    if rows := language.largest_falls(run, _MOST_ROWS):
+        summary = f"The residual stream after {len(rows)} of {counted(len(run.blocks), 'block')}"
+        blocks.append(_details(summary, _table(language.block_columns(rows), rows)))
+    if tokens := language.token_rows(run):
+        table = _table(language.TOKEN_COLUMNS, tokens)
+        blocks.append(_details("The tokens that changed most", f"{GUIDE['tokens']}\n\n{table}"))
+    if scales := language.most_clipped(run):
+        table = _table(language.scale_columns(run), scales)
+        blocks += [_text(language.scale_sentences(run)), _details("The scales that clip most", table)]
+    return blocks
+
+
+def _tensors(inspection: Inspection) -> str:
+    count = f"{min(_MOST_ROWS, len(inspection.tensors))} of {counted(len(inspection.tensors), 'tensor')}"
+    table = _table(tensor_columns(inspection, brief=True), inspection.tensors)
+    if is_worst_first(inspection):
+        return _details(f"The worst {count}", table)
+    return _details(f"{count}, {order(inspection)}", f"{_text(how_to_rank(inspection))}\n\n{table}")
 
 
 def _finding(finding: Finding) -> str:
@@ -74,9 +104,13 @@ def _table(columns: Sequence[Column], rows: Sequence[Any]) -> str:
     lines = [[column.title for column in columns], [":--" if column.is_text else "--:" for column in columns]]
     names = Shortener(row.name for row in rows)
     for row in rows[:_MOST_ROWS]:
-        name, *others = (column.text(row) for column in columns)
-        lines.append([_code(names.fit(name, _LONGEST_CELL)).replace("|", "\\|"), *map(_text, others)])
+        others = [(_code_cell if column.is_verbatim else _text)(column.text(row)) for column in columns[1:]]
+        lines.append([_code_cell(names.fit(columns[0].text(row), _LONGEST_CELL)), *others])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _code_cell(text: str) -> str:
+    return _code(text).replace("|", "\\|")
 
 
 def _details(summary: str, body: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from textwrap import wrap
 from typing import Any, NamedTuple
 
@@ -13,9 +13,14 @@ from matplotlib.figure import Figure
 from qinspect.analysis.results.ordering import worst_tensors
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection, TensorResult
+from qinspect.model.language import TextRun
 from qinspect.model.speed import Speed
+from qinspect.report.content import language
 from qinspect.report.content.columns import Column, cells, output_columns, tensor_columns
 from qinspect.report.content.device import device_columns, device_sentences, most_different
+from qinspect.report.content.guide import GUIDE
+from qinspect.report.content.makeup import TYPE_COLUMNS, type_rows
+from qinspect.report.content.order import first_tensors, how_to_rank, order
 from qinspect.report.content.phrases import basis, brief_place, gaps, provenance, tally, title
 from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.report.content.speed import by_kernel, slowest_first, speed_columns, speed_sentences
@@ -23,6 +28,7 @@ from qinspect.report.content.tensor_facts import tensor_facts
 from qinspect.report.content.verdict import verdict
 from qinspect.report.plots.device_plots import device_plots
 from qinspect.report.plots.figures import INK, MUTED, SEVERITY_COLOURS, Plot, drawable, place_plot, report_style
+from qinspect.report.plots.language_plots import clipping_plots, scale_plots, stream_plots
 from qinspect.report.plots.model_plots import model_plots
 from qinspect.report.plots.tensor_plots import tensor_plots
 from qinspect.report.writers.style import Style
@@ -84,8 +90,33 @@ def _summary(inspection: Inspection, findings: int, tensors: int | None) -> Iter
     overview = [_table(output_columns(inspection), inspection.outputs)] if inspection.outputs else []
     yield from _section("Overview", overview + [_plots([plot], _TEXT_WIDTH) for plot in model_plots(inspection)])
     yield from _section("Speed", _speed(inspection.speed) if inspection.speed else [])
+    if inspection.text:
+        yield from _run_on_text(inspection.text, tensors)
     shown = [_tensor(inspection, tensor) for tensor in worst_tensors(inspection, tensors)]
-    yield from _section("Every tensor" if tensors is None else "The worst tensors", shown)
+    shown[:1] = [_stack(_text(how_to_rank(inspection)), first) for first in shown[:1]]
+    yield from _section("Every tensor" if tensors is None else first_tensors(inspection), shown)
+
+
+def _run_on_text(run: TextRun, most: int | None) -> Iterator[_Block]:
+    """The sections on the stream, on `most` of the changed tokens, and on half as many of the stored scales."""
+    sentences = _text(f"{language.stream_sentences(run)} {language.run_sentence(run)}")
+    yield from _section("On text", [sentences, *(_plots([plot], _TEXT_WIDTH) for plot in stream_plots(run))])
+    if tokens := [*map(_token, language.token_rows(run)[:most])]:
+        tokens[0] = _stack(_text(GUIDE["tokens"], 7.5, MUTED), tokens[0])
+        yield from _section("The tokens that changed most", tokens)
+    if run.activations:
+        blocks = [_text(language.scale_sentences(run)), *(_plots([plot], _TEXT_WIDTH) for plot in clipping_plots(run))]
+        for scale in language.most_clipped(run)[: most and most // 2]:
+            blocks.append(_card(scale.name, INK, language.scale_facts(run, scale), scale.gap, scale_plots(scale)))
+        yield from _section("Activation and KV-cache scales", blocks)
+
+
+def _token(row: language.TokenRow) -> _Block:
+    return _stack(
+        _text(f"{language.token_place(row.found)}, after", 7.5, MUTED, above=0.06),
+        _text(row.name, 7.5, mono=True, weight="bold"),
+        *(_text(f"  {text}: {label}", 7.5, mono=True) for label, text in language.token_facts(row.found)),
+    )
 
 
 def _device(inspection: Inspection) -> list[_Block]:
@@ -103,7 +134,14 @@ def _speed(speed: Speed) -> list[_Block]:
 def _appendix(inspection: Inspection) -> Iterator[_Block]:
     if (speed := inspection.speed) and speed.layers:
         yield from _section("Layers, slowest first", [_table(speed_columns(speed), slowest_first(speed))])
-    yield from _section("Tensors, worst first", [_table(tensor_columns(inspection, brief=True), inspection.tensors)])
+    if (run := inspection.text) and (blocks := language.largest_falls(run, _MOST_ROWS)):
+        yield from _section("The residual stream", [_table(language.block_columns(blocks), blocks)])
+    if run and (scales := language.most_clipped(run)):
+        yield from _section("Scales, most clipped first", [_table(language.scale_columns(run), scales)])
+    if types := type_rows(inspection):
+        yield from _section("Types", [_table(TYPE_COLUMNS, types)])
+    table = _table(tensor_columns(inspection, brief=True), inspection.tensors)
+    yield from _section(f"Tensors, {order(inspection)}", [table])
     lines = [_text(f"{label}: {text}") for label, text in provenance(inspection)]
     hashes = [
         _text(f"SHA-256 {digest} {file}", 6.5, mono=True) for file, digest in inspection.provenance.sha256.items()
@@ -134,16 +172,20 @@ def _finding(finding: Finding) -> _Block:
 
 
 def _tensor(inspection: Inspection, tensor: TensorResult) -> _Block:
-    plots = tensor_plots(inspection, tensor)
+    heading = f"{tensor.name} ({tensor.severity})" if tensor.severity else tensor.name
+    colour = SEVERITY_COLOURS.get(tensor.severity or "", INK)
+    return _card(heading, colour, tensor_facts(inspection, tensor), tensor.gap, tensor_plots(inspection, tensor))
+
+
+def _card(heading: str, colour: str, figures: Iterable[tuple[str, str]], gap: str | None, plots: list[Plot]) -> _Block:
     across = 2 if len(plots) in (2, 4) else 3
     rows = [plots[start : start + across] for start in range(0, len(plots), across)]
-    heading = f"{tensor.name} ({tensor.severity})" if tensor.severity else tensor.name
-    facts = ";   ".join(f"{label} {text}".replace(" ", "~") for label, text in tensor_facts(inspection, tensor))
+    facts = ";   ".join(f"{label} {text}".replace(" ", "~") for label, text in figures)
     facts = facts.replace(";~", "; ")  # "~" is a space at which no line breaks, and a list may break between items
     return _stack(
-        _text(heading, 8.5, SEVERITY_COLOURS.get(tensor.severity or "", INK), mono=True, weight="bold", above=0.16),
+        _text(heading, 8.5, colour, mono=True, weight="bold", above=0.16),
         _lines([line.replace("~", " ") for line in _wrapped(facts, 7.5, _TEXT_WIDTH)], 7.5, MUTED),
-        _text(tensor.gap or "", 7.5, MUTED),
+        _text(gap or "", 7.5, MUTED),
         *(_plots([plot._replace(height=1.8) for plot in row], _TEXT_WIDTH / across) for row in rows),
     )
 

@@ -1,4 +1,4 @@
-"""CSV: a row for each tensor, worst first, with the same columns for every model."""
+"""CSV: a row for each tensor, in the order of the result, with the same columns for every model."""
 
 from __future__ import annotations
 

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from qinspect.model.checked import Checked
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
+from qinspect.model.language import TextRun
 from qinspect.model.speed import Speed
-from qinspect.report.content.columns import cells, output_columns, tensor_columns
+from qinspect.report.content import language
+from qinspect.report.content.columns import Column, cells, output_columns, tensor_columns
 from qinspect.report.content.device import device_columns, device_rows, device_sentences, most_different
+from qinspect.report.content.guide import GUIDE
+from qinspect.report.content.makeup import TYPE_COLUMNS, type_rows
+from qinspect.report.content.order import how_to_rank, order
 from qinspect.report.content.phrases import basis, brief_place, gaps, place, tally, title
 from qinspect.report.content.rulebook import MISMATCH
 from qinspect.report.content.shortening import Shortener
@@ -24,6 +30,7 @@ _MOST_GAPS = 3
 _MOST_TENSORS = 10
 _MOST_KERNELS = 6
 _MOST_LEFT_OUT = 5
+_MOST_TOKENS = 3
 
 
 def check_text(checked: Checked, style: Style, *, verbose: bool = False) -> str:
@@ -87,6 +94,10 @@ def report_text(inspection: Inspection, style: Style, *, verbose: bool = False) 
         blocks.append(_device_lines(inspection, style) + _device_table(inspection, style, verbose))
     if inspection.speed:
         blocks.append(_speed_text(inspection.speed, style, verbose))
+    if inspection.text:
+        blocks += _run_on_text(inspection.text, style, verbose)
+    if verbose and (types := type_rows(inspection)):
+        blocks.append(_table(TYPE_COLUMNS, types, style))
     shown = inspection.tensors if verbose else inspection.tensors[:_MOST_TENSORS]
     columns = tensor_columns(inspection, brief=not verbose)
     names = Shortener(tensor.name for tensor in inspection.tensors)
@@ -94,8 +105,44 @@ def report_text(inspection: Inspection, style: Style, *, verbose: bool = False) 
     blocks.append(style.table(rows, left=sum(column.is_text for column in columns), names=names))
     hidden = len(inspection.tensors) - len(shown)
     if hidden:
-        blocks[-1] += style.line(f"and {hidden:,} more, worst first; --verbose lists all", "dim", indent=2)
+        blocks[-1] += style.line(f"and {hidden:,} more, {order(inspection)}; --verbose lists all", "dim", indent=2)
+    if advice := how_to_rank(inspection):
+        blocks[-1] += style.line(advice, "dim", indent=2)
     return "\n".join(blocks)
+
+
+def _table(columns: Sequence[Column], rows: Sequence[Any], style: Style) -> str:
+    names = Shortener(row.name for row in rows)
+    return style.table(cells(columns, rows), left=sum(column.is_text for column in columns), names=names)
+
+
+def _run_on_text(run: TextRun, style: Style, verbose: bool) -> list[str]:
+    """A block of lines for each of the residual stream, the changed tokens and the stored scales."""
+    sections = []
+    if blocks := language.block_rows(run) if verbose else language.largest_falls(run, _MOST_KERNELS):
+        text = style.line(language.stream_sentences(run), "bold", label="Blocks:")
+        text += _table(language.block_columns(blocks), blocks, style)
+        sections.append(text + _rest(len(blocks), len(run.blocks), "blocks", style))
+    if tokens := language.token_rows(run):
+        shown = tokens if verbose else tokens[:_MOST_TOKENS]
+        text = style.line(f"{language.run_sentence(run)} {GUIDE['tokens']}", "bold", label="Changed tokens:")
+        text += "".join(_token_text(row, style) for row in shown)
+        sections.append(text + _rest(len(shown), len(tokens), "that changed most", style))
+    if scales := language.most_clipped(run)[: None if verbose else _MOST_KERNELS]:
+        text = style.line(language.scale_sentences(run), "bold", label="Scales:")
+        text += _table(language.scale_columns(run, brief=not verbose), scales, style)
+        sections.append(text + _rest(len(scales), len(run.activations), "scales", style))
+    return sections
+
+
+def _token_text(row: language.TokenRow, style: Style) -> str:
+    lines = [style.line(f"{language.token_place(row.found)}, after", "dim", indent=2), style.line(row.name, indent=4)]
+    lines += (style.line(f"{text}: {label}", indent=6) for label, text in language.token_facts(row.found))
+    return "".join(lines)
+
+
+def _rest(shown: int, total: int, things: str, style: Style) -> str:
+    return style.line(f"--verbose lists all {total:,} {things}", "dim", indent=2) if shown < total else ""
 
 
 def _device_lines(inspection: Inspection, style: Style) -> str:
@@ -107,11 +154,7 @@ def _device_lines(inspection: Inspection, style: Style) -> str:
 
 def _device_table(inspection: Inspection, style: Style, verbose: bool) -> str:
     rows = device_rows(inspection) if verbose else most_different(inspection)[:_MOST_KERNELS]
-    if not rows:
-        return ""
-    columns = device_columns(rows)
-    names = Shortener(row.name for row in rows)
-    return style.table(cells(columns, rows), left=sum(column.is_text for column in columns), names=names)
+    return _table(device_columns(rows), rows, style) if rows else ""
 
 
 def _speed_text(speed: Speed, style: Style, verbose: bool) -> str:
@@ -119,12 +162,7 @@ def _speed_text(speed: Speed, style: Style, verbose: bool) -> str:
     if not speed.layers:
         return text
     rows = slowest_first(speed) if verbose else by_kernel(speed)[:_MOST_KERNELS]
-    columns = speed_columns(speed)
-    names = Shortener(row.name for row in rows)
-    text += style.table(cells(columns, rows), left=sum(column.is_text for column in columns), names=names)
-    if len(rows) < len(speed.layers):
-        text += style.line(f"--verbose lists all {len(speed.layers):,} layers", "dim", indent=2)
-    return text
+    return text + _table(speed_columns(speed), rows, style) + _rest(len(rows), len(speed.layers), "layers", style)
 
 
 def finding_text(finding: Finding, style: Style, *, verbose: bool = False) -> str:

@@ -34,6 +34,8 @@ class DepthChart(Chart):
         if np.isnan(shown.local_db).all() and not self._compared:
             return self.show_nothing("No error has been measured. Add inputs or a float reference with ctrl+o.")
         self.guide = f"{GUIDE['sqnr']} {GUIDE['accumulated' if self._compared else 'local']}"
+        if shown.inspection.is_checkpoint:
+            self.guide = GUIDE["weight_sqnr"]
         self.set_axis((0, len(shown.by_depth)), keep_view=True)
 
     @property

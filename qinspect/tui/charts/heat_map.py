@@ -1,6 +1,6 @@
 """A language model's weights as a grid: a column for each layer and a row for each projection."""
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from textual import events
@@ -8,16 +8,42 @@ from textual.binding import Binding, BindingType
 
 from qinspect.model.inspection import TensorResult
 from qinspect.report.content.axes import finite_span
-from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.heat_map import HeatMap
 from qinspect.tui.charts.canvas import Canvas
 from qinspect.tui.charts.chart import Drawing
 from qinspect.tui.inks import MARKS, Cell, shorten
 from qinspect.tui.pane import Jump
-from qinspect.wording import number, printable
+from qinspect.wording import number, percent, printable
 
 _SHADES = "░░▒▒▓█"
 """From best to worst, where there is no colour. The scale is relative, so the colour is one hue, and not an alarm's."""
+
+
+class _Scale(NamedTuple):
+    """The values at the two ends of the shades."""
+
+    best: float
+    worst: float
+    holds_shares: bool
+
+    @classmethod
+    def of(cls, heat_map: HeatMap) -> "_Scale":
+        low, high = finite_span(np.array([value for value, _ in heat_map.cells.values()]))
+        if heat_map.holds_shares:
+            return cls(0, high or 1, True)
+        return cls(high, min(low, high - abs(high) / 10 - 1e-9), False)  # or an even map's noise would fill the scale
+
+    def badness(self, value: float) -> float:
+        """From 0 to 1. Shares go by their square root, or one large share would leave the rest one shade."""
+        part = (value - self.best) / (self.worst - self.best)
+        return np.sqrt(part) if self.holds_shares else part
+
+    def at_end(self, value: float) -> str:
+        return percent(value) if self.holds_shares else number(value)
+
+    def in_cell(self, value: float) -> str:
+        """The value in about four characters."""
+        return f"{value:.{0 if value >= 0.0995 else 1}%}" if self.holds_shares else f"{value:.3g}"
 
 
 class HeatMapChart(Drawing):
@@ -29,7 +55,6 @@ class HeatMapChart(Drawing):
         Binding("down,j", "move(0, 1)", "Projection", show=False, tooltip="Next projection"),
         Binding("enter", "jump", "Open", tooltip="Open the tensor under the cursor"),
     ]
-    guide = GUIDE["heat_map"]
     _map: HeatMap | None = None
     _cursor = 0, 0
     _cells: dict[tuple[int, int], tuple[int, int]]
@@ -38,9 +63,11 @@ class HeatMapChart(Drawing):
     def show(self, heat_map: HeatMap) -> None:
         if self._map is None or (self._map.layers, self._map.projections) != (heat_map.layers, heat_map.projections):
             cells = heat_map.cells
-            layer, projection = min(cells, key=lambda at: (cells[at][1].severity != "error", cells[at][0]))
+            sign = -1 if heat_map.holds_shares else 1
+            layer, projection = min(cells, key=lambda at: (cells[at][1].severity != "error", sign * cells[at][0]))
             self._cursor = heat_map.layers.index(layer), heat_map.projections.index(projection)
         self._map = heat_map
+        self.guide = printable(heat_map.guide)
         self._cells = {}
         self.entitle(heat_map.metric)
         self.action_move(0, 0)
@@ -62,8 +89,11 @@ class HeatMapChart(Drawing):
             return
         x, y = self._cursor
         self._cursor = x, y = (x + right) % len(self._map.layers), (y + down) % len(self._map.projections)
-        cell = self._cell(x, y)
-        self.caption(f"{printable(cell[1].name)} · {cell[1].dtype} · {number(cell[0])}" if cell else "no such tensor")
+        if cell := self._cell(x, y):
+            value, tensor = cell
+            self.caption(printable(f"{tensor.name} · {tensor.dtype} · {self._map.describe(value)}"))
+        else:
+            self.caption("no such tensor")
         self.redraw()
 
     def action_jump(self) -> None:
@@ -84,8 +114,7 @@ class HeatMapChart(Drawing):
             return
         layers = self._map.layers
         projections = self._map.projections
-        low, high = finite_span(np.array([value for value, _ in self._map.cells.values()]))
-        low = min(low, high - abs(high) / 10 - 1e-9)  # or an even map's noise would fill the scale
+        scale = _Scale.of(self._map)
         names = list(map(printable, projections))
         left = min(max(*map(len, names), len("layer")) + 2, canvas.width // 3)
         width = int(np.clip((canvas.width - left) // len(layers), 1, 11))
@@ -101,7 +130,7 @@ class HeatMapChart(Drawing):
             for column, x in enumerate(xs):
                 start = left + column * width
                 area = canvas[top : top + height - (height > 2), start : start + width - (width > 2)]
-                self._paint_cell(area, self._cell(x, y), (low, high), (x, y) == self._cursor)
+                self._paint_cell(area, self._cell(x, y), scale, (x, y) == self._cursor)
                 self._cells |= {(start + i, top + j): (x, y) for i in range(width) for j in range(height)}
         canvas.write(0, 0, "layer".rjust(left - 2), "muted")
         for x in self._cursor[0], *xs:
@@ -111,34 +140,34 @@ class HeatMapChart(Drawing):
                 width > len(str(layers[-1])) or x % 5 == 0 or x == self._cursor[0]
             ):
                 canvas.write(start, 0, label, "strong" if x == self._cursor[0] else "muted")
-        self._paint_scale(canvas[2 + len(ys) * height :], low, high, len(xs) * len(ys) < len(layers) * len(projections))
+        self._paint_scale(canvas[2 + len(ys) * height :], scale, len(xs) * len(ys) < len(layers) * len(projections))
 
     def _shade(self, shade: int) -> Cell:
         return (_SHADES[shade], "") if self.app.no_color else (" ", f"heat-{shade}")
 
-    def _paint_cell(
-        self, area: Canvas, cell: tuple[float, TensorResult] | None, scale: tuple[float, float], chosen: bool
-    ) -> None:
+    def _paint_cell(self, area: Canvas, cell: tuple[float, TensorResult] | None, scale: _Scale, chosen: bool) -> None:
         text = "·"
         ink = "muted"
         if cell is not None:
-            (value, tensor), (low, high) = cell, scale
-            badness = np.nan_to_num((high - value) / (high - low), nan=1)
+            value, tensor = cell
+            badness = np.nan_to_num(scale.badness(value), nan=1)
             area.chars[:], ink = self._shade(int(np.clip(badness * len(_SHADES), 0, len(_SHADES) - 1)))
             area.inks[:] = ink
-            text = MARKS[tensor.severity].strip() + (f"{value:.3g}" if area.width >= 4 else "")
+            text = MARKS[tensor.severity].strip() + (scale.in_cell(value) if area.width >= 4 else "")
             ink = tensor.severity or ink
         if chosen:
             text = (text or "◆").center(area.width)
             ink = "picked"
         area.write((area.width - len(text)) // 2, (area.height - 1) // 2, text, ink)
 
-    def _paint_scale(self, canvas: Canvas, low: float, high: float, more: bool) -> None:
+    def _paint_scale(self, canvas: Canvas, scale: _Scale, more: bool) -> None:
         parts = [
-            (f"better {number(high)} ", "muted"),
+            (f"better {scale.at_end(scale.best)} ", "muted"),
             *(self._shade(shade) for shade in np.arange(len(_SHADES)).repeat(3).tolist()),
         ]
-        parts.append((f" {number(low)} worse · ✖ error · ▲ warning{' · move for more' if more else ''}", "muted"))
+        parts.append(
+            (f" {scale.at_end(scale.worst)} worse · ✖ error · ▲ warning{' · move for more' if more else ''}", "muted")
+        )
         x = 0
         for text, ink in parts:
             canvas.write(x, 0, text, ink)

@@ -143,6 +143,14 @@ class HistogramChart(Chart):
 
 class ValuesChart(HistogramChart):
     def show(self, tensor: TensorResult, histograms: Histograms, keep_view: bool = False) -> None:
+        even = tensor.scheme == "range" or (tensor.dtype in NUMBER_TYPES and NUMBER_TYPES[tensor.dtype].is_integer)
+        shared = tensor.granularity == "tensor" or histograms.unit == "code" or histograms.source == "synthetic"
+        limits = histograms.range
+        known = even and shared and limits and tensor.levels > 1 and np.isfinite(limits).all()
+        step = (limits[1] - limits[0]) / (tensor.levels - 1) if known and limits else None
+        self.show_values(histograms, step, keep_view)
+
+    def show_values(self, histograms: Histograms, step: float | None, keep_view: bool = False) -> None:
         sides = ("input", histograms.input, "first"), ("output", histograms.output, "second")
         series = [Series(name, side, ink, name == "input") for name, side, ink in sides if side is not None]
         if not series:
@@ -151,12 +159,8 @@ class ValuesChart(HistogramChart):
         if histograms.output is None:
             self.guide = "No finite value comes out of this quantizer."
         self.unit = "code" if histograms.unit == "code" else "value"
-        even = tensor.scheme == "range" or (tensor.dtype in NUMBER_TYPES and NUMBER_TYPES[tensor.dtype].is_integer)
-        shared = tensor.granularity == "tensor" or histograms.unit == "code" or histograms.source == "synthetic"
-        limits = histograms.range
-        known = even and shared and limits and tensor.levels > 1 and np.isfinite(limits).all()
-        self.step = (limits[1] - limits[0]) / (tensor.levels - 1) if known and limits else None
-        self.show_series(series, limits, keep_view)
+        self.step = step
+        self.show_series(series, histograms.range, keep_view)
 
 
 class ErrorChart(HistogramChart):

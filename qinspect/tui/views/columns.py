@@ -12,11 +12,11 @@ from qinspect.tui.table import TableColumn
 from qinspect.wording import UNMEASURED
 
 _WIDTHS = {
-    "impact": 9, "SQNR": 9, "zeroed": 7, "clipped": 8, "accum.": 9, "type": 10, "bits": 6, "entropy": 8,
-    "role": 10, "levels": 7, "spare bits": 11, "depth": 6, "per": 6, "range": 24,
+    "impact": 9, "share of KL": 12, "SQNR": 9, "zeroed": 7, "clipped": 8, "accum.": 9, "type": 10, "bits": 6,
+    "entropy": 8, "role": 10, "levels": 7, "spare bits": 11, "depth": 6, "per": 6, "range": 24,
 }  # fmt: skip
 """The columns that matter most come first, and stay longest as the table narrows."""
-_HIGH_IS_BAD = {"impact", "zeroed", "clipped"}
+_HIGH_IS_BAD = {"impact", "share of KL", "zeroed", "clipped"}
 _LONGEST_NAME = 44
 
 

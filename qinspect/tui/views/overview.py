@@ -10,6 +10,8 @@ from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content import phrases
 from qinspect.report.content.columns import output_columns
+from qinspect.report.content.makeup import TYPE_COLUMNS, makeup, type_rows
+from qinspect.report.content.order import is_worst_first
 from qinspect.report.content.phrases import looked_at, tally
 from qinspect.report.content.speed import speed_sentences
 from qinspect.report.content.verdict import verdict
@@ -60,6 +62,10 @@ class Overview(View):
         self._causes.show(inspection.findings, places.index(place) if place in places else 0)
         self._causes.entitle(tally(inspection.findings))
         self._depth.show(shown)
+        is_ranked = is_worst_first(inspection)
+        self._worst.heading = "Worst tensors" if is_ranked else "Tensors"
+        self._worst.detail = "" if is_ranked else shown.order
+        self._worst.caption("" if is_ranked else "not by harm; r ranks them on text")
         self._worst.columns = tensor_table_columns(shown)
         self._worst.show(inspection.tensors, self._worst.cursor)
         self._basis.show(_basis_lines(inspection), keep_place=True)
@@ -73,7 +79,8 @@ class Overview(View):
             lines.append(Content.styled(printable(inspection.coverage.failure), "$text-error"))
         if refused := self.shown.refused:
             lines.append(Content.styled(printable(f"⊘ Strict mode refuses {listed(refused)}."), "$text-error"))
-        lines.append(Content.styled(f"{looked_at(inspection)}.", "$foreground 60%"))
+        basis = "; ".join(filter(None, [looked_at(inspection), makeup(inspection)]))
+        lines.append(Content.styled(printable(f"{basis}."), "$foreground 60%"))
         self._verdict.update(Content("\n").join(lines))
         suspect = any(finding.severity == "warning" for finding in inspection.findings)
         self._verdict.set_classes("-failed" if not inspection.passed else "-suspect" if suspect else "-passed")
@@ -110,6 +117,9 @@ def _basis_lines(inspection: Inspection) -> Iterator[Line]:
         yield Line(f"{output.name}: {text}", label="Output")
     if inspection.speed:
         yield Line(speed_sentences(inspection.speed), label="Speed")
+    for row in type_rows(inspection):
+        figures_of_type = ", ".join(f"{column.title} {column.text(row)}" for column in TYPE_COLUMNS[1:])
+        yield Line(f"{row.name}: {figures_of_type}", label="Type")
     for gap in phrases.gaps(inspection)[:50]:
         yield Line(gap, "warning", "Gap")
     for label, text in phrases.provenance(inspection):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import TensorResult
+from qinspect.report.content.order import is_worst_first
 from qinspect.tui.shown import Shown
 from qinspect.tui.table import Table
 from qinspect.tui.views.columns import tensor_table_columns
@@ -70,7 +71,7 @@ class TensorList(Table):
         self.list_rows(name)
 
     def sort(self, title: str) -> None:
-        """Sort by this column, or reverse the order if it is sorted so already. No title means worst first."""
+        """Sort by this column, or reverse the order if it is sorted so already. No title means the usual order."""
         self.sorted_by, self.reverse = title, title == self.sorted_by and not self.reverse
         self.list_rows()
 
@@ -88,7 +89,8 @@ class TensorList(Table):
             parts.append(self.filter.label)
         if self.search:
             parts.append(f'"{printable(self.search)}"')
-        parts.append(f"by {self.sorted_by}" if self.sorted_by else "best first" if self.reverse else "worst first")
+        reversed_order = "best first" if is_worst_first(self.shown.inspection) else "reversed"
+        parts.append(f"by {self.sorted_by}" if self.sorted_by else reversed_order if self.reverse else self.shown.order)
         self.entitle(" · ".join(parts))
 
     def _ordered(self, rows: Sequence[TensorResult]) -> Sequence[TensorResult]:

@@ -202,7 +202,7 @@ class Tensors(View):
         self.app.push_screen(Menu("Show", {choice.label: choice for choice in FILTERS}, self.list.filter), chosen)
 
     def action_order(self) -> None:
-        choices = {"worst first": ""} | {column.title: column.title for column in self.list.columns if column.title}
+        choices = {self.shown.order: ""} | {each.title: each.title for each in self.list.columns if each.title}
         menu = Menu("Sort by", choices, self.list.sorted_by)
         self.app.push_screen(menu, lambda title: None if title is None else self.list.sort(title))
 

@@ -3,10 +3,10 @@ const table = document.getElementById("tensors");
 const [search, severity, role, count, more] = ["search", "severity", "role", "count", "more"].map((id) =>
   document.getElementById(id),
 );
-const worstFirst = [...table.tBodies[0].rows];
-const texts = new Map(worstFirst.map((row) => [row, [...row.cells].map((cell) => cell.textContent).join(" ").toLowerCase()]));
+const asWritten = [...table.tBodies[0].rows];
+const texts = new Map(asWritten.map((row) => [row, [...row.cells].map((cell) => cell.textContent).join(" ").toLowerCase()]));
 const byName = new Intl.Collator("en", { numeric: true }).compare;
-let ordered = worstFirst;
+let ordered = asWritten;
 let limit = 1000; // laying out tens of thousands of rows takes seconds
 
 function show() {
@@ -22,22 +22,22 @@ function show() {
   for (const row of shown) body.appendChild(row).hidden = false;
   table.tBodies[0].replaceWith(body);
   more.hidden = shown.length === matching.length;
-  count.textContent = `${matching.length} of ${worstFirst.length}` + (more.hidden ? "" : `, the first ${limit} shown`);
+  count.textContent = `${matching.length} of ${asWritten.length}` + (more.hidden ? "" : `, the first ${limit} shown`);
 }
 
-// Ascending, descending, then worst first again. What was not measured always comes last.
+// Ascending, descending, then as written again. What was not measured always comes last.
 function sortBy(heading) {
   const direction = { ascending: "descending", descending: null }[heading.ariaSort ?? ""];
   for (const other of heading.parentNode.cells) other.ariaSort = null;
   heading.ariaSort = direction === undefined ? "ascending" : direction;
   const sign = heading.ariaSort === "ascending" ? 1 : -1;
-  const cells = worstFirst.map((row) => row.cells[heading.cellIndex]);
+  const cells = asWritten.map((row) => row.cells[heading.cellIndex]);
   const entries = cells.map((cell) => ({ row: cell.parentNode, key: cell.dataset.key, text: cell.textContent }));
   entries.sort((a, b) => {
     if (a.key === "" || b.key === "") return (a.key === "") - (b.key === "");
     return sign * (a.key && b.key ? a.key - b.key || 0 : byName(a.text, b.text));
   });
-  ordered = heading.ariaSort ? entries.map((entry) => entry.row) : worstFirst;
+  ordered = heading.ariaSort ? entries.map((entry) => entry.row) : asWritten;
   show();
 }
 
