@@ -6,7 +6,7 @@ from qinspect.engines import RunOptions, engine_for
 from qinspect.formats import read
 from qinspect_samples import default_sample, samples
 
-TRAINED_HERE = [name for name, sample in samples().items() if sample.extra]
+TRAINED_HERE = [name for name, sample in samples().items() if sample.extra in ("onnxruntime", "openvino")]
 
 
 def predictions(path, inputs):
