@@ -100,7 +100,7 @@ def _device_comparison(study: Study, plan: OutputPlan, spec: MeasureSpec) -> Dev
 
 
 def _send_speed(sender: Sender, kernels: Future[Speed | None], timer: Future[Timer] | None) -> None:
-    """Send the kernels, with times if the runtime has kernels to time. It waits until all other threads are idle."""
+    """Send the kernels, with times if the runtime has kernels to time. Timing starts once no other thread works."""
     sender.begin("measuring speed")
     speed = None
     try:

@@ -25,6 +25,8 @@ _TASK_WEIGHTS = 128
 _MOST_HISTOGRAMS = 4096
 _MOST_THREADS = 4
 """For a network's weights. Each thread holds all the codes of one weight."""
+_WORTH_A_THREAD = 1 << 15
+"""A smaller weight spends most of its time in Python, where threads only wait for each other."""
 
 Result = tuple[str, Measurement]
 
@@ -47,7 +49,9 @@ def measure_floats(study: Study) -> dict[str, Measurement]:
 
 def _measure_here(weights: list[PairedWeight]) -> Iterator[Result]:
     with ThreadPoolExecutor(min(CORES, _MOST_THREADS)) as pool:
-        yield from pool.map(_measure_one, weights)
+        runs = [pool.submit(_measure_one, each) if prod(each.shape) > _WORTH_A_THREAD else None for each in weights]
+        for weight, run in zip(weights, runs, strict=True):
+            yield _measure_one(weight) if run is None else run.result()
 
 
 def _measure_as_tasks(weights: list[PairedWeight], scheduler: str | None) -> Iterator[Result]:
