@@ -61,6 +61,15 @@ def dense(input_scale=0.05, input_zero=0, weight_scales=(0.004,) * 3, bias_facto
     return onnx_file(text, **constants | stored)
 
 
+def offset_input():
+    text = """offset (float[1, 5] x) => (float[1, 5] out) {
+        q = QuantizeLinear(x, s, z)
+        d = DequantizeLinear(q, s, z)
+        out = Neg(d)
+    }"""
+    return onnx_file(text, s=f32(0.05), z=np.int8(-20))
+
+
 def masked_softmax():
     text = """attend (float[1, 5] logits, float[1, 5] mask) => (float[1, 5] out) {
         masked = Add(logits, mask)
@@ -155,7 +164,8 @@ CASES = [
     Case("onnx saturated bias", dense(**_SATURATED), "bias-saturated", "error", "b", 0, unrepairable="--reference"),
     Case("onnx missing axis", dense(axis=""), "axis-mismatch", tensor="w"),
     Case("onnx zero point", dense(input_zero=-20)),
-    Case("onnx zero point on TensorRT", dense(input_zero=-20), "zero-point-illegal", tensor="x", target="tensorrt"),
+    Case("onnx zero point on TensorRT", offset_input(), "zero-point-illegal", tensor="x", target="tensorrt"),
+    Case("onnx quantized bias on TensorRT", dense(), "target-refuses", tensor="b", target="tensorrt"),
     Case("onnx mask in a range", masked_softmax(), "sentinel-range", tensor="masked"),
     Case("onnx pixels beside probabilities", pixels_beside_probabilities(), "range-crushed", tensor="chances"),
     Case("onnx signed block scales", signed_blocks()),

@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from tests.devices.tflite_operators import Fed
+
 TYPES = ("float32", "uint8", "int8", "uint16", "int16")
 IMAGE = (1, 4, 6, 6)
 _UINT8 = {"types": ("uint8",)}
@@ -22,16 +24,8 @@ class Weights:
 
 
 @dataclass
-class Fed:
-    """An input that is not quantized."""
-
-    shape: tuple
-    kind: str
-
-
-@dataclass
 class Case:
-    """An input is a shape, an array for a constant, None if it is left out, or one of the records above."""
+    """An input is a shape, an array for a constant, None if it is left out, `Weights`, or an unquantized `Fed`."""
 
     op: str
     inputs: list = field(default_factory=lambda: [IMAGE])

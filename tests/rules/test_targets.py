@@ -51,6 +51,7 @@ def matmul(*weights):
         ("tensorrt", matmul("int4", 1), "float32", None, ""),
         ("tensorrt", conv(), "int16", "error", "not to int16"),
         ("tensorrt", conv("uint8"), "int8", "error", "the weight (in1)"),
+        ("tensorrt", Case("Conv", [IMAGE, Weights((4, 4, 1, 1)), Weights((4,), "int32")]), "int8", "error", "int32"),
         ("tensorrt", Case("Relu", result_step=-0.02), "int8", "error", "above 0"),
         ("tensorrt", conv("int8"), "float32", "warning", "Conv (tested) in float"),
         ("tensorrt", conv("float32"), "int8", "warning", "weights have no Q/DQ"),

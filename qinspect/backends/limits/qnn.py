@@ -130,6 +130,12 @@ def _operator_form(layer: Layer, graph: Graph) -> str | None:
     return "the provider takes this operator only in QDQ form" if is_quantized else None
 
 
+def _table_of_codes(layer: Layer, graph: Graph) -> str | None:
+    table = layer.input(0)
+    is_left = layer.passes_codes and table is not None and table.is_constant
+    return "it reads its table's codes with no DequantizeLinear" if is_left else None
+
+
 def _is_in_gelu(layer: Layer, graph: Graph) -> bool:
     """Whether an Erf in float follows a division, as in the GELU that onnxruntime fuses into one operator."""
     source = layer.input(0)
@@ -204,6 +210,7 @@ SUPPORT = Support(
     leaves=(
         Limit(_open_size, "fix the inputs' sizes, as onnxruntime.tools.make_dynamic_shape_fixed does"),
         Limit(_operator_form, EXPORT_AS_QDQ),
+        Limit(_table_of_codes, EXPORT_AS_QDQ, "Gather"),
         Limit(_no_operator, REPLACE_OPERATOR),
         _missing_types(_LEFT_TYPES),
         Limit(_doubles, "use float32"),
@@ -218,9 +225,9 @@ SUPPORT = Support(
             "quantize the gain with the input's sign",
             "LayerNormalization",
             operand=1,
-            remedy="input's sign",
+            remedy="other sign",
         ),
-        Limit(_quantized_factors, "keep the scale factors in float", "Resize", operand=2, remedy="float"),
+        Limit(_quantized_factors, "keep the scale factors in float", "Resize"),
         Limit(because("the NPU has no ranges that are found at run time"), EXPORT_AS_QDQ, _RUN_TIME_RANGES, "in float"),
         Limit(_float_product, "quantize the inputs and results of these layers", f"{PRODUCT_OPS} GRU LSTM", "in float"),
     ),

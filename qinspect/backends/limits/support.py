@@ -9,8 +9,8 @@ from typing import Literal
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Affine
 
-Remedy = Literal["symmetric", "input's sign", "per tensor", "float", "pair"]
-"""What `fix` does to the tensor at fault: makes it signed and symmetric, makes it signed only if the layer's input is,
+Remedy = Literal["symmetric", "other sign", "per tensor", "float", "pair"]
+"""What `fix` does to the tensor at fault: makes it signed and symmetric, swaps signed and unsigned,
 gives it one scale, leaves it in float, or has the layer read it through a Q/DQ pair."""
 
 EXPORT_AS_QDQ = "quantize the model again in QDQ form, with static ranges"

@@ -31,10 +31,12 @@ def _operator_form(layer: Layer, graph: Graph) -> str | None:
     return "TensorRT imports no quantized operator but QuantizeLinear and DequantizeLinear" if is_quantized else None
 
 
+def _quantized_bias(tensor: Tensor) -> str | None:
+    return "DequantizeLinear takes no int32" if code_type(tensor) == "int32" else None
+
+
 def _wrong_type(tensor: Tensor) -> str | None:
     name = code_type(tensor)
-    if tensor.role == "bias":
-        return None
     return None if name in _TYPES else f"TensorRT quantizes to int8, int4, FP8 and FP4, and not to {name}"
 
 
@@ -90,6 +92,7 @@ SUPPORT = Support(
         Limit(because("TensorRT has no such layer, unless you give it a plugin"), REPLACE_OPERATOR, _MISSING_OPS),
     ),
     refuses_tensors=(
+        TensorLimit(_quantized_bias, "keep the biases in float, as QuantizeBias=False does in onnxruntime", "float"),
         TensorLimit(_wrong_type, "quantize these tensors to symmetric int8", "symmetric"),
         TensorLimit(_scale_not_positive, "quantize these tensors again with positive scales", "symmetric"),
     ),

@@ -69,6 +69,8 @@ class Rewrite:
         self._names = {*self._producers, *(item.name for item in (*main.initializer, *main.input))}
         self._replacements: dict[str, list[NodeProto]] = {}
         """By a DequantizeLinear's output, the nodes that take its place."""
+        self._insertions: dict[str, list[NodeProto]] = {}
+        """By a new edge, the nodes that make it. They go just before its one reader."""
         self._wishes: dict[str, str] = {}
         """By new initializer, the name that it takes if that becomes free."""
 
@@ -110,12 +112,26 @@ class Rewrite:
     def replace(self, dequantizer: NodeProto, nodes: list[NodeProto]) -> None:
         self._replacements[dequantizer.output[0]] = nodes
 
+    def insert_pair(self, result: str, x: str, parameters: list[str], settings: Mapping[str, Any]) -> None:
+        """Have the node that makes `result` read `x` through a Q/DQ pair with these parameters."""
+        reader = self._producers[result]
+        codes = self.fresh(f"{x}_codes")
+        rounded = self.fresh(f"{x}_rounded")
+        reader.input[:] = [rounded if name == x else name for name in reader.input]
+        self._insertions[rounded] = [
+            helper.make_node("QuantizeLinear", [x, *parameters], [codes], f"{codes}_QuantizeLinear", **settings),
+            helper.make_node(
+                "DequantizeLinear", [codes, *parameters], [rounded], f"{codes}_DequantizeLinear", **settings
+            ),
+        ]
+
     def finish(self) -> ModelProto:
         """Put the new nodes in place, and drop what only the old ones used."""
         main, before = self.model.graph, self._readers
-        nodes = [
-            new for node in main.node for new in self._replacements.get(node.output[0] if node.output else "", [node])
-        ]
+        nodes: list[NodeProto] = []
+        for node in main.node:
+            nodes += [new for name in node.input for new in self._insertions.get(name, ())]
+            nodes += self._replacements.get(node.output[0] if node.output else "", [node])
         readers = _readers(GraphProto(node=nodes, output=main.output))
         kept = []
         for node in reversed(nodes):

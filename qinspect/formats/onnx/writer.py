@@ -17,6 +17,7 @@ from qinspect.formats.onnx.nesting import external_tensors
 from qinspect.formats.onnx.rewrite import Rewrite, rewritable
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Tensor
+from qinspect.model.paired_edit import PairedEdit
 from qinspect.model.quantizers import Affine, Limits
 from qinspect_kernels.number_types import NumberType
 
@@ -108,6 +109,9 @@ def _apply(graph: Graph, rewrite: Rewrite, tensor: Tensor, edit: Edit) -> None:
         own = _kept(old, "output_dtype")
         new = helper.make_node("DequantizeLinear", [codes, *parameters], old.output, old.name, **settings, **own)
         rewrite.replace(old, [*nodes, new] if old is first else [new])
+    if isinstance(edit, PairedEdit) and old_quantize is not None:
+        for key in edit.readers:
+            rewrite.insert_pair(key, old_quantize.input[0], parameters, settings)
 
 
 def _kept(node: NodeProto, name: str) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def _may_regroup(graph: Graph, tensor: Tensor, new: Affine) -> bool:
         layer.op in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED") for layer in graph.consumers(tensor)
     )
     plain = not any(isinstance(each, Affine) and each.granularity == "block" for each in (tensor.quantizer, new))
-    return tensor.is_constant and tensor.storage.startswith("int") and takes_both and plain
+    return tensor.is_constant and tensor.storage.startswith("int") and (takes_both or new.scale.size == 1) and plain
 
 
 def _generated_schema(path: Path) -> ModuleType:

@@ -17,6 +17,8 @@ _FORMAT_NAMES = {
     "safetensors": "safetensors",
 }
 """The formats that runtimes load. A layer file is none of them, since it stands for any."""
+_MOST_NAMED_OPS = 4
+"""With more kinds of operator, a message only counts each kind. The finding's tensors still name every layer."""
 
 
 @rule("target-refuses", unless=("zero-point-illegal",))
@@ -103,4 +105,6 @@ def _named(group: Sequence[Breach]) -> str:
             by_op[breach.layer.op].append(breach.layer.name.partition(";")[0])  # TFLite joins fused layers' names
         elif breach.tensor is not None:
             by_op[f"the {breach.tensor.role}"].append(breach.tensor.name)
+    if len(by_op) > _MOST_NAMED_OPS:
+        return ", ".join(f"{len(names):,} {op}" for op, names in by_op.items())
     return ", ".join(f"{op} ({listed(names, 2)})" for op, names in by_op.items())

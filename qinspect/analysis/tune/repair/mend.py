@@ -13,6 +13,7 @@ from qinspect.analysis.tune.repair.fault import Cannot, Fault
 from qinspect.analysis.tune.repair.lost_ranges import invalid_range
 from qinspect.analysis.tune.repair.plan import Plan, Step, make_step
 from qinspect.analysis.tune.repair.refit import described, extremes, fitted
+from qinspect.analysis.tune.repair.targeting import meet_target, pair_skip_inputs, tied_tensors
 from qinspect.model.edits import Edit
 from qinspect.model.findings import Finding
 from qinspect.model.measurements import Measurement
@@ -101,11 +102,7 @@ def _fixed_output(fault: Fault) -> Step:
 
 def _shared_parameters(fault: Fault) -> Step:
     """Every tensor that codes pass between gets one range that holds them all."""
-    graph, kinds, tied = fault.plan.editor.graph, fault.plan.target.shared_parameters, [fault.tensor]
-    for tensor in tied:
-        for layer in filter(None, [graph.producer(tensor), *graph.consumers(tensor)]):
-            if layer.passes_codes or layer.kind in kinds:
-                tied += [t for t in dict.fromkeys((*layer.inputs, *layer.outputs)) if t and t.grid and t not in tied]
+    tied = tied_tensors(fault.plan, fault.tensor)
     ranges = [tensor.grid.output_range for tensor in tied if tensor.grid]
     widest = fitted(
         fault.plan, fault.tensor, min(low.min() for low, _ in ranges), max(high.max() for _, high in ranges)
@@ -204,4 +201,7 @@ def mend(plan: Plan, seen: Mapping[str, Measurement], scope: Scope, *, constants
             trial += [REMEDIES[finding.rule](Fault(trial, tensor, finding, measured, verdict.proved.get(tensor.name)))]
         except (Cannot, Misfit) as reason:
             refusals[tensor.name] = str(reason)
-    return plan.refusing(refusals).with_writable(trial.steps[len(plan.steps) :])
+    mended = plan.refusing(refusals).with_writable(trial.steps[len(plan.steps) :])
+    if scope != "invalid anywhere":
+        mended = meet_target(mended, constants=constants)
+    return mended if constants else pair_skip_inputs(mended, is_scored=scope != "invalid on the target")
