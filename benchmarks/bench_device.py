@@ -40,7 +40,7 @@ def _model_and_inputs(name: str, count: int) -> tuple[Path, Path]:
 
 
 def row(name: str, device: str, count: int, rounds: int = 3) -> Row:
-    """Dumps are written by the CPU's runtime, which then stands for the fastest of devices."""
+    """Dumps are raw files from the CPU's runtime, which then stands for the fastest of devices."""
     model, inputs = _model_and_inputs(name, count)
     cpu = "litert" if model.suffix == ".tflite" else "onnxruntime"
     bare = [sys.executable, "-m", "benchmarks.device_peers"]

@@ -105,8 +105,10 @@ def main(runtime: str, model: str, inputs: str, dumps: str | None = None) -> Non
     for number, feed in enumerate(rows_of(Path(inputs))):
         tensors = run(feed)
         if dumps:
-            Path(dumps).mkdir(exist_ok=True)
-            np.savez(Path(dumps) / f"{number}.npz", **tensors)
+            folder = Path(dumps) / f"Result_{number}"
+            folder.mkdir(parents=True)
+            for name, codes in tensors.items():
+                codes.tofile(folder / f"{name.replace('/', '_')}.raw")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -26,6 +27,8 @@ _RECORD_SUFFIXES = (".npz", ".safetensors", ".json")
 _RESULT_FOLDER = re.compile(r"Result_(\d+)")
 """How qnn-net-run and snpe-net-run name each sample's folder."""
 _OPEN_RECORDS = 4
+_LFS_POINTER_BYTES = 1024
+"""Git LFS's specification keeps a pointer under this size, so no larger file is opened to look for one."""
 
 
 class RawArray(StoredArray):
@@ -118,15 +121,18 @@ def _tensor_files(folder: Path) -> Iterator[Path]:
 
 
 def _folder_record(folder: Path) -> Record:
-    files = sorted(_tensor_files(folder), key=lambda file: (_TENSOR_SUFFIXES.index(file.suffix.lower()), file))
-    return {file.relative_to(folder).as_posix().removesuffix(file.suffix): _tensor_file(file) for file in files}
+    files = sorted(_tensor_files(folder), key=lambda file: (_TENSOR_SUFFIXES.index(file.suffix.lower()), file.parts))
+    depth = len(folder.parts)
+    return {"/".join(file.parts[depth:]).removesuffix(file.suffix): _tensor_file(file) for file in files}
 
 
 def _tensor_file(path: Path) -> StoredArray:
-    with reading(path):
-        if path.suffix.lower() == ".npy":
+    if path.suffix.lower() == ".npy":
+        with reading(path):
             return npy_file(path)
-        return RawArray(path, lambda: path.open("rb"), 0, (path.stat().st_size,), np.dtype(np.uint8))
+    size = path.stat().st_size
+    with reading(path) if size < _LFS_POINTER_BYTES else nullcontext():
+        return RawArray(path, lambda: path.open("rb"), 0, (size,), np.dtype(np.uint8))
 
 
 def _kinds(record: Record) -> str:

@@ -30,10 +30,13 @@ class RowReader:
             self.close()
             self._array = array
             self._is_copy = is_scattered
-        with reading(array.path):
+        try:
             if is_scattered:
                 return self._scattered(array, rows, count, axis)
             return self._contiguous(array, rows, count)
+        except Exception:
+            with reading(array.path):  # it opens the file once more, which costs as much as reading a small tensor
+                raise
 
     def close(self) -> None:
         self._opened.close()

@@ -161,6 +161,8 @@ class InputCheck:
 
 
 def _apart(source: Source, dumped: Array, expected: Values) -> float:
+    if np.array_equal(dumped, expected[source.tensor.key]):
+        return 0.0
     return distance(spaced(dumped), spaced(expected[source.tensor.key]), source.tensor)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -28,9 +29,13 @@ class Layout:
     sample_axis: int = 0
     """The dump's axis along which its samples follow each other."""
 
+    @cached_property
+    def _undoing(self) -> list[int]:
+        return np.argsort(self.order).tolist()
+
     def arrange(self, numbers: Array, shape: Sizes) -> Array:
         """A view of one batch's flat numbers in the tensor's shape."""
-        return numbers.reshape([shape[axis] for axis in self.order]).transpose(np.argsort(self.order))
+        return numbers.reshape([shape[axis] for axis in self.order]).transpose(self._undoing)
 
 
 @dataclass

@@ -88,9 +88,10 @@ class DumpedDevice:
             reading = self._readings[source]
             numbers = self._cursor.numbers(source, spans, self._rows, reading.layout.sample_axis)
             values[source.tensor.key] = source.values(numbers, reading)
-            arranged = source.arranged(numbers, reading)
-            if source.tensor.holds_codes and arranged.dtype.kind not in "iub" and not np.isfinite(arranged).all():
-                not_finite[source] = arranged
+            if source.tensor.holds_codes and reading.coding.dtype.kind not in "iub":
+                arranged = source.arranged(numbers, reading)
+                if not np.isfinite(arranged).all():
+                    not_finite[source] = arranged
         if self._samples_read:
             self._check_inputs(batch, values, self._samples_read)
         self._samples_read += batch.samples

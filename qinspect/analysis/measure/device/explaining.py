@@ -32,15 +32,17 @@ _REPRODUCED = 0.002
 """One that leaves less ends the search."""
 _BEATS_ROUNDING = 0.5
 """A fault is named only if it leaves less than this share of what a faultless way of computing the layer leaves."""
-_LEFT_IN_NOISE = 0.85
-"""On Qualcomm's emulator, no fault leaves under 0.92 of a healthy stretch's squared differences."""
-_LEFT_OF_A_TABLE = 0.5
-"""The table of an approximated layer can lean one way, and then looks a little like truncation."""
+_LEFT_IN_NOISE = 0.75
+"""On Qualcomm's emulator, no fault leaves under 0.92 of a healthy ResNet stretch's squared differences."""
+_LEFT_BY_TRUNCATION = 0.5
+"""Any rounding that leans looks a little like truncation. That leaves 0.84 after the emulator's additions in MiniLM."""
 _FITS = 0.3, 1.7
 """What a fault takes from the squared differences, over the squares of what it changes. That is at most 0 if the device
 does not have it, and 1 if it does, or less where the change flips roundings of its own."""
 _DEVIATIONS = 6.0
-"""By how many standard deviations a fault must bring the values nearer. A healthy emulator's reach 2.4."""
+"""By how many standard deviations a fault must bring the values nearer. Chance gives up to 3."""
+_ABRUPT = ("wrapped-accumulator", "float16")
+"""One flipped rounding before such a fault can tip a sum over the limit, so it leaves a few large differences."""
 _AS_THE_FILE_SAYS = "computes what the file says, and it is the runtime on this CPU that does not"
 
 
@@ -71,9 +73,11 @@ class Explainer:
         with suppress(RunError):  # the mismatch stands, with no cause
             for layer, suspicion, left in self._trials(stretch, known):
                 is_fault = suspicion.kind != "rounding"
-                if (is_fault in best and left.mean_square >= best[is_fault][0]) or not is_rounding(left):
+                if is_fault in best and left.mean_square >= best[is_fault][0]:
                     continue
-                if left.mean_square < most or (is_faint and _shows_through_noise(stretch, suspicion, found, left)):
+                if not is_rounding(left) and not (stretch.roundings and suspicion.kind in _ABRUPT):
+                    continue
+                if left.mean_square < most or (is_faint and _shows_through_noise(suspicion, found, left)):
                     best[is_fault] = left.mean_square, DeviceCause(suspicion.kind, layer.name, suspicion.description)
                     if not is_fault and not left.mean_square:
                         break
@@ -120,9 +124,9 @@ class Explainer:
         yield from of_any_layer(graph, layer, values)
 
 
-def _shows_through_noise(stretch: Stretch, suspicion: Suspicion, found: Difference, left: Difference) -> bool:
+def _shows_through_noise(suspicion: Suspicion, found: Difference, left: Difference) -> bool:
     """Whether the device's values have this fault's changes in them, under the rounding noise of the other layers."""
-    most = _LEFT_OF_A_TABLE if suspicion.kind == "truncation" and stretch.is_approximated else _LEFT_IN_NOISE
+    most = _LEFT_BY_TRUNCATION if suspicion.kind == "truncation" else _LEFT_IN_NOISE
     if suspicion.kind == "rounding" or left.mean_square > most * found.mean_square:
         return False
     before, after = found.dense(), left.dense()

@@ -30,8 +30,9 @@ _USUAL_QUANTILE = 0.75
 """Of the stretches. Many only move values, and are exact on any device."""
 _ONE_ROUNDING = 0.05
 """The mean squared difference, in steps, to which one stretch's is compared before any noise is added."""
-_MOST_STANDING_OUT = 4
-"""In all batches together."""
+_FAINT_SEARCHES = 16
+"""For all batches together. A stretch takes one for each of its layers, up to `_LONG_SEARCH`."""
+_LONG_SEARCH = 4
 _MOST_EXPLAINED = 12
 
 
@@ -78,7 +79,7 @@ class LayerJudge:
         self._cases = [_Case(stretch) for stretch in stretches if stretch.is_comparable]
         self._session = engine.open_cut(self._known, {case.stretch.end.key for case in self._cases}, RunOptions(CORES))
         self._explained = 0
-        self._stood_out = 0
+        self._searches_left = _FAINT_SEARCHES
 
     @cached_property
     def _noisy(self) -> NoisyModel:
@@ -109,7 +110,7 @@ class LayerJudge:
 
         A fault that leans does so in every batch. A rare overflow may come in a later one, and stands out by its size.
         """
-        if self._stood_out == _MOST_STANDING_OUT:
+        if self._searches_left <= 0:
             return []
         scores = _over_the_usual({case: case.unusualness(each) for case, each in found.items()})
         scores = {case: score / (_STANDS_OUT if is_first else _STANDS_OUT**2) for case, score in scores.items()}
@@ -122,8 +123,11 @@ class LayerJudge:
             if scores[case] > 1 and each.steps.size >= _FEWEST_VALUES and each.largest > 2 * case.looked_at_steps
         ]
         faint = [case for case in unusual if case.cause is None and case.is_rounding(found[case])]
-        chosen = sorted(faint, key=lambda case: -scores[case])[: _MOST_STANDING_OUT - self._stood_out]
-        self._stood_out += len(chosen)
+        chosen = []
+        for case in sorted(faint, key=lambda case: -scores[case]):
+            if self._searches_left > 0:
+                self._searches_left -= min(len(case.stretch.working_layers), _LONG_SEARCH)
+                chosen.append(case)
         return chosen
 
     def _leaning(self, found: Difference) -> float:
@@ -148,10 +152,10 @@ class LayerJudge:
         if self._shares_layers_with_a_fault(case):
             case.is_wrong = case.is_inherited = is_beyond
             return
-        if self._explained < _MOST_EXPLAINED:
+        if self._explained < _MOST_EXPLAINED or not is_beyond:
             from qinspect.analysis.measure.device.explaining import Explainer  # it loads the integer kernels
 
-            self._explained += 1
+            self._explained += is_beyond
             case.cause = Explainer(self._engine, self._known).explain(
                 case.stretch, values, found, case.allowed_steps, case.is_rounding
             )
