@@ -8,9 +8,10 @@ import torch
 import transformers
 
 from qinspect import formats, rules
-from qinspect.analysis.measure.language.chunks import cut_into_chunks
+from qinspect.analysis.measure.language.chunks import Chunks, cut_into_chunks
 from qinspect.analysis.measure.language.running import measure_text
 from qinspect.engines.language.network import Network
+from qinspect.engines.language.tokenizing import Tokenizer
 from qinspect.errors import RunError
 from qinspect.inputs.text import open_text
 from qinspect.model.request import Thresholds
@@ -57,6 +58,33 @@ def test_input_scales(fixture, part, rounded):
             module = model.get_submodule(name.rpartition(".")[0])
             module.register_forward_pre_hook(lambda _, x, scale=float(scale[0]): rounded(x[0], scale))
     assert_nearly_all_equal(logits_of(FIXTURES / fixture, tokens), model(tokens).logits, plain)
+
+
+def test_asymmetric_integer_inputs(tmp_path):
+    model = decoded_model("ct-int8")
+    tokens = models.tokens() % 32
+    plain = model(tokens).logits
+    with edited("ct-int8", tmp_path) as (arrays, settings):
+        settings["config_groups"]["group_0"]["input_activations"] |= {
+            "dynamic": False,
+            "symmetric": False,
+            "strategy": "tensor",
+        }
+        for module in [name.removesuffix(".weight_scale") for name in arrays if name.endswith(".weight_scale")]:
+            arrays |= {f"{module}.input_scale": np.float32([0.02]), f"{module}.input_zero_point": np.int8([-70])}
+            model.get_submodule(module).register_forward_pre_hook(
+                lambda _, x: torch.fake_quantize_per_tensor_affine(x[0], 0.02, -70, -128, 127)
+            )
+    assert_nearly_all_equal(logits_of(tmp_path, tokens), model(tokens).logits, plain)
+
+
+def test_scales_by_block_are_measured_over_groups_of_any_size():
+    network = Network(formats.read(FIXTURES / "ct-nvfp4"))
+    tokens = models.tokens(3).repeat(11, 1) % 32
+    *_, last = measure_text(network, None, Chunks(tokens, Tokenizer(models.tokenizer(), None)))
+    first = last.text.activations[0]
+    assert (first.dtype, first.observed.count) == ("float4_e2m1fn", tokens.numel() * 64)
+    assert 18 < first.local.sqnr_db < 23  # NVFP4 gives a bell curve about 20.4 dB
 
 
 class RoundingCache(transformers.DynamicCache):

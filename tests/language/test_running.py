@@ -136,7 +136,9 @@ def test_a_rotated_stream_has_no_error(files, tmp_path, text_file):
 
 
 def test_a_model_no_better_than_chance(files, tmp_path, text_file):
-    assert "perplexity-at-chance" in findings(files[0], run(files[0], None, text_file))
+    assert findings(files[0], run(files[0], None, text_file))["perplexity-at-chance"].severity == "warning"
+    loud = damaged(tmp_path, "output_norm.weight", lambda weight: weight.fill(20))
+    assert findings(loud, run(loud, None, text_file))["perplexity-at-chance"].severity == "error"
     model = models.model_of("llama").requires_grad_(True)
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(3):

@@ -36,7 +36,7 @@ FAMILIES = {
     "gpt2": Family("gpt2", "gpt2"),
     "starcoder2": Family("starcoder2", "starcoder2"),
 }
-"""Transformers names a few more, but does not undo all that the converter does to them."""
+"""Only those that were held against llama.cpp, since a converter's change that is not undone would go unseen."""
 _MORE_KEYS = {
     "context_length": "max_position_embeddings",
     "attention.key_length": "head_dim",
@@ -90,7 +90,7 @@ def architecture_of(graph: Graph) -> str:
 def _gguf_settings(graph: Graph) -> dict[str, Any]:
     architecture = architecture_of(graph)
     if architecture not in FAMILIES:
-        raise cannot_run(graph.path, f"Transformers cannot run a GGUF file of the architecture {architecture!r}")
+        raise cannot_run(graph.path, f"qinspect does not run GGUF files of the architecture {architecture!r}")
     family = FAMILIES[architecture]
     keys = {key.removeprefix(f"{architecture}."): value for key, value in graph.source.metadata.items()}
     tensors = {tensor.name: tensor for tensor in graph.tensors}

@@ -63,8 +63,8 @@ class Rounder:
             return AffineGrid(scales, np.zeros_like(scales), dtype, block=(1, size))
         if scale.size == 1:
             return AffineGrid(scale.reshape(()), zero_point.reshape(()), dtype)
-        by_channel = (np.repeat(each, values.shape[1] // scale.size)[None] for each in (scale, zero_point))
-        return AffineGrid(next(by_channel), next(by_channel), dtype)
+        head_size = values.shape[1] // scale.size
+        return AffineGrid(scale.repeat(head_size)[None], zero_point.repeat(head_size)[None], dtype)
 
 
 def install(

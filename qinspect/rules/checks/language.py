@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from math import isnan
 
 from qinspect.model import judge
+from qinspect.model.findings import Severity
 from qinspect.model.language import FLOAT16_MAX, LOGITS
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Evidence
@@ -78,7 +79,8 @@ def stored_scale_clips(evidence: Evidence) -> Iterator[Hit]:
 def perplexity_at_chance(evidence: Evidence) -> Iterator[Hit]:
     """A checkpoint predicts the text no better than a blind guess among all its tokens.
 
-    It is reported without a reference. With one, `output-mismatch` judges the model.
+    It is an error at ten times a blind guess's perplexity, which even an untrained model stays under. It is reported
+    only without a reference. With one, `output-mismatch` judges the model.
 
     Example: a converter added 1 to every norm's weight.
 
@@ -89,4 +91,5 @@ def perplexity_at_chance(evidence: Evidence) -> Iterator[Hit]:
     text = evidence.measurements.text
     if text is not None and text.reference_perplexity is None and text.perplexity >= text.vocabulary:
         message = f"its perplexity is {number(text.perplexity)}, and a blind guess gets {text.vocabulary:,}"
-        yield Hit("warning", LOGITS, message, "give the float model as --reference, to see what differs", explains=())
+        severity: Severity = "error" if text.perplexity > 10 * text.vocabulary else "warning"
+        yield Hit(severity, LOGITS, message, "give the float model as --reference, to see what differs", explains=())
