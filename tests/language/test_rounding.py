@@ -119,7 +119,7 @@ def with_cache_scales(model, folder, scale):
 def test_cache_scales(case, scale, tmp_path):
     model = models.model_of(case)
     tokens = models.tokens()
-    expected = model(tokens, past_key_values=RoundingCache(torch.tensor(scale))).logits
+    expected = model(tokens, cache=RoundingCache(torch.tensor(scale))).logits
     got = logits_of(with_cache_scales(model, tmp_path, torch.tensor(scale)), tokens)
     assert_nearly_all_equal(got, expected, model(tokens).logits)
 
@@ -128,7 +128,7 @@ def test_cache_scales(case, scale, tmp_path):
 def test_clipping_is_counted_and_reported(scale, clips, tmp_path, text_file):
     model = models.model_of("llama")
     cache = RoundingCache(torch.tensor([scale]))
-    model(models.tokens(), past_key_values=cache)
+    model(models.tokens(), cache=cache)
     measurements = measured(with_cache_scales(model, tmp_path, torch.tensor([scale])), text_file)
     keys = measurements.text.activations[0]
     assert (keys.name, keys.kind, keys.block) == ("model.layers.0.self_attn.k_scale", "keys", 0)
