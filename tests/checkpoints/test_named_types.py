@@ -62,7 +62,7 @@ def test_usual_mixes_pass(name, types, tmp_path):
         ("m.q4_k_m", "Q4_0", 256, "its name says Q4_K_M, but none"),
         ("m-f16", "Q4_K", 256, "none of the layers' weights are float16"),
         ("m-UD-Q6_K_XL", "Q2_K Q3_K", 256, "its name says Q6_K_XL"),
-        ("m-Q3_K_M", "Q4_0 Q5_0 Q4_K", 576, "since rows of 576 do not divide into blocks of 256"),
+        ("m-Q3_K_M", "Q4_0 Q5_0 ffn_down:Q4_K", 576, "since rows of 576 do not divide into blocks of 256"),
         ("m-IQ4_XS", "IQ4_NL IQ4_XS IQ4_XS", 576, "only 47.1% of the layers' weights are IQ4_XS"),
     ],
 )
@@ -81,6 +81,12 @@ def test_the_file_type_counts_only_where_the_name_has_no_type(tmp_path):
 
 def test_a_file_that_says_it_was_remixed(tmp_path):
     assert messages(of_types(tmp_path / "m-Q4_K_M.gguf", "Q5_0", metadata={"qinspect.remixed": 1})) == []
+
+
+@pytest.mark.parametrize("name", ["better", "m-Q4_K_M.fixed"])
+def test_types_that_were_chosen_tensor_by_tensor(name, tmp_path):
+    stated = {"general.file_type": gguf.LlamaFileType.MOSTLY_Q4_K_M}
+    assert messages(of_types(tmp_path / f"{name}.gguf", "IQ4_NL Q5_0 Q5_1 Q8_0", 576, stated)) == []
 
 
 def test_each_file_type_has_llama_cpps_name(tmp_path):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from qinspect.model.graph import Graph, Tensor
+from qinspect.model.packed import kind_of
 from qinspect.model.weight_types import weight_types
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Subject
@@ -29,6 +30,8 @@ _LONG_BLOCK = 256
 _HAS_LONG_BLOCKS = re.compile(r"Q\d_K|IQ\d_(?!NL)|TQ")
 _LEAST_SHARE = 0.2
 """A stock mix keeps its own type for a third or more of the layers' weights. GPT-2's Q3_K_M keeps the least."""
+_MOST_STOCK_TYPES = 2
+"""A stock mix gives a projection one type, and a better one in some blocks."""
 _TABLES = re.compile(r"embd|embed|^output\.")
 """Embeddings and the head, which any mix may store in any type."""
 _REMEDY = "name the file for what it holds, or quantize it again"
@@ -42,8 +45,8 @@ def types_not_as_named(model: Subject) -> Iterator[Hit]:
     People choose a file by its name, and then get another size and quality. The K and most IQ types need rows that are
     a multiple of 256 long, and llama-quantize gives any other row a wider type. The rule warns if that befalls most of
     the layers' weights, or if under a fifth of them have the named type. Embeddings, the head and experts that stay in
-    MXFP4 do not count. A publisher's own mix, such as UD- or _XL, may use any types within one bit of its name. If the
-    name has no type, the rule warns only when no tensor has that of `general.file_type`.
+    MXFP4 do not count. A mix of someone's own, named UD- or _XL or with three types in one projection, may use any
+    types within one bit of its name. If the name has no type, a stock mix must have some of `general.file_type`.
 
     Example: SmolLM2-135M has rows of 576, so its Q3_K_M holds no Q3_K tensor, and is larger than its Q4_0.
 
@@ -62,23 +65,29 @@ def types_not_as_named(model: Subject) -> Iterator[Hit]:
 def _broken_promise(graph: Graph, weights: Sequence[Tensor]) -> tuple[str, str] | None:
     """Where the file names a mix that it does not hold, and that mix. Of several in its name, one must hold."""
     name = graph.path.stem.upper()
+    is_own_mix = _OWN_MIX.search(name) is not None or _was_chosen_by_tensor(weights)
     if mixes := _MIX.findall(name):
-        is_own_mix = _OWN_MIX.search(name) is not None
         return None if any(_holds(mix, weights, is_own_mix) for mix in mixes) else ("its name", mixes[-1])
     mix = graph.metadata.mix
-    if mix is None or any(each.dtype in _main_types(mix) for each in weight_types(graph.tensors)):
+    if mix is None or is_own_mix or any(each.dtype in _main_types(mix) for each in weight_types(graph.tensors)):
         return None
     return "general.file_type", mix
+
+
+def _was_chosen_by_tensor(weights: Sequence[Tensor]) -> bool:
+    """Whether some projection has more types than a stock mix would give it."""
+    kinds = {(kind_of(tensor.name), tensor.quantizer.type_name) for tensor in weights if tensor.quantizer}
+    return max(Counter(projection for projection, _ in kinds).values(), default=0) > _MOST_STOCK_TYPES
 
 
 def _holds(mix: str, weights: Sequence[Tensor], is_own_mix: bool) -> bool:
     if mix != "MXFP4":  # gpt-oss was trained with such experts, and its files keep them under every name
         weights = [tensor for tensor in weights if not _is_mxfp4_expert(tensor)]
-    if _unfit_row_length(mix, weights):
-        return False
     types = weight_types(weights)
     if is_own_mix:
         kept = [each for each in types if abs(_nominal_bits(each.dtype) - _nominal_bits(mix)) <= 1]
+    elif _unfit_row_length(mix, weights):
+        return False
     else:
         kept = [each for each in types if each.dtype in _main_types(mix)]
     return sum(each.weights for each in kept) >= _LEAST_SHARE * sum(each.weights for each in types)
