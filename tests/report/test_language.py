@@ -4,6 +4,7 @@ import re
 
 import pytest
 from markdown_it import MarkdownIt
+from matplotlib.figure import Figure
 from msgspec import structs
 
 from qinspect.model.checked import Checked
@@ -11,13 +12,23 @@ from qinspect.model.place import Place
 from qinspect.report.content.heat_map import heat_maps
 from qinspect.report.content.language import largest_falls, quoted
 from qinspect.report.content.order import order
-from qinspect.report.writers import pages
+from qinspect.report.plots.figures import place_plot
+from qinspect.report.plots.model_plots import model_plots
+from qinspect.report.writers import html, pages
 from qinspect.report.writers.html import to_html
 from qinspect.report.writers.markdown import to_markdown
 from qinspect.report.writers.style import Style
 from qinspect.report.writers.text import check_text, report_text
 from tests.report import made, made_text
 from tests.report.test_hostile_names import Page
+
+
+@pytest.fixture(autouse=True)
+def without_tensors_plots(monkeypatch):
+    """They take most of the time, and have tests of their own."""
+    for writer in html, pages:
+        monkeypatch.setattr(writer, "tensor_plots", lambda *_: [])
+        monkeypatch.setattr(writer, "model_plots", lambda *_: [])
 
 
 def in_text(inspection):
@@ -81,6 +92,22 @@ def test_the_order_is_named_for_what_decides_it():
     assert order(made.inspection(flagged, format="gguf")) == "by finding, then by SQNR"
 
 
+def test_a_ranking_that_reaches_no_weight_changes_no_words():
+    shown = in_text(structs.replace(made_text.ranked(), tensors=made_text.unranked().tensors * 2))
+    assert "lowest SQNR first" in shown and "No weight could be ranked" in shown and "From one backward pass" in shown
+
+
+def test_the_plots_of_a_ranking_count_in_per_cent():
+    figure = Figure((8, 6))
+    with pages.report_style():
+        for plot in model_plots(made_text.ranked())[:2]:
+            place_plot(plot, figure, 0, 0, 8)
+        figure.draw_without_rendering()
+    heat, bars = figure.axes
+    for labels in heat.child_axes[0].get_yticklabels(), bars.get_xticklabels():
+        assert "40%" in [label.get_text() for label in labels]
+
+
 def test_experts_add_up_their_shares_and_the_rest_is_named():
     ranked = made_text.ranked()
     first, second, third, *_ = ranked.tensors
@@ -107,10 +134,11 @@ def test_the_users_text_stays_text():
     assert all(line.isprintable() and not line.lstrip().startswith("::") and "##[" not in line for line in lines)
     assert max(map(len, lines)) < 300
     assert rendered(hostile).tags == rendered(made_text.ranked()).tags
-    assert Page(to_html(hostile)).tags == Page(to_html(made_text.ranked())).tags
-    for face in in_markdown, in_html:
-        assert all(quoted(text) in face(hostile) for text in made.HOSTILE)
-    assert pages.to_pdf(hostile).startswith(b"%PDF")
+    page = Page(to_html(hostile))
+    assert page.tags == Page(to_html(made_text.ranked())).tags
+    for shown in in_markdown(hostile), "".join(page.texts):
+        assert all(quoted(text) in shown for text in made.HOSTILE)
+    assert on_pages(hostile).isprintable()
 
 
 @pytest.mark.parametrize("inspection", made_text.odd_runs())

@@ -169,7 +169,8 @@ def scale_sentences(run: TextRun) -> str:
     if not run.activations:
         return ""
     kinds = Counter(KINDS[activation.kind] for activation in run.activations)
-    counts = listed([f"the {kind} of {counted(count, 'layer')}" for kind, count in kinds.items()])
+    *others, last = (f"the {kind} of {counted(count, 'layer')}" for kind, count in kinds.items())
+    counts = f"{listed(others)} and {last}" if others else last
     first = most_clipped(run)[0]
     clipping = f"{first.name} clips most: {percent(clipped(first))} of its values" if clipped(first) else "None clips"
     return f"Stored scales round {counts}. {clipping}."

@@ -5,9 +5,11 @@ A checkpoint's weights are "worst first" only once they are ranked, since their 
 
 from qinspect.model.inspection import Inspection
 
+_CAUTION = "This order does not show which weights matter."
+
 
 def is_worst_first(inspection: Inspection) -> bool:
-    return not inspection.is_checkpoint or inspection.ranking is not None
+    return not inspection.is_checkpoint or any(tensor.impact is not None for tensor in inspection.tensors)
 
 
 def has_kl_shares(inspection: Inspection) -> bool:
@@ -31,9 +33,13 @@ def first_tensors(inspection: Inspection) -> str:
 
 
 def how_to_rank(inspection: Inspection) -> str:
-    """Two sentences that warn of the order and say how to get the real one. Empty if the order is worst first."""
+    """Sentences that warn of the order and say how to get the real one. Empty if the order is worst first."""
     if is_worst_first(inspection):
         return ""
+    if inspection.ranking is not None:
+        return f"{_CAUTION} No weight could be ranked."
     absent = {"--reference": inspection.provenance.reference is None, "--inputs TEXT": inspection.text is None}
     options = " ".join([*(option for option, is_absent in absent.items() if is_absent), "--rank"])
-    return f"This order does not show which weights matter. For each one's share of the KL, add {options}."
+    takes_imatrix = inspection.format == "gguf" and inspection.text is None
+    rougher = " With no torch, --imatrix gives a rough order." if takes_imatrix else ""
+    return f"{_CAUTION} For each one's share of the KL, add {options}.{rougher}"

@@ -87,7 +87,8 @@ def gaps(inspection: Inspection) -> list[str]:
     refused = [tensor.name for tensor in inspection.tensors if inspection.refuses(tensor)]
     if refused:
         sentences.append(f"Strict mode refuses {counted(len(refused), 'tensor')}: {listed(refused)}.")
-    if inspection.ranking and inspection.ranking.estimated:
+    has_unranked_weights = inspection.is_checkpoint and any(tensor.impact is None for tensor in inspection.tensors)
+    if inspection.ranking and (inspection.ranking.estimated or has_unranked_weights):
         sentences.append(inspection.ranking.method)
     sentences += coverage.notes
     if coverage.unmatched:

@@ -1,6 +1,7 @@
 """The tab of a checkpoint's run on text: the residual stream, the tokens that changed most, and stored scales."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from textual.app import ComposeResult
@@ -62,6 +63,7 @@ class OnText(View):
         self._summary.update(Content.styled(printable(" ".join(filter(None, sentences))), "bold"))
         blocks = language.block_rows(run)
         _fill(self._blocks, language.block_columns(blocks), blocks)
+        self._blocks.columns = [replace(each, width=6) if each.stretch else each for each in self._blocks.columns]
         _fill(self._tokens, _TOKEN_COLUMNS, language.token_rows(run))
         _fill(self._scales, language.scale_columns(run), language.most_clipped(run))
         self._scales.names = Shortener(activation.name for activation in run.activations)
