@@ -21,8 +21,8 @@ from qinspect_kernels.number_types import Array
 _LAYOUTS = ("OI", "OI*", "O*I", "1*O")
 _SURVEYED = 6
 """So many of the smallest convolutions are looked at first, which keeps other models quick."""
-_FEWEST_LAYERS = 3
-"""With fewer, equalization cannot be told from damage."""
+_FEWEST_LAYERS = 2
+"""A gain that shows in only one layer is damage, since nothing makes up for it."""
 _EXPLAINED = 0.25
 """Gains must cut a layer's squared error to this share."""
 _SWEEPS = 16
