@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from qinspect.model.graph import Layer, Tensor
+from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect_kernels.number_types import Array
 
 Ranging = Literal["static", "tensor", "row"]
@@ -56,6 +56,8 @@ class Product:
     """Added to the bias in integers, it makes up for the intake's shift and for the mean error of the codes."""
     intake: Intake | None = None
     """For a layer that rounds its own input. Otherwise that is among the recipe's `ranges`, or stays in float."""
+    in_float: bool = False
+    """A convolution must not get an integer kernel, even if its input is rounded and its weights are codes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,3 +77,12 @@ class Recipe:
     tables: tuple[Table, ...] = ()
     ranges: Mapping[Tensor, Range] = field(default_factory=dict)
     """The activations that all their readers get rounded."""
+
+
+def is_swished(graph: Graph, x: Tensor) -> bool:
+    """Whether all that is made of this tensor is `x * sigmoid(x)`, which exporters write as two layers."""
+    readers = {layer.kind: layer for layer in graph.consumers(x)}
+    if len(graph.consumers(x)) != 2 or readers.keys() != {"sigmoid", "mul"}:
+        return False
+    gate = readers["sigmoid"].outputs[0]
+    return list(graph.consumers(gate)) == [readers["mul"]] and {x, gate}.isdisjoint(graph.outputs)

@@ -13,8 +13,8 @@ from qinspect.errors import FileError
 from qinspect.formats.onnx.nesting import all_nodes
 from qinspect.formats.onnx.rewrite import at_opset
 from qinspect.formats.onnx.writer import gather_external_data
-from qinspect.model.graph import Graph, unique_name
-from qinspect.model.recipe import Codes, Intake, Product, Range, Recipe, Table
+from qinspect.model.graph import Graph, Tensor, unique_name
+from qinspect.model.recipe import Codes, Intake, Product, Range, Recipe, Table, is_swished
 from qinspect_kernels.number_types import Array
 
 _DYNAMIC_OPSET, _AXIS_OPSET, _AXES_INPUT_OPSET = 11, 13, 18
@@ -27,7 +27,7 @@ def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> N
     _check_interface(reference, like)
     is_static = bool(recipe.ranges) or any(each.intake and each.intake.range for each in recipe.products)
     model = at_opset(reference, _AXIS_OPSET if is_static else _DYNAMIC_OPSET)
-    builder = _Builder(model, recipe)
+    builder = _Builder(model, reference, recipe)
     builder.rebuild()
     _take_interface(model, like)
     _prune(model.graph)
@@ -71,6 +71,17 @@ def _prune(graph: GraphProto) -> None:
             del items[index]
 
 
+def _is_pooled_by_mean(graph: Graph, tensor: Tensor) -> bool:
+    """Whether a ReduceMean makes it from whole pictures. Between integer layers, a pooling is three times as fast."""
+    maker = graph.producer(tensor)
+    is_picture = any(layer.window and len(layer.window.strides) == 2 for layer in graph.consumers(tensor))
+    if maker is None or maker.kind != "mean" or not is_picture or not maker.settings().get("keepdims", 1):
+        return False
+    given = maker.input(1)
+    axes = given.reals().ravel() if given and given.is_constant else maker.settings().get("axes", ())
+    return {axis % 4 for axis in axes} == {2, 3}
+
+
 def _set_nodes(graph: GraphProto, nodes: list[NodeProto]) -> None:
     copy = GraphProto(node=nodes)
     del graph.node[:]
@@ -80,13 +91,15 @@ def _set_nodes(graph: GraphProto, nodes: list[NodeProto]) -> None:
 class _Builder:
     """Goes through the nodes in order, and puts the recipe's in place of those that it names."""
 
-    def __init__(self, model: ModelProto, recipe: Recipe) -> None:
+    def __init__(self, model: ModelProto, reference: Graph, recipe: Recipe) -> None:
         self._graph = model.graph
         self._recipe = recipe
         self._opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
         self._names = {name for node in all_nodes(self._graph.node) for name in (node.name, *node.input, *node.output)}
         self._names |= {item.name for item in (*self._graph.initializer, *self._graph.input)}
         self._ranges = {tensor.key: each for tensor, each in recipe.ranges.items()}
+        self._swished = {tensor.key for tensor in recipe.ranges if is_swished(reference, tensor)}
+        self._pooled = {each.key for each in recipe.ranges if _is_pooled_by_mean(reference, each)}
         self._tied = {table.rows for table in recipe.tables}
         self._nodes: list[NodeProto] = []
         self._made: dict[Hashable, Any] = {}
@@ -105,11 +118,14 @@ class _Builder:
                 self._look_up(node, tables[result])
             elif result in products:
                 self._product(node, products[result])
+            elif result in self._pooled:
+                self._nodes.append(helper.make_node("GlobalAveragePool", node.input[:1], node.output, node.name))
             else:
                 self._nodes.append(node)
             for position, name in enumerate(node.output):
                 if name in self._ranges:
-                    rounded[name] = self._rounded_result(position)
+                    reals = self._rounded_result(position)
+                    rounded[name] = self._as_plain_floats(reals) if name in self._swished else reals
         _set_nodes(self._graph, self._nodes)
 
     def _node(self, op: str, inputs: list[str], name: str, **attributes: Any) -> str:
@@ -147,23 +163,35 @@ class _Builder:
         self._nodes[-1].output[0] = name
         return name
 
+    def _as_plain_floats(self, reals: str) -> str:
+        """A rounded tensor behind a Clip without bounds, which keeps onnxruntime from seeing that it was rounded.
+
+        Otherwise that quantizes a float convolution's weights itself, with one scale, and does not fuse a swish.
+        """
+        return self._once((reals, "plain"), lambda: self._node("Clip", [reals], f"{reals}_plain"))
+
     def _product(self, node: NodeProto, product: Product) -> None:
         if product.intake is not None:
             self._dense(node, product, product.intake)
             return
-        name, weights = node.input[1], product.weights
+        name = node.input[1]
+        weights = product.weights
+        bias = product.bias + product.correction
+        x = product.layer.inputs[0]
+        assert x is not None
         if isinstance(weights, Codes):
-            x = product.layer.inputs[0]
-            assert x is not None
-            scale = np.float32(self._ranges[x.key].scale) * weights.scale
-            bias = np.rint((product.bias + product.correction) / scale.astype(np.float64)).astype(np.int32)
             node.input[1] = self._dequantized(name, weights.codes, weights.scale, 0)
-            node.input[2:] = [self._dequantized(f"{name}_bias", bias, scale, 0)]
         else:
-            node.input[1:] = [
-                self._constant(f"{name}_equalized", weights),
-                self._constant(f"{name}_bias", product.bias),
-            ]
+            node.input[1] = self._constant(f"{name}_equalized", weights)
+        if product.in_float:
+            node.input[2:] = [self._constant(f"{name}_bias", bias)]
+            if x.key in self._ranges:
+                node.input[0] = self._as_plain_floats(node.input[0])
+        else:
+            assert isinstance(weights, Codes)
+            scale = np.float32(self._ranges[x.key].scale) * weights.scale
+            codes = np.rint(bias / scale.astype(np.float64)).astype(np.int32)
+            node.input[2:] = [self._dequantized(f"{name}_bias", codes, scale, 0)]
         node.output[0] = (product.bias_layer or product.layer).outputs[0].key
         self._nodes.append(node)
 

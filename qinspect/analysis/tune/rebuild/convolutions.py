@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -90,7 +91,7 @@ class Equalized:
         result_gain = self.gains.get(site.layer.outputs[0], np.ones(len(filters), np.float32))
         gain = result_gain[:, None] / _by_filter(self._input_gain(site), site)
         scaled = filters * gain.reshape(*gain.shape, *[1] * (filters.ndim - 2))
-        return Product(site.layer, scaled, site.biases() * result_gain)
+        return Product(site.layer, scaled, site.biases() * result_gain, in_float=True)
 
     def rounded(self, site: Site, input_scale: float, *, may_saturate: bool) -> Product:
         """The layer in integers. With `may_saturate`, its kernel adds pairs of products in 16 bits."""
@@ -138,6 +139,10 @@ class Convolutions(Equalized):
     def quantize(self, site: Site) -> Quantized:
         product = self.rounded(site, self._ranges[site.x].scale, may_saturate=True)
         return Quantized(product, self._noise(site.x) + self._noise(result_of(self._graph, site.layer)))
+
+    def with_small_weights(self, site: Site) -> Product:
+        """The layer in float, with its weights stored as codes."""
+        return replace(self.rounded(site, math.inf, may_saturate=False), in_float=True)
 
     def _noise(self, tensor: Tensor) -> float:
         variance = (self._seen[tensor].sample.rows * self.gains.get(tensor, 1)).var(0, dtype=np.float64)

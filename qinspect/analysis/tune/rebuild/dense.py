@@ -25,6 +25,10 @@ _STATIC_MARGIN = 6
 On MiniLM and DINOv2, clipping costs more under 5, and rounding over 8."""
 _ORDINARY = 0.99
 """The share of the channels whose deviations count in full toward that of all."""
+_ONE_SIDED = 4
+"""Values that reach so many times further above 0 than below it come from a ReLU or a GELU."""
+_FIRING = 0.9
+"""Any of their channels may fire as high as this quantile of all. With less, rare words clip in DistilBERT."""
 
 
 class Quantized(NamedTuple):
@@ -74,9 +78,13 @@ def _with_margins(seen: Channels, filters: Iterable[Array]) -> Channels:
         shared = np.sqrt(np.mean(np.minimum(effects, np.quantile(effects, _ORDINARY)) ** 2))
         return _STATIC_MARGIN * np.minimum(shared / np.where(effect > 0, effect, np.inf), deviations.max())
 
+    high = seen.high
+    if high.max() > -_ONE_SIDED * seen.low.min():
+        firing = np.quantile(high * effect, _FIRING) / np.where(effect > 0, effect, np.inf)
+        high = np.maximum(high, np.minimum(firing, high.max()))
     widened = copy(seen)
     widened.low = (seen.low - margin([part.min(0) for part in parts])).astype(np.float32)
-    widened.high = (seen.high + margin([part.max(0) for part in parts])).astype(np.float32)
+    widened.high = (high + margin([part.max(0) for part in parts])).astype(np.float32)
     return widened
 
 

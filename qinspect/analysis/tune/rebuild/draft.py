@@ -20,6 +20,9 @@ _SLIGHT_WORK = 0.003
 """Layers that together do under this share of the multiply-adds gain no time that is worth their noise."""
 _SLIGHT_CONVOLUTIONS = 0.03
 """The same for all of a model's convolutions, whose results must be rounded too. It also bounds their weights."""
+_STEM_WORK = 0.1
+"""Convolutions with less of the work, as before a transformer, run in float. On Whisper's encoder they do 8% of it,
+and their fixed ranges would cause three quarters of the loss."""
 _FEW_ROWS = 1 / 16
 """Of the rows that an average weight multiplies. Layers with fewer do at most this share of the work together."""
 _ADDED_BYTES = 3000
@@ -58,6 +61,8 @@ class Draft:
         self._spatial = set(spatial)
         kind = MixedConvolutions if mixed_kernels else Convolutions
         self._convolutions = kind(graph, spatial, seen, calibration.patches)
+        self._compressible = set() if mixed_kernels else self._spatial
+        """The layers that can run in float with their weights stored as codes."""
         for group in sharing([site for site in dense if site not in self.quantized]):
             progress(len(self.quantized), len(dense) + len(spatial))
             self.quantized |= quantize_dense(group, calibration.dense, dynamic=dynamic)
@@ -78,7 +83,8 @@ class Draft:
             allowance -= self.share_of_work([site])
             if allowance > 0:
                 slight.append(site)
-        self.slight = self._affordable(slight)
+        is_stem = not mixed_kernels and self.share_of_work(spatial) < _STEM_WORK
+        self.slight = self._affordable(slight) + (spatial if is_stem else [])
         """The layers that are best left in float, such as a classifier's head."""
 
     @property
@@ -89,13 +95,20 @@ class Draft:
         """The layers that the file has room for in float: the slight ones, then by noise for each multiply-add."""
         others = [site for site in self.quantized if site not in self.slight]
         others.sort(key=lambda site: -self.quantized[site].noise / max(self.multiply_adds[site], 1))
-        return self._affordable([*self.slight, *others])
+        order = [*self.slight, *others]
+        fitting = {*self._compressible, *self._affordable([site for site in order if site not in self._compressible])}
+        return [site for site in order if site in fitting]
 
     def recipe(self, in_float: Collection[Site]) -> Recipe:
         integer = [site for site in self.quantized if site not in in_float]
         products = [self.quantized[site].product for site in integer]
         if isinstance(self._convolutions, Convolutions):
-            products += [self._convolutions.in_float(site) for site in in_float if not site.is_dense]
+            exact = self._affordable(sorted(in_float, key=lambda site: (not site.is_dense, site.size)))
+            products += [
+                self._convolutions.in_float(site) if site in exact else self._convolutions.with_small_weights(site)
+                for site in in_float
+                if not site.is_dense
+            ]
         ranges = self._convolutions.ranges([site for site in integer if site in self._spatial])
         return Recipe(tuple(products), self.tables, ranges)
 

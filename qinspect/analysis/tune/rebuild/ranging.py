@@ -8,6 +8,7 @@ from qinspect.analysis.tune.rebuild.sites import sole_reader
 from qinspect.analysis.tune.rebuild.statistics import Channels
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
+from qinspect.model.recipe import is_swished
 from qinspect_kernels.number_types import Array
 
 _STEPS = 255
@@ -15,6 +16,8 @@ _HARD_SWISH = ("HARD_SWISH", "HardSwish", "HSwish")
 """In TFLite, ONNX and OpenVINO."""
 _HARD_SWISH_FLOOR = -3.0
 """It gives 0 for this input and all below, so those need no codes."""
+_SIGMOID_REACH = 8.0
+"""Further from 0, a sigmoid is within 0.0004 of 0 or 1. Below, a swish is within 0.003 of 0."""
 _SHRINKS = 2.0 ** -np.arange(0.5, 4.5, 0.5)
 _WORTH_CLIPPING = 0.7
 """A few samples understate the tails, so clipping must cut the harm on them to this share."""
@@ -28,9 +31,14 @@ def full_limits(seen: Channels, gain: Array | None, clamp: Limits | None) -> Lim
 
 
 def without_ignored_values(graph: Graph, tensor: Tensor, limits: Limits) -> Limits:
-    """The range less the part that the tensor's only reader treats all alike."""
+    """The range less the part that the tensor's activation function treats all alike."""
     low, high = limits
+    if is_swished(graph, tensor):
+        step = (high + _SIGMOID_REACH) / _STEPS
+        return max(low, -_SIGMOID_REACH - step / 2), high
     reader = sole_reader(graph, tensor)
+    if reader is not None and reader.kind == "sigmoid":
+        return max(low, -_SIGMOID_REACH), min(high, _SIGMOID_REACH)
     if reader is None or reader.op not in _HARD_SWISH:
         return limits
     step = (high - _HARD_SWISH_FLOOR) / _STEPS  # rounding the zero point moves the range by up to half of it

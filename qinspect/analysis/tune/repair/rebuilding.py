@@ -48,6 +48,7 @@ _AIM = 0.98
 _MOST_UNRANGED_WORK = 1 / 4
 """Layers that need a fixed range and may not have one stay in float, if they do at most this share of the work."""
 UNCHECKED_INPUTS = "the original has no fixed range to show that the inputs are scaled as in use"
+_NO_MORE_IN_FLOAT = "The rebuild could leave no more layers in float"
 _WORK_IN_FLOAT = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 """The shares of the multiply-adds that are tried in float. Their number is fixed, so time is linear in the layers."""
 
@@ -123,9 +124,9 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
             return None, [f"It was not rebuilt: {UNCHECKED_INPUTS}. To fix ranges on them, {TRUST_INPUTS}."]
         options.on_plans("rebuilt", _plans(base, source, draft, unranged))
         for number, plan in enumerate(_plans(base, source, draft, unranged)):
-            obstacle = _obstacle(plan, costs, most_bytes, is_first=best is None)
+            obstacle = _obstacle(plan, costs, most_bytes, best)
             if obstacle := obstacle or _slowdown(plan, trials, costs, options):
-                return best, [f"{'No more layers were left in float' if best else 'It was not rebuilt'}: {obstacle}."]
+                return best, [f"{_NO_MORE_IN_FLOAT if best else 'It was not rebuilt'}: {obstacle}."]
             score = trials.score(plan.built)
             if best is None or score.loss < trials.score(best.built).loss:
                 best = plan
@@ -140,7 +141,7 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
         return best, [f"It was not rebuilt: {error.cause if isinstance(error, FileError) else error}."]
     if best is None:
         return None, ["It was not rebuilt: the reference has no float32 dense or convolution layer to quantize."]
-    return best, [f"No more layers were left in float within {file_size(most_bytes)}, which --max-size can raise."]
+    return best, [f"{_NO_MORE_IN_FLOAT} within {file_size(most_bytes)}, which --max-size can raise."]
 
 
 def most_rebuilt_bytes(study: Study, options: RepairOptions) -> float:
@@ -182,15 +183,15 @@ def _slowdown(plan: Plan, trials: Trials, costs: Costs, options: RepairOptions) 
     return None if plan.target.pair_saturation and trials.saturated_score(original) else slowdown
 
 
-def _obstacle(plan: Plan, costs: Costs, most_bytes: float, *, is_first: bool) -> str | None:
-    """What rules the plan out. The first is the fastest, so it is offered even if it is too slow."""
+def _obstacle(plan: Plan, costs: Costs, most_bytes: float, best: Plan | None) -> str | None:
+    """What rules the plan out. The first is the fastest, so if that is too slow, only accuracy is left to aim at."""
     if plan.budget is not None and len(plan.spent) > plan.budget:
         return f"that removes {counted(len(plan.spent), 'activation quantizer')}, which is over --budget"
     if (size := plan.built.graph.file_bytes) > most_bytes:
-        return f"that takes {file_size(size)}, and --max-size is {file_size(most_bytes)}"
+        return f"that takes {file_size(size)}, over the limit of {file_size(most_bytes)}, which --max-size can raise"
     if errors := error_rules(plan.built, plan.target.name) - error_rules(plan.editor.study, plan.target.name):
         return f"the result fails {min(errors)}"
-    return None if is_first else costs.excess(plan.built)
+    return None if best is None or costs.excess(best.built) else costs.excess(plan.built)
 
 
 def _calibrate(
@@ -258,6 +259,7 @@ def _changes(recipe: Recipe, draft: Draft, in_float: Sequence[Site], unranged: S
     dynamic = [x for x, intake in intakes if intake.range is None]
     static = [*recipe.ranges, *(x for x, intake in intakes if intake.range is not None)]
     noisy = [site.weights for site in in_float if site not in draft.slight and site not in unranged]
+    unchecked = [site.weights for site in unranged if site not in draft.slight]
     tables = [each.layer.inputs[0] for each in recipe.tables]
     what = "rounded anew for each channel, with corrected biases"
     yield change("rebuild", weights, "weight", what, "from the reference; no pair of products can saturate")
@@ -269,5 +271,5 @@ def _changes(recipe: Recipe, draft: Draft, in_float: Sequence[Site], unranged: S
     yield change(
         "float", [site.weights for site in draft.slight], "layer", "left in float", "too little work to gain time"
     )
-    yield change("float", [site.weights for site in unranged], "layer", "left in float", UNCHECKED_INPUTS)
+    yield change("float", unchecked, "layer", "left in float", UNCHECKED_INPUTS)
     yield change("float", noisy, "layer", "left in float", "the most noise for the time saved")

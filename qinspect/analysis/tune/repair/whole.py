@@ -70,7 +70,9 @@ def _check_limits(study: Study, options: RepairOptions) -> None:
         raise FileError(study.graph.path, "--max-latency, --max-size and --rebuild need --reference and --inputs")
     if limits.max_latency is not None and not is_timed(study, options.target):
         targets = " or ".join(TIMED_TARGETS)
-        raise FileError(study.graph.path, f"--max-latency needs two ONNX models, and the target {targets}")
+        raise FileError(
+            study.graph.path, f"--max-latency needs a reference in the model's format, and the target {targets}"
+        )
     if limits.rebuild and not can_retune(study) and (why := why_no_rebuild(study, options.target)):
         raise FileError(study.graph.path, f"it cannot be rebuilt: {why}")
 
