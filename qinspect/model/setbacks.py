@@ -72,6 +72,25 @@ def is_level(before: Score, after: Score) -> bool:
     return True
 
 
+def is_ahead(before: Score, after: Score) -> bool:
+    """Whether `after` is no worse in any figure on these very samples, which may be luck."""
+    pairs = ((old, _named(after.outputs, old.name)) for old in before.outputs)
+    return all(new is not None and _worse_figure(old, new) is None for old, new in pairs)
+
+
+def halves_a_loss(before: Score, after: Score) -> bool:
+    """Whether the largest error falls, and it or the largest of another loss, such as KL, is halved."""
+    old, new = ([_losses(output) for output in judge.graded(score.outputs)] for score in (before, after))
+
+    def largest(outputs: Sequence[dict[str, float]], figure: str) -> float:
+        return max((losses.get(figure, 0) for losses in outputs), default=0)
+
+    old_error, new_error = (judge.largest_error(score.outputs) for score in (before, after))
+    figures = {figure for losses in old for figure, loss in losses.items() if loss > _NEGLIGIBLE}
+    is_halved = any(largest(new, figure) <= _DECISIVE * largest(old, figure) for figure in figures)
+    return new_error <= _DECISIVE * old_error or (new_error < old_error and is_halved)
+
+
 def _named(outputs: Sequence[OutputResult], name: str) -> OutputResult | None:
     return next((output for output in outputs if output.name == name), None)
 

@@ -159,6 +159,5 @@ def test_the_samples_that_are_asked_for_are_just_enough(tmp_path):
         repair = qinspect.fix("sample:digits-cnn", tmp_path / "o.onnx", max_samples=samples, rebuild=True)
         return " ".join(repair.notes)
 
-    assert "give 118 samples or more" in notes(16)
-    assert "give 118 samples or more" in notes(117)
-    assert "samples or more" not in notes(118)
+    assert "give 30 samples or more" in notes(16)
+    assert "samples or more" not in notes(30)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from qinspect.analysis.tune.repair.costs import Costs
+from qinspect.analysis.tune.repair.folds import cross_validate, needs_more_samples
 from qinspect.analysis.tune.repair.improve import Search
 from qinspect.analysis.tune.repair.options import OutOfTime, RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan, error_rules
@@ -18,7 +19,7 @@ from qinspect.model import judge
 from qinspect.model.measurements import Measurement
 from qinspect.model.repair import Score
 from qinspect.model.request import Thresholds
-from qinspect.model.setbacks import setbacks
+from qinspect.model.setbacks import halves_a_loss, setbacks
 
 _MOST_ROUNDS = 3
 _WORTH_A_ROUND = 0.7
@@ -28,8 +29,10 @@ _SAFETY = 0.6
 _LEAST_GOAL = 1e-7
 _HEALTHY_KL = judge.KL.worse / 10
 """Class scores over this are close, but have much to gain from a rebuild."""
-_WORTH_A_REBUILD = 0.5
-"""A working model is replaced only by one with at most this share of its error."""
+_FAULTLESS = 0.001
+"""An error of 30 dB. A close model with more is worth trying to rebuild, if that is quick."""
+_QUICK_BYTES = 2**29
+"""A reference of this size is rebuilt in about half a minute."""
 
 
 @dataclass
@@ -54,15 +57,13 @@ def make_offers(
     rebuilt = None
     if _wants_rebuild(mended, trials, held_out, costs, options):
         with suppress(OutOfTime):
-            if can_retune(study):
-                rebuilt, offers.notes = retune(mended, trials, options)
-            else:
-                rebuilt, offers.notes = rebuild(mended, trials, costs, options)
+            rebuilt, offers.notes = _rebuilt(mended, trials, costs, options)
     if rebuilt is not None and _is_worthwhile(rebuilt, mended, trials, costs, options):
         offers.plans.append(rebuilt)
         offers.is_limited = bool(offers.notes)
+        _add_evidence(rebuilt, mended, trials, held_out, costs, options)
     plans = [mended]
-    if not any(_is_enough(plan, trials, costs, options) for plan in offers.plans):
+    if not any(_spares_a_search(plan, mended, trials, costs, options) for plan in offers.plans):
         improved, unwritable = _search(mended, trials, seen, options)
         options.on_plans("searched", [improved])
         offers.notes += [f"Some changes could not be written: {why}." for why in unwritable[:1]]
@@ -81,6 +82,29 @@ def make_offers(
     return offers
 
 
+def _rebuilt(mended: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> tuple[Plan | None, list[str]]:
+    if can_retune(mended.editor.study):
+        return retune(mended, trials, options)
+    return rebuild(mended, trials, costs, options)
+
+
+def _add_evidence(
+    rebuilt: Plan, mended: Plan, trials: Trials, held_out: Trials, costs: Costs, options: RepairOptions
+) -> None:
+    """Cross-validate a rebuild whose lead the held-out samples cannot prove."""
+    if not needs_more_samples(mended, rebuilt, trials, held_out):
+        return
+    quiet = replace(
+        options,
+        on_plans=lambda *_: None,
+        progress=lambda what, done, total: options.progress(f"cross-validating: {what}", done, total),
+    )
+    with suppress(OutOfTime):
+        validation = cross_validate(rebuilt, trials, held_out, lambda fold: _rebuilt(mended, fold, costs, quiet)[0])
+        if validation is not None:
+            held_out.cross_validations[rebuilt.built] = validation
+
+
 def _wants_rebuild(mended: Plan, trials: Trials, held_out: Trials, costs: Costs, options: RepairOptions) -> bool:
     study = mended.editor.study
     if options.limits.rebuild is False or (why_no_rebuild(study, options.target) and not can_retune(study)):
@@ -92,31 +116,40 @@ def _wants_rebuild(mended: Plan, trials: Trials, held_out: Trials, costs: Costs,
     # A few samples can hold most of a loss, so all are looked at. No candidate is chosen by the held-out ones.
     outputs = [output for each in (trials, held_out) for output in each.score(mended.built).outputs]
     diverges = any((output.kl or 0) > _HEALTHY_KL for output in judge.graded(outputs))
-    return diverges or judge.largest_error(outputs) > judge.goal(options.thresholds)
+    assert study.reference is not None
+    is_quick = study.reference.file_bytes <= _QUICK_BYTES and not can_retune(study)
+    goal = _FAULTLESS if is_quick and options.thresholds == Thresholds() else judge.goal(options.thresholds)
+    return diverges or judge.largest_error(outputs) > goal
 
 
 def _is_worthwhile(rebuilt: Plan, mended: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> bool:
     if options.limits.rebuild or not _is_sound(mended, trials, costs, options):
         return True
-    new, old = (judge.largest_error(trials.score(plan.built).outputs) for plan in (rebuilt, mended))
-    return new <= _WORTH_A_REBUILD * old
+    return halves_a_loss(trials.score(mended.built), trials.score(rebuilt.built))
 
 
 def _is_sound(plan: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> bool:
     """Whether it has no error, and needs nothing more on any CPU."""
-    if error_rules(plan.built, options.target) or not _is_enough(plan, trials, costs, options):
+    if error_rules(plan.built, options.target) or not _is_accurate(plan, trials, options) or costs.excess(plan.built):
         return False
     return plan.target.pair_saturation is None or trials.saturated_score(plan.built) is None
 
 
-def _is_enough(plan: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> bool:
-    """Whether it meets the goal and the limits, and is as good as the original at every output."""
+def _spares_a_search(rebuilt: Plan, mended: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> bool:
+    """Whether the rebuild is accurate and within the limits, or no costlier than the model that a search adjusts."""
+    new, old = (costs.of(plan.built) for plan in (rebuilt, mended))
+    is_faster = (new.latency_ratio or math.inf) < (old.latency_ratio or 0) and options.limits.max_size is None
+    return _is_accurate(rebuilt, trials, options) and (is_faster or not costs.excess(rebuilt.built))
+
+
+def _is_accurate(plan: Plan, trials: Trials, options: RepairOptions) -> bool:
+    """Whether it meets the goal, and is as good as the original at every output."""
     score = trials.score_if_it_runs(plan.built)
     if score is None or judge.describe_shortfall(score.outputs, options.thresholds):
         return False
     before = trials.score_if_it_runs(plan.editor.study)
     is_worse = before is not None and any(setbacks(before, score, [output.name for output in before.outputs]))
-    return not is_worse and not costs.excess(plan.built)
+    return not is_worse
 
 
 def _search(

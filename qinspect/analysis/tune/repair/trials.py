@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from qinspect.analysis.measure.activations.runner import Runner
@@ -37,6 +38,13 @@ def open_float_model(editor: Editor, original: Study) -> FloatRun:
     return float_run(original, engine.open(inner_keys, RunOptions(CORES, optimize=True)))
 
 
+class CrossValidation(NamedTuple):
+    """Scores on all the samples: the original's, and that of rebuilds which each never saw the ones they ran on."""
+
+    before: Score
+    after: Score
+
+
 class Trials:
     """Scores candidate models on some batches, against the float model."""
 
@@ -47,14 +55,25 @@ class Trials:
         self.refusal: str | None = None
         """Why the runtime did not run the last model that it refused."""
         self.output_names = list(scorer.plan.readings)
+        self.cross_validations: WeakKeyDictionary[Study, CrossValidation] = WeakKeyDictionary()
+        """By candidate, more evidence than these batches give."""
         self._scores: WeakKeyDictionary[Study, Score] = WeakKeyDictionary()
         self._saturated: WeakKeyDictionary[Study, Score | None] = WeakKeyDictionary()
         self._expected = [run_float(batch) for batch in batches]
 
+    def on(self, batches: Sequence[Batch], *others: Trials) -> Trials:
+        """Trials on some of these batches and the others', for which the float model does not run again."""
+        known = {
+            id(batch): values
+            for each in (self, *others)
+            for batch, values in zip(each.batches, each._expected, strict=True)
+        }
+        return Trials(self.scorer, lambda batch: known[id(batch)], batches)
+
     def score(self, candidate: Study) -> Score:
         """The score of a candidate model, with the runtime's optimizations on."""
         if candidate not in self._scores:
-            self._scores[candidate] = self._run(candidate)
+            self._scores[candidate] = self.score_runs(self.runs(candidate))
         return self._scores[candidate]
 
     def score_if_it_runs(self, candidate: Study) -> Score | None:
@@ -73,12 +92,15 @@ class Trials:
             self._saturated[candidate] = Score(judge.loss(outputs, "sqnr"), outputs, groups) if outputs else None
         return self._saturated[candidate]
 
-    def _run(self, candidate: Study) -> Score:
+    def runs(self, candidate: Study) -> list[Values]:
+        """What the candidate gives for each batch."""
         original = self.scorer.study
         read = model_reader(original, candidate.graph)
         session = candidate.engine.open(read.inner_keys, RunOptions(CORES, optimize=True))
         self.runtime = session.runtime
-        runs = [read(session.run(refed(original.graph, candidate.graph, batch))) for batch in self.batches]
+        return [read(session.run(refed(original.graph, candidate.graph, batch))) for batch in self.batches]
+
+    def score_runs(self, runs: Sequence[Values]) -> Score:
         return self.scorer.in_groups(self.batches, runs, self._expected)
 
 

@@ -12,7 +12,7 @@ from qinspect.model import judge
 from qinspect.model.measurements import OutputResult
 from qinspect.model.repair import Repair, Score
 from qinspect.model.request import Thresholds
-from qinspect.model.setbacks import MOST_GROUPS, clear_losses, is_level, setbacks
+from qinspect.model.setbacks import MOST_GROUPS, clear_losses, is_ahead, is_level, setbacks
 
 HELD_OUT = slice(1, None, 4)
 """The batches that the search does not use."""
@@ -33,6 +33,9 @@ def verify(
     reasons = [_why_not_shown(before, score, held_out, offer) for score, offer in scored]
     if None in reasons:
         after, plan = scored[reasons.index(None)]
+        if validation := held_out.cross_validations.get(plan.built):
+            figures = _figures(validation.after)
+            notes.append(f"The held-out samples were too few, so the rebuild was cross-validated.{figures}")
         return plan, _judged(before, after, held_out, thresholds, notes)
     for after, plan in scored:
         if saturated := _beaten_without_vnni(valid, plan, after, held_out):
@@ -96,7 +99,7 @@ def _beaten_without_vnni(valid: Plan, offer: Plan, after: Score, held_out: Trial
     if not offer.is_rebuilt or judge.worst_grade(after.outputs) != "close" or callable(held_out.scorer.score):
         return None
     saturated = held_out.score_if_it_runs(original) and held_out.saturated_score(original)
-    return None if saturated is None or _why_not_shown(saturated, after, held_out, offer) else saturated
+    return None if saturated is None or _doubt(saturated, after, held_out, offer) else saturated
 
 
 def _figures(score: Score) -> str:
@@ -105,22 +108,34 @@ def _figures(score: Score) -> str:
 
 
 def _why_not_shown(before: Score | None, after: Score, held_out: Trials, offer: Plan) -> str | None:
+    """An offer that was cross-validated is judged by that, unless it has lost by your own score here."""
+    if before and (validation := held_out.cross_validations.get(offer.built)):
+        return _own_score_falls(before, after, held_out) or _doubt(*validation, held_out, offer)
+    return _doubt(before, after, held_out, offer)
+
+
+def _doubt(before: Score | None, after: Score, held_out: Trials, offer: Plan) -> str | None:
     """An original that its runtime refuses has no score to keep, but the outputs must still be compared."""
     needs_rows = before is not None and (offer.fits_ranges or not _wins_everywhere(before, after))
-    outputs = before.outputs if before and needs_rows else ()
+    outputs = before.outputs if before and needs_rows and is_ahead(before, after) else ()
     if any(map(judge.has_too_few_rows, outputs)) and judge.worst_grade(outputs) == "close":
-        needed = _samples_needed(outputs, held_out)
+        needed = _samples_needed(outputs, held_out, offer)
         return f"a working model's gain must show on {judge.FEWEST_ROWS} rows or more; give {needed} samples or more"
     before = before or after
     found = next(setbacks(before, after, held_out.output_names), None)
     return found.why if found else _own_score_falls(before, after, held_out)
 
 
-def _samples_needed(outputs: Sequence[OutputResult], held_out: Trials) -> int:
-    """How many samples like these leave enough rows of each output among the held-out ones."""
+def _samples_needed(outputs: Sequence[OutputResult], held_out: Trials, offer: Plan) -> int:
+    """How many samples like these give enough rows of each output.
+
+    They must be among the held-out ones, except for a rebuild that has so far had too few to be cross-validated.
+    """
     fewest_rows = min(output.rows for output in outputs if judge.has_too_few_rows(output))
-    held_out_batches = math.ceil(judge.FEWEST_ROWS * len(held_out.batches) / fewest_rows)
-    batches = HELD_OUT.start + HELD_OUT.step * (held_out_batches - 1) + 1
+    batches = math.ceil(judge.FEWEST_ROWS * len(held_out.batches) / fewest_rows)
+    most_given = HELD_OUT.start + HELD_OUT.step * len(held_out.batches)
+    if not offer.is_rebuilt or batches <= most_given:
+        batches = HELD_OUT.start + HELD_OUT.step * (batches - 1) + 1
     return batches * max(batch.samples for batch in held_out.batches)
 
 
