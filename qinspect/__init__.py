@@ -112,7 +112,7 @@ def extract(
     The options are `device`, `dumps`, `max_samples`, `preprocessing`, `resolver` and `timeout_s`, as for `inspect`.
     With either of the first two, the layer is fed the device's own values for the sample on which it differs most.
     """
-    from qinspect.analysis.jobs.extract import extract as run_extract
+    from qinspect.analysis.jobs.extraction.command import extract as run_extract
     from qinspect.model.request import Request
 
     if unknown := [name for name in options if name not in _FOR_EXTRACT]:

@@ -3,6 +3,14 @@
 from collections.abc import Sequence
 
 UNMEASURED = "–"
+FORMAT_NAMES = {
+    "onnx": "ONNX",
+    "openvino": "OpenVINO IR",
+    "tflite": "TFLite",
+    "layers": "layer file",
+    "gguf": "GGUF",
+    "safetensors": "safetensors",
+}
 
 
 def printable(text: str) -> str:

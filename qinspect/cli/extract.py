@@ -36,7 +36,7 @@ def extract(
     The folder also gets the layer's inputs, its expected output and a README. Without --inputs, it is fed random codes.
     With --device or --dumps, it is fed the device's own values for the sample on which it differs most.
     """
-    from qinspect.analysis.jobs.extract import extract as run_extract
+    from qinspect.analysis.jobs.extraction.command import extract as run_extract
 
     request = JobOptions(**vars(running)).request_without_settings(model)
     request = dataclasses.replace(request, device=running.device, dumps=running.dumps)

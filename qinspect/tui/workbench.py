@@ -22,12 +22,12 @@ from qinspect.model.builds import BuildComparison
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.model.request import Request
-from qinspect.report.content.phrases import FORMAT_NAMES, backend, tally
+from qinspect.report.content.phrases import backend, tally
 from qinspect.tui.bars import KeyBar, ProgressBar, TabBar, TitleBar
 from qinspect.tui.pane import View
 from qinspect.tui.shown import Shown
 from qinspect.tui.tasks import Task
-from qinspect.wording import printable
+from qinspect.wording import FORMAT_NAMES, printable
 
 if TYPE_CHECKING:
     from qinspect.analysis.jobs.candidates import CandidateSearch

@@ -16,6 +16,7 @@ from qinspect.report.document import load_report
 from qinspect.report.export import write_report
 from qinspect.rules.checks.device import device_mismatch
 from qinspect.rules.subject import Evidence
+from qinspect_samples import samples
 from tests.comparing.network import Network
 from tests.tui.driver import MEDIUM, running
 
@@ -113,3 +114,10 @@ async def test_the_ui_starts_on_the_wrong_tensor_and_follows_the_cursor(faulty):
         await ui.press("up")
         assert "Differences: act1" in ui.screen
         assert "leaves out the bias" not in ui.screen
+
+
+def test_a_checkpoint_is_refused_and_not_passed_unseen(tmp_path):
+    [sample] = [each for each in samples().values() if each.model.suffix == ".gguf"]
+    (tmp_path / "text.txt").write_text("one two three")
+    with pytest.raises(QinspectError, match="leave out --device"):
+        qinspect.inspect(sample.model, inputs=tmp_path / "text.txt", device="openvino")

@@ -13,8 +13,8 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import qinspect
-from qinspect.analysis.jobs import extracting
-from qinspect.analysis.jobs.extract import ExtractSpec
+from qinspect.analysis.jobs.extraction import child_side
+from qinspect.analysis.jobs.extraction.command import ExtractSpec
 from qinspect.analysis.study.study import StudySpec
 from qinspect.engines import RunOptions, engine_for
 from qinspect.formats import read
@@ -45,7 +45,7 @@ def extract(tmp_path_factory):
             folder=tmp_path_factory.mktemp("part"),
             **device,
         )
-        extracting.extract(SimpleNamespace(tell=told.append, ask=lambda _: answers.pop()), spec)
+        child_side.extract(SimpleNamespace(tell=told.append, ask=lambda _: answers.pop()), spec)
         *_, result = told
         graph = read(result.model)
         (batch,) = open_inputs(graph, result.inputs)  # as `check --inputs` takes them

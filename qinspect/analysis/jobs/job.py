@@ -73,7 +73,7 @@ class Job:
         request = resolve(self._request)
         if request.rank and request.inputs is None and None in (request.imatrix, request.reference):
             raise FileError(request.model, "ranking runs the model, so it needs --inputs")
-        _check_device_options(request)
+        check_device_options(request)
         with ExitStack() as stack:
             self._child = None
             if self._has_work_for_a_child(request):
@@ -155,7 +155,7 @@ class Job:
             self._failure = str(error)
 
 
-def _check_device_options(request: Request) -> None:
+def check_device_options(request: Request) -> None:
     if request.device is None and request.dumps is None:
         return
     option = "--dumps" if request.device is None else "--device"

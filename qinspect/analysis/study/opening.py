@@ -59,6 +59,10 @@ class RequestedStudy(Study):
         if request.inputs is None or not request.measure:
             return
         if self.graph.target == "checkpoint":
+            if request.device is not None or request.dumps is not None:
+                raise FileError(
+                    self.graph.path, "a checkpoint has no layers to compare; leave out --device and --dumps"
+                )
             self.text = _open_text(request)
         else:
             from qinspect.inputs import open_inputs

@@ -14,13 +14,13 @@ from typing import Protocol
 from qinspect.engines.base import Engine, RunOptions, Session
 from qinspect.errors import FileError
 from qinspect.model.graph import Graph, Layer, Tensor, Values
+from qinspect.wording import FORMAT_NAMES
 
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 """Each input's key and shape."""
 
 KEPT_SHAPES = 2
 """How many compiled models a session keeps: one for the usual batch, and one for the last, shorter batch."""
-_FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite", "openvino": "OpenVINO IR"}
 _STREAMS = RLock()
 """Standard output and error belong to the whole process, so one thread diverts them at a time."""
 
@@ -42,7 +42,7 @@ class DeviceEngine(Engine):
         super().__init__(graph)
         self.name = name
         if graph.format not in self.formats:
-            taken = " or ".join(_FORMAT_NAMES[each] for each in self.formats)
+            taken = " or ".join(FORMAT_NAMES[each] for each in self.formats)
             raise FileError(graph.path, f"the device {name} runs only {taken} models")
 
     @abstractmethod

@@ -14,7 +14,7 @@ from qinspect.errors import FileError
 from qinspect.formats.excerpt import refuse_too_large
 from qinspect.formats.tflite.reader import location
 from qinspect.formats.tflite.schema import OPERATORS
-from qinspect.formats.tflite.writer import _Aligned, _generated_schema, _packed
+from qinspect.formats.tflite.writer import Aligned, generated_schema, packed_model
 from qinspect.model.graph import Graph, Tensor
 
 _ONLY_READ_STATE = {OPERATORS.index(op) for op in ("READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE")}
@@ -32,8 +32,8 @@ class Cut:
 
     def packed(self) -> bytes:
         model = copy(self.model)
-        model.buffers = [_Aligned(buffer) for buffer in model.buffers]
-        return bytes(_packed(model))
+        model.buffers = [Aligned(buffer) for buffer in model.buffers]
+        return bytes(packed_model(model))
 
 
 class Whole:
@@ -41,7 +41,7 @@ class Whole:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.schema = _generated_schema(graph.path)
+        self.schema = generated_schema(graph.path)
         self.file = np.memmap(graph.path, np.uint8, "r")
         try:
             self.model = self.schema.ModelT.InitFromPackedBuf(self.file.data, 0)

@@ -29,7 +29,7 @@ _ALIGNMENT = 64
 
 
 @dataclass
-class _Aligned:
+class Aligned:
     """Packs a buffer on 16 bytes, as the schema demands and microcontrollers need. The generated code does not."""
 
     buffer: Any
@@ -42,7 +42,7 @@ class _Aligned:
 
 def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
     changes = [(*_checked(graph, edit), edit.reals) for edit in edits]
-    schema = _generated_schema(graph.path)
+    schema = generated_schema(graph.path)
     original = np.memmap(graph.path, np.uint8, "r")
     try:
         model = schema.ModelT.InitFromPackedBuf(original.data, 0)
@@ -80,7 +80,7 @@ def _may_regroup(graph: Graph, tensor: Tensor, new: Affine) -> bool:
     return tensor.is_constant and tensor.storage.startswith("int") and (takes_both or new.scale.size == 1) and plain
 
 
-def _generated_schema(path: Path) -> ModuleType:
+def generated_schema(path: Path) -> ModuleType:
     """LiteRT's schema module alone. Importing its package would, on Windows, set off OpenVINO's telemetry."""
     package = util.find_spec("ai_edge_litert")
     if package is None or package.origin is None:
@@ -148,19 +148,19 @@ def _save(model: Any, original: Array, path: Path) -> None:
     outside = [(owner, field, size) for owner, field, size in outside if getattr(owner, field) > 1]
     start = min((getattr(owner, field) for owner, field, _ in outside), default=0) // _ALIGNMENT * _ALIGNMENT
     end = max((getattr(owner, field) + size for owner, field, size in outside), default=0)
-    model.buffers = [_Aligned(buffer) for buffer in model.buffers]
-    head = _packed(model)
+    model.buffers = [Aligned(buffer) for buffer in model.buffers]
+    head = packed_model(model)
     if outside:
         length = -(-len(head) // _ALIGNMENT) * _ALIGNMENT
         for owner, field, _ in outside:
             setattr(owner, field, getattr(owner, field) - start + length)
-        head = _packed(model).ljust(length, b"\0")
+        head = packed_model(model).ljust(length, b"\0")
     with path.open("wb") as file:
         file.write(head)
         file.write(original[start:end].data)
 
 
-def _packed(model: Any) -> bytearray:
+def packed_model(model: Any) -> bytearray:
     import flatbuffers
 
     builder = flatbuffers.Builder()

@@ -9,15 +9,7 @@ from qinspect.analysis.results.diff import FIGURES, FigureChange, TensorChange
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, Parameter, TensorResult
 from qinspect.report.content.makeup import makeup
-from qinspect.wording import cosine, counted, decibels, listed, number, percent
-
-FORMAT_NAMES = {
-    "onnx": "ONNX",
-    "openvino": "OpenVINO IR",
-    "tflite": "TFLite",
-    "layers": "layer file",
-    "gguf": "GGUF",
-}
+from qinspect.wording import FORMAT_NAMES, cosine, counted, decibels, listed, number, percent
 
 
 def title(finding: Finding) -> str:

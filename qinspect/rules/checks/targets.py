@@ -7,16 +7,8 @@ from qinspect.model.findings import Severity
 from qinspect.rules.facts.placement import Breach, breaches
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Subject
-from qinspect.wording import listed
+from qinspect.wording import FORMAT_NAMES, listed
 
-_FORMAT_NAMES = {
-    "onnx": "ONNX",
-    "tflite": "TFLite",
-    "openvino": "OpenVINO IR",
-    "gguf": "GGUF",
-    "safetensors": "safetensors",
-}
-"""The formats that runtimes load. A layer file is none of them, since it stands for any."""
 _MOST_NAMED_OPS = 4
 """With more kinds of operator, a message only counts each kind. The finding's tensors still name every layer."""
 
@@ -67,9 +59,9 @@ def target_format(model: Subject) -> Iterator[Hit]:
     Source: the formats that the runtime loads.
     """
     graph, target = model.graph, model.target
-    if target.formats and graph.format in _FORMAT_NAMES.keys() - target.formats:
-        wanted = " or ".join(_FORMAT_NAMES[name] for name in target.formats)
-        given = _FORMAT_NAMES[graph.format]
+    if target.formats and graph.format not in (*target.formats, "layers"):  # a layer file stands for any format
+        wanted = " or ".join(FORMAT_NAMES[name] for name in target.formats)
+        given = FORMAT_NAMES[graph.format]
         message = f"{target.name} loads {wanted} models and this one is {given}, so only its parameters were checked"
         yield Hit("warning", "", message, f"convert the model to {wanted}, and check the result", explains=())
 

@@ -9,11 +9,11 @@ import numpy as np
 from qinspect import formats
 from qinspect.analysis.jobs.asking import open_in_child
 from qinspect.analysis.jobs.child import Link
-from qinspect.analysis.jobs.extract import ExtractSpec
-from qinspect.analysis.jobs.extract_device import describe_run_alone, worst_sample
-from qinspect.analysis.jobs.extract_folder import STEM, Small, write_beside
-from qinspect.analysis.jobs.extract_region import Region, find_region
-from qinspect.analysis.jobs.extract_values import (
+from qinspect.analysis.jobs.extraction.command import ExtractSpec
+from qinspect.analysis.jobs.extraction.device import describe_run_alone, worst_sample
+from qinspect.analysis.jobs.extraction.folder import STEM, Small, write_beside
+from qinspect.analysis.jobs.extraction.region import Region, find_region
+from qinspect.analysis.jobs.extraction.values import (
     OPTIONS,
     Sample,
     before_rounding,

@@ -9,8 +9,8 @@ from pathlib import Path
 from qinspect import formats
 from qinspect.analysis.jobs.asking import answering
 from qinspect.analysis.jobs.child import Child, Link
-from qinspect.analysis.jobs.extract_region import find_region
-from qinspect.analysis.jobs.job import _check_device_options
+from qinspect.analysis.jobs.extraction.region import find_region
+from qinspect.analysis.jobs.job import check_device_options
 from qinspect.analysis.jobs.messages import OnStudy
 from qinspect.analysis.study.opening import RequestedStudy, resolve
 from qinspect.errors import FileError, RunError, about
@@ -29,7 +29,7 @@ class ExtractSpec(OnStudy):
     dumps: Path | None = None
 
     def run(self, link: Link) -> None:
-        from qinspect.analysis.jobs.extracting import extract
+        from qinspect.analysis.jobs.extraction.child_side import extract
 
         extract(link, self)
 
@@ -38,7 +38,7 @@ def extract(request: Request, tensor: str, output: Path | str, starts: Sequence[
     """Write the layer that makes a tensor, or the layers since `starts`, to a new folder. Raises QinspectError."""
     output = Path(output)
     request = replace(resolve(request), reference=None)
-    _check_device_options(request)
+    check_device_options(request)
     study = RequestedStudy(request)
     if not formats.can_be_cut(study.graph):
         raise FileError(study.graph.path, f"a {study.graph.format} file holds no graph, so it has no layer to extract")

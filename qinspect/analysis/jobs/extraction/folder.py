@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qinspect.analysis.jobs.extract_values import real_values
+from qinspect.analysis.jobs.extraction.values import real_values
 from qinspect.errors import FileError
 from qinspect.formats.excerpt import Excerpt
 from qinspect.inputs import open_inputs

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from qinspect.analysis.jobs.extract import ExtractSpec
-from qinspect.analysis.jobs.extract_values import OPTIONS, Sample
+from qinspect.analysis.jobs.extraction.command import ExtractSpec
+from qinspect.analysis.jobs.extraction.values import OPTIONS, Sample
 from qinspect.analysis.measure.device.steps import Difference, difference, stored_as
 from qinspect.analysis.measure.device.witness import Witness, open_witness
 from qinspect.analysis.study.study import Study
