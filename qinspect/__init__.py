@@ -63,7 +63,7 @@ def inspect(
 
 def fix(
     model: Path | str,
-    output: Path | str,
+    output: Path | str | None,
     reference: Path | str | None = None,
     inputs: Any = None,
     budget: int | None = None,
@@ -73,6 +73,7 @@ def fix(
     max_size: int | None = None,
     time_limit: float | None = None,
     rebuild: bool | None = None,
+    advice: Path | str | None = None,
     **options: Any,
 ) -> Repair:
     """Write a repaired copy of a model, if it is shown to be no worse.
@@ -81,8 +82,11 @@ def fix(
     `budget` caps how many activation quantizers are widened or removed. `trust_inputs` lets a model input's range
     move to fit the inputs.
     `max_latency` is over the float model's, `max_size` is in bytes, and `time_limit` ends the search after so many
-    seconds. `rebuild` demands or forbids trying to quantize the reference anew.
+    seconds. `rebuild` demands or forbids trying to quantize the reference anew. `advice` is a file for the changes, as
+    settings for the vendor's own quantizer. For a checkpoint, an `output` of None asks only for those.
     """
+    from pathlib import Path
+
     from qinspect.analysis.jobs.fix import fix as run_fix
     from qinspect.model.repair import RepairLimits
     from qinspect.model.request import Request
@@ -94,7 +98,14 @@ def fix(
     if request.thresholds.min_sqnr is not None or request.thresholds.max_clipped is not None:
         warnings.warn("min_sqnr and max_clipped have no effect on fix, which judges only the outputs", stacklevel=2)
     limits = RepairLimits(max_latency=max_latency, max_size=max_size, time_limit_s=time_limit, rebuild=rebuild)
-    return run_fix(request, output, budget, trust_inputs=trust_inputs, limits=limits)
+    return run_fix(
+        request,
+        output,
+        budget,
+        trust_inputs=trust_inputs,
+        limits=limits,
+        advice=None if advice is None else Path(advice),
+    )
 
 
 def extract(

@@ -38,7 +38,10 @@ def progress_lines(clock: Callable[[], float] = time.monotonic) -> Callable[[str
 def fix(
     model: Model,
     study: StudyOptions,
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write the repaired copy.")],
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", show_default=False, help="Where to write the repaired copy."),
+    ] = None,
     budget: Annotated[int | None, option("N", "Widen or remove at most N activation quantizers.", min=0)] = None,
     min_cosine: Annotated[
         float | None, option("COSINE", "Search until the outputs are this close.", min=0, max=1)
@@ -63,16 +66,24 @@ def fix(
     trust_inputs: Annotated[
         bool, Option("--trust-inputs", help="The inputs are like the real ones, so the model's input range may move.")
     ] = False,
-    advice: Annotated[Path | None, option("FILE", "Also write the changes as JSON for onnxruntime or NNCF.")] = None,
+    advice: Annotated[
+        Path | None, option("FILE", "Write the changes as settings for the vendor's own quantizer.")
+    ] = None,
 ) -> None:
     """Write a repaired copy of a model.
 
     Without --inputs it mends only invalid parameters. Any other change must be shown to be no worse. It exits with 1
     if errors are left, if an output is still off, or if the result is slower than the float model.
+
+    A GGUF model gets the best mix of types for its size, from llama-quantize. For a checkpoint, --advice needs no -o.
     """
+    if output is None and advice is None:
+        raise BadParameter("give the name of the repaired copy", param_hint="'--output' / '-o'")
     from qinspect.analysis.jobs.fix import fix as run_fix
     from qinspect.gate.config import settings_candidates
+    from qinspect.model.mix import Mix
     from qinspect.model.repair import RepairLimits
+    from qinspect.report.writers.mix import mix_text
     from qinspect.report.writers.repair import repair_text
 
     settings = study.settings(model, min_cosine=min_cosine, max_kl=max_kl, min_agreement=min_agreement)
@@ -89,8 +100,9 @@ def fix(
             advice=advice,
             also_read=settings_candidates(model, study.config),
         )
-    emit(repair_text(result, style()))
-    if advice is not None and result.output is None:
+    emit(mix_text(result, style()) if isinstance(result, Mix) else repair_text(result, style()))
+    has_advice = result.advice_file if isinstance(result, Mix) else result.output
+    if advice is not None and not has_advice:
         tell(f"{advice} was not written, since no model was")
     if not result.passed:
         raise Exit(FAILED)

@@ -14,7 +14,7 @@ from shutil import copyfile
 from msgspec import structs
 
 from qinspect.analysis.jobs.asking import answering, score_name
-from qinspect.analysis.jobs.child import Child
+from qinspect.analysis.jobs.child import Assignment, Child
 from qinspect.analysis.jobs.job import Update
 from qinspect.analysis.jobs.messages import Progress, ReferenceRead, Repaired
 from qinspect.analysis.jobs.repair_spec import RepairSpec
@@ -24,13 +24,14 @@ from qinspect.errors import FileError, QinspectError, RunError
 from qinspect.files import refuse_overwriting, scratch_folder, staged
 from qinspect.formats.copying import places_of_side_files
 from qinspect.model.graph import Graph
+from qinspect.model.mix import Mix
 from qinspect.model.repair import Repair, RepairLimits
 from qinspect.model.request import Request, sample_name
 
 
 def fix(
     request: Request,
-    output: Path | str,
+    output: Path | str | None,
     budget: int | None = None,
     on_update: Callable[[Update], object] | None = None,
     *,
@@ -43,27 +44,33 @@ def fix(
 
     `budget` caps how many activation quantizers are widened or removed. `advice` is written only with the model.
     Nothing replaces a file that the job read, or one in `also_read`. To cancel, raise from `on_update`.
+    A checkpoint's result is a `Mix`. It alone can do without an output, and get advice with no model.
     """
     if budget is not None and budget < 0:
         raise QinspectError(f"the budget cannot be negative, as {budget} is")
-    limits = _checked(limits or RepairLimits(), advice)
+    limits = _checked(limits or RepairLimits())
     name = str(request.model)
     trust_inputs = trust_inputs or brings_inputs(request)
     request = resolve(request)
-    output = Path(output)
+    output = None if output is None else Path(output)
     study = RequestedStudy(request)
     read = [*study.files, *also_read, *map(Path, filter(None, [request.reference]))]
     refuse_overwriting(filter(None, [output, advice]), read)
+    if study.graph.target == "checkpoint":
+        mix = _fix_checkpoint(study, request, budget, limits, output, advice, read, on_update)
+        return structs.replace(mix, model=name)
+    if output is None:
+        raise FileError(name, "give -o, the name of the repaired copy")
+    if request.imatrix is not None:
+        raise FileError(name, "an importance matrix is for a GGUF model; leave out --imatrix")
+    limits = _for_advice(limits, advice)
     check_copy_name(study.graph, output)
     _check_advice_name(advice, [output])
     with scratch_folder() as scratch, ExitStack() as writing:
         draft = writing.enter_context(staged(output, read))
         advice_draft = advice and writing.enter_context(staged(advice, read))
         spec = repair_spec(study, request, budget, limits, scratch, draft, trust_inputs=trust_inputs)
-        try:
-            repair, reference_files = _follow(spec, study, request, on_update)
-        except RunError as error:
-            raise FileError(name, f"nothing was written: {error}") from error
+        repair, reference_files = _follow(spec, study, request, on_update, name)
         read += [*reference_files, *study.files]  # an iterator's files are known only now
         is_copy = repair.output is not None and not repair.changes
         copies = _side_files_to_copy(study.graph, output) if is_copy else {}
@@ -78,6 +85,39 @@ def fix(
         if advice_draft and repair.output:
             advice_draft.write_text(json.dumps(repair.advice, indent=2) + "\n", encoding="utf-8")
     return structs.replace(repair, model=name, output=repair.output and str(output))
+
+
+def _fix_checkpoint(
+    study: RequestedStudy,
+    request: Request,
+    budget: int | None,
+    limits: RepairLimits,
+    output: Path | None,
+    advice: Path | None,
+    read: list[Path],
+    on_update: Callable[[Update], object] | None,
+) -> Mix:
+    """Scratch files are as large as the model, so they go beside the output."""
+    from qinspect.analysis.jobs.mixing import check_mixing, mix_spec
+
+    check_mixing(study, request, budget, limits, output, advice)
+    if output is not None:
+        check_copy_name(study.graph, output)
+        _check_advice_name(advice, [output])
+    with ExitStack() as writing:
+        draft = output and writing.enter_context(staged(output, read))
+        advice_draft = advice and writing.enter_context(staged(advice, read))
+        scratch = writing.enter_context(scratch_folder(output.parent if output else None))
+        spec = mix_spec(study, request, limits, scratch, draft)
+        mix, reference_files = _follow(spec, study, request, on_update, str(request.model))
+        assert isinstance(mix, Mix)
+        refuse_overwriting(filter(None, [output, advice]), reference_files)
+        if draft and mix.output is None:
+            draft.unlink(missing_ok=True)
+        if advice_draft and mix.advice_text is not None:
+            advice_draft.write_text(mix.advice_text, encoding="utf-8")
+            mix = structs.replace(mix, advice_file=str(advice))
+    return structs.replace(mix, output=mix.output and str(output), is_advice_only=output is None)
 
 
 def brings_inputs(request: Request) -> bool:
@@ -109,12 +149,16 @@ def repair_spec(
     )
 
 
-def _checked(limits: RepairLimits, advice: Path | None) -> RepairLimits:
-    """The limits to use. A vendor's quantizer has no settings for a rebuild, so advice rules one out."""
+def _checked(limits: RepairLimits) -> RepairLimits:
     stated = {"latency": limits.max_latency, "size": limits.max_size, "time": limits.time_limit_s}
     for name, limit in stated.items():
         if limit is not None and not limit > 0:
             raise QinspectError(f"the limit on {name} must be above 0, and {limit} is not")
+    return limits
+
+
+def _for_advice(limits: RepairLimits, advice: Path | None) -> RepairLimits:
+    """The limits to use. A vendor's quantizer has no settings for a rebuild, so advice rules one out."""
     if advice is not None and limits.rebuild:
         raise QinspectError("a rebuilt model gives no advice; leave out --rebuild or --advice")
     return limits if advice is None else structs.replace(limits, rebuild=False)
@@ -141,16 +185,19 @@ def _side_files_to_copy(graph: Graph, output: Path) -> dict[Path, Path]:
 
 
 def _follow(
-    spec: RepairSpec, study: RequestedStudy, request: Request, on_update: Callable[[Update], object] | None
+    spec: Assignment, study: RequestedStudy, request: Request, on_update: Callable[[Update], object] | None, name: str
 ) -> tuple[Repair, tuple[Path, ...]]:
     """Run the child to its end. Returns its result, and the files of the reference, which only it has read."""
     reference_files: tuple[Path, ...] = ()
-    with Child(spec) as child:
-        for message in child.messages(answering(study, request), request.timeout_s):
-            if isinstance(message, Repaired):
-                repair = message.repair
-            elif isinstance(message, ReferenceRead):
-                reference_files = message.files
-            elif isinstance(message, Progress) and on_update is not None:
-                on_update(Update(message.stage, message.done, message.total))
+    try:
+        with Child(spec) as child:
+            for message in child.messages(answering(study, request), request.timeout_s):
+                if isinstance(message, Repaired):
+                    repair = message.repair
+                elif isinstance(message, ReferenceRead):
+                    reference_files = message.files
+                elif isinstance(message, Progress) and on_update is not None:
+                    on_update(Update(message.stage, message.done, message.total))
+    except RunError as error:
+        raise FileError(name, f"nothing was written: {error}") from error
     return repair, reference_files
