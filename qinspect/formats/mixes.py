@@ -48,7 +48,7 @@ class Mixes:
         """Raises FileError unless the reference is a GGUF file with the model's tensors."""
         if reference.format != "gguf":
             raise FileError(reference.path, "llama-quantize reads only GGUF; convert it with convert_hf_to_gguf.py")
-        self.envelope = Envelope.of(model.source)
+        self.envelope = Envelope.for_remixing(model.source)
         self.reference: Path = reference.source.path
         """The first of its parts, as an absolute path."""
         self.sources = entries_of(reference)

@@ -63,7 +63,6 @@ def check_mixing(
         "--max-latency": limits.max_latency is not None,
         "--time-limit": limits.time_limit_s is not None,
         "--no-rebuild": limits.rebuild is False,
-        "--score": request.score not in (Request.score, "kl"),
     }
     for option in filter(unused.get, unused):
         raise FileError(

@@ -20,7 +20,8 @@ _START = struct.Struct("<4sIQQ")
 _VERSION = 3
 _UINT32 = 4
 _DEFAULT_ALIGNMENT = 32
-_OF_ONE_BUILD = ("split.", "quantize.imatrix.")
+_REMIXED = "qinspect.remixed"
+_OF_ONE_BUILD = ("split.", "quantize.imatrix.", _REMIXED)
 """The keys that say how one file was made, and would be untrue of another."""
 _COPIED_AT_ONCE = 1 << 24
 
@@ -55,8 +56,11 @@ class Envelope:
         return Envelope(tuple(_string(key) + _typed(value) for key, value in keys.items()))
 
     @staticmethod
-    def of(header: Header) -> Envelope:
-        """That file's metadata, byte for byte, without the keys on its parts and its importance matrix."""
+    def for_remixing(header: Header) -> Envelope:
+        """That file's metadata, byte for byte, without the keys on its parts and its importance matrix.
+
+        One more key says that `general.file_type` no longer describes the tensors.
+        """
         parser = _Parser(header.path, mapped(header.path))
         _, _, count = parser.take(struct.Struct("<IQQ"))
         records = []
@@ -66,6 +70,7 @@ class Envelope:
             parser.value(parser.take(struct.Struct("<I"))[0], depth=0)
             if not key.startswith(_OF_ONE_BUILD):
                 records.append(parser.data[start : parser.position])
+        records.append(_string(_REMIXED) + _typed(1))
         return Envelope(tuple(records), header.metadata.get("general.alignment", _DEFAULT_ALIGNMENT))
 
     def padded(self, size: int) -> int:
