@@ -20,6 +20,7 @@ CauseKind = Literal[
     "swapped-layout",
     "other-parameters",
     "clipped-operand",
+    "skipped-quantizer",
 ]
 Verdict = Literal["wrong", "cpu", "inherited", "rounding", "exact"]
 """The gravest first. With "cpu", the device is right and the CPU's runtime is not. An "inherited" tensor is computed

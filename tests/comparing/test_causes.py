@@ -1,6 +1,7 @@
 """Faults that NumPy plants in one layer are traced to that layer, and to their cause."""
 
 import numpy as np
+import onnx
 import pytest
 
 from qinspect.analysis.measure.device.judging import LayerJudge
@@ -95,3 +96,33 @@ def test_a_mask_in_float16_is_no_difference_but_an_overflow_is():
     expected = np.array([-3.4e38, -1e9, 1, 7e4, np.nan], np.float32)
     got = np.array([-np.inf, -65504, 1, np.inf, np.nan], np.float32)
     assert difference(Tensor("x", "x"), got, expected).places.tolist() == [3]
+
+
+def test_a_float_layer_that_takes_its_input_unclipped_is_named(tmp_path):
+    random = np.random.default_rng(0)
+    weights = random.integers(-127, 128, (32, 1)).astype(np.int8)
+    constants = {"scale": np.float32(0.005), "zero": np.int8(0), "codes": weights}
+    text = """<ir_version: 8, opset_import: ["" : 17]> head (float[1, 32] x) => (float[1, 1] y) {
+        x_codes = QuantizeLinear(x, scale, zero)
+        x_rounded = DequantizeLinear(x_codes, scale, zero)
+        weights = DequantizeLinear(codes, scale, zero)
+        y = MatMul(x_rounded, weights)
+    }"""
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), k) for k, v in constants.items())
+    onnx.save(model, tmp_path / "head.onnx")
+    study = Study(StudySpec(tmp_path / "head.onnx"))
+
+    def verdict(x):
+        layers = LayerJudge(study.engine, [study.graph.quantized["x"], *study.graph.outputs])
+        codes = np.rint(x / 0.005).clip(-128, 127).astype(np.int8)
+        layers.add({"x": x, "x_codes": codes, "y": x @ (weights * np.float32(0.005))}, 0)
+        found = dict(layers.results())[study.graph.outputs[0]]
+        return found.verdict, found.cause and found.cause.kind
+
+    clipped = np.sign(weights.T).astype(np.float32)
+    assert verdict(clipped) == ("wrong", "skipped-quantizer")
+    # A single result near 0 has no range of its own by which to tell rounding from a fault.
+    small = random.uniform(-0.5, 0.5, (1, 32)).astype(np.float32)
+    small -= (small @ weights / np.square(weights, dtype=np.float32).sum() * weights.T).astype(np.float32)
+    assert verdict(small) == ("rounding", None)

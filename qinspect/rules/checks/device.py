@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from qinspect.model import judge
 from qinspect.model.device import CauseKind, DeviceDifference
+from qinspect.model.findings import Severity
 from qinspect.model.graph import Tensor
 from qinspect.model.measurements import DeviceRun
 from qinspect.rules.registry import Hit, rule
@@ -25,6 +26,7 @@ _REMEDIES: dict[CauseKind | None, str] = {
     "swapped-layout": f"check the layout that the converter was told of; {_REPORT_IT}",
     "other-parameters": "quantize and dequantize that input with the same parameters",
     "clipped-operand": "give that operand a symmetric range, with a zero point in the middle",
+    "skipped-quantizer": "widen that input's range so that it clips nothing, and both will agree",
     None: f"keep that layer off the device; {_REPORT_IT}",
 }
 
@@ -62,7 +64,9 @@ def device_mismatch(evidence: Evidence) -> Iterator[Hit]:
         advice = _REMEDIES[each.cause.kind if each.cause else None]
         if each.cause is None and len(each.layers) > 2:
             advice = "dump the tensors inside that stretch too, to find the one layer"
-        yield Hit("error", tensor.name, message, advice, each.channels, harm=-each.position, explains=())
+        is_nearer_to_float = each.cause is not None and each.cause.kind == "skipped-quantizer"
+        severity: Severity = "warning" if is_nearer_to_float else "error"
+        yield Hit(severity, tensor.name, message, advice, each.channels, harm=-each.position, explains=())
     on_cpu = [(tensor, each) for tensor, each in _compared(evidence) if each.verdict == "cpu"]
     for tensor, each in on_cpu:
         advice = "trust the device here, and not the figures from this CPU; a TFLite model can take another --resolver"

@@ -94,6 +94,8 @@ class Explainer:
         """Each suspicion, with the device's difference from the stretch's end under it."""
         end = stretch.end
         inside = {t.key for layer in stretch.layers for t in layer.outputs if t.storage and not t.scope}
+        unrounded = map(self._engine.graph.unrounded, stretch.sources)
+        inside |= {tensor.key for tensor in unrounded if tensor and tensor.quantizer is None}
         aliases = {read.key: written.key for written, read in rereadings(self._engine.graph)}
         values = {**known, **self._open(self._known, {end.key} | (inside - self._known - aliases.keys())).run(known)}
         values |= {read: values[written] for read, written in aliases.items() if written in values}

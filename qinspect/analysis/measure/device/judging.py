@@ -159,6 +159,8 @@ class LayerJudge:
             case.cause = Explainer(self._engine, self._known).explain(
                 case.stretch, values, found, case.allowed_steps, case.is_rounding
             )
+        if case.cause is not None and case.cause.kind == "skipped-quantizer" and not is_beyond:
+            case.cause = None  # a fused kernel may leave a rounding out
         case.is_wrong = is_beyond if case.cause is None else case.cause.kind != "rounding"
         if case.is_wrong and case.cause is None:
             key = case.stretch.end.key

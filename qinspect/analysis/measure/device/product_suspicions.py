@@ -20,6 +20,7 @@ from qinspect_kernels.formulas import dynamic_grid
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 
 _FEWEST_BITS, _MOST_BITS = 12, 48
+_INT16_TOP = 2**15 - 1
 Guesses = Iterator[tuple[CauseKind, str, Array]]
 """Each has the layer's real results, with the channels last."""
 
@@ -40,6 +41,8 @@ class SuspectProduct:
             x = Levels.of(graph, product.x)
         self._x = x(values)
         self._step = x.step
+        before = graph.unrounded(product.x)
+        self._unrounded = values.get(before.key) if before and before.quantizer is None and unrounded is None else None
         self._as_written = [Levels.of(graph, written) for written, read in rereadings(graph) if read is product.x]
         self._zero = round(x.zero)
         self._signed_zero = self._zero - (x.top + 1) // 2
@@ -69,6 +72,7 @@ class SuspectProduct:
             self._of_bias,
             self._of_scales,
             self._of_input_parameters,
+            self._of_input_rounding,
             self._of_zero_points,
             self._of_pairs,
             self._of_widths,
@@ -117,6 +121,14 @@ class SuspectProduct:
             sums = self._summed(self._x, round(written.zero)).exact()
             description = "reads its input with the parameters that quantized it, and not with those that dequantize it"
             yield "other-parameters", description, self._result(sums * (written.step / self._step))
+
+    def _of_input_rounding(self) -> Guesses:
+        """Levels of 16 bits stand in for the float input."""
+        if self._unrounded is not None and 0 < (peak := float(np.abs(self._unrounded).max(initial=0))) < np.inf:
+            fine_step = peak / _INT16_TOP
+            levels = (np.rint(self._unrounded / fine_step) + _INT16_TOP).astype(np.uint16)
+            sums = self._summed(levels, _INT16_TOP).exact() * (fine_step / self._step)
+            yield "skipped-quantizer", "takes its input in float, neither rounded nor clipped", self._result(sums)
 
     def _of_zero_points(self) -> Guesses:
         inside = self._summed(np.ones_like(self._x), 0).exact()  # the sum of the weights that meet no padding

@@ -14,10 +14,11 @@ _READS_ONLY_SIZES = ("shape", "shapeof", "size")
 _ONLY_MOVES = KEEPS_GRID | {"pick", "pad"}
 _EXACT_IN_INTEGERS = _ONLY_MOVES | PRODUCTS | {"add", "sub", "mul", "concat", "minimum", "maximum", "where", "scale"}
 _APPROXIMATED_STEPS = 3
-_FLOAT_STEPS = 2
-"""A device may compute a float tensor in float16 or bfloat16."""
 _RUN_TIME_RANGE_STEPS = 6
 """A layer that quantizes its own input as it runs does so on one device, and not on another."""
+_HAVE_SUBGRAPHS = ("if", "loop", "scan", "tensoriterator", "while")
+_SUBGRAPH_STEPS = 25
+"""The roundings inside a subgraph cannot be flipped to see what they do, so a tenth of the range is allowed."""
 _LEVELS_PER_STEP = 256
 """Devices keep multipliers and tables in 16 bits or so, which shows in a tensor of 16 bits."""
 
@@ -45,8 +46,11 @@ class Stretch:
 
     @cached_property
     def is_approximated(self) -> bool:
-        """Whether it has a layer that devices compute with tables or fixed point, such as a softmax or a norm."""
-        return any(layer.kind not in _EXACT_IN_INTEGERS and not _only_casts(layer) for layer in self.layers)
+        """Whether devices compute it with tables, fixed point or short floats, like a softmax or a float result."""
+        ends_in_float = self.end.quantizer is None and not all(map(_only_casts, self.layers))
+        return ends_in_float or any(
+            layer.kind not in _EXACT_IN_INTEGERS and not _only_casts(layer) for layer in self.layers
+        )
 
     @property
     def spreads_rounding(self) -> bool:
@@ -57,11 +61,13 @@ class Stretch:
     def own_steps(self) -> int:
         """By how many steps two healthy devices may differ at its end, if they agree on every tensor inside it."""
         grid = self.end.grid
-        steps = _FLOAT_STEPS if grid is None else 1
+        steps = 1
         if self.is_approximated:
             steps = _APPROXIMATED_STEPS
         if any(layer.dynamic for layer in self.layers):
             steps = _RUN_TIME_RANGE_STEPS
+        if any(layer.op.lower() in _HAVE_SUBGRAPHS for layer in self.layers):
+            steps = _SUBGRAPH_STEPS
         return steps * (max(grid.levels // _LEVELS_PER_STEP, 1) if grid and grid.dtype.is_integer else 1)
 
 
