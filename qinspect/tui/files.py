@@ -37,6 +37,7 @@ def ask_what_to_open(screen: Workbench) -> None:
         Field("Std", _typed(request.preprocessing.std), "for images: then divide by this", is_path=False),
         Field("Device", request.device or "", "compare each layer there (optional)", is_path=False),
         Field("Dumps", str(request.dumps or ""), "or with the tensors that a device wrote"),
+        Field("Imatrix", str(request.imatrix or ""), "for GGUF: llama.cpp's importance matrix"),
     ]
 
     def answered(answers: list[str] | None) -> None:
@@ -50,6 +51,7 @@ def ask_what_to_open(screen: Workbench) -> None:
             return screen.notify(printable(str(error)), severity="error", markup=False)
         files = replace(request, model=model, reference=reference or None, inputs=inputs or None)
         files = replace(files, device=answers[5] or None, dumps=typed_path(answers[6]) or None)
+        files = replace(files, imatrix=typed_path(answers[7]) or None)
         screen.open(replace(files, preprocessing=replace(request.preprocessing, mean=mean, std=std), rank=False), saved)
 
     note = "Inputs give measured histograms. A reference adds the distance from the float model."
