@@ -74,7 +74,7 @@ def test_impact_is_the_weighted_relative_error(rank, model, reference, tmp_path)
     impacts = {tensor.name: tensor.impact for tensor in inspection.tensors}
     for name, means in MEANS.items():
         errors = gguf.dequantize(gguf.quantize(ARRAYS[name], Q4_0), Q4_0) - ARRAYS[name]
-        expected = (errors**2 * means[:, None]).sum() / (ARRAYS[name] ** 2 * means[:, None]).sum()
+        expected = np.mean((errors**2 * means[:, None]).sum(-1) / (ARRAYS[name] ** 2 * means[:, None]).sum(-1))
         assert impacts[name] == pytest.approx(expected, rel=1e-4)
     assert list(impacts) == [*sorted(MEANS, key=impacts.get, reverse=True), "token_embd.weight"]
     assert inspection.ranking.estimated

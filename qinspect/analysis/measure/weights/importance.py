@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -18,7 +19,7 @@ _VALUES_AT_ONCE = 1 << 18
 
 
 def rank_by_importance(study: Study, tick: Callable[[], object]) -> tuple[dict[str, float], Ranking]:
-    """Each weight's impact, which is the squared error of its layer's result over that result's square."""
+    """Each weight's impact: the mean over its layer's outputs of the squared error over the squared result."""
     impacts = {}
     for weight in study.constants.values():
         if weight.is_packed and weight.twins and weight.name in study.importance:
@@ -32,15 +33,19 @@ def rank_by_importance(study: Study, tick: Callable[[], object]) -> tuple[dict[s
 
 @np.errstate(all="ignore")
 def _relative_error(weight: PairedWeight, importance: Array) -> float:
-    """Inputs are taken to be uncorrelated. A weight that is not finite gets Inf."""
+    """Inputs are taken to be uncorrelated. A weight that is not finite gets Inf.
+
+    Each row counts alike and at most as lost, since a few outlier rows would otherwise hide the rest.
+    """
     assert weight.open is not None
     rows = weight.open()
     twin = open_twin(weight, rows)
     height = rows.count // len(importance)
-    noise = signal = np.float64(0)
+    total = 0.0
     for piece in row_slices(rows.count, rows.columns, _VALUES_AT_ONCE):
         inputs = importance[np.arange(piece.start, piece.stop) // height]
         expected = twin(piece)
-        noise += np.vecdot(np.square(rows.reals(piece) - expected), inputs).sum(dtype=np.float64)
-        signal += np.vecdot(np.square(expected), inputs).sum(dtype=np.float64)
-    return float(np.nan_to_num(noise / signal, nan=np.inf, posinf=np.inf)) if noise else 0.0
+        noise = np.vecdot(np.square(rows.reals(piece) - expected), inputs)
+        signal = np.vecdot(np.square(expected), inputs)
+        total += float(np.sum(noise / np.maximum(signal, noise), where=noise != 0, dtype=np.float64))
+    return math.inf if math.isnan(total) else total / rows.count
