@@ -5,12 +5,13 @@ import sys
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
-from benchmarks.language import agreement, costs, ranking
+from benchmarks.language import agreement, costs, mixing, ranking
 
 FIGURES = {
     "kl": agreement.kl_lines,
     "architectures": agreement.architecture_lines,
     "ranking": ranking.lines,
+    "mixing": mixing.lines,
     "time": costs.time_lines,
     "memory": costs.memory_lines,
 }
