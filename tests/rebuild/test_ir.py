@@ -173,3 +173,24 @@ def test_the_originals_shapes_are_kept_and_never_widened(tmp_path):
     assert list(compiled(tmp_path / "o.xml").output().shape) == [2, 12, 24]
     with pytest.raises(FileError, match="takes shapes that the reference's does not"):
         formats.write_recipe(narrow, Recipe(), wide, tmp_path / "o.xml")
+
+
+def test_a_bias_that_makes_up_for_a_shift_is_no_mismatch(tmp_path):
+    text = "g (float[N, 12, 64] x) => (float[N, 12, 96] y) { a = MatMul(x, w) y = Add(a, bias) }"
+    save(tmp_path / "float.onnx", text, 17, w=normal(0, 64, 96), bias=normal(1, 96, scale=0.1))
+    reference = as_ir(tmp_path / "float.onnx")
+    seen, unseen = split({"x": normal(2, 48, 12, 64) + normal(3, 64, scale=10)})
+    model = drafted(reference, seen)[1]()
+    assert integer_kernels(model) == [True] and ir_sqnr_db(model, reference, unseen) > 45
+    assert not qinspect.inspect(model, reference).findings
+
+
+def test_a_static_range_has_room_for_a_quiet_channel_to_fire_like_the_loud_ones(tmp_path):
+    text = "g (float[N, 12, 64] x) => (float[N, 12, 16] y) { y = MatMul(x, w) }"
+    save(tmp_path / "float.onnx", text, 17, w=normal(0, 64, 16))
+    reference = as_ir(tmp_path / "float.onnx")
+    x = normal(1, 48, 12, 64, scale=0.05).clip(0)
+    x[:, 0, :16] += 5  # as steadily as on a sentence's first token, so that their extremes hardly vary
+    x[32:, 1, 40] = 5
+    seen, unseen = split({"x": x})
+    assert ir_sqnr_db(drafted(reference, seen)[1](), reference, unseen) > 30

@@ -175,9 +175,19 @@ class _Builder:
             sums = self._replace(node, node.type, inputs, data)
         else:
             sums = self._add(node.type, f"{node.name}/product", inputs, result, data)
-        values = _by_channel(product.bias + product.correction, result, layer)
         last = self._node((product.bias_layer or layer).outputs[0])
-        self._replace(last, "Add", [sums, self._constant(f"{node.name}/bias", values)])
+        self._replace(last, "Add", [sums, self._bias(product, f"{node.name}/bias")])
+
+    def _bias(self, product: Product, name: str) -> Link:
+        """What makes up for a shift can outweigh the bias, so it is kept apart. The plugin adds the two on loading."""
+        layer = product.layer
+        bias, correction = (
+            _by_channel(each, layer.outputs[0], layer) for each in np.broadcast_arrays(product.bias, product.correction)
+        )
+        if product.intake is None or product.intake.shift is None:
+            return self._constant(name, bias + correction)
+        parts = [self._constant(name, bias), self._constant(f"{name}/correction", correction)]
+        return self.copy.add("Add", f"{name}/corrected", _BROADCAST, parts, output_port("2", _FLOAT, bias.shape))
 
     def _weights(self, product: Product, old: Tensor) -> Link:
         weights = product.weights
