@@ -78,6 +78,11 @@ def is_ahead(before: Score, after: Score) -> bool:
     return all(new is not None and _worse_figure(old, new) is None for old, new in pairs)
 
 
+def is_close_on_few_rows(outputs: Sequence[OutputResult]) -> bool:
+    """Whether one group's outputs are close. Class scores go by KL, since those near a tie leave SQNR no signal."""
+    return all((judge.grade(each) if each.kl is None else judge.KL.grade(each.kl)) == "close" for each in outputs)
+
+
 def halves_a_loss(before: Score, after: Score) -> bool:
     """Whether the largest error falls, and it or the largest of another loss, such as KL, is halved."""
     old, new = ([_losses(output) for output in judge.graded(score.outputs)] for score in (before, after))

@@ -5,6 +5,7 @@ import tempfile
 import onnx
 import psutil
 import pytest
+from msgspec import structs
 
 import qinspect
 from qinspect.analysis.jobs.candidates import CandidateSearch
@@ -16,7 +17,7 @@ from qinspect.errors import FileError
 from qinspect.model import judge
 from qinspect.model.measurements import OutputResult
 from qinspect.model.repair import Cost, Repair, Score
-from qinspect.model.setbacks import is_level
+from qinspect.model.setbacks import is_close_on_few_rows, is_level
 from tests.rebuild.models import sqnr_db
 from tests.rebuild.test_fix import case, fix, is_rebuilt, latencies, options_for  # noqa: F401
 
@@ -161,3 +162,9 @@ def test_the_samples_that_are_asked_for_are_just_enough(tmp_path):
 
     assert "give 30 samples or more" in notes(16)
     assert "samples or more" not in notes(30)
+
+
+@pytest.mark.parametrize(("kl", "expected"), [(0.03, True), (0.3, False), (None, False)])
+def test_one_sample_near_a_tie_is_close_by_its_kl(kl, expected):
+    (output,) = score(*[4.5] * 8).outputs
+    assert is_close_on_few_rows([structs.replace(output, kl=kl)]) == expected

@@ -12,7 +12,7 @@ from qinspect.model import judge
 from qinspect.model.measurements import OutputResult
 from qinspect.model.repair import Repair, Score
 from qinspect.model.request import Thresholds
-from qinspect.model.setbacks import MOST_GROUPS, clear_losses, is_ahead, is_level, setbacks
+from qinspect.model.setbacks import MOST_GROUPS, clear_losses, is_ahead, is_close_on_few_rows, is_level, setbacks
 
 HELD_OUT = slice(1, None, 4)
 """The batches that the search does not use."""
@@ -86,7 +86,7 @@ def _is_a_fair_trade(before: Score, after: Score, held_out: Trials, offer: Plan,
     """
     if not offer.is_rebuilt or judge.describe_shortfall(after.outputs, thresholds):
         return False
-    is_close_everywhere = [judge.worst_grade(group) for group in after.groups] == ["close"] * MOST_GROUPS
+    is_close_everywhere = len(after.groups) == MOST_GROUPS and all(map(is_close_on_few_rows, after.groups))
     if any(map(judge.has_too_few_rows, after.outputs)) and (offer.fits_ranges or not is_close_everywhere):
         return False
     is_compared = all(any(output.name == name for output in before.outputs) for name in held_out.output_names)
