@@ -1,10 +1,11 @@
 """What stays in float between integer convolutions, judged by the graph that onnxruntime really runs."""
 
 import numpy as np
+import onnx
 import pytest
 
 import qinspect
-from tests.onnx_format.models import save
+from tests.onnx_format.models import run, save
 from tests.rebuild.models import drafted, kernels, normal, separable, sqnr_db
 from tests.rebuild.test_fix import case, fix, is_rebuilt, latencies  # noqa: F401
 from tests.rebuild.test_recipes import halves, written
@@ -60,3 +61,44 @@ def test_a_dynamic_transformers_convolution_runs_in_float_within_the_size(tmp_pa
     assert is_rebuilt(repair) and repair.cost_after.size_bytes < 1.15 * model.stat().st_size
     assert not {"QLinearConv", "ConvInteger"} & set(kernels(tmp_path / "fixed.onnx"))
     assert sqnr_db(repair.output, reference, unseen) > sqnr_db(model, reference, unseen) + 6
+
+
+def squeezing(folder):
+    """A grouped convolution between uneven channels, and a squeeze-and-excitation."""
+    sizes = np.geomspace(0.05, 1, 16).astype(np.float32)
+    text = """g (float[N, 8, 12, 12] x) => (float[N, 8, 12, 12] y) {
+        a = Conv(x, w) r = Relu(a) b = Conv<group=4, pads=[1, 1, 1, 1]>(r, grouped) h = Relu(b)
+        m = GlobalAveragePool(h) e = Conv(m, excite) gate = Sigmoid(e) g = Mul(h, gate) y = Conv(g, v)
+    }"""
+    constants = {
+        "w": normal(0, 16, 8, 1, 1) * sizes[:, None, None, None],
+        "grouped": normal(1, 16, 4, 3, 3, scale=0.1) / sizes.reshape(4, 4).repeat(4, 0)[:, :, None, None],
+        "excite": normal(2, 16, 16, 1, 1, scale=0.2),
+        "v": normal(3, 8, 16, 1, 1),
+    }
+    save(folder / "float.onnx", text, 13, **constants)
+    return folder / "float.onnx", {"x": normal(4, 32, 8, 12, 12)}
+
+
+def test_a_pooled_result_is_read_in_float_and_has_room_for_other_inputs(tmp_path):
+    reference, inputs = squeezing(tmp_path)
+    graph, draft = drafted(reference, inputs)
+    assert [site.weights.name for site in draft.slight] == ["excite"]
+    ranges = {tensor.name: each for tensor, each in draft.recipe(draft.slight).ranges.items()}
+    model = onnx.load(written(graph, draft.recipe(draft.slight)))
+    model.graph.output.add(name="m")
+    onnx.save(model, tmp_path / "tapped.onnx")
+    assert "e" not in ranges and 255 * ranges["m"].scale > 1.9 * run(tmp_path / "tapped.onnx", inputs)["m"].max()
+
+
+def test_gains_into_a_grouped_convolution_are_no_mismatch_but_damage_is(tmp_path):
+    reference, inputs = squeezing(tmp_path)
+    graph, draft = drafted(reference, inputs)
+    model = written(graph, draft.recipe(draft.slight))
+    assert "r" in {tensor.name for tensor in draft.equalized}
+    assert not qinspect.inspect(model, reference).findings
+    damaged = onnx.load(model)
+    (scale,) = (each for each in damaged.graph.initializer if each.name == "w_scale")
+    scale.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(scale) * np.float32([1, 3] * 8), scale.name))
+    onnx.save(damaged, model)
+    assert "weight-mismatch" in {finding.rule for finding in qinspect.inspect(model, reference).findings}

@@ -99,7 +99,7 @@ class _Builder:
         self._names |= {item.name for item in (*self._graph.initializer, *self._graph.input)}
         self._ranges = {tensor.key: each for tensor, each in recipe.ranges.items()}
         self._swished = {tensor.key for tensor in recipe.ranges if is_swished(reference, tensor)}
-        self._pooled = {each.key for each in recipe.ranges if _is_pooled_by_mean(reference, each)}
+        self._pooled = {each.key for each in reference.tensors if recipe.ranges and _is_pooled_by_mean(reference, each)}
         self._tied = {table.rows for table in recipe.tables}
         self._nodes: list[NodeProto] = []
         self._made: dict[Hashable, Any] = {}

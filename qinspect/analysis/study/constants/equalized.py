@@ -7,13 +7,15 @@ to show it, as in a depthwise layer with one scale, so each gain is fitted to th
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from qinspect.analysis.study.constants.pairing import PairedWeight
 from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.packed import RowReader
 from qinspect.model.ties import tied_groups
 from qinspect.model.walks import PRODUCTS
 from qinspect_kernels.number_types import Array
@@ -25,6 +27,8 @@ _FEWEST_LAYERS = 2
 """A gain that shows in only one layer is damage, since nothing makes up for it."""
 _EXPLAINED = 0.25
 """Gains must cut a layer's squared error to this share."""
+_HELPED = 0.75
+"""Most other layers must fall to this share. Mild gains, as along a residual stream, explain no more than that."""
 _SWEEPS = 16
 _BIAS_TRUST = 0.01
 """A bias may have been corrected, so it only decides the gain of a channel whose weights all round to zero."""
@@ -99,8 +103,9 @@ def equalized_weights(
     fits = [_Fit(layer, pairs) for layer in twins]
     gains = _fitted_gains(fits, tied_groups(graph, twins, dict.fromkeys(graph.tensors, 0), ()))
     touched = [fit for fit in fits if fit.x in gains or fit.y in gains]
-    explained = sum(fit.error(gains) < _EXPLAINED * fit.error({}) for fit in touched)
-    if explained < max(_FEWEST_LAYERS, len(touched) / 2):
+    errors = [(fit.error(gains), fit.error({})) for fit in touched]
+    explained, helped = (sum(new < share * old for new, old in errors) for share in (_EXPLAINED, _HELPED))
+    if explained < _FEWEST_LAYERS or helped < len(touched) / 2:
         return {}
     return dict(pair for fit in touched for pair in _with_factors(fit, gains, weights))
 
@@ -119,8 +124,7 @@ def _twin(layer: Layer, weights: Mapping[Tensor, PairedWeight], pairs: Mapping[T
         tensor.grid.block is None and tensor.grid.channel_axis in (None, output_axis)
     )
     groups = layer.window.groups if layer.window else 1
-    is_plain = groups == 1 or (shape[output_axis] % groups == 0 and layer.filters(np.empty(shape, bool)).shape[1] == 1)
-    return twin if len(shape) > 1 and is_by_output and is_plain else None
+    return twin if len(shape) > 1 and is_by_output and shape[output_axis] % groups == 0 else None
 
 
 def _shows_gains(fit: _Fit) -> bool:
@@ -157,9 +161,23 @@ def _with_factors(
     if before.shape[2] == 1:  # a depthwise filter reads one channel
         yield fit.weights, replace(weight, row_factors=np.float32(after * before).ravel())
     else:
-        columns = np.empty((1, *weight.shape[1:]), np.float32)
-        np.moveaxis(fit.layer.filters(columns), 1, -1)[...] = before.ravel()
-        yield fit.weights, replace(weight, row_factors=np.float32(after).ravel(), column_factors=columns.ravel())
+        columns = np.empty((len(before), *weight.shape[1:]), np.float32)
+        np.moveaxis(fit.layer.filters(columns), (0, 1), (-2, -1))[...] = before[:, 0]
+        weight = replace(weight, row_factors=np.float32(after).ravel())
+        yield fit.weights, _with_columns(weight, columns.reshape(len(columns), -1))
     bias = fit.layer.input(2)
     if bias in weights and bias is not None and weights[bias].shape == (after.size,):
         yield bias, replace(weights[bias], row_factors=np.float32(after).ravel())
+
+
+def _with_columns(weight: PairedWeight, by_group: Array) -> PairedWeight:
+    """The weight with factors for its columns. Those that differ from group to group go into its twins."""
+    if len(by_group) == 1:
+        return replace(weight, column_factors=by_group[0])
+    group_of_row = np.repeat(np.arange(len(by_group)), weight.shape[0] // len(by_group))
+
+    def open_scaled(open_twin: Callable[[], RowReader]) -> RowReader:
+        twin = open_twin()
+        return lambda piece: twin(piece) * by_group[group_of_row[piece]]
+
+    return replace(weight, twins=tuple(partial(open_scaled, each) for each in weight.twins))

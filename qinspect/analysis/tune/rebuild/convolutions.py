@@ -16,7 +16,13 @@ from qinspect.analysis.tune.rebuild.balance import range_between
 from qinspect.analysis.tune.rebuild.dense import Quantized
 from qinspect.analysis.tune.rebuild.equalizing import channel_gains
 from qinspect.analysis.tune.rebuild.harm import channel_harms, groups_of
-from qinspect.analysis.tune.rebuild.ranging import full_limits, least_harmful, without_ignored_values
+from qinspect.analysis.tune.rebuild.ranging import (
+    FEW_ROWS,
+    full_limits,
+    least_harmful,
+    with_room,
+    without_ignored_values,
+)
 from qinspect.analysis.tune.rebuild.rounding import Headroom, Rounder, steps
 from qinspect.analysis.tune.rebuild.sites import Site, sole_reader
 from qinspect.analysis.tune.rebuild.statistics import Channels, RowSample
@@ -79,8 +85,11 @@ class Equalized:
         """The activation's range. Only one between the sites may clip, since only there is the harm known."""
         seen = self._seen[tensor]
         limits = full_limits(seen, self.gains.get(tensor), self._clamps.get(tensor))
+        is_rarely_seen = tensor in self._inner and seen.sample.offered < FEW_ROWS
+        if is_rarely_seen:
+            limits = with_room(limits, self._clamps.get(tensor))
         limits = without_ignored_values(self._graph, tensor, limits)
-        if tensor not in self._inner:
+        if tensor not in self._inner or is_rarely_seen:
             return limits
         gain = self.gains.get(tensor, 1)
         return least_harmful(limits, seen.sample.rows * gain, self._harms[tensor] / np.square(gain))

@@ -83,8 +83,9 @@ class Draft:
             allowance -= self.share_of_work([site])
             if allowance > 0:
                 slight.append(site)
-        is_stem = not mixed_kernels and self.share_of_work(spatial) < _STEM_WORK
-        self.slight = self._affordable(slight) + (spatial if is_stem else [])
+        is_stem = self.share_of_work(spatial) < _STEM_WORK
+        light = spatial if is_stem else self._with_few_rows([*dense, *spatial])
+        self.slight = self._affordable(slight) + [site for site in light if site in self._compressible]
         """The layers that are best left in float, such as a classifier's head."""
 
     @property

@@ -18,6 +18,9 @@ _HARD_SWISH_FLOOR = -3.0
 """It gives 0 for this input and all below, so those need no codes."""
 _SIGMOID_REACH = 8.0
 """Further from 0, a sigmoid is within 0.0004 of 0 or 1. Below, a swish is within 0.003 of 0."""
+FEW_ROWS = 128
+_ROOM = 2
+"""A range from fewer rows, as after a global pooling, is so much wider. RegNet's overflow by that on other pictures."""
 _SHRINKS = 2.0 ** -np.arange(0.5, 4.5, 0.5)
 _WORTH_CLIPPING = 0.7
 """A few samples understate the tails, so clipping must cut the harm on them to this share."""
@@ -28,6 +31,12 @@ def full_limits(seen: Channels, gain: Array | None, clamp: Limits | None) -> Lim
     reach = 1 if gain is None else gain * seen.likely_peak / np.where(seen.peak > 0, seen.peak, np.inf)
     low, high = clamp or (-np.inf, np.inf)
     return max(float((seen.low * reach).min()), low), min(float((seen.high * reach).max()), high)
+
+
+def with_room(limits: Limits, clamp: Limits | None) -> Limits:
+    """The range of a tensor that gave few rows, widened to what other inputs may reach."""
+    low, high = clamp or (-np.inf, np.inf)
+    return max(_ROOM * limits[0], low), min(_ROOM * limits[1], high)
 
 
 def without_ignored_values(graph: Graph, tensor: Tensor, limits: Limits) -> Limits:
