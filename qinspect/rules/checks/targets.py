@@ -59,7 +59,7 @@ def target_format(model: Subject) -> Iterator[Hit]:
     Source: the formats that the runtime loads.
     """
     graph, target = model.graph, model.target
-    if target.formats and graph.format not in (*target.formats, "layers"):  # a layer file stands for any format
+    if target.formats and graph.format in FORMAT_NAMES.keys() - {*target.formats, "layers"}:  # a layer file fits any
         wanted = " or ".join(FORMAT_NAMES[name] for name in target.formats)
         given = FORMAT_NAMES[graph.format]
         message = f"{target.name} loads {wanted} models and this one is {given}, so only its parameters were checked"
