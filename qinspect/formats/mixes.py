@@ -18,13 +18,16 @@ from qinspect.wording import listed
 TYPE_IDS = {name: type_id for type_id, (name, _, _) in TYPE_SIZES.items()}
 
 SPACINGS = {
-    "IQ1_S": Spacing(2.2, 32), "IQ1_M": Spacing(2.2, 16), "IQ2_XXS": Spacing(3.8, 32), "IQ2_XS": Spacing(3.9, 16),
-    "IQ2_S": Spacing(4.5, 16), "IQ3_XXS": Spacing(7, 32), "IQ3_S": Spacing(9, 32),
-    "Q2_K": Spacing(4, 16, True), "Q3_K": Spacing(8, 16), "IQ4_XS": Spacing(18, 32), "IQ4_NL": Spacing(18, 32),
-    "Q4_1": Spacing(16, 32, True), "Q4_K": Spacing(16, 32, True), "Q5_0": Spacing(32, 32),
-    "Q5_1": Spacing(32, 32, True), "Q5_K": Spacing(32, 32, True), "Q6_K": Spacing(64, 16), "Q8_0": Spacing(254, 32),
+    "IQ1_S": Spacing(3.8, 32), "IQ1_M": Spacing(3.8, 16), "IQ2_XXS": Spacing(5.6, 32), "IQ2_XS": Spacing(5.6, 16),
+    "IQ2_S": Spacing(6.3, 16), "IQ3_XXS": Spacing(11, 32), "IQ3_S": Spacing(14, 32),
+    "Q2_K": Spacing(6.6, 16, True), "Q3_K": Spacing(11, 16), "IQ4_XS": Spacing(24, 32), "IQ4_NL": Spacing(25, 32),
+    "Q4_1": Spacing(26, 32, True), "Q4_K": Spacing(25, 32, True), "Q5_0": Spacing(42, 32),
+    "Q5_1": Spacing(53, 32, True), "Q5_K": Spacing(47, 32, True), "Q6_K": Spacing(82, 16), "Q8_0": Spacing(260, 32),
 }  # fmt: skip
-"""An IQ type's levels are uneven, so it has the number of even ones that give the same error on Gaussian weights."""
+"""With an importance matrix, a type does as well as plain rounding to this many even levels.
+
+These are means over the weights of SmolLM2-135M and distilgpt2, as llama.cpp b9222 rounds them.
+"""
 _IN_BLOCKS_OF_32 = ("IQ4_NL", "Q4_1", "Q5_0", "Q5_1", "Q8_0")
 _IN_BLOCKS_OF_256 = ("Q2_K", "Q3_K", "IQ4_XS", "Q4_K", "Q5_K", "Q6_K", "Q8_0")
 _CODEBOOKS = ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")

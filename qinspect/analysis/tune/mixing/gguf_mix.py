@@ -12,7 +12,7 @@ from msgspec import structs
 from qinspect import formats, rules
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.mixing.kinship import refuse_a_relative
-from qinspect.analysis.tune.mixing.knapsack import Menu, Option, choose
+from qinspect.analysis.tune.mixing.knapsack import Menu, Option, choose, least_bytes
 from qinspect.analysis.tune.mixing.planning import MixOptions, Subjects, check_room, type_shares
 from qinspect.analysis.tune.mixing.samples import Sample, draw_samples
 from qinspect.analysis.tune.mixing.verifying import scores
@@ -49,6 +49,7 @@ def mix_gguf(study: Study, text: Text, options: MixOptions) -> Mix:
     importance = {**{name: sample.importance for name, sample in samples.items()}, **given}
     program = None if options.program is None else LlamaQuantize(options.program, mixes, options.scratch)
     menu = _menu(mixes, _costs(mixes, samples, importance, program, options))
+    check_room(study.graph, mixes.fixed_bytes + least_bytes(menu), options.size_bytes)
     chosen = choose(menu, options.size_bytes - mixes.fixed_bytes)
     types = {name: option.type_name for name, option in chosen.items()}
     unreached = [name for name in types if name not in samples]
@@ -61,7 +62,7 @@ def mix_gguf(study: Study, text: Text, options: MixOptions) -> Mix:
         search_samples=len(subjects.searched),
         advice=dict(types),
         advice_text=type_file(types),
-        notes=(f"The text did not reach {listed(unreached)}, which got the smallest type.",) if unreached else (),
+        notes=(f"The text did not reach {listed(unreached)}, whose type stays.",) if unreached else (),
     )
     if program is None or options.output is None:
         return structs.replace(mix, notes=(*mix.notes, *_how_to_build(program)))
@@ -92,11 +93,12 @@ def _costs(
 
 
 def _menu(mixes: Mixes, costs: Mapping[str, Mapping[str, float]]) -> Menu:
-    """A float type costs nothing, and nor does any type of a weight that the text did not reach."""
-    return {
-        name: [Option(each, mixes.tensor_bytes(name, each), costs.get(name, {}).get(each, 0.0)) for each in choices]
-        for name, choices in mixes.choices.items()
-    }
+    """A float type costs nothing. A weight that the text did not reach keeps its type."""
+    menu = {}
+    for name, choices in mixes.choices.items():
+        kl = {each: costs[name].get(each, 0.0) for each in choices} if name in costs else {mixes.own_types[name]: 0.0}
+        menu[name] = [Option(each, mixes.tensor_bytes(name, each), kl[each]) for each in kl]
+    return menu
 
 
 def _shares(mixes: Mixes, types: Mapping[str, str]) -> dict[str, TypeShare]:
