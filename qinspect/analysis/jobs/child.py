@@ -16,6 +16,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from importlib import import_module
 from queue import Empty, SimpleQueue
 from typing import IO, Any, Generic, Protocol, TypeVar
 
@@ -26,6 +27,8 @@ from qinspect.telemetry import disable_telemetry
 
 _TUNING = {"OPENBLAS_NUM_THREADS": "1"}
 """BLAS threads would only compete with the runtime's, and each costs memory."""
+_LAZY_IN_NUMPY = ("numpy.ma", "numpy.random")
+"""NumPy imports these at first use, and recurses without end if two threads get there at once."""
 
 
 Answer = TypeVar("Answer")
@@ -183,6 +186,8 @@ def serve() -> None:
     replace_unwritable_caches()
     gc.set_threshold(200_000)  # importing and compiling make many objects, and little garbage
     sys.modules["scipy.linalg"] = None  # type: ignore[assignment]  # Numba would import it, for BLAS that no kernel uses
+    for name in _LAZY_IN_NUMPY:
+        import_module(name)
     from_parent, to_parent = _take_pipes()
     inbox: SimpleQueue[Any] = SimpleQueue()
     follow_parent(lambda: _pump(from_parent, inbox), sys.argv[1:])  # the pipe closes however the parent ends
