@@ -138,3 +138,7 @@ def test_diff_goes_by_kl_and_not_by_weight_sqnr(model, reference, tmp_path):
     assert words(with_kl(old, 0.05), with_kl(much, 0.03)) == {"changed"}
     assert words(with_kl(old, 0.05), with_kl(a_little, 0.06)) == {"worse"}
     assert diff(with_kl(old, 1), with_kl(much, 2)).perplexity == (11, 12)
+    lower_kl = with_kl(much, 0.03)
+    mixed = structs.replace(lower_kl, outputs=(structs.replace(lower_kl.outputs[0], cosine=0.99),))
+    for new, word in ((lower_kl, "better"), (mixed, "changed"), (with_kl(much, 0.06), "worse")):
+        assert change_status(diff(with_kl(old, 0.05), new).outputs[0])[0] == word

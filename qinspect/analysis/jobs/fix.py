@@ -57,7 +57,10 @@ def fix(
     read = [*study.files, *also_read, *map(Path, filter(None, [request.reference]))]
     refuse_overwriting(filter(None, [output, advice]), read)
     if study.graph.target == "checkpoint":
-        mix = _fix_checkpoint(study, request, budget, limits, output, advice, read, on_update)
+        from qinspect.analysis.jobs.mixing import check_mixing
+
+        check_mixing(study, request, budget, limits, output, advice)
+        mix = _fix_checkpoint(study, request, limits, output, advice, read, on_update)
         return structs.replace(mix, model=name)
     if output is None:
         raise FileError(name, "give -o, the name of the repaired copy")
@@ -90,7 +93,6 @@ def fix(
 def _fix_checkpoint(
     study: RequestedStudy,
     request: Request,
-    budget: int | None,
     limits: RepairLimits,
     output: Path | None,
     advice: Path | None,
@@ -98,9 +100,8 @@ def _fix_checkpoint(
     on_update: Callable[[Update], object] | None,
 ) -> Mix:
     """Scratch files are as large as the model, so they go beside the output."""
-    from qinspect.analysis.jobs.mixing import check_mixing, mix_spec
+    from qinspect.analysis.jobs.mixing import mix_spec
 
-    check_mixing(study, request, budget, limits, output, advice)
     if output is not None:
         check_copy_name(study.graph, output)
         _check_advice_name(advice, [output])

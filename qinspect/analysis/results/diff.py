@@ -87,7 +87,7 @@ class TensorChange(Struct, frozen=True, kw_only=True):
     figures: tuple[FigureChange, ...] = ()
     values: ValueChange | None = None
     is_judged: bool = True
-    """False for a checkpoint's weight whose figures fell, where that does not show that the model is worse."""
+    """False for a checkpoint's weight or logits, where a figure fell without showing that the model is worse."""
 
 
 class Diff(Struct, frozen=True, kw_only=True):
@@ -173,7 +173,7 @@ def diff(old: Inspection, new: Inspection, direct: BuildComparison | None = None
     removed = [TensorChange(name=name, status="removed") for name in before if name not in after]
     old_outputs = {output.name: output for output in old.outputs}
     outputs = [
-        TensorChange(name=output.name, figures=changes)
+        TensorChange(name=output.name, figures=changes, is_judged=not (kl and kl[1] < kl[0] and _has_loss(changes)))
         for output in new.outputs
         if output.name in old_outputs and (changes := _visible_changes(old_outputs[output.name], output))
     ]
@@ -210,9 +210,13 @@ def _text_kl(side: Inspection) -> float | None:
     return side.outputs[0].kl if side.text and side.outputs else None
 
 
+def _has_loss(changes: tuple[FigureChange, ...]) -> bool:
+    return any(change.loss > 0 for change in changes)
+
+
 def _weighed(change: TensorChange, tensor: TensorResult, kl: tuple[float, float] | None) -> TensorChange:
     """The change, left unjudged if a checkpoint's KL did not rise or, with no KL, if little SQNR was given up."""
-    if tensor.scheme != "packed" or not any(figure.loss > 0 for figure in change.figures):
+    if tensor.scheme != "packed" or not _has_loss(change.figures):
         return change
     if kl is not None:
         return structs.replace(change, is_judged=not kl[1] <= kl[0])
