@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import codecs
 import glob
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from qinspect.errors import FileError
-from qinspect.model.text_files import read_text
 from qinspect.wording import counted, listed
 
 _SUFFIXES = (".txt", ".jsonl", ".md", ".raw")
 """WikiText, on which perplexity is usually given, comes as .raw."""
 _KINDS = "a checkpoint runs on text: give .txt or .jsonl files, or a folder of them"
+_NOT_TEXT = "this is not UTF-8 text; save it as UTF-8"
+_PIECE_CHARACTERS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,27 @@ class Text:
         remarks += [f"{counted(self.skipped, 'other file')} skipped"] if self.skipped else []
         return f"{self.name} ({'; '.join(remarks)})" if remarks else self.name
 
-    def documents(self) -> Iterator[str]:
-        """The text of each plain file, and of each line of a .jsonl file, apart from those that are blank."""
+    def pieces(self) -> Iterator[str]:
+        """The documents with a blank line between them, a little at a time, so that only what is used is read.
+
+        A document is a plain file, or a line of a .jsonl file. Those that are blank are left out.
+        """
+        separator = ""
+        for document in self._documents():
+            start = ""
+            for piece in document:
+                start += piece
+                if piece.strip():
+                    yield separator + start
+                    yield from document
+                    separator = "\n\n"
+
+    def _documents(self) -> Iterator[Iterator[str]]:
         for file in self.files:
-            content = read_text(file)
-            if "\0" in content:
-                raise FileError(file, "it holds NUL characters, so it is not UTF-8 text; save it as UTF-8")
-            found = _records(file, content) if file.suffix.lower() == ".jsonl" else [content]
-            yield from filter(str.strip, found)
+            if file.suffix.lower() == ".jsonl":
+                yield from (iter([record]) for record in _records(file))
+            else:
+                yield _read(file, lambda stream: stream.read(_PIECE_CHARACTERS))
 
 
 def open_text(source: Any, max_chunks: int | None = None) -> Text:
@@ -58,7 +73,7 @@ def open_text(source: Any, max_chunks: int | None = None) -> Text:
     if not files:
         raise FileError(name, _KINDS)
     text = Text(name, files, len(found) - len(files), max_chunks)
-    if next(text.documents(), None) is None:
+    if next(text.pieces(), None) is None:
         raise FileError(name, "it holds no text")
     return text
 
@@ -74,8 +89,24 @@ def _files_at(path: Path) -> list[Path]:
     return [match for match in matches if match.is_file()]
 
 
-def _records(file: Path, content: str) -> Iterator[str]:
-    for number, line in enumerate(content.split("\n"), 1):
+def _read(file: Path, next_piece: Callable[[TextIO], str]) -> Iterator[str]:
+    """A file's text, in pieces. It is UTF-8, or UTF-16 with a byte order mark, as Windows PowerShell writes it."""
+    try:
+        with file.open("rb") as raw:
+            is_utf16 = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        with file.open(encoding="utf-16" if is_utf16 else "utf-8-sig") as stream:
+            while piece := next_piece(stream):
+                if "\0" in piece:
+                    raise FileError(file, f"it holds NUL characters, so {_NOT_TEXT}")
+                yield piece
+    except OSError as error:
+        raise FileError(file, error.strerror or str(error)) from None
+    except UnicodeError:
+        raise FileError(file, _NOT_TEXT) from None
+
+
+def _records(file: Path) -> Iterator[str]:
+    for number, line in enumerate(_read(file, lambda stream: stream.readline()), 1):
         if not line.strip():
             continue
         try:
@@ -85,18 +116,27 @@ def _records(file: Path, content: str) -> Iterator[str]:
         text = _text_of(record)
         if text is None:
             has = f"has {listed(list(record))}, but" if isinstance(record, dict) and record else "has"
-            raise FileError(file, f'line {number} {has} no "text" or "messages" with strings in it')
+            raise FileError(file, f'line {number} {has} no "text", "messages" or "conversations" with strings in it')
         yield text.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
 
 
 def _text_of(record: Any) -> str | None:
-    """A string itself, an object's "text", or the contents of its "messages" with a blank line between."""
+    """A string itself, an object's "text", or what is said in its chat with a blank line between."""
     if not isinstance(record, dict):
         return record if isinstance(record, str) else None
     if "text" in record and isinstance(record["text"], str | None):
         return record["text"] or ""
-    messages = record.get("messages")
-    if not isinstance(messages, list):
-        return None
-    contents = [each["content"] for each in messages if isinstance(each, dict) and isinstance(each.get("content"), str)]
-    return "\n\n".join(contents) if contents else None
+    turns = _objects_in(record.get("messages") or record.get("conversations"))
+    said = [text for turn in turns for text in _said_in(turn)]
+    return "\n\n".join(said) if said else None
+
+
+def _said_in(turn: dict[str, Any]) -> list[str]:
+    """A turn's texts: its "content", whole or in parts, as OpenAI's chats have it, or ShareGPT's "value"."""
+    content = turn.get("content", turn.get("value"))
+    candidates = [content, *(part.get("text") for part in _objects_in(content))]
+    return [each for each in candidates if isinstance(each, str)]
+
+
+def _objects_in(value: Any) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []

@@ -12,11 +12,12 @@ from tests.checkpoints.helpers import FIXTURES
 
 
 def documents(source):
-    return list(open_text(source).documents())
+    return "".join(open_text(source).pieces()).split("\n\n")
 
 
-def test_plain_text_from_windows(tmp_path):
-    (tmp_path / "a.TXT").write_bytes("\ufeffone\r\ntwo é".encode())
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_plain_text_from_windows(encoding, tmp_path):
+    (tmp_path / "a.TXT").write_bytes("\ufeffone\r\ntwo é".encode(encoding))
     assert documents(tmp_path / "a.TXT") == ["one\ntwo é"]
 
 
@@ -26,7 +27,31 @@ def test_each_form_of_a_record(tmp_path):
         json.dumps(each, ensure_ascii=False) for each in ({"id": 1, "text": "a\u2028b"}, "bare", {"text": None}, chat)
     ]
     (tmp_path / "a.jsonl").write_text("\n\n".join([*lines, r'"half \ud83d"']), encoding="utf-8")
-    assert documents(tmp_path / "a.jsonl") == ["a\u2028b", "bare", "hi\n\nhello", "half ?"]
+    assert documents(tmp_path / "a.jsonl") == ["a\u2028b", "bare", "hi", "hello", "half ?"]
+
+
+def test_chats_in_parts_and_from_sharegpt(tmp_path):
+    parts = [{"type": "image_url"}, {"type": "text", "text": "look"}]
+    openai = {"messages": [{"content": parts}, {"content": None}, {"content": "seen"}]}
+    sharegpt = {"conversations": [{"from": "human", "value": "hi"}, {"from": "gpt", "value": "hello"}]}
+    (tmp_path / "a.jsonl").write_text(f"{json.dumps(openai)}\n{json.dumps(sharegpt)}")
+    assert documents(tmp_path / "a.jsonl") == ["look", "seen", "hi", "hello"]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.jsonl"])
+def test_only_what_is_used_is_read(name, tmp_path):
+    (tmp_path / name).write_bytes(b'"some words"\n' * 20_000 + b"\xff")
+    pieces = open_text(tmp_path / name).pieces()
+    assert "some words" in next(pieces)
+    with pytest.raises(FileError, match="not UTF-8"):
+        list(pieces)
+
+
+def test_pieces_join_to_the_documents(tmp_path, monkeypatch):
+    monkeypatch.setattr("qinspect.inputs.text._PIECE_CHARACTERS", 2)
+    for name, content in {"a.txt": "     one \n  two   ", "b.txt": " \n   ", "c.txt": "three"}.items():
+        (tmp_path / name).write_text(content)
+    assert documents(tmp_path) == ["     one \n  two   ", "three"]
 
 
 def test_a_folder_a_glob_and_a_list(tmp_path):

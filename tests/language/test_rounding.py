@@ -1,4 +1,4 @@
-"""Stored scales for inputs and the KV cache, against hooks that round with torch's own types."""
+"""The rounding of inputs and the KV cache, against hooks that round with torch's own types."""
 
 import json
 
@@ -158,9 +158,63 @@ def test_experts_share_their_figures(tmp_path, text_file):
     assert 28 < first.local.sqnr_db < 35  # three bits of mantissa give about 31.5 dB
 
 
-@pytest.mark.parametrize("fixture", ["ct-int8", "fp8-block"])
-def test_rounding_that_is_not_applied_is_named(fixture):
-    (note,) = Network(formats.read(FIXTURES / fixture)).notes
+def in_blocks(rounded, size):
+    return lambda x: torch.cat([rounded(block) for block in x.split(size, -1)], -1)
+
+
+def peak(x):
+    return x.abs().amax(-1, keepdim=True)
+
+
+def as_int8(x, peak=peak):
+    return (x / (peak(x) / 127)).round() * (peak(x) / 127)
+
+
+def as_asymmetric_int4(x):
+    low = x.amin(-1, keepdim=True).clamp(max=0)
+    scale = (x.amax(-1, keepdim=True).clamp(min=0) - low) / 15
+    zero_point = (-low / scale).round()
+    return (((x / scale).round() + zero_point).clamp(0, 15) - zero_point) * scale
+
+
+def as_mxfp4(x):
+    mantissa, exponent = torch.frexp(peak(x))
+    scale = 2.0 ** (exponent - 3 + (mantissa >= 0.875))
+    return FLOAT4[((x / scale).abs()[..., None] - FLOAT4).abs().argmin(-1)] * x.sign() * scale
+
+
+MXFP4 = {"num_bits": 4, "type": "float", "strategy": "group", "group_size": 32, "scale_dtype": "torch.uint8"}
+
+
+@pytest.mark.parametrize(
+    ("fixture", "changes", "rounded"),
+    [
+        ("ct-int8", {}, as_int8),
+        ("ct-int8", {"strategy": "tensor"}, lambda x: as_int8(x, lambda x: x.abs().max())),
+        ("ct-int8", {"strategy": "group", "group_size": 48}, in_blocks(as_int8, 48)),
+        ("ct-int8", {"num_bits": 4, "symmetric": False}, as_asymmetric_int4),
+        ("ct-int8", {"type": "float"}, lambda x: as_float8(x, peak(x) / 448)),
+        ("ct-int8", MXFP4, in_blocks(as_mxfp4, 32)),
+        ("fp8-block", {}, in_blocks(lambda x: as_float8(x, peak(x) / 448), 32)),
+    ],
+)
+def test_dynamic_scales(fixture, changes, rounded, tmp_path):
+    model = decoded_model(fixture)
+    tokens = models.tokens() % 32
+    plain = model(tokens).logits
+    with edited(fixture, tmp_path) as (arrays, settings):
+        if changes:
+            settings["config_groups"]["group_0"]["input_activations"] |= changes
+        for module in [name.rpartition(".")[0] for name in arrays if ".weight_scale" in name]:
+            model.get_submodule(module).register_forward_pre_hook(lambda _, x: rounded(x[0]))
+    assert_nearly_all_equal(logits_of(tmp_path, tokens), model(tokens).logits, plain)
+    assert Network(formats.read(tmp_path)).notes == ()
+
+
+def test_rounding_that_is_not_applied_is_named(tmp_path):
+    with edited("ct-int8", tmp_path) as (_, settings):
+        settings["config_groups"]["group_0"]["input_activations"] |= {"type": "float", "num_bits": 5}
+    (note,) = Network(formats.read(tmp_path)).notes
     assert "stayed in float" in note
 
 

@@ -191,9 +191,9 @@ def test_a_sentencepiece_vocabulary_starts_each_chunk_with_bos(tmp_path):
 
 
 def test_short_text(files, tmp_path):
-    (tmp_path / "short.txt").write_text(models.TEXT[:60])
+    (tmp_path / "short.txt").write_text(models.tokenizer().decode(models.tokens(1)[0, :-1].tolist()))
     assert run(*files, tmp_path / "short.txt").samples == 1
-    (tmp_path / "short.txt").write_text("cat")
+    (tmp_path / "short.txt").write_text(models.TEXT[:40])
     with pytest.raises(FileError, match="it makes only"):
         run(*files, tmp_path / "short.txt")
 

@@ -46,7 +46,7 @@ class Network:
             lazy = (weight for weight in self.model.parameters() if isinstance(weight, LazyWeight))
             self.matrices = {matrix.key: matrix for weight in lazy for matrix in weight.matrices}
             activations = _activations(graph)
-            self.rounders = install(self.model, self.blocks, list(self.matrices.values()), activations.scales)
+            self.rounders = install(self.model, self.blocks, list(self.matrices.values()), activations)
         self.notes = activations.notes
         self.vocabulary: int = self.model.get_input_embeddings().weight.shape[0]
         self._output_type: Any = None

@@ -1,7 +1,8 @@
-"""Rounds a network's activations with the checkpoint's stored scales, as a server does. Our kernels do the rounding."""
+"""Rounds a network's activations as a server does, with stored or dynamic scales. Our kernels do the rounding."""
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ import torch
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from qinspect.engines.language.weights import Matrix
-from qinspect.formats.safetensors.activations import StoredScale
+from qinspect.formats.safetensors.activations import Activations, StoredScale
+from qinspect.formats.safetensors.modules import InputRounding
 from qinspect.model.place import place_in_name
 from qinspect_kernels import formulas, quantizers
 from qinspect_kernels.grids import AffineGrid
@@ -24,6 +26,8 @@ _ROUNDING_THE_CACHE = "qinspect_{}"
 _BLOCK_SCALES = AffineGrid(np.ones((), np.float32), np.zeros((), np.float32), NUMBER_TYPES["float8_e4m3fn"])
 _LEAST_BLOCK_SCALE = 2.0**-9
 """Float8's smallest step, which a block of zeros gets."""
+_NEXT_POWER_FROM = 1.75
+"""compressed-tensors rounds a block's peak up to the next power of two from this mantissa on, and else down."""
 
 
 @dataclass(eq=False)
@@ -47,8 +51,7 @@ class Rounder:
         if self.observer is not None:
             self.observer(self, values, grid)
         rounded = torch.from_numpy(quantizers.apply(values, grid)).reshape(by_token.shape)
-        rounded = rounded.transpose(1, 2) if is_cache else rounded
-        return x + (rounded - x.detach()) if x.requires_grad else rounded
+        return _straight_through(x, rounded.transpose(1, 2) if is_cache else rounded)
 
     @np.errstate(all="ignore")
     def _grid(self, values: Array) -> AffineGrid:
@@ -67,15 +70,51 @@ class Rounder:
         return AffineGrid(scale.repeat(head_size)[None], zero_point.repeat(head_size)[None], dtype)
 
 
-def install(
-    model: Any, blocks: torch.nn.ModuleList, matrices: list[Matrix], scales: tuple[StoredScale, ...]
-) -> list[Rounder]:
-    """Put each scale where it applies. Those of layers that text does not go through are left out."""
+def _straight_through(x: torch.Tensor, rounded: torch.Tensor) -> torch.Tensor:
+    """The rounded values, with the gradient of `x`."""
+    return x + (rounded - x.detach()) if x.requires_grad else rounded
+
+
+def _round_dynamically(rounding: InputRounding, x: torch.Tensor) -> torch.Tensor:
+    """A layer's input, rounded with scales that fit its own range."""
+    values = x.detach().reshape(1, -1) if rounding.is_per_tensor else x.detach().flatten(0, -2)
+    rows = values.contiguous().numpy()
+    rounded = quantizers.apply(rows, _dynamic_grid(rounding, rows))
+    return _straight_through(x, torch.from_numpy(rounded).reshape(x.shape))
+
+
+@np.errstate(all="ignore")
+def _dynamic_grid(rounding: InputRounding, rows: Array) -> AffineGrid:
+    """The grid that just holds each row, or each block of one. Power-of-two scales follow compressed-tensors."""
+    dtype = NUMBER_TYPES[rounding.dtype]
+    size = min(rounding.block or rows.shape[1], rows.shape[1])
+    starts = np.arange(0, rows.shape[1], size)
+    low = np.minimum.reduceat(rows, starts, axis=1).clip(max=0)
+    high = np.maximum.reduceat(rows, starts, axis=1).clip(min=0)
+    peak = np.maximum(high, -low)
+    if rounding.is_power_of_two:
+        exponent = np.floor(np.log2(peak / _NEXT_POWER_FROM)) + 1
+        scale = np.exp2(exponent - math.floor(math.log2(dtype.qmax)))
+    elif rounding.is_symmetric:
+        scale = peak / dtype.qmax
+    else:
+        scale = (high - low) / (dtype.qmax - dtype.qmin)
+    scale = np.maximum(scale, np.finfo(np.float32).tiny)
+    zero_point = np.zeros_like(scale) if rounding.is_symmetric else np.rint(dtype.qmin - low / scale)
+    return AffineGrid(scale, zero_point, dtype, block=(1, size))
+
+
+def install(model: Any, blocks: torch.nn.ModuleList, matrices: list[Matrix], activations: Activations) -> list[Rounder]:
+    """Put each rounding where it applies, and return those with stored scales that text goes through."""
+    scales = activations.scales
     inputs = {scale.module: scale for scale in scales if scale.kind == "input"}
     rounders = []
     for matrix in matrices:
         parameter, expert = matrix.key
-        if stored := inputs.get(matrix.parts[0].tensor.name.rpartition(".")[0]):
+        layer = matrix.parts[0].tensor.name.rpartition(".")[0]
+        if dynamic := activations.dynamic_inputs.get(layer):
+            matrix.round_input = partial(_round_dynamically, dynamic)
+        elif stored := inputs.get(layer):
             matrix.round_input = Rounder(stored, parameter, expert if stored.scale.size > 1 else None)
             rounders.append(matrix.round_input)
     attentions = {matrix.parts[0].tensor.name.rsplit(".", 2)[0] for matrix in matrices}

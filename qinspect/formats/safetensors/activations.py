@@ -1,7 +1,7 @@
 """How a server rounds a checkpoint's activations: the inputs of its layers, and its cache of keys and values."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
@@ -13,7 +13,7 @@ from qinspect.formats.safetensors.files import Checkpoint
 from qinspect.formats.safetensors.modules import InputRounding
 from qinspect.formats.safetensors.schemes import scheme_of
 from qinspect.wording import listed
-from qinspect_kernels.number_types import Array
+from qinspect_kernels.number_types import NUMBER_TYPES, Array
 
 _WEIGHT_SCALES = (".weight_scale", ".weight_scale_inv", ".scale")
 _INPUT_SCALES = ("input_scale", "activation_scale", "input_global_scale")
@@ -38,20 +38,25 @@ class StoredScale:
 @dataclass(frozen=True)
 class Activations:
     scales: tuple[StoredScale, ...] = ()
+    dynamic_inputs: dict[str, InputRounding] = field(default_factory=dict)
+    """By the layer's stored name, the inputs whose scales a server works out as it runs."""
     notes: tuple[str, ...] = ()
-    """A sentence for each kind of rounding that a server does, but that `scales` lacks."""
+    """A sentence for each kind of rounding that a server does, but that neither of those has."""
 
 
 def activations_of(checkpoint: Checkpoint) -> Activations:
     scheme = scheme_of(checkpoint.settings)
     scales = list(_cache_scales(checkpoint))
     modules = dict.fromkeys(name.rpartition(".")[0] for name in checkpoint.arrays if name.endswith(_WEIGHT_SCALES))
+    dynamic_inputs = {}
     in_float = []
     for module in modules:
         rounding = scheme.input_rounding(module)
         name = next((name for part in _INPUT_SCALES if (name := f"{module}.{part}") in checkpoint.arrays), None)
         if rounding is not None and rounding.is_stored and name is not None:
             scales.append(_stored(checkpoint, name, module, "input", rounding))
+        elif rounding is not None and not rounding.is_stored and rounding.dtype in NUMBER_TYPES:
+            dynamic_inputs[module] = rounding
         elif rounding is not None:
             in_float.append(module)
     notes = []
@@ -64,7 +69,7 @@ def activations_of(checkpoint: Checkpoint) -> Activations:
     applied = {scale.name for scale in scales}
     if others := [name for name in checkpoint.arrays if name.endswith(_OTHER_SCALES) and name not in applied]:
         notes.append(f"the scales of queries and of layers' outputs were not applied ({listed(others, 1)})")
-    return Activations(tuple(scales), tuple(notes))
+    return Activations(tuple(scales), dynamic_inputs, tuple(notes))
 
 
 def _cache_scales(checkpoint: Checkpoint) -> Iterator[StoredScale]:

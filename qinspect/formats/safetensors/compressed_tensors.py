@@ -54,13 +54,20 @@ class Arguments(Struct):
     group_size: GroupSize | None = None
     block_structure: tuple[Length, Length] | None = None
     dynamic: bool | str | None = False
+    scale_dtype: str | None = None
 
     def rounding(self) -> InputRounding:
         """What these arguments do to activations."""
         floats = {4: "float4_e2m1fn", 8: "float8_e4m3fn"}
         dtype = floats.get(self.num_bits, "") if self.type == "float" else f"int{self.num_bits}"
+        is_grouped = self.strategy in ("group", "tensor_group") and (self.group_size or 0) > 0
         return InputRounding(
-            dtype, self.dynamic is not True, self.group_size if self.strategy == "tensor_group" else None
+            dtype,
+            is_stored=self.dynamic is not True,
+            block=self.group_size if is_grouped else None,
+            is_per_tensor=self.strategy == "tensor",
+            is_symmetric=self.symmetric,
+            is_power_of_two=self.scale_dtype == "torch.uint8",
         )
 
     def tile(self, rows: int, columns: int) -> tuple[int, int]:

@@ -44,7 +44,12 @@ class InputRounding:
     is_stored: bool = True
     """False if the server works out the whole scale as it runs."""
     block: int | None = None
-    """So many values share a scale that is worked out as it runs, and that the stored one divides."""
+    """So many of a token's values share a scale that is worked out as it runs, and that a stored one divides."""
+    is_per_tensor: bool = False
+    """Whether all the tokens share the scale that is worked out. Otherwise each has its own."""
+    is_symmetric: bool = True
+    is_power_of_two: bool = False
+    """Whether that scale is a power of two, as in MXFP4 and MXFP8."""
 
 
 @dataclass

@@ -166,7 +166,10 @@ class Float8(Scheme):
         return not self._skipped.may_cover(module)
 
     def input_rounding(self, module: str) -> InputRounding:
-        return InputRounding("float8_e4m3fn", is_stored=self.activation_scheme == "static")
+        if self.activation_scheme == "static":
+            return InputRounding("float8_e4m3fn")
+        block = self.weight_block_size[1] if self.weight_block_size else None
+        return InputRounding("float8_e4m3fn", is_stored=False, block=block)
 
     def _tile(self, module: Module, name: str, shape: tuple[int, ...]) -> tuple[int, int]:
         """How many rows and columns share a scale."""

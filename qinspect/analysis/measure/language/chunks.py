@@ -12,10 +12,13 @@ from qinspect.engines.language.network import Network
 from qinspect.engines.language.tokenizing import Tokenizer, tokenizer_of
 from qinspect.errors import FileError
 from qinspect.inputs.text import Text
+from qinspect.model import judge
 from qinspect.wording import counted
 
 CHUNK_TOKENS = 512
-_FEWEST_TOKENS = 8
+_SHORTEST_CONTEXT = 8
+_FEWEST_TOKENS = 2 * (judge.FEWEST_ROWS + 1)
+"""Half of a chunk is scored. With fewer, one unlucky token can make a working model look far from its reference."""
 _PASSAGE_CHARACTERS = 1 << 18
 """Text is tokenized about this much at a time, since that takes a hundred bytes for each character."""
 _GROUP_TOKENS = 2048
@@ -61,13 +64,13 @@ def cut_into_chunks(text: Text, networks: Sequence[Network]) -> Chunks:
     tokenizer = next(filter(None, (tokenizer_of(network.graph) for network in networks)), None)
     if tokenizer is None:
         raise cannot_run(networks[-1].graph.path, "it has no vocabulary of its own, and no tokenizer.json beside it")
-    length = max(min(CHUNK_TOKENS, *(network.context or CHUNK_TOKENS for network in networks)), _FEWEST_TOKENS)
+    length = max(min(CHUNK_TOKENS, *(network.context or CHUNK_TOKENS for network in networks)), _SHORTEST_CONTEXT)
     ids = [] if tokenizer.first_token is None else [tokenizer.first_token]
     for passage in _passages(text):
         ids += tokenizer.encode(passage)
         if text.max_chunks is not None and len(ids) >= text.max_chunks * length:
             break
-    if len(ids) < _FEWEST_TOKENS:
+    if len(ids) < min(_FEWEST_TOKENS, length):
         raise FileError(text.name, f"it makes only {counted(len(ids), 'token')}; give a few thousand words")
     length = min(length, len(ids))
     tokens = torch.tensor(ids[: len(ids) // length * length]).reshape(-1, length)[: text.max_chunks]
@@ -81,10 +84,10 @@ def cut_into_chunks(text: Text, networks: Sequence[Network]) -> Chunks:
 
 
 def _passages(text: Text) -> Iterator[str]:
-    """The documents with a blank line between them, in pieces that end before a space where they can."""
-    waiting = None
-    for document in text.documents():
-        waiting = document if waiting is None else f"{waiting}\n\n{document}"
+    """The text, in pieces that end before a space where they can."""
+    waiting = ""
+    for piece in text.pieces():
+        waiting += piece
         start = 0
         while len(waiting) - start > _PASSAGE_CHARACTERS:
             limit = start + _PASSAGE_CHARACTERS
@@ -93,4 +96,4 @@ def _passages(text: Text) -> Iterator[str]:
             yield waiting[start:end]
             start = end
         waiting = waiting[start:]
-    yield waiting or ""
+    yield waiting
