@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from qinspect.model.language import LOGITS_BASIS
 from qinspect.model.measurements import OutputResult, noise
 from qinspect.model.request import ScoreName, Thresholds
 from qinspect.wording import cosine, counted, decibels, number, percent
@@ -60,6 +61,9 @@ def firm_agreement(output: OutputResult) -> float | None:
 def _grades(output: OutputResult) -> Iterator[Grade]:
     if output.labels:
         yield INDEX_AGREEMENT.grade(output.cosine)
+        return
+    if output.basis == LOGITS_BASIS and output.kl is not None:  # most of their error is in tokens that never come
+        yield KL.grade(output.kl)
         return
     yield (SQNR_DB if output.kind == "values" else LOOSE_SQNR_DB).grade(judged_sqnr_db(output))
     if output.detail_sqnr_db is not None:
@@ -139,7 +143,8 @@ def describe(output: OutputResult) -> str:
         figures.append(f"SQNR {decibels(judged_sqnr_db(output))}{on}")
     if output.detail_sqnr_db is not None and LOOSE_SQNR_DB.grade(output.detail_sqnr_db) != "close":
         figures.append(f"{decibels(output.detail_sqnr_db)} on {output.detail}")
-    over = f", over {counted(output.samples, 'sample')}" if output.samples else ""
+    unit = "chunk" if output.basis == LOGITS_BASIS else "sample"
+    over = f", over {counted(output.samples, unit)}" if output.samples else ""
     return ", ".join(figures) + over
 
 

@@ -10,6 +10,8 @@ from qinspect.model.measurements import Accumulated, Measurement
 
 LOGITS = "logits"
 """The name of a checkpoint's one output."""
+LOGITS_BASIS = "a language model's scores for the next token"
+"""That output's `basis`, by which it is known that its samples are chunks of text."""
 FLOAT16_MAX = 65504.0
 
 
@@ -88,6 +90,8 @@ class TextRun(Struct, frozen=True, kw_only=True):
     vocabulary: int
     perplexity: float
     reference_perplexity: float | None = None
+    counting_perplexity: float | None = None
+    """That of a guess from how often each token has come before in its chunk, which any working model beats."""
     blocks: tuple[BlockResult, ...] = ()
     changed_tokens: tuple[ChangedToken, ...] = ()
     """Largest KL first."""

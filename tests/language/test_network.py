@@ -72,7 +72,6 @@ WEIGHT_ONLY = [
     "gptq-v2",
     "gptq-v1-3bit",
     "awq",
-    "fp8-block",
     "ct-fp8-block",
     "ct-int4",
     "bnb-nf4",

@@ -4,6 +4,7 @@ import gguf
 import numpy as np
 import pytest
 import torch
+from msgspec import structs
 
 import qinspect
 from qinspect import formats, rules
@@ -12,6 +13,7 @@ from qinspect.analysis.measure.language.running import measure_text
 from qinspect.engines.language.network import Network
 from qinspect.errors import FileError, RunError
 from qinspect.inputs.text import open_text
+from qinspect.model import judge
 from qinspect.model.request import Thresholds
 from qinspect.report.content.verdict import verdict
 from qinspect.report.document import load_report
@@ -146,6 +148,30 @@ def test_a_model_no_better_than_chance(files, tmp_path, text_file):
         optimizer.step()
     trained = models.save_gguf(model.requires_grad_(False), tmp_path / "trained.gguf", type_name="Q8_0")
     assert findings(trained, run(trained, None, text_file)) == {}
+
+
+def test_a_model_that_counting_beats(files, text_file):
+    measured = run(files[0], None, text_file)
+    chances = []
+    for chunk in models.tokens(3).tolist():
+        for at in range(SCORED.start + 1, models.CONTEXT):
+            kinds = len(set(chunk[:at]))
+            chances.append((chunk[:at].count(chunk[at]) + kinds / measured.text.vocabulary) / (at + kinds))
+    assert measured.text.counting_perplexity == pytest.approx(np.exp(-np.log(chances).mean()))
+    for perplexity, counting, expected in [(4652, 1500, ["warning"]), (900, 1500, []), (3, 2, [])]:
+        text = structs.replace(measured.text, perplexity=perplexity, counting_perplexity=counting, vocabulary=49152)
+        assert [each.severity for each in findings(files[0], structs.replace(measured, text=text)).values()] == expected
+
+
+def test_an_offset_of_whole_rows_is_no_error(tmp_path, text_file):
+    model = models.model_of("llama")
+    reference = models.save_safetensors(model, tmp_path / "float")
+    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight + 1, requires_grad=False)
+    model.config.tie_word_embeddings = False
+    (output,) = run(models.save_safetensors(model, tmp_path / "moved"), reference, text_file).outputs
+    assert output.sqnr_db > 60
+    assert judge.grade(structs.replace(output, sqnr_db=6, kl=0.09)) == "close"
+    assert judge.describe(output).endswith("over 3 chunks")
 
 
 def test_both_formats_give_the_same_tokens(files, text_file, monkeypatch):

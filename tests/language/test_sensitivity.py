@@ -6,6 +6,7 @@ import torch
 
 from qinspect import formats
 from qinspect.analysis.measure.language import sensitivity
+from qinspect.analysis.measure.language.alone import measure_largest
 from qinspect.analysis.measure.language.chunks import cut_into_chunks
 from qinspect.analysis.measure.language.running import TextScorer
 from qinspect.engines.language.network import Network
@@ -100,3 +101,23 @@ def test_estimates_follow_the_kl_of_each_weight_alone(case, tmp_path, text_file)
             model, tmp_path / f"{name}.gguf", architecture, lambda each, alone=alone: alone.get(each, "F32")
         )
         assert estimates[name] == pytest.approx(scorer.score(network(path)).kl, rel=0.5), name
+
+
+@pytest.mark.parametrize("case", ["llama", "gpt2", "qwen2moe"])
+def test_large_estimates_are_measured(case, tmp_path, text_file):
+    """The weights include a tied embedding, and stacked experts that share a matrix with another tensor."""
+    model = models.model_of(case)
+    architecture = models.CASES[case][0]
+    reference = network(models.save_safetensors(model, tmp_path / "float"))
+    quantized = network(models.save_gguf(model, tmp_path / "all.gguf", architecture, "Q4_0"))
+    chunks = cut_into_chunks(open_text(text_file, 2), [reference])
+    names = quantized.graph.quantized
+    large = [name for name in names if name.startswith(("token_embd", "blk.1.ffn_up", "blk.0.attn_q"))]
+    measured = measure_largest(quantized, reference, chunks, {name: float(name in large) for name in names})
+    assert measured.keys() == set(large)
+    scorer = TextScorer(reference, chunks)
+    for name, kl in measured.items():
+        path = models.save_gguf(
+            model, tmp_path / f"{name}.gguf", architecture, lambda each, name=name: "Q4_0" if each == name else "F32"
+        )
+        assert kl == pytest.approx(scorer.score(network(path)).kl, rel=0.01), name

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 from qinspect.analysis.jobs.messages import InputsMeasured, MeasureSpec, Progress, Ranked
 from qinspect.analysis.jobs.sender import Sender
+from qinspect.analysis.measure.language.alone import measure_largest
 from qinspect.analysis.measure.language.chunks import Chunks, cut_into_chunks
 from qinspect.analysis.measure.language.running import measure_text
 from qinspect.analysis.measure.language.sensitivity import estimate_kl
@@ -48,12 +50,18 @@ def _rank(
 ) -> None:
     sender.begin("ranking")
     compared = {name for name, weight in weights.items() if weight.local and weight.local.source == "reference"}
-    losses = estimate_kl(model, reference, chunks, compared, lambda: sender.progress(Progress("ranking")))
+    tick = partial(sender.progress, Progress("ranking"))
+    estimates = estimate_kl(model, reference, chunks, compared, tick)
+    measured = measure_largest(model, reference, chunks, estimates, tick)
+    losses = estimates | measured
     method = f"Impact is a weight's share of the KL, from one backward pass over {counted(len(chunks), 'chunk')}."
+    if measured:
+        method += f" For {counted(len(measured), 'weight')} with a large error, it was measured instead."
     method += f" Together the weights account for a KL of {sum(losses.values()):.2g}."
     if unranked := len(model.graph.quantized) - len(losses):
         method += f" It leaves out {counted(unranked, 'weight')} that the text missed or that have no equal twin."
-    ranking = Ranking(estimated=False, method=method, samples=len(chunks), passes=_PASSES)
+    passes = _PASSES + (1 + len(measured) if measured else 0)
+    ranking = Ranking(estimated=False, method=method, samples=len(chunks), passes=passes)
     sender.send(Ranked(_shares(losses), ranking))
 
 

@@ -107,10 +107,14 @@ class Matrix:
     """It is stored as [inputs, outputs], as GPT-2's are. Then it has one part."""
     round_input: Rounding | None = None
     watcher: Watcher | None = field(default=None, repr=False)
+    alter: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None = field(default=None, repr=False)
+    """Takes the input and the result, and gives the result to go on with."""
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         """The layer's result without its bias. Integers look up rows."""
         result = self._product(x) if x.is_floating_point() else self._look_up(x)
+        if self.alter is not None:
+            result = self.alter(x, result)
         if self.watcher is not None and torch.is_grad_enabled():
             with torch.no_grad():
                 on_gradient = self.watcher(self, x.detach(), result.detach())

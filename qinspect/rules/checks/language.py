@@ -10,6 +10,9 @@ from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Evidence
 from qinspect.wording import number, percent, span
 
+_PLAUSIBLE_PERPLEXITY = 100
+"""Small working models stay under this on most text. On text of a few repeated tokens, counting may beat them."""
+
 
 @rule("non-finite-layer", needs_inputs=True)
 def non_finite_layer(evidence: Evidence) -> Iterator[Hit]:
@@ -77,19 +80,28 @@ def stored_scale_clips(evidence: Evidence) -> Iterator[Hit]:
 
 @rule("perplexity-at-chance", needs_inputs=True)
 def perplexity_at_chance(evidence: Evidence) -> Iterator[Hit]:
-    """A checkpoint predicts the text no better than a blind guess among all its tokens.
+    """A checkpoint predicts the text no better than a guess that knows no language.
 
-    It is an error at ten times a blind guess's perplexity, which even an untrained model stays under. It is reported
-    only without a reference. With one, `output-mismatch` judges the model.
+    It is a warning if the perplexity is over 100, and over that of a guess from how often each token has come before.
+    It is an error at ten times that of a blind guess among all tokens, which even an untrained model stays under. It is
+    reported only without a reference. With one, `output-mismatch` judges the model.
 
-    Example: a converter added 1 to every norm's weight.
+    Example: a converter left the rows of q and k in the wrong order, or added 1 to every norm's weight.
 
-    Remedy: give the float model as `--reference`, to see which tensors or settings differ.
+    Remedy: give the float model as `--reference`, to see which tensors or settings differ, or text of a kind that the
+    model knows.
 
     Source: the checkpoint, run on your text.
     """
     text = evidence.measurements.text
-    if text is not None and text.reference_perplexity is None and text.perplexity >= text.vocabulary:
-        message = f"its perplexity is {number(text.perplexity)}, and a blind guess gets {text.vocabulary:,}"
-        severity: Severity = "error" if text.perplexity > 10 * text.vocabulary else "warning"
-        yield Hit(severity, LOGITS, message, "give the float model as --reference, to see what differs", explains=())
+    if text is None or text.reference_perplexity is not None:
+        return
+    if text.perplexity >= text.vocabulary:
+        rival = f"a blind guess gets {text.vocabulary:,}"
+    elif text.counting_perplexity and text.perplexity > max(text.counting_perplexity, _PLAUSIBLE_PERPLEXITY):
+        rival = f"merely counting the text's tokens gets {number(text.counting_perplexity)}"
+    else:
+        return
+    message = f"its perplexity is {number(text.perplexity)}, and {rival}"
+    severity: Severity = "error" if text.perplexity > 10 * text.vocabulary else "warning"
+    yield Hit(severity, LOGITS, message, "give the float model as --reference, to see what differs", explains=())

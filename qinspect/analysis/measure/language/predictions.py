@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
+
 import torch
 from msgspec import structs
 
 from qinspect.analysis.measure.language.chunks import Chunks
 from qinspect.analysis.measure.outputs.kinds import Reading
 from qinspect.analysis.measure.outputs.meters import Context, OutputMeter
-from qinspect.model.language import LOGITS, ChangedToken, Prediction
+from qinspect.model.language import LOGITS, LOGITS_BASIS, ChangedToken, Prediction
 from qinspect.model.measurements import OutputResult
+from qinspect_kernels.number_types import Array
 
-_READING = Reading(LOGITS, LOGITS, "tokens", "logits", "a language model's scores for the next token")
+_READING = Reading(LOGITS, LOGITS, "tokens", "logits", LOGITS_BASIS)
 _PIECE_VALUES = 1 << 18
 """So many logits are scored at a time, which keeps the copies that scoring makes in the cache."""
 _MOST_CHANGED = 20
 _CONTEXT_TOKENS = 16
+
+
+def _centred(logits: torch.Tensor) -> Array:
+    """Each row less its mean. Quantizing moves whole rows by much, which changes no prediction."""
+    return (logits - logits.nan_to_num(neginf=0).mean(1, keepdim=True)).numpy()
 
 
 class PredictionMeter:
@@ -24,6 +33,7 @@ class PredictionMeter:
         self._output = OutputMeter(_READING)
         self._surprise = torch.zeros(2, dtype=torch.float64)
         """The sums of the next tokens' negative log-probabilities, for the model and for the reference."""
+        self._counting_surprise = 0.0
         self.count = 0
         self.scored = 0
         self.changed: list[ChangedToken] = []
@@ -34,8 +44,20 @@ class PredictionMeter:
         for start in range(0, len(logits), step):
             rows = slice(start, start + step)
             self._add(self._chunks.scored.start + start + 1, logits[rows], None if expected is None else expected[rows])
+        self._counting_surprise += self._surprise_of_counting(logits.shape[1])
         self.count += 1
         self.scored += len(logits)
+
+    def _surprise_of_counting(self, vocabulary: int) -> float:
+        """The same sum for the next chunk, if tokens are guessed by their counts so far, with Witten-Bell smoothing."""
+        tokens = self._chunks.tokens[self.count].tolist()
+        first = self._chunks.scored.start + 1
+        counts = Counter(tokens[:first])
+        surprise = 0.0
+        for position, token in enumerate(tokens[first:], first):
+            surprise -= math.log((counts[token] + len(counts) / vocabulary) / (position + len(counts)))
+            counts[token] += 1
+        return surprise
 
     def _add(self, position: int, logits: torch.Tensor, expected: torch.Tensor | None) -> None:
         """`position` is that of the token which the first row predicts."""
@@ -46,7 +68,7 @@ class PredictionMeter:
             return
         theirs = expected.log_softmax(1)
         self._surprise[1] -= theirs.gather(1, actual).sum()
-        self._output.update(logits.numpy(), expected.numpy(), Context(0, None, None, None))
+        self._output.update(_centred(logits), _centred(expected), Context(0, None, None, None))
         for row, kl in enumerate((expected.softmax(1) * (theirs - ours)).sum(1).tolist()):
             if kl > (self.changed[-1].kl if len(self.changed) == _MOST_CHANGED else 0):
                 self.changed.append(self._changed(position + row, kl, ours[row], theirs[row]))
@@ -80,10 +102,21 @@ class PredictionMeter:
     def perplexity(self) -> float:
         return float((self._surprise[0] / self.scored).exp())
 
+    @property
+    def counting_perplexity(self) -> float:
+        return math.exp(self._counting_surprise / self.scored)
+
     def output(self) -> OutputResult | None:
         """The logits against the reference's. None without a reference."""
         result = self._output.result(LOGITS)
         if result is None:
             return None
         expected = float((self._surprise[1] / self.scored).exp())
-        return structs.replace(result, samples=self.count, perplexity=self.perplexity, reference_perplexity=expected)
+        return structs.replace(
+            result,
+            judged_sqnr_db=None,
+            judged_on=None,
+            samples=self.count,
+            perplexity=self.perplexity,
+            reference_perplexity=expected,
+        )

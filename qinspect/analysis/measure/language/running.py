@@ -46,6 +46,7 @@ def measure_text(
             vocabulary=model.vocabulary,
             perplexity=predictions.perplexity,
             reference_perplexity=None if output is None else output.reference_perplexity,
+            counting_perplexity=predictions.counting_perplexity,
             blocks=stream.results(outputs_agree=output is not None and judge.grade(output) != "far"),
             changed_tokens=tuple(predictions.changed),
             activations=rounded.results(),
