@@ -17,7 +17,9 @@ def report(
         list[Path] | None,
         Option("--output", "-o", metavar="FILE", help="A .html, .json, .csv, .md, .pdf or .png file. Repeatable."),
     ] = None,
-    all_histograms: Annotated[bool, Option("--all-histograms", help="Plot every tensor, not only the first.")] = False,
+    all_histograms: Annotated[
+        bool, Option("--all-histograms", help="Plot every tensor, not just the first few.")
+    ] = False,
     verbose: Verbose = False,
 ) -> None:
     """Measure a model and write a report.
