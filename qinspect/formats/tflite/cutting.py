@@ -67,6 +67,14 @@ class Whole:
         outputs = {tensor: written.get(index) or part.tensor(index) for index, tensor in results.items()}
         return Cut(part.finish(inputs.values(), outputs.values()), inputs, outputs, part.indices)
 
+    def with_bias_axes_mended(self) -> Cut:
+        """All of the model, with every tensor at its own index."""
+        main = copy(self._main)
+        main.tensors = list(map(_on_its_own_axis, main.tensors))
+        model = copy(self.model)
+        model.subgraphs = [main, *model.subgraphs[1:]]
+        return Cut(model, {}, {}, {})
+
     def _needed(self, fed: Collection[int], results: Collection[int]) -> list[int]:
         """The positions of the operators that the results depend on, by their inputs or by state that they share."""
         kept: set[int] = set()
@@ -176,12 +184,8 @@ class _Part:
             data = self._whole.file[old.offset : old.offset + old.size] if old.offset > 1 else old.data
             self._buffers[tensor.buffer] = len(self._model.buffers)
             self._model.buffers.append(self._whole.schema.BufferT(data=data))
-        new = copy(tensor)
+        new = _on_its_own_axis(tensor)
         new.buffer = self._buffers[tensor.buffer]
-        if tensor.quantization is not None and len(_listed(tensor.shape)) == 1:
-            # Early converters gave a bias its weights' axis. TFLite Micro ignores that, and LiteRT refuses it.
-            new.quantization = copy(tensor.quantization)
-            new.quantization.quantizedDimension = 0
         return new
 
     def _copied_operator(self, operator: Any) -> Any:
@@ -219,3 +223,12 @@ def _calls(operator: Any) -> Iterator[tuple[Any, str, Any]]:
         for field, value in list(vars(options).items()):
             if value is not None and ("subgraph" in field.lower() or field == "calledComputations"):
                 yield options, field, value
+
+
+def _on_its_own_axis(tensor: Any) -> Any:
+    """A copy of the tensor. Early converters gave a bias its weights' axis, which only TFLite Micro accepts."""
+    new = copy(tensor)
+    if tensor.quantization is not None and len(_listed(tensor.shape)) == 1:
+        new.quantization = copy(tensor.quantization)
+        new.quantization.quantizedDimension = 0
+    return new
