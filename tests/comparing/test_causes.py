@@ -126,3 +126,17 @@ def test_a_float_layer_that_takes_its_input_unclipped_is_named(tmp_path):
     small = random.uniform(-0.5, 0.5, (1, 32)).astype(np.float32)
     small -= (small @ weights / np.square(weights, dtype=np.float32).sum() * weights.T).astype(np.float32)
     assert verdict(small) == ("rounding", None)
+
+
+def test_a_few_saturated_pairs_show_on_an_exact_device(tmp_path):
+    network = Network()
+    weights = network.layers[2][0]
+    weights //= 2
+    weights[0, :2, 1, 1] = 98
+    changed = network.run("pairs", 2)["act2"] != network.run()["act2"]
+    assert 0 < changed.sum() < 8
+    study = Study(StudySpec(network.save(tmp_path / "model.onnx")))
+    tensors = {study.graph.quantized[name]: codes for name, codes in network.run("pairs", 2).items()}
+    layers = LayerJudge(study.engine, [tensor for tensor in tensors if tensor.name != "act1"])
+    layers.add({"x": network.inputs} | {tensor.key: codes for tensor, codes in tensors.items()}, 0)
+    assert dict(layers.results())[study.graph.quantized["act2"]].cause.kind == "saturating-pairs"

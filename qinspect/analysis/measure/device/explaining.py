@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 from qinspect.analysis.measure.device.product_suspicions import SuspectProduct
 from qinspect.analysis.measure.device.steps import Difference, difference
 from qinspect.analysis.measure.device.stretches import Stretch
-from qinspect.analysis.measure.device.suspicions import Suspicion, of_any_layer
+from qinspect.analysis.measure.device.suspicions import AS_THE_FILE_SAYS, Suspicion, of_any_layer
 from qinspect.backends.arithmetic import Unsupported
 from qinspect.backends.records import Target
 from qinspect.engines import Engine, RunOptions, Session
@@ -28,6 +29,8 @@ _EXPLAINED = 0.25
 """A cause leaves at most this share of the squared differences that are beyond rounding."""
 _EXPLAINED_WITHIN_ROUNDING, _EXPLAINED_WITHIN_NOISE = 0.1, 0.02
 """Less, if rounding could have made that difference, and less again if that of several layers could."""
+_FEW_VALUES, _LARGE_TENSOR = 8, 1000
+"""A cause may get so few flipped roundings right by chance. It must get all, and disturb none of many other values."""
 _REPRODUCED = 0.002
 """One that leaves less ends the search."""
 _BEATS_ROUNDING = 0.5
@@ -43,7 +46,6 @@ _DEVIATIONS = 6.0
 """By how many standard deviations a fault must bring the values nearer. Chance gives up to 3."""
 _ABRUPT = ("wrapped-accumulator", "float16")
 """One flipped rounding before such a fault can tip a sum over the limit, so it leaves a few large differences."""
-_AS_THE_FILE_SAYS = "computes what the file says, and it is the runtime on this CPU that does not"
 
 
 class Explainer:
@@ -88,7 +90,12 @@ class Explainer:
         if False not in best:
             return None
         cause = best[False][1]
-        return cause if is_faint else DeviceCause("cpu-runtime", cause.layer, _AS_THE_FILE_SAYS)
+        if not is_faint:
+            return DeviceCause(
+                "cpu-runtime", cause.layer, f"{AS_THE_FILE_SAYS}, and it is this CPU's runtime that does not"
+            )
+        is_only_a_tie = found.steps.size < 3  # which many roundings would settle in the device's way
+        return None if is_only_a_tie or cause.description == AS_THE_FILE_SAYS else cause
 
     def _trials(self, stretch: Stretch, known: Values) -> Iterator[tuple[Layer, Suspicion, Difference]]:
         """Each suspicion, with the device's difference from the stretch's end under it."""
@@ -99,7 +106,7 @@ class Explainer:
         aliases = {read.key: written.key for written, read in rereadings(self._engine.graph)}
         values = {**known, **self._open(self._known, {end.key} | (inside - self._known - aliases.keys())).run(known)}
         values |= {read: values[written] for read, written in aliases.items() if written in values}
-        unfused = Suspicion("rounding", "rounds as its layers do one by one", end, values[end.key])
+        unfused = Suspicion("rounding", AS_THE_FILE_SAYS, end, values[end.key])
         yield stretch.layers[-1], unfused, difference(end, known[end.key], unfused.stored)
         rests: dict[str, Session] = {}
         for layer in stretch.layers:
@@ -142,5 +149,7 @@ def _most_left(stretch: Stretch, found: Difference, allowed_steps: int, is_round
     if not is_rounding:
         excess = found.beyond(allowed_steps).mean_square or found.mean_square
         return found.mean_square - (1 - _EXPLAINED) * excess
+    if found.steps.size < _FEW_VALUES:
+        return sys.float_info.min if found.size >= _LARGE_TENSOR else 0.0
     share = _EXPLAINED_WITHIN_NOISE if stretch.spreads_rounding else _EXPLAINED_WITHIN_ROUNDING
     return share * found.mean_square

@@ -24,8 +24,6 @@ _STANDS_OUT = 2.5
 """A stretch within rounding is still looked into if it differs this many times more than the device's usual one."""
 _LEANS_OUT = 6.0
 """Or if it leans this many times more. Healthy stretches of convolutions seldom do."""
-_FEWEST_VALUES = 8
-"""A cause that gets fewer flipped roundings right may do so by chance."""
 _USUAL_QUANTILE = 0.75
 """Of the stretches. Many only move values, and are exact on any device."""
 _ONE_ROUNDING = 0.05
@@ -117,11 +115,7 @@ class LayerJudge:
         if is_first:
             leanings = {case: self._leaning(each) / (case.noise_leaning or 1) for case, each in found.items()}
             scores = {case: max(scores[case], score / _LEANS_OUT) for case, score in _over_the_usual(leanings).items()}
-        unusual = [
-            case
-            for case, each in found.items()
-            if scores[case] > 1 and each.steps.size >= _FEWEST_VALUES and each.largest > 2 * case.looked_at_steps
-        ]
+        unusual = [case for case, each in found.items() if scores[case] > 1 and each.largest > 2 * case.looked_at_steps]
         faint = [case for case in unusual if case.cause is None and case.is_rounding(found[case])]
         chosen = []
         for case in sorted(faint, key=lambda case: -scores[case]):

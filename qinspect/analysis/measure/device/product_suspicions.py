@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from qinspect.analysis.measure.device.steps import stored_as
-from qinspect.analysis.measure.device.suspicions import Suspicion, finished, other_layouts, overflowed
+from qinspect.analysis.measure.device.suspicions import AS_THE_FILE_SAYS, Suspicion, finished, other_layouts, overflowed
 from qinspect.analysis.measure.levels import Levels
 from qinspect.backends.arithmetic import Unsupported
 from qinspect.backends.arithmetic.sums import PackedFilters, Sums, patches
@@ -64,7 +64,7 @@ class SuspectProduct:
     def suspicions(self) -> Iterator[Suspicion]:
         output = self._layer.outputs[0]
         exact = finished(self._layer, self._arranged(self._result(self._sums)), self._like)
-        yield Suspicion("rounding", "rounds its exact result", output, exact)
+        yield Suspicion("rounding", AS_THE_FILE_SAYS, output, exact)
         if self._layer.clamp:
             stored = stored_as(output, self._arranged(self._result(self._sums)), self._like)
             yield Suspicion("dropped-activation", "leaves out its fused activation", output, stored)

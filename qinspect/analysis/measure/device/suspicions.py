@@ -19,6 +19,8 @@ from qinspect.model.walks import CASTS, CASTS_AND_CLAMPS, MOVES, PRODUCTS, walk_
 from qinspect_kernels.grids import AffineGrid
 from qinspect_kernels.number_types import Array
 
+AS_THE_FILE_SAYS = "computes what the file says"
+"""Describes the suspicion of no fault, which every other must beat."""
 FLOAT16_TOP = 65504.0
 _ACTIVATIONS = ("clamp", "sigmoid", "tanh", "other")
 """The kinds that an activation function can have."""
