@@ -42,7 +42,7 @@ class StudyOptions:
     """What a model is compared with, run on and scored by. Every command that opens a model takes these."""
 
     reference: Annotated[str | None, option("FLOAT_MODEL", "The model before it was quantized.")] = None
-    inputs: Annotated[str | None, option("DATA", "Samples to run: arrays or images, as a file, folder or glob.")] = None
+    inputs: Annotated[str | None, option("DATA", "Arrays, images or text to run, as a file, folder or glob.")] = None
     labels: Annotated[
         str | None, option("NAME_OR_FILE", "The samples' right classes: an array among the inputs, or a file.")
     ] = None

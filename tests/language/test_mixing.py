@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import gguf
 import numpy as np
@@ -22,7 +23,7 @@ from qinspect.errors import FileError, RunError
 from qinspect.formats.imatrix import write_imatrix
 from qinspect.inputs.text import open_text
 from qinspect.model.request import Request, Thresholds
-from tests.checkpoints.helpers import FIXTURES
+from tests.checkpoints.helpers import FIXTURES, load_arrays, save_arrays
 from tests.language import models
 
 UP = "blk.0.ffn_up.weight"
@@ -184,7 +185,7 @@ def test_a_program_that_does_not_do_as_told(script, cause, files, program, mix, 
 def test_refusals(files, mix, tmp_path):
     with pytest.raises(FileError, match="no mix of types fits"):
         mix(files, None, size_bytes=1000)
-    (tmp_path / "short.txt").write_text(models.TEXT[:100])
+    (tmp_path / "short.txt").write_text(models.TEXT[:250])
     with pytest.raises(FileError, match="needs two chunks"):
         mix(files, None, text=tmp_path / "short.txt")
     tuned = models.model_of("llama")
@@ -220,6 +221,16 @@ def test_advice_for_llm_compressor(fixture, room, mix, tmp_path):
     assert places["gate_proj"] == places["up_proj"]
     assert result.cost_after.size_bytes <= size
     assert (len(lists) == 1) == (room == 9)
+
+
+def test_the_planned_size_leaves_out_masks_that_are_not_saved(mix, tmp_path):
+    model = models.model_of("llama")
+    quantized = models.save_gguf(model, tmp_path / "q.gguf", type_name="Q8_0")
+    file = models.save_safetensors(model, tmp_path / "float") / "model.safetensors"
+    plan = partial(mix, (quantized, file.parent), None, plan=mix_for_compressor, size_bytes=10**8)
+    without = plan().cost_after.size_bytes
+    save_arrays(load_arrays(file) | {"model.layers.0.self_attn.bias": np.ones((1, 1, 512, 512), np.uint8)}, file)
+    assert plan().cost_after.size_bytes == pytest.approx(without, abs=1000)
 
 
 def test_diff_gives_the_kl_between_two_builds(text_file, tmp_path):

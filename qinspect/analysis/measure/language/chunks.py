@@ -17,7 +17,7 @@ from qinspect.wording import counted
 
 CHUNK_TOKENS = 512
 _SHORTEST_CONTEXT = 8
-_FEWEST_TOKENS = judge.FEWEST_ROWS
+_FEWEST_TOKENS = 2 * (judge.FEWEST_ROWS + 1)
 """Half of a chunk is scored. With fewer, one unlucky token can make a working model look far from its reference."""
 _PASSAGE_CHARACTERS = 1 << 18
 """Text is tokenized about this much at a time, since that takes a hundred bytes for each character."""

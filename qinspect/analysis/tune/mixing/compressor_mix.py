@@ -16,6 +16,7 @@ from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.mixing.knapsack import Option, choose, least_bytes
 from qinspect.analysis.tune.mixing.planning import MixOptions, Subjects, check_room, type_shares
 from qinspect.analysis.tune.mixing.samples import Sample, draw_samples
+from qinspect.engines.language.network import Network
 from qinspect.errors import FileError
 from qinspect.inputs.text import Text
 from qinspect.model.graph import Tensor
@@ -57,7 +58,8 @@ def mix_for_compressor(study: Study, text: Text, options: MixOptions) -> Mix:
     for module, tensor in weights.items():
         layers[_layer_of(module)].append(tensor)
     menu = {layer: _options(tensors, samples) for layer, tensors in layers.items()}
-    fixed_bytes = study.reference.file_bytes - round(sum(map(_stored_bytes, weights.values())))
+    saved_bytes = study.reference.file_bytes - _unsaved_bytes(subjects.reference)
+    fixed_bytes = saved_bytes - round(sum(map(_stored_bytes, weights.values())))
     check_room(study.graph, fixed_bytes + least_bytes(menu), options.size_bytes)
     chosen = choose(menu, options.size_bytes - fixed_bytes)
     types = {module: chosen[_layer_of(module)].type_name for module in weights}
@@ -102,6 +104,14 @@ def _planned_weights(subjects: Subjects) -> tuple[dict[str, Tensor], list[Tensor
         for tensor in twins[name]
     }
     return weights, [tensor for name in planned for tensor in own.get(name, ())]
+
+
+def _unsaved_bytes(reference: Network) -> int:
+    """The size of the arrays in its blocks that Transformers neither loads nor saves, such as Pythia's masks."""
+    loaded = {name for names in reference.tensor_names.values() for name in names}
+    owners = {name.rsplit(".", 2)[0] for name in loaded if place_in_name(name)}
+    arrays = reference.graph.source.arrays
+    return sum(arrays[name].nbytes for name in arrays.keys() - loaded if name.rpartition(".")[0] in owners)
 
 
 def _layer_of(module: str) -> str:
