@@ -9,7 +9,7 @@ from pathlib import Path
 from qinspect.errors import FileError, wrong_reference
 from qinspect.formats.gguf.block_types import TYPE_SIZES
 from qinspect.formats.gguf.header import Entry
-from qinspect.formats.gguf.reader import _parts
+from qinspect.formats.gguf.reader import headers_of_parts
 from qinspect.formats.gguf.writing import Envelope, stored_bytes
 from qinspect.model.graph import Graph
 from qinspect.model.mix import Spacing
@@ -41,7 +41,7 @@ def type_of(entry: Entry) -> str:
 
 
 def entries_of(graph: Graph) -> dict[str, Entry]:
-    return {entry.name: entry for header in _parts(graph.path.absolute()) for entry in header.entries}
+    return {entry.name: entry for header in headers_of_parts(graph.path.absolute()) for entry in header.entries}
 
 
 class Mixes:

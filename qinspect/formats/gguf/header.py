@@ -17,7 +17,7 @@ from qinspect.model.sizes import MAX_RANK
 
 _U32, _U64 = Struct("<I"), Struct("<Q")
 _SCALARS = {kind: Struct(f"<{code}") for kind, code in enumerate("BbHhIif?..Qqd") if code != "."}
-_STRING, _ARRAY = 8, 9
+STRING_TYPE, ARRAY_TYPE = 8, 9
 _SHAPES = [Struct(f"<{rank}QIQ") for rank in range(MAX_RANK + 1)]
 _MAX_ITEMS = 20_000_000
 """Of the metadata's keys and strings together."""
@@ -60,12 +60,12 @@ def read_header(path: Path) -> Header:
     if data[:4] != b"GGUF":
         raise FileError(path, "not a GGUF file: it does not start with the bytes GGUF")
     try:
-        return _Parser(path, data).header()
+        return Parser(path, data).header()
     except (error, OverflowError):
         raise FileError(path, "the header is cut short or damaged; download the file again") from None
 
 
-class _Parser:
+class Parser:
     def __init__(self, path: Path, data: mmap.mmap | bytes) -> None:
         self.path, self.data, self.position, self.items = path, data, 4, 0
 
@@ -106,9 +106,9 @@ class _Parser:
     def value(self, kind: int, depth: int) -> Any:
         if kind in _SCALARS:
             return self.take(_SCALARS[kind])[0]
-        if kind == _STRING:
+        if kind == STRING_TYPE:
             return self.string()
-        if kind != _ARRAY or depth == _MAX_NESTING:
+        if kind != ARRAY_TYPE or depth == _MAX_NESTING:
             raise error
         (kind,), (count,) = self.take(_U32), self.take(_U64)
         start = self.position
@@ -116,7 +116,7 @@ class _Parser:
             return tuple(self.take(_SCALARS[kind])[0] for _ in self.items_up_to(count))
         if kind in _SCALARS:
             self.position += count * _SCALARS[kind].size
-        elif kind == _STRING:
+        elif kind == STRING_TYPE:
             data, position, length_at = self.data, self.position, _U64.unpack_from
             for _ in self.items_up_to(count):
                 position += 8 + length_at(data, position)[0]

@@ -87,7 +87,7 @@ def _by_row(array: Array) -> Array:
 
 
 def read(path: Path) -> Graph:
-    headers = _parts(path.absolute())
+    headers = headers_of_parts(path.absolute())
     tensors: dict[str, Tensor] = {}
     unread = []
     for header in headers:
@@ -141,7 +141,7 @@ def _scaled(packed: Packed, shape: tuple[int, ...], name: str, stored: Array) ->
     )
 
 
-def _parts(path: Path) -> list[Header]:
+def headers_of_parts(path: Path) -> list[Header]:
     """The headers of all the parts, whichever one is named. The first holds the model's metadata."""
     given = read_header(path)
     count = given.metadata.get("split.count", 1)

@@ -12,7 +12,7 @@ import numpy as np
 
 from qinspect.files import mapped
 from qinspect.formats.gguf.block_types import TYPE_SIZES
-from qinspect.formats.gguf.header import _ARRAY, _STRING, Entry, Header, _Parser
+from qinspect.formats.gguf.header import ARRAY_TYPE, STRING_TYPE, Entry, Header, Parser
 from qinspect_kernels.number_types import Array
 
 _START = struct.Struct("<4sIQQ")
@@ -28,9 +28,9 @@ _COPIED_AT_ONCE = 1 << 24
 
 def _typed(value: int | str | list[str]) -> bytes:
     if isinstance(value, list):
-        return struct.pack("<IIQ", _ARRAY, _STRING, len(value)) + b"".join(map(_string, value))
+        return struct.pack("<IIQ", ARRAY_TYPE, STRING_TYPE, len(value)) + b"".join(map(_string, value))
     if isinstance(value, str):
-        return struct.pack("<I", _STRING) + _string(value)
+        return struct.pack("<I", STRING_TYPE) + _string(value)
     return struct.pack("<II", _UINT32, value)
 
 
@@ -61,7 +61,7 @@ class Envelope:
 
         One more key says that `general.file_type` no longer describes the tensors.
         """
-        parser = _Parser(header.path, mapped(header.path))
+        parser = Parser(header.path, mapped(header.path))
         _, _, count = parser.take(struct.Struct("<IQQ"))
         records = []
         for _ in range(count):

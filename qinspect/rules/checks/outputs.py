@@ -41,6 +41,8 @@ def output_mismatch(evidence: Evidence) -> Iterator[Hit]:
         distance = "is far from" if grade == "far" else "drifts from"
         message = f"it {distance} the float model's output: {judge.describe(result)}; judged as {result.kind}"
         advice = "see which quantizers cause that with --rank, and repair them with `qinspect fix`"
+        if evidence.measurements.impacts:
+            advice = "start with the tensors of the highest impact, or repair them with `qinspect fix`"
         if explains(evidence.measurements.saturation, result):
             advice = "this CPU saturates pairs of products: mend u8s8-saturation first"
         severity: Severity = "error" if grade == "far" else "warning"
