@@ -12,13 +12,15 @@ from benchmarks.bench_report import repeated
 from benchmarks.harness import QINSPECT, WORK, Command, Row, peak_memory_mb, shared_folder, time_process
 from benchmarks.models import corpus_photos, photo_crops, prepared
 
-_DUMPS = "dumps"
+_DUMPS = ("raw", "npz")
+"""The forms of dumps: a folder of raw files for each sample, or an .npz file for each."""
 _JOBS = (
     ("mobilenet", "tflite-micro", (8, 200)),
-    ("mobilenet", _DUMPS, (8, 200)),
+    ("mobilenet", "raw", (8, 200)),
+    ("mobilenet", "npz", (8, 200)),
     ("resnet18", "openvino", (8, 200)),
-    ("resnet18", _DUMPS, (8, 200)),
-    ("minilm", _DUMPS, (8, 32)),
+    ("resnet18", "raw", (8, 200)),
+    ("minilm", "raw", (8, 32)),
     ("resnet18", "qnn-htp", (2, 8)),
 )
 
@@ -40,7 +42,7 @@ def _model_and_inputs(name: str, count: int) -> tuple[Path, Path]:
 
 
 def row(name: str, device: str, count: int, rounds: int = 3) -> Row:
-    """Dumps are raw files from the CPU's runtime, which then stands for the fastest of devices."""
+    """Dumps come from the CPU's runtime, which then stands for the fastest of devices."""
     model, inputs = _model_and_inputs(name, count)
     cpu = "litert" if model.suffix == ".tflite" else "onnxruntime"
     bare = [sys.executable, "-m", "benchmarks.device_peers"]
@@ -56,15 +58,15 @@ def row(name: str, device: str, count: int, rounds: int = 3) -> Row:
             "-o",
             f"{scratch}/out.json",
         ]
-        if device == _DUMPS:
-            time_process([*bare, cpu, model, inputs, f"{scratch}/dumps"])
-        compared = [*plain, "--dumps", f"{scratch}/dumps"] if device == _DUMPS else [*plain, "--device", device]
+        if device in _DUMPS:
+            time_process([*bare, cpu, model, inputs, f"{scratch}/dumps", device])
+        compared = [*plain, "--dumps", f"{scratch}/dumps"] if device in _DUMPS else [*plain, "--device", device]
         megabytes = peak_memory_mb(compared)  # it also warms the caches
         commands = (
             compared,
             plain,
             [*bare, cpu, model, inputs],
-            [*bare, cpu if device == _DUMPS else device, model, inputs],
+            [*bare, cpu if device in _DUMPS else device, model, inputs],
         )
         with_s, without_s, cpu_s, device_s = np.median(
             [list(map(cpu_seconds, commands)) for _ in range(rounds)], axis=0

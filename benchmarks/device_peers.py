@@ -100,11 +100,14 @@ RUNTIMES: dict[str, Callable[[Path], Run]] = {
 }
 
 
-def main(runtime: str, model: str, inputs: str, dumps: str | None = None) -> None:
+def main(runtime: str, model: str, inputs: str, dumps: str | None = None, form: str = "raw") -> None:
     run = RUNTIMES[runtime](Path(model))
     for number, feed in enumerate(rows_of(Path(inputs))):
         tensors = run(feed)
-        if dumps:
+        if dumps and form == "npz":
+            Path(dumps).mkdir(exist_ok=True)
+            np.savez(Path(dumps) / f"{number}.npz", **{name.replace("/", "_"): each for name, each in tensors.items()})
+        elif dumps:
             folder = Path(dumps) / f"Result_{number}"
             folder.mkdir(parents=True)
             for name, codes in tensors.items():

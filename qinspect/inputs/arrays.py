@@ -9,7 +9,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryFile
 from tokenize import TokenError
@@ -27,6 +28,8 @@ from qinspect_kernels.unpack import dtype_named
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors", ".pb")
 RAW_SUFFIXES = (".bin", ".raw")
+_MOST_HEADER_BYTES = 2**16
+"""NumPy refuses a header of far less."""
 MAX_SAMPLE_BYTES = 4 << 30
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -128,13 +131,21 @@ def npy_file(path: Path) -> StoredArray:
 def npy_array(path: Path, opener: Opener, size: int) -> StoredArray:
     """The array in the `size` bytes of .npy data that `opener` gives."""
     with opener() as file:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, fortran_order, dtype = read_header(file)
+        is_first_version = npy.read_magic(file) == (1, 0)
+        length = file.read(2 if is_first_version else 4)
+        header = length + file.read(min(int.from_bytes(length, "little"), _MOST_HEADER_BYTES))
+        shape, fortran_order, dtype = _parsed_header(header, is_first_version)
         offset = file.tell()
     needed = offset + math.prod(shape) * dtype.itemsize
     if not dtype.hasobject and (size < needed or min(shape, default=0) < 0):
         raise FileError(path, f"it is cut short: {dtype} {list(shape)} needs {needed:,} bytes, and there are {size:,}")
     return StoredArray(path, opener, offset, shape, dtype, fortran_order)
+
+
+@lru_cache(1024)
+def _parsed_header(header: bytes, is_first_version: bool) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """A folder of samples repeats the same few headers, and parsing one takes longer than reading a small array."""
+    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(BytesIO(header))
 
 
 def safetensors_arrays(path: Path) -> dict[str, StoredArray]:
