@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+FLOAT16_MAX = 65504.0
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ LOGITS = "logits"
 """The name of a checkpoint's one output."""
 LOGITS_BASIS = "a language model's scores for the next token"
 """That output's `basis`, by which it is known that its samples are chunks of text."""
-FLOAT16_MAX = 65504.0
 
 
 class OutlierChannel(Struct, frozen=True, kw_only=True):

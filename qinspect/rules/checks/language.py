@@ -5,10 +5,11 @@ from math import isnan
 
 from qinspect.model import judge
 from qinspect.model.findings import Severity
-from qinspect.model.language import FLOAT16_MAX, LOGITS
+from qinspect.model.language import LOGITS
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Evidence
 from qinspect.wording import number, percent, span
+from qinspect_kernels.number_types import FLOAT16_MAX
 
 _PLAUSIBLE_PERPLEXITY = 100
 """Small working models stay under this on most text. On text of a few repeated tokens, counting may beat them."""

@@ -11,9 +11,9 @@ from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Subject
 from qinspect.wording import number
 from qinspect_kernels.integer.scale_shapes import scale_misfit
+from qinspect_kernels.number_types import FLOAT16_MAX
 
 _HAIR = 0.01  # float zero points are often a rounding error away from an integer
-_FLOAT16_MAX = 65504.0
 
 
 def _misfits(model: Subject, scheme: type[Fixed]) -> Iterator[tuple[Tensor, str]]:
@@ -155,7 +155,7 @@ def float16_unsafe(model: Subject) -> Iterator[Hit]:
             vanishes = (np.float16(input_range.low) == np.float16(input_range.high)) & (input_range.width > 0)
         if quantized.tensor.is_constant and vanishes.any():
             vanishes = vanishes & quantized.live
-        overflows = size > _FLOAT16_MAX
+        overflows = size > FLOAT16_MAX
         if (faulty := overflows | vanishes).any():
             entry, channels, extent = quantized.locate(faulty)
             effect = "overflows to Inf" if overflows[entry] else "shrinks to nothing"

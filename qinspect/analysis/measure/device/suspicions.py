@@ -17,11 +17,10 @@ from qinspect.model.device import CauseKind
 from qinspect.model.graph import Graph, Layer, Tensor, Values
 from qinspect.model.walks import CASTS, CASTS_AND_CLAMPS, MOVES, PRODUCTS, walk_forward
 from qinspect_kernels.grids import AffineGrid
-from qinspect_kernels.number_types import Array
+from qinspect_kernels.number_types import FLOAT16_MAX, Array
 
 AS_THE_FILE_SAYS = "computes what the file says"
 """Describes the suspicion of no fault, which every other must beat."""
-FLOAT16_TOP = 65504.0
 _ACTIVATIONS = ("clamp", "sigmoid", "tanh", "other")
 """The kinds that an activation function can have."""
 
@@ -93,11 +92,11 @@ def other_layouts(array: Array) -> Iterator[tuple[str, Array]]:
 
 def overflowed(reals: Array) -> Iterator[Array]:
     """The values in float16, and with only those beyond it made infinite or its largest. None if all fit."""
-    beyond = np.abs(reals) > FLOAT16_TOP
+    beyond = np.abs(reals) > FLOAT16_MAX
     if beyond.any():
         yield reals.astype(np.float16).astype(np.float32)
         yield np.where(beyond, np.copysign(np.float32(np.inf), reals), reals)
-        yield reals.clip(-FLOAT16_TOP, FLOAT16_TOP)
+        yield reals.clip(-FLOAT16_MAX, FLOAT16_MAX)
 
 
 def _float16_overflows(output: Tensor, values: Values) -> Iterator[Suspicion]:

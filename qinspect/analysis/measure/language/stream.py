@@ -8,8 +8,9 @@ from collections import defaultdict
 import torch
 
 from qinspect.engines.language.network import Network
-from qinspect.model.language import FLOAT16_MAX, BlockResult, OutlierChannel, Overflow
+from qinspect.model.language import BlockResult, OutlierChannel, Overflow
 from qinspect.model.measurements import Accumulated
+from qinspect_kernels.number_types import FLOAT16_MAX
 from qinspect_kernels.statistics import Distance
 
 _STRIDE = 4

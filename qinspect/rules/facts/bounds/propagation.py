@@ -14,8 +14,9 @@ from qinspect.rules.facts.bounds.layers import INEXACT, ROUNDING, TRANSFERS
 from qinspect.rules.facts.products import Product
 from qinspect.rules.facts.quantized import PRECISION, Quantized
 from qinspect_kernels.formulas import real_value
+from qinspect_kernels.number_types import FLOAT16_MAX
 
-_FLOAT16_LIMITS = 2.0**-24, 65504.0
+_FLOAT16_LIMITS = 2.0**-24, FLOAT16_MAX
 _BYTES = {"uint8": Interval(0.0, 255.0), "int8": Interval(-128.0, 127.0), "bool": Interval(0.0, 1.0)}
 _INTEGER_KERNEL_STEPS = 2.5
 _TABLES = ("softmax", "log_softmax", "sigmoid", "tanh", "l2_normalize")
