@@ -9,13 +9,13 @@ run: $(VENV)/.installed-all
 	$(BIN)/qinspect $(MODEL)
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest --numprocesses auto --dist loadfile --ignore tests/devices --ignore tests/language
+	$(BIN)/pytest --numprocesses auto --dist loadfile --ignore tests/devices --ignore tests/language --ignore tests/pytorch
 
 test-devices: $(VENV)/.installed-test-devices
 	$(BIN)/pytest tests/devices
 
 test-torch: $(VENV)/.installed-test-torch
-	$(BIN)/pytest tests/language
+	$(BIN)/pytest tests/language tests/pytorch
 
 test-platforms: $(VENV)/.installed-platforms
 	PATH="$(abspath $(BIN)):$$PATH" tests/platforms/run $(PLATFORMS)

@@ -43,7 +43,7 @@ _NOT_FOR_FIX = {
     "measure": "it measures the model whenever it has inputs",
 }
 """The fields of a Request that `fix` refuses unless they have their defaults, and why."""
-_FOR_EXTRACT = ("device", "dumps", "max_samples", "preprocessing", "resolver", "timeout_s")
+_FOR_EXTRACT = ("device", "dumps", "max_samples", "preprocessing", "processor", "encodings", "resolver", "timeout_s")
 """The fields of a Request that `extract` takes as options."""
 
 
@@ -120,8 +120,9 @@ def extract(
     """Write the layer that makes a tensor as a small model in a new folder, with its inputs and expected output.
 
     `starts` names tensors to begin at, for a whole stretch of layers. Without `inputs`, the layer is fed random codes.
-    The options are `device`, `dumps`, `max_samples`, `preprocessing`, `resolver` and `timeout_s`, as for `inspect`.
-    With either of the first two, the layer is fed the device's own values for the sample on which it differs most.
+    The options are `device`, `dumps`, `max_samples`, `preprocessing`, `processor`, `encodings`, `resolver` and
+    `timeout_s`, as for `inspect`. With either of the first two, the layer is fed the device's own values for the sample
+    on which it differs most.
     """
     from qinspect.analysis.jobs.extraction.command import extract as run_extract
     from qinspect.model.request import Request

@@ -42,7 +42,13 @@ class StudyOptions:
     """What a model is compared with, run on and scored by. Every command that opens a model takes these."""
 
     reference: Annotated[str | None, option("FLOAT_MODEL", "The model before it was quantized.")] = None
-    inputs: Annotated[str | None, option("DATA", "Arrays, images or text to run, as a file, folder or glob.")] = None
+    inputs: Annotated[
+        str | None, option("DATA", "Arrays, images, sound or text to run: a file, folder or glob, or 'random'.")
+    ] = None
+    processor: Annotated[str | None, option("FOLDER", "A Hugging Face tokenizer or preprocessor for the inputs.")] = (
+        None
+    )
+    encodings: Annotated[str | None, option("FILE", "Quantization parameters for a float ONNX model.")] = None
     labels: Annotated[
         str | None, option("NAME_OR_FILE", "The samples' right classes: an array among the inputs, or a file.")
     ] = None
@@ -82,6 +88,8 @@ class StudyOptions:
             timeout_s=self.timeout,
             labels=self.labels,
             imatrix=self.imatrix,
+            encodings=self.encodings,
+            processor=self.processor,
         )
 
     def request(self, model: Path | str, settings: "CheckSettings | None" = None) -> Request:

@@ -52,11 +52,13 @@ def _runs_no_model(call: Call) -> bool:
 
 
 def _only_reads_files(call: Call) -> bool:
-    return call.command == "check" and _runs_no_model(call) and not call.has("reference")
+    return call.command == "check" and _runs_no_model(call) and _has_no_reference(call)
 
 
 def _has_no_reference(call: Call) -> bool:
-    return not (call.has("reference") or any(map(sample_name, call.models)) or _opens_the_ui(call))
+    return not (
+        call.has("reference") or call.has("encodings") or any(map(sample_name, call.models)) or _opens_the_ui(call)
+    )
 
 
 def _only_reads_one_file(call: Call) -> bool:
@@ -107,14 +109,16 @@ class _Case(NamedTuple):
     """Completes "--option has no effect"."""
 
 
-_FOR_RUNNING = ("max_samples", "mean", "std", "channel_order", "resolver", "labels", "output_kind")
+_FOR_RUNNING = ("max_samples", "mean", "std", "channel_order", "resolver", "labels", "output_kind", "processor")
 _FOR_MEASURING = (*_FOR_RUNNING, "reference", "inputs", "rank", "score", "scheduler", "timeout", "device", "dumps")
 _FOR_RULES = ("target", "min_sqnr", "max_clipped", "min_cosine", "max_kl", "min_agreement")
 _TOLERANCES = ("tolerance_db", "tolerance_share")
 
 _CASES = (
     _Case(
-        (*_FOR_MEASURING, "imatrix", *_FOR_RULES), _opens_only_saved_reports, "on a saved report; give the model itself"
+        (*_FOR_MEASURING, "imatrix", "encodings", *_FOR_RULES),
+        _opens_only_saved_reports,
+        "on a saved report; give the model itself",
     ),
     _Case(("strict",), _opens_only_strict_reports, "on a report that was saved in strict mode"),
     _Case(_FOR_RUNNING, _runs_no_model, "without --inputs"),

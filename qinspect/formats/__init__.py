@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from qinspect.errors import FileError
 from qinspect.files import refuse_lfs_pointer
-from qinspect.formats.sniffing import FORMATS, format_of, mistaken
+from qinspect.formats.other_files import mistaken
+from qinspect.formats.sniffing import FORMATS, format_of
 from qinspect.model.graph import Graph
 
 if TYPE_CHECKING:

@@ -4,35 +4,21 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from qinspect.formats import gguf, layers, onnx, openvino, safetensors, tflite
+from qinspect.formats import executorch, gguf, layers, onnx, openvino, pytorch, safetensors, tflite
 
 FORMATS = {
     each.name: each
-    for each in (onnx.FORMAT, openvino.FORMAT, tflite.FORMAT, layers.FORMAT, gguf.FORMAT, safetensors.FORMAT)
+    for each in (
+        onnx.FORMAT,
+        openvino.FORMAT,
+        tflite.FORMAT,
+        layers.FORMAT,
+        gguf.FORMAT,
+        safetensors.FORMAT,
+        pytorch.FORMAT,
+        executorch.FORMAT,
+    )
 }
-
-_MODEL_STARTS = {
-    "tflite": (rb"....TFL3", "a TFLite model"),
-    "gguf": (rb"GGUF", "a GGUF model"),
-    "openvino": (rb"(<\?xml[^>]*>)?\s*<net\s", "an OpenVINO IR"),
-    "safetensors": (rb'....\0\0\0\0\{"', "a safetensors file"),
-    "onnx": (rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]", "an ONNX model"),
-}
-_OTHER_STARTS = {
-    rb"(?i)\s*<(!doctype html|html)": "a web page, not a model; download the raw file",
-    rb"PK\x03\x04|\x1f\x8b\x08": "an archive or a PyTorch checkpoint; unpack it, or export the model to ONNX",
-    rb"\x80[\x02-\x05]": "a Python pickle, which qinspect never loads; export the model to ONNX",
-    rb"\x93NUMPY": "a NumPy array, not a model; samples go after --inputs",
-}
-_START_BYTES = 256
-
-_COMPILED_SUFFIXES = (".engine", ".plan", ".trt", ".blob", ".dlc", ".rknn", ".hef", ".mlmodelc")
-"""Of TensorRT, OpenVINO, Qualcomm, Rockchip, Hailo and Core ML."""
-_OTHER_MODEL = re.compile(
-    r".+\.(ort|pt2|pte|ptl|pt|pth|ckpt|mlpackage|mlmodel|keras|h5|litertlm|task|ggml|mnn|pdmodel|caffemodel)"
-    r"|(?!(in|out)put_\d+\.).+\.pb|pytorch_model.*\.bin|.+\.(onnx|tflite|gguf)\.(gz|xz|zst|bz2|zip)"
-)
-"""The names of models in formats that qinspect does not read. ONNX's test data also ends in .pb."""
 
 _LATER_SHARD = re.compile(r"-(?!00001)\d{5}(-of-\d{5}\.gguf)$", re.IGNORECASE)
 _LAYER_FILE = (rb"""layers["']?\s*(\]\]|[:=]\s*\[)""", rb"""kind["']?\s*[:=]\s*["']""")
@@ -48,38 +34,11 @@ def format_of(path: Path) -> str | None:
     return next((name for name, each in FORMATS.items() if path.suffix.lower() in each.suffixes), None)
 
 
-def mistaken(path: Path) -> str | None:
-    """A sentence on what a refused file really is and what to do, or None if its first bytes do not tell."""
-    if not path.is_file():
-        return None
-    claimed = format_of(path)
-    for model in (path.with_suffix(".xml"), path.with_suffix(".onnx"), path.with_suffix("")):
-        if path.suffix.lower() in (".bin", ".data", ".onnx_data") and model.is_file() and format_of(model):
-            return f"this holds only weights; give the model, {model.name}"
-    with path.open("rb") as file:
-        start = file.read(_START_BYTES)
-    for name, (pattern, what) in _MODEL_STARTS.items():
-        if re.match(pattern, start, re.DOTALL):
-            return (
-                None if name == claimed else f"this is {what}; give it a name that ends in {FORMATS[name].suffixes[0]}"
-            )
-    if path.suffix.lower() in _COMPILED_SUFFIXES:
-        return "by its name this is a compiled model; give the file from before compiling"
-    if path.suffix.lower() == ".ort":
-        return "this is onnxruntime's own format, which qinspect does not read; give the .onnx that it was made from"
-    return next((f"this is {what}" for pattern, what in _OTHER_STARTS.items() if re.match(pattern, start)), None)
-
-
 def models_among(folder: Path, names: Sequence[str]) -> list[Path]:
     """Which of these files of a folder are models. The folder itself stands for a checkpoint's shards."""
     files = [folder / name for name in names]
     shards = {file for file in files if file.suffix.lower() == ".safetensors"} if "config.json" in names else set()
     return [folder] * bool(shards) + [file for file in files if file not in shards and _is_model(file)]
-
-
-def is_other_model(name: str) -> bool:
-    """Whether a file or folder is named like a model in a format that qinspect does not read."""
-    return name.lower().endswith(_COMPILED_SUFFIXES) or _OTHER_MODEL.fullmatch(name.lower()) is not None
 
 
 def _is_model(file: Path) -> bool:

@@ -39,6 +39,9 @@ class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
     dumps: str | None = None
     imatrix: str | None = None
     """For the GGUF models among those that the settings cover."""
+    encodings: str | None = None
+    """For the ONNX models among those that the settings cover."""
+    processor: str | None = None
     strict: bool = False
     baseline: str | None = None
     tolerance_db: Annotated[float, Meta(ge=0)] = 1.0
@@ -46,7 +49,7 @@ class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
 
     def apply_to(self, request: Request) -> Request:
         thresholds = Thresholds(self.min_sqnr, self.max_clipped, self.min_cosine, self.max_kl, self.min_agreement)
-        is_gguf = Path(request.model).suffix.lower() == ".gguf"
+        suffix = Path(request.model).suffix.lower()
         return dataclasses.replace(
             request,
             strict=self.strict,
@@ -54,7 +57,9 @@ class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
             thresholds=thresholds,
             device=request.device or self.device,
             dumps=request.dumps or self.dumps,
-            imatrix=request.imatrix or (self.imatrix if is_gguf else None),
+            imatrix=request.imatrix or (self.imatrix if suffix == ".gguf" else None),
+            encodings=request.encodings or (self.encodings if suffix == ".onnx" else None),
+            processor=request.processor or self.processor,
             labels=self.labels if request.labels is None else request.labels,
             output_kinds={**dict(map(_output_kind, self.output)), **request.output_kinds},
         )
@@ -84,7 +89,7 @@ def settings_for(model: Path | str, config: Path | None, flags: Mapping[str, Any
             raise FileError(file, str(error)) from None
         if saved.labels and (file.parent / saved.labels).is_file():
             saved = structs.replace(saved, labels=str(file.parent / saved.labels))
-        paths = {key: getattr(saved, key) for key in ("dumps", "imatrix", "baseline")}
+        paths = {key: getattr(saved, key) for key in ("dumps", "imatrix", "encodings", "processor", "baseline")}
         saved = structs.replace(saved, **{key: str(file.parent / path) for key, path in paths.items() if path})
     given = {key: value for key, value in flags.items() if value not in (None, [])}
     typed = _parse(given)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from qinspect import formats
-from qinspect.formats.sniffing import FORMATS, is_other_model, models_among
+from qinspect.formats.other_files import is_other_model
+from qinspect.formats.sniffing import FORMATS, models_among
 from qinspect.model.checked import LeftOut
 
 _NOT_THE_USERS = {"node_modules", "site-packages", "__pycache__", "__MACOSX"}

@@ -82,3 +82,7 @@ class Request:
     """Tensors that a device wrote for the same inputs, to compare in the same way."""
     imatrix: Path | str | None = None
     """llama.cpp's importance matrix for a GGUF model. It orders the weights without torch, and `fix` rounds with it."""
+    encodings: Path | str | None = None
+    """Quantization parameters for a float ONNX model, from TensorRT, onnxruntime, AIMET or QNN."""
+    processor: Path | str | None = None
+    """A Hugging Face folder whose tokenizer or preprocessor turns text, images or sound into inputs."""
