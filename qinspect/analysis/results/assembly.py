@@ -72,7 +72,9 @@ class Assembly:
     def _provenance(self, measured: Measurements) -> Provenance:
         request = self.request
         inputs = self.study.inputs or self.study.text
-        files = [*self.graph.all_files, *map(Path, measured.reference_files), *(inputs.files if inputs else ())]
+        files = [_as_typed(file, self.graph.path) for file in self.graph.all_files]
+        files += [_as_typed(Path(file), Path(measured.reference_files[0])) for file in measured.reference_files]
+        files += inputs.files if inputs else ()
         options = {
             "score": getattr(request.score, "__name__", request.score) if request.rank else None,
             "max_samples": request.max_samples,
@@ -98,6 +100,18 @@ class Assembly:
                 name: str(value) for name, value in (options | vars(request.thresholds)).items() if value is not None
             },
         )
+
+
+def _as_typed(file: Path, model: Path) -> Path:
+    """The path of one of a model's files, by way of the model's path as the user typed it.
+
+    Readers make paths absolute, and a report with those would send the user's home folder to whoever reads it.
+    """
+    folder = model if model.is_dir() else model.parent
+    for spelling in (folder.absolute(), folder.resolve()):
+        if file.is_relative_to(spelling):
+            return folder / file.relative_to(spelling)
+    return file
 
 
 def _why_no_accuracy(measured: Measurements) -> str | None:

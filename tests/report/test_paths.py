@@ -1,0 +1,32 @@
+"""Reports give paths as the user typed them, so that sharing one does not share a home folder."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import qinspect
+from qinspect.report.export import write_report
+from qinspect_samples import __file__ as samples_file
+from tests.checkpoints.helpers import FIXTURES
+
+
+@pytest.mark.parametrize(
+    ("source", "model", "reference"),
+    [
+        (FIXTURES, "copy/gptq-v1", "copy/float"),
+        (FIXTURES, "copy/gptq-v1/model.safetensors", "copy/float/model.safetensors"),
+        (Path(samples_file).with_name("digits-layers"), "copy/model.toml", "copy/float.toml"),
+    ],
+    ids=["folder", "checkpoint", "layer file"],
+)
+def test_no_report_holds_an_absolute_path(source, model, reference, tmp_path, monkeypatch):
+    shutil.copytree(source, tmp_path / "copy")
+    monkeypatch.chdir(tmp_path)
+    inspection = qinspect.inspect(model, reference=reference)
+    files = inspection.provenance.files
+    assert len(files) > 2 and all(Path(file).parts[0] == "copy" for file in files)
+    for suffix in (".json", ".html", ".md", ".csv"):
+        report = Path("report").with_suffix(suffix)
+        write_report(inspection, report)
+        assert tmp_path.name not in report.read_text(encoding="utf-8")
