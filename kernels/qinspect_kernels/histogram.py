@@ -25,3 +25,18 @@ class Histogram:
         spikes = np.histogram(self.edges[1:][exact], edges, weights=counts[exact])[0]
         below = np.concatenate([[0.0], np.cumsum(np.where(exact, 0.0, counts))])
         return np.diff(np.interp(edges, self.edges, below)) + spikes
+
+
+def histogram_of(values: Array, weights: Array | None = None, bins: int = 128) -> Histogram | None:
+    """Even bins over the finite values. None if there are none."""
+    finite = np.isfinite(values)
+    values = values[finite].astype(np.float64)
+    weights = None if weights is None else weights[finite]
+    if not values.size:
+        return None
+    low = values.min()
+    high = values.max()
+    if high - low <= abs(high) * 1e-12:
+        return Histogram(np.array([low, low]), np.array([values.size if weights is None else weights.sum()]))
+    counts, edges = np.histogram(values, bins, weights=weights)
+    return Histogram(edges, counts)

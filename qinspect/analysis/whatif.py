@@ -18,7 +18,7 @@ from msgspec import structs
 
 from qinspect import formats
 from qinspect.analysis.jobs.job import Update, run
-from qinspect.analysis.results.probe import channel_grids, histogram_of
+from qinspect.analysis.results.probe import channel_grids
 from qinspect.analysis.study.opening import RequestedStudy, resolve
 from qinspect.analysis.tune.calibration import CALIBRATORS, covering
 from qinspect.analysis.tune.editing import Editor, check_copy_name
@@ -30,6 +30,7 @@ from qinspect.model.quantizers import Affine, Limits
 from qinspect.model.request import Request
 from qinspect_kernels import formulas
 from qinspect_kernels.grids import Grid, Rounding
+from qinspect_kernels.histogram import histogram_of
 from qinspect_kernels.number_types import Array, NumberType
 from qinspect_kernels.sketch import Sketch
 

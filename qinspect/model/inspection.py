@@ -59,6 +59,15 @@ class TensorResult(Measurement, frozen=True, kw_only=True):
     impact: float | None = None
     place: Place | None = None
     """A weight's block and projection, if its name or its layer's states them."""
+    label: str | None = None
+    """A weight's or a bias's name by its layer, such as `layer.2/ffn/lin2 weight`, if `name` does not tell that."""
+    block: str = ""
+    """The part of the model that it is in, such as `layer.2`."""
+
+    @property
+    def title(self) -> str:
+        """What to call it where there is room for only one name."""
+        return self.label or self.name
 
 
 class FloatTensorResult(Measurement, frozen=True, kw_only=True):
@@ -98,6 +107,8 @@ class Provenance(Struct, frozen=True, kw_only=True):
     """Each file's hash. Only reports fill it in, since hashing a checkpoint takes as long as checking it."""
     versions: dict[str, str] = {}
     options: dict[str, str] = {}
+    arguments: dict[str, str] = {}
+    """By flag, the options that open the same model on the same data."""
 
 
 class Inspection(Struct, frozen=True, kw_only=True):

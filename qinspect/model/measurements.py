@@ -75,6 +75,16 @@ class Accumulated(Struct, frozen=True):
     cosine: float
 
 
+class Bulk(Struct, frozen=True):
+    """Most of the values that reach a quantizer, on an axis of their own. The counts are estimated from a sample."""
+
+    histogram: Histogram
+    share: float
+    """Of all the finite values, those in the histogram."""
+    sentinels: float
+    """The share that is huge and far from the rest, as an attention mask's constant is."""
+
+
 class Histograms(Struct, frozen=True, kw_only=True):
     source: Source
     unit: Literal["real", "code"]
@@ -85,6 +95,8 @@ class Histograms(Struct, frozen=True, kw_only=True):
     output: Histogram | None
     error: Histogram | None
     error_unit: Literal["real", "step"] = "step"
+    bulk: Bulk | None = None
+    """Only where a sentinel or outliers squeeze the real values into a sliver of `input`."""
 
 
 class Channels(Struct, frozen=True, kw_only=True):

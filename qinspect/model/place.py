@@ -43,7 +43,7 @@ def place_of(graph: Graph, tensor: Tensor) -> Place | None:
     """
     if tensor.role != "weight":
         return None
-    layer = _layer_using(graph, tensor)
+    layer = layer_using(graph, tensor)
     if layer is None:
         return place_in_name(tensor.name)
     if layer.kind not in ("dense", "other"):
@@ -51,7 +51,7 @@ def place_of(graph: Graph, tensor: Tensor) -> Place | None:
     return place_in_name(tensor.name) or place_in_name(layer.name)
 
 
-def _layer_using(graph: Graph, tensor: Tensor) -> Layer | None:
+def layer_using(graph: Graph, tensor: Tensor) -> Layer | None:
     """The first layer that computes with the tensor, looking through casts, reshapes and transposes."""
     *_, last = walk_forward(graph, tensor, MOVES)
     return next(iter(graph.consumers(last)), None)

@@ -26,6 +26,9 @@ class LayerSpeed(Struct, frozen=True, kw_only=True):
     implementation: str | None = None
     """The code that ran on this host, where the profile names another than `kernel`."""
     time_ms: float | None = None
+    block: str = ""
+    op: str = ""
+    """Its layer's block and operator, as a tensor has them. A step that is no layer of the model has its kernel."""
 
 
 class Speed(Struct, frozen=True, kw_only=True, eq=False):

@@ -134,6 +134,7 @@ def _fits_together(tensor: TensorResult) -> bool:
     """Whether the tensor's arrays and parameters agree in size and type, as the plots need them to."""
     histograms = [getattr(tensor.histograms, side, None) for side in ("input", "output", "error")]
     histograms.append(tensor.replay.accumulators if tensor.replay else None)
+    histograms.append(tensor.histograms.bulk.histogram if tensor.histograms and tensor.histograms.bulk else None)
     histograms.append(tensor.device.histogram if tensor.device else None)
     channels = structs.astuple(tensor.channels) if tensor.channels else ()
     return (

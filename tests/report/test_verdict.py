@@ -2,7 +2,7 @@ from msgspec import structs
 
 from qinspect.model.inspection import Coverage
 from qinspect.model.measurements import Accumulated, OutputResult
-from qinspect.report.content.verdict import verdict
+from qinspect.report.content.verdict import tone, verdict
 from tests.report import made
 
 
@@ -20,3 +20,16 @@ def test_it_says_what_it_does_not_rest_on():
     assert verdict(structs.replace(inspection, outputs=(output,))).endswith(
         "over 3 samples. That is too few to rely on."
     )
+
+
+def test_a_missed_limit_is_not_called_broken():
+    missed = made.finding("low-sqnr", "error", "a")
+    assert verdict(made.inspection(findings=(missed,))).startswith("This model misses a limit that you set")
+    assert verdict(made.inspection(findings=(missed, made.finding()))).startswith("This model is broken")
+
+
+def test_only_measured_and_close_outputs_get_the_colour_of_a_pass():
+    close = OutputResult(name="y", samples=30, rows=30, sqnr_db=40, cosine=1, max_error=0.1)
+    assert tone(made.inspection(made.tensor("a"))) == "unmeasured"
+    assert tone(made.inspection(made.tensor("a"), outputs=(close,))) == "passed"
+    assert tone(made.broken()) == "failed"

@@ -83,7 +83,7 @@ class Job:
                     self._child.cancel()
             yield Update("reading the model")
             self._study = self._study or RequestedStudy(request)
-            assembly = Assembly(str(self._request.model), request, self._study)
+            assembly = Assembly(self._request, request, self._study)
             if self._child is not None:
                 yield from self._follow(self._child, assembly)
         yield Update("done", 1, 1, assembly.inspection(self._measurements(), final=True, failure=self._failure))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import isfinite
 from typing import TYPE_CHECKING
 
+from qinspect.analysis.measure.bulk import bulk_of
 from qinspect.model.measurements import Accumulated, Channels, Histograms, Local, Measurement, Observed, Source
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ def measurement_of(summary: Summary, source: Source, channel_axis: int | None = 
         output=summary.output,
         error=summary.error,
         error_unit=summary.error_unit,
+        bulk=bulk_of(summary.sketch) if summary.sketch and summary.input and summary.unit == "real" else None,
     )
     return Measurement(
         local=local,

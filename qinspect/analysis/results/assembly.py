@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 from qinspect import __version__, rules
+from qinspect.analysis.results.arguments import arguments
 from qinspect.analysis.results.describe import describe, describe_floats
+from qinspect.analysis.results.naming import Naming
 from qinspect.analysis.results.ordering import worst_first
 from qinspect.analysis.study.opening import RequestedStudy
 from qinspect.model.inspection import Coverage, Inspection, Provenance
@@ -18,14 +20,16 @@ from qinspect.model.weight_types import CHECKPOINT_FORMATS, weight_types
 class Assembly:
     """Holds what the file alone shows, and makes an Inspection of it with any measurements."""
 
-    def __init__(self, name: str, request: Request, study: RequestedStudy) -> None:
-        self.name = name
+    def __init__(self, asked: Request, request: Request, study: RequestedStudy) -> None:
+        """`asked` is the request as the user gave it, and `request` has a sample's files filled in."""
+        self.asked = asked
         self.request = request
         self.study = study
         self.graph = study.graph
         self.target = request.target or self.graph.target
         self.verdict = study.verdict(self.target)
-        self.tensors = describe(self.graph, self.verdict.proved, self.verdict.invalid)
+        self.naming = Naming(self.graph)
+        self.tensors = describe(self.graph, self.naming, self.verdict.proved, self.verdict.invalid)
         self.size_bytes = sum(file.stat().st_size for file in set(self.graph.all_files) if file.is_file())
         self.weight_types = weight_types(self.graph.tensors) if self.graph.format in CHECKPOINT_FORMATS else ()
 
@@ -48,14 +52,14 @@ class Assembly:
             failure=failure,
         )
         return Inspection(
-            model=self.name,
+            model=str(self.asked.model),
             format=graph.format,
             target=self.target,
             findings=findings,
             tensors=worst_first(self.tensors, findings, measured.tensors, measured.impacts),
             float_tensors=describe_floats(graph, measured.float_tensors),
             outputs=measured.outputs,
-            speed=measured.speed,
+            speed=measured.speed and self.naming.placed(measured.speed),
             device=measured.device,
             text=measured.text,
             size_bytes=self.size_bytes,
@@ -94,6 +98,7 @@ class Assembly:
             inputs=inputs.description if inputs else None,
             preprocessing=self.study.inputs.preprocessing if self.study.inputs else None,
             runtime=measured.runtime,
+            arguments=arguments(self.asked),
             files=tuple(str(file) for file in dict.fromkeys(files) if file.is_file()),
             versions={"qinspect": __version__, "python": sys.version.split()[0], **libraries},
             options={

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec import structs
 
+from qinspect.analysis.results.naming import Naming
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.inspection import FloatTensorResult, Parameter, TensorResult
 from qinspect.model.measurements import Measurement
@@ -40,7 +41,9 @@ def _axis_and_range(tensor: Tensor) -> tuple[int | None, tuple[float, float] | N
     return grid.channel_axis, (float(low.min()), float(high.max())) if low.size else None
 
 
-def describe(graph: Graph, proved: Mapping[str, tuple[float, float]], invalid: Mapping[str, str]) -> list[TensorResult]:
+def describe(
+    graph: Graph, naming: Naming, proved: Mapping[str, tuple[float, float]], invalid: Mapping[str, str]
+) -> list[TensorResult]:
     """What the file alone says of each quantized tensor."""
     tensors = by_depth(graph)
     producers = nearest_producers(graph)
@@ -73,6 +76,8 @@ def describe(graph: Graph, proved: Mapping[str, tuple[float, float]], invalid: M
                 consumers=tuple(consumers[tensor.name][:MAX_NEIGHBOURS]),
                 invalid=invalid.get(tensor.name),
                 place=place_of(graph, tensor),
+                label=naming.label(tensor),
+                block=naming.block(tensor),
             )
         )
     return results

@@ -8,11 +8,10 @@ from qinspect.model.inspection import TensorResult
 from qinspect.model.measurements import Histograms
 from qinspect_kernels.formulas import outputs_of
 from qinspect_kernels.grids import AffineGrid, Grid, RangeGrid
-from qinspect_kernels.histogram import Histogram
+from qinspect_kernels.histogram import histogram_of
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 
 _LARGEST = float(np.finfo(np.float32).max)
-_BINS = 128
 
 
 def channel_grids(tensor: TensorResult) -> Grid | None:
@@ -58,21 +57,6 @@ def transfer_curve(tensor: TensorResult, channel: int | None = None, points: int
         return None
     x = _spread(grid, np.linspace(-1.25, 1.25, points))
     return x, outputs_of(x, grid)
-
-
-def histogram_of(values: Array, weights: Array | None = None, bins: int = _BINS) -> Histogram | None:
-    """Even bins over the finite values. None if there are none."""
-    finite = np.isfinite(values)
-    values = values[finite].astype(np.float64)
-    weights = None if weights is None else weights[finite]
-    if not values.size:
-        return None
-    low = values.min()
-    high = values.max()
-    if high - low <= abs(high) * 1e-12:
-        return Histogram(np.array([low, low]), np.array([values.size if weights is None else weights.sum()]))
-    counts, edges = np.histogram(values, bins, weights=weights)
-    return Histogram(edges, counts)
 
 
 def histograms_of(tensor: TensorResult, channel: int | None = None) -> Histograms | None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from qinspect.model import judge
 from qinspect.model.inspection import Inspection
 from qinspect.model.measurements import OutputResult
 from qinspect.report.content.device import device_verdict
 from qinspect.report.content.phrases import new_by_severity
-from qinspect.report.content.rulebook import DEVICE_MISMATCH
+from qinspect.report.content.rulebook import DEVICE_MISMATCH, REGRESSION, THRESHOLD
 from qinspect.wording import counted, decibels, listed, number, percent
 
 _DISTANCES = {"close": "is close to", "worse": "drifts from", "far": "is far from"}
@@ -24,10 +26,12 @@ def _opening(inspection: Inspection) -> str:
     counts = new_by_severity(inspection.findings)
     errors, warnings = counts["error"], counts["warning"]
     grade = judge.worst_grade(inspection.outputs)
-    if errors and all(
-        each.rule == DEVICE_MISMATCH or each.known or each.severity != "error" for each in inspection.findings
-    ):
+    failing = {each.rule for each in inspection.findings if each.severity == "error" and not each.known}
+    if failing == {DEVICE_MISMATCH}:
         return f"This model is wrong on the device: {counted(errors, 'error')} found."
+    if failing and failing <= {THRESHOLD, REGRESSION}:
+        limit = "a limit that you set" if THRESHOLD in failing else "its baseline's figures"
+        return f"This model misses {limit}: {counted(errors, 'error')} found."
     if errors:
         return f"This model is broken: {counted(errors, 'error')} found."
     if inspection.coverage.failure:
@@ -41,6 +45,15 @@ def _opening(inspection: Inspection) -> str:
         return f"No rule found a fault, but {noisiest}."
     known = sum(finding.known and finding.severity != "note" for finding in inspection.findings)
     return f"No {'new ' if known else ''}fault found in {counted(len(inspection.tensors), 'quantized tensor')}."
+
+
+def tone(inspection: Inspection) -> Literal["failed", "suspect", "unmeasured", "passed"]:
+    """How a face colours the verdict. Only a model whose outputs were compared, and are close, has "passed"."""
+    if not inspection.passed:
+        return "failed"
+    if new_by_severity(inspection.findings)["warning"] or judge.worst_grade(inspection.outputs) != "close":
+        return "suspect"
+    return "passed" if inspection.outputs and not inspection.coverage.unchecked else "unmeasured"
 
 
 def _noisiest(inspection: Inspection) -> str | None:

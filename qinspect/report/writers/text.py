@@ -15,6 +15,7 @@ from qinspect.report.content.columns import Column, cells, output_columns, tenso
 from qinspect.report.content.device import device_columns, device_rows, device_sentences, most_different
 from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.makeup import TYPE_COLUMNS, type_rows
+from qinspect.report.content.next_step import next_command
 from qinspect.report.content.order import how_to_rank, order
 from qinspect.report.content.phrases import basis, brief_place, gaps, place, tally, title
 from qinspect.report.content.rulebook import MISMATCH
@@ -87,7 +88,10 @@ def total_text(checked: Checked, style: Style) -> str:
 
 def report_text(inspection: Inspection, style: Style, *, verbose: bool = False) -> str:
     """The verdict, what `check` prints, and the measurements."""
-    blocks = [style.line(verdict(inspection), "bold"), _model_text(inspection, style, verbose)]
+    opening = style.line(verdict(inspection), "bold")
+    if step := next_command(inspection):
+        opening += Style(style.colour).line(step.command, "dim", label=f"{step.purpose}:")  # unwrapped, to be copied
+    blocks = [opening, _model_text(inspection, style, verbose)]
     if inspection.outputs:
         blocks.append(style.table(cells(output_columns(inspection), inspection.outputs)))
     if inspection.device:

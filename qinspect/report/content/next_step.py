@@ -1,0 +1,85 @@
+"""The command to run next, with which the verdict ends."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import PurePath
+from typing import NamedTuple
+
+from qinspect.model import judge
+from qinspect.model.findings import Finding
+from qinspect.model.inspection import Inspection
+from qinspect.report.content.rulebook import DEVICE_MISMATCH, MISMATCH, THRESHOLD
+
+_SUFFIXES = {"onnx": ".onnx", "openvino": ".xml", "tflite": ".tflite", "layers": ".toml", "gguf": ".gguf"}
+"""By format, the suffix of a repaired model. For the formats in `_ADVISED`, `fix` only writes advice."""
+_ADVISED = ("safetensors", "pytorch")
+_ON_THE_DEVICE = ("--device", "--dumps")
+_NOT_FOR_EXTRACT = ("--reference", "--labels", "--target", "--imatrix")
+
+
+class NextStep(NamedTuple):
+    purpose: str
+    """Such as "To repair it"."""
+    command: str
+    """One line for a POSIX shell. A word in capitals stands for a file that only the user knows."""
+
+    def __str__(self) -> str:
+        return f"{self.purpose}: {self.command}"
+
+
+def next_command(inspection: Inspection) -> NextStep | None:
+    """What a reader of this result should run next. None if measuring failed, since the failure says what to do."""
+    if inspection.coverage.failure:
+        return None
+    faults = [each for each in inspection.findings if each.severity != "note" and not each.known]
+    on_device = next((each for each in faults if each.rule == DEVICE_MISMATCH and each.tensors), None)
+    if on_device:
+        words = [on_device.tensors[0], "-o", "layer"]
+        return NextStep("To cut out the layer", _command("extract", inspection, words, _NOT_FOR_EXTRACT))
+    causes = [each for each in faults if each.rule not in (MISMATCH, THRESHOLD)]
+    errors = [each for each in causes if each.severity == "error"]
+    can_run = inspection.format in (*_SUFFIXES, *_ADVISED)
+    if (causes and not can_run) or (errors and inspection.is_checkpoint):
+        return _explaining(causes[0])
+    if not can_run:
+        return None
+    if not inspection.outputs and not errors:
+        return NextStep("To measure its accuracy", _command("report", inspection, _missing(inspection)))
+    is_inaccurate = judge.worst_grade(inspection.outputs) != "close" or len(faults) > len(causes)
+    if is_inaccurate and not causes and inspection.ranking is None:
+        return NextStep("To see which layers lose most", _command("report", inspection, ["--rank"]))
+    if faults or is_inaccurate:
+        return _repairing(inspection)
+    return NextStep("To keep it so in CI", _command("check", inspection, ["--write-baseline", "baseline.json"]))
+
+
+def _explaining(finding: Finding) -> NextStep:
+    return NextStep("To read about the cause", f"qinspect rule {finding.rule}")
+
+
+def _repairing(inspection: Inspection) -> NextStep:
+    if inspection.format in _ADVISED:
+        purpose = "To get better settings for its quantizer"
+        output = ["--advice", "advice.json"]
+    else:
+        purpose = "To repair it"
+        edited = inspection.provenance.arguments.get("--encodings", inspection.model)
+        output = ["-o", f"fixed{PurePath(edited).suffix or _SUFFIXES[inspection.format]}"]
+    return NextStep(purpose, _command("fix", inspection, [*_missing(inspection), *output], _ON_THE_DEVICE))
+
+
+def _missing(inspection: Inspection) -> list[str]:
+    """The options that measuring accuracy still needs, each with a word in place of the file."""
+    source = inspection.provenance
+    words = [] if source.reference or inspection.outputs else ["--reference", "FLOAT_MODEL"]
+    if not source.inputs:
+        words += ["--inputs", "TEXT_FILE" if inspection.is_checkpoint else "SAMPLES"]
+    return words
+
+
+def _command(verb: str, inspection: Inspection, more: list[str], without: tuple[str, ...] = ()) -> str:
+    """The command on the same model, with the options that opened it."""
+    model = f"./{inspection.model}" if inspection.model.startswith("-") else inspection.model
+    given = {flag: value for flag, value in inspection.provenance.arguments.items() if flag not in (*without, *more)}
+    return shlex.join(["qinspect", verb, model, *(word for pair in given.items() for word in pair), *more])
