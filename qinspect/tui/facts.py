@@ -7,6 +7,7 @@ import numpy as np
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import TensorResult
 from qinspect.report.content.axes import finite_span
+from qinspect.report.content.bulk import bulk_sentence
 from qinspect.report.content.phrases import place
 from qinspect.report.content.tensor_facts import (
     Fact,
@@ -46,7 +47,9 @@ def rule_lines(rule: RuleDoc) -> Iterator[Line]:
 
 
 def tensor_lines(shown: Shown, tensor: TensorResult, channel: int | None) -> Iterator[Line]:
-    yield Line(tensor.name, "strong")
+    yield Line(tensor.title, "strong")
+    if tensor.label:
+        yield Line(tensor.name, "muted")
     yield Line(" ".join(filter(None, (tensor.op, tensor.role, tensor.shape))), "muted")
     if shown.inspection.refuses(tensor):
         yield Line(f"⊘ Strict mode refuses it: {tensor.invalid}", "error")
@@ -55,13 +58,14 @@ def tensor_lines(shown: Shown, tensor: TensorResult, channel: int | None) -> Ite
     for finding in shown.findings_on.get(tensor.name, ()):
         yield Line()
         yield from finding_lines(finding, tensor.name)
+    if sentence := bulk_sentence(tensor):
+        yield from (Line(), Line(sentence))
     sections = {
         "Quantizer" if channel is None else f"Channel {channel}": _quantizer(tensor, channel),
         "Error" if channel is None else "Error of the whole tensor": _error(shown, tensor),
         "On the device": _lines(device_facts(tensor.device)),
         "Integer replay": _lines(replay_facts(tensor)),
         "Storage": _lines(storage_facts(tensor)),
-        "Neighbours": _neighbours(tensor),
     }
     for heading, section in sections.items():
         lines = list(section)
@@ -98,9 +102,3 @@ def _error(shown: Shown, tensor: TensorResult) -> Iterator[Line]:
     yield from _lines(error_facts(shown.inspection, tensor))
     if tensor.gap and not shown.inspection.refuses(tensor):
         yield Line(f"Not measured: {tensor.gap}", "muted")
-
-
-def _neighbours(tensor: TensorResult) -> Iterator[Line]:
-    for label, names in ("producers", tensor.producers), ("consumers", tensor.consumers):
-        for index, name in enumerate(names):
-            yield Line(name, label=" " if index else label)

@@ -8,6 +8,7 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from qinspect.model.request import sample_name
+from qinspect.report.content.next_step import next_command
 from qinspect.tui.workbench import TABS, Workbench
 from qinspect.wording import printable
 
@@ -24,15 +25,13 @@ class MainScreen(Workbench):
         Binding("s", "strict", "Strict", tooltip="Turn strict mode on or off"),
         Binding("question_mark", "help", "Help", tooltip="Show the keys, and what the figures mean"),
         Binding("q", "app.quit", "Quit", tooltip="Quit"),
-        *(
-            Binding(str(key), f"tab({tab!r})", tab, show=False, tooltip=f"Go to {tab}")
-            for key, tab in enumerate(TABS, 1)
-        ),
+        *(Binding(tab.key, f"tab({name!r})", name, show=False, tooltip=f"Go to {name}") for name, tab in TABS.items()),
         Binding("e", "explain", "Explain", tooltip="Explain the rule behind this finding, or any rule"),
         Binding("w", "tab('What-if')", "What-if", tooltip="Try other settings on this tensor"),
         Binding("r", "rank", "Rank", tooltip="Rank the quantizers by their impact on the outputs"),
         Binding("t", "target", "Target", tooltip="Check against another backend"),
         Binding("y", "copy", "Copy", tooltip="Copy this tensor's name"),
+        Binding("n", "copy_command", "Command", show=False, tooltip="Copy the command to run next"),
         Binding("x", "stop", "Stop", show=False, tooltip="Stop the work in progress"),
         Binding("ctrl+o", "open", "Open", tooltip="Open a model, a reference and inputs, or a saved report"),
         Binding("ctrl+e", "export", "Export", tooltip="Export the report"),
@@ -50,7 +49,7 @@ class MainScreen(Workbench):
                 return self.shown is not None and not self.saved and self.shown.has_graph
             case "rank" | "target":
                 return self.shown is not None and not self.saved
-            case "copy" | "export":
+            case "copy" | "copy_command" | "export":
                 return self.shown is not None
         return True
 
@@ -105,6 +104,11 @@ class MainScreen(Workbench):
         if tensor := self.view and self.view.tensor:
             self.app.copy_to_clipboard(printable(tensor.name))
             self.say(f"Copied {tensor.name}")
+
+    def action_copy_command(self) -> None:
+        if step := self.shown and next_command(self.shown.inspection):
+            self.app.copy_to_clipboard(printable(step.command))
+            self.say(f"Copied {step.command}")
 
     def action_rank(self) -> None:
         inspection = self.shown and self.shown.inspection

@@ -16,6 +16,7 @@ from textual.widget import Widget
 
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import TensorResult
+from qinspect.report.content.groups import Group
 from qinspect.tui.inks import INKS, shorten
 from qinspect.tui.shown import Shown
 
@@ -60,9 +61,11 @@ class Pane(Widget, can_focus=True):
         self.detail = self.detail if detail is None else detail
         room = self.outer_size.width - 6
         peers = self.peers or (self,)
-        if sum(len(peer.heading) + 3 for peer in peers) + min(cell_len(self.detail), 12) > room:
+        spare = room - sum(len(peer.heading) for peer in peers) - min(cell_len(self.detail), 16) - 2
+        between = " │ " if spare >= 3 * (len(peers) - 1) else "│"
+        if spare < len(peers) - 1:
             peers = (self,)
-        room -= sum(len(peer.heading) + 3 for peer in peers) - 1
+        room -= len(between.join(peer.heading for peer in peers)) + 2
         tabs = [
             Content.assemble((self.heading, "bold"), f": {shorten(self.detail, room)}" if self.detail else "")
             if peer is self
@@ -70,7 +73,7 @@ class Pane(Widget, can_focus=True):
             for peer in peers
         ]
         more = Content.styled(" [ ]", "$foreground 60%") if len(peers) < len(self.peers) else ""
-        title = Content.styled(" │ ", "$foreground 60%").join(tabs) + more
+        title = Content.styled(between, "$foreground 60%").join(tabs) + more
         if title != self._border_title:
             self.border_title = title
 
@@ -83,11 +86,13 @@ class Pane(Widget, can_focus=True):
         self.entitle()
 
 
+Target = str | Finding | Group
+"""A tensor by its name, or all the tensors of a finding or of a group."""
+
+
 @dataclass
 class Jump(Message):
-    """Go to a tensor, or to all those of a finding."""
-
-    target: str | Finding
+    target: Target
 
 
 class View(Container):
@@ -130,7 +135,7 @@ class View(Container):
     def enter(self) -> None:
         self.screen.set_focus(next(pane for pane in self.panes if pane.display))
 
-    def jump(self, target: str | Finding) -> None:
+    def jump(self, target: Target) -> None:
         """Put the cursor there, in the views that can."""
 
     def lay_out(self) -> None:

@@ -86,7 +86,8 @@ class Table(ScrollView, Pane):
         self.names = Shortener()
         """For the column that stretches."""
         self.cursor = 0
-        self.sorted_by = ""
+        self.sorted_by: str | None = None
+        """The title of the column that orders the rows. That of the marks, which is empty, stands for the usual order."""
         self.reverse = False
 
     @property

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 from textual.app import ComposeResult
@@ -19,12 +19,12 @@ from textual.widgets import Static
 
 from qinspect.errors import QinspectError
 from qinspect.model.builds import BuildComparison
-from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.model.request import Request
 from qinspect.report.content.phrases import backend, tally
+from qinspect.report.content.verdict import tone
 from qinspect.tui.bars import KeyBar, ProgressBar, TabBar, TitleBar
-from qinspect.tui.pane import View
+from qinspect.tui.pane import Target, View
 from qinspect.tui.shown import Shown
 from qinspect.tui.tasks import Task
 from qinspect.wording import FORMAT_NAMES, printable
@@ -34,18 +34,25 @@ if TYPE_CHECKING:
     from qinspect.analysis.jobs.job import Job, Update
     from qinspect.model.repair import Repair
 
+
+class Tab(NamedTuple):
+    key: str
+    view: str
+    """Its module and class. It is imported and built when it is first shown, so that the first paint waits for none."""
+
+
 TABS = {
-    "Overview": "overview:Overview",
-    "Tensors": "tensors:Tensors",
-    "What-if": "whatif:WhatIf",
-    "Heat map": "heat:Heat",
-    "Compare": "compare:Compare",
-    "Speed": "speed:Timing",
-    "Repair": "repair:Repairs",
-    "Device": "device:OnDevice",
-    "Text": "text:OnText",
+    "Overview": Tab("1", "overview:Overview"),
+    "Tensors": Tab("2", "tensors:Tensors"),
+    "What-if": Tab("3", "whatif:WhatIf"),
+    "Heat map": Tab("4", "heat:Heat"),
+    "Compare": Tab("5", "compare:Compare"),
+    "Speed": Tab("6", "speed:Timing"),
+    "Repair": Tab("7", "repair:Repairs"),
+    "Device": Tab("8", "device:OnDevice"),
+    "Text": Tab("9", "text:OnText"),
+    "Blocks": Tab("b", "blocks:Blocks"),
 }
-"""Each view is imported and built when it is first shown, so that the first paint waits for none."""
 
 ApplySettings = Callable[[Inspection], Inspection]
 """Applies the user's settings to a result."""
@@ -254,7 +261,7 @@ class Workbench(Screen[None]):
         self.tab = tab
         with self.app.batch_update():
             if tab not in self.views:
-                self.views[tab] = resolve_name(f"qinspect.tui.views.{TABS[tab]}")()
+                self.views[tab] = resolve_name(f"qinspect.tui.views.{TABS[tab].view}")()
                 await self._body.mount(self.views[tab])
             view = self.views[tab]
             for other in self.views.values():
@@ -266,16 +273,14 @@ class Workbench(Screen[None]):
                 view.enter()
         self._show_bars()
 
-    async def jump(self, target: str | Finding) -> None:
+    async def jump(self, target: Target) -> None:
         if self.shown:  # the view that asked may have gone with its model
             await self.switch_to("Tensors")
             self.views["Tensors"].jump(target)
 
     def _show_bars(self) -> None:
         self._show_title()
-        self._tabs.show_tabs(
-            {key: tab for key, tab in enumerate(TABS, 1) if tab in self.tabs}, self.tab, self._counts()
-        )
+        self._tabs.show_tabs({TABS[tab].key: tab for tab in self.tabs}, self.tab, self._counts())
         self._progress.display = self.busy is not None
         self.refresh_bindings()
 
@@ -288,7 +293,8 @@ class Workbench(Screen[None]):
             facts.append(f"target {inspection.target}")
         if self.saved:
             facts.append("saved report")
-        state = ("… measuring", "$foreground 60%") if self._streaming else ("✔ PASSED", "$text-success")
+        ink = "$text-success" if tone(inspection) == "passed" else "$foreground"
+        state = ("… measuring", "$foreground 60%") if self._streaming else ("✔ PASSED", ink)
         state = state if inspection.passed else ("✖ FAILED", "$text-error")
         self._title.show_model(printable(inspection.model), printable(" · ".join(facts)), state, self.strict)
 

@@ -58,7 +58,7 @@ async def test_strict_mode_shows_which_tensors_are_refused_and_turns_off_again()
 
 async def test_search_filter_and_sort():
     async with running(results.broken(), MEDIUM) as user:
-        await user.press("2 slash G e")
+        await user.press("2 slash G e m")
         assert listed(user) == ["logits"]
         await user.press("q s")
         assert "No tensor matches" in user.screen and "strict: off" in user.screen

@@ -8,19 +8,21 @@ from __future__ import annotations
 import gc
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from queue import Empty, SimpleQueue
 from typing import IO, Any, Generic, Protocol, TypeVar
 
-from qinspect.analysis.pools.parent import end_as_orphan, follow_parent
+from qinspect.analysis.pools.parent import follow_parent, remove_and_exit
 from qinspect.errors import QinspectError, RunError
 from qinspect.files import replace_unwritable_caches, scratch_in_use
 from qinspect.telemetry import disable_telemetry
@@ -68,6 +70,12 @@ def _pump(stream: IO[bytes], queue: SimpleQueue[Any]) -> None:
             queue.put(pickle.load(stream))
 
 
+def _end(process: subprocess.Popen[bytes], folder: str) -> None:
+    process.kill()
+    process.wait()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 class Child:
     """A process that starts on its assignment at once."""
 
@@ -75,18 +83,21 @@ class Child:
         opening = pickle.dumps(assignment)
         try:
             self._log = tempfile.TemporaryFile()  # noqa: SIM115
+            folder = tempfile.mkdtemp(prefix=".qinspect-")
         except OSError as error:
             raise QinspectError(f"measuring needs a temporary folder with room; set TMPDIR ({error})") from error
         self._cancelled = False
         self._inbox: SimpleQueue[object] = SimpleQueue()
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", *scratch_in_use.copy()],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", folder, *scratch_in_use.copy()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=_TUNING | os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             start_new_session=True,  # where there are sessions, Ctrl-C goes to the parent alone, which ends the child
         )
+        # This also runs when the program ends, which it may do while another thread is still following the child.
+        self._end = weakref.finalize(self, _end, self._process, folder)
         self._outbox: SimpleQueue[tuple[object] | None] = SimpleQueue()
         threading.Thread(target=self._reply, args=[opening], daemon=True).start()
         threading.Thread(target=self._receive, daemon=True).start()
@@ -142,8 +153,7 @@ class Child:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.kill()
-        self._process.wait()
+        self._end()
         self._log.close()
         self._outbox.put(None)
 
@@ -160,7 +170,7 @@ class Link:
             with self._lock:
                 _send(self._outbox, message)
         except OSError:  # the parent has gone; a closed pipe is EPIPE, but EINVAL on Windows
-            end_as_orphan(sys.argv[1:])
+            remove_and_exit(sys.argv[1:])
 
     def ask(self, question: Question[Answer]) -> Answer:
         with self._lock:
@@ -181,9 +191,10 @@ def _take_pipes() -> tuple[IO[bytes], IO[bytes]]:
 
 
 def serve() -> None:
-    """The child's main function. Its arguments are the parent's scratch folders."""
+    """The child's main function. Its arguments are its own temporary folder, and the parent's scratch folders."""
     disable_telemetry()
     replace_unwritable_caches()
+    tempfile.tempdir = sys.argv[1]
     gc.set_threshold(200_000)  # importing and compiling make many objects, and little garbage
     sys.modules["scipy.linalg"] = None  # type: ignore[assignment]  # Numba would import it, for BLAS that no kernel uses
     for name in _LAZY_IN_NUMPY:
@@ -206,4 +217,4 @@ def serve() -> None:
         link.tell(RunError(f"qinspect failed at {where}, which is a bug: {type(error).__name__}: {error}"))
     else:
         link.tell(_Done())
-    os._exit(0)
+    remove_and_exit(sys.argv[1:2])

@@ -10,6 +10,7 @@ from textual.binding import Binding, BindingType
 from qinspect.model.inspection import TensorResult
 from qinspect.model.measurements import Histograms
 from qinspect.report.content.axes import extent, finite_span, padded
+from qinspect.report.content.bulk import BULK_TITLE, bulk_histograms, bulk_sentence
 from qinspect.report.content.guide import GUIDE
 from qinspect.tui.charts.canvas import Canvas
 from qinspect.tui.charts.chart import GUTTER, Chart, label_row
@@ -149,6 +150,8 @@ class ValuesChart(HistogramChart):
         known = even and shared and limits and tensor.levels > 1 and np.isfinite(limits).all()
         step = (limits[1] - limits[0]) / (tensor.levels - 1) if known and limits else None
         self.show_values(histograms, step, keep_view)
+        if histograms.bulk:
+            self.guide = f"A few values, or a sentinel, set this axis. {BULK_TITLE} shows the rest."
 
     def show_values(self, histograms: Histograms, step: float | None, keep_view: bool = False) -> None:
         sides = ("input", histograms.input, "first"), ("output", histograms.output, "second")
@@ -161,6 +164,17 @@ class ValuesChart(HistogramChart):
         self.unit = "code" if histograms.unit == "code" else "value"
         self.step = step
         self.show_series(series, histograms.range, keep_view)
+
+
+class CloseUpChart(ValuesChart):
+    """Most of the real values, where a sentinel or outliers leave them a sliver of the whole axis."""
+
+    def show_tensor(self, tensor: TensorResult, keep_view: bool) -> None:
+        close = bulk_histograms(tensor)
+        if close is None:
+            return self.show_nothing("No sentinel or outlier hides this tensor's values.")
+        self.show_values(close, None, keep_view)
+        self.guide = bulk_sentence(tensor)
 
 
 class ErrorChart(HistogramChart):

@@ -42,7 +42,7 @@ def tensor_table_columns(shown: Shown) -> list[TableColumn]:
         return ("⊘", "error") if shown.inspection.refuses(tensor) else (MARKS[tensor.severity], tensor.severity or "")
 
     def name(tensor: TensorResult) -> Cell:
-        return tensor.name, "" if tensor.severity == "note" else mark(tensor)[1]
+        return tensor.title, "" if tensor.severity == "note" else mark(tensor)[1]
 
     def finding(tensor: TensorResult) -> Cell:
         if shown.inspection.refuses(tensor):
@@ -50,10 +50,10 @@ def tensor_table_columns(shown: Shown) -> list[TableColumn]:
         findings = shown.findings_on.get(tensor.name)
         return (findings[0].rule, findings[0].severity) if findings else ("", "")
 
-    longest = max((len(tensor.name) for tensor in shown.inspection.tensors[:500]), default=0)
+    longest = max((len(tensor.title) for tensor in shown.inspection.tensors[:500]), default=0)
     first = [
         TableColumn("", 1, mark),
-        TableColumn("tensor", min(max(longest, 8), _LONGEST_NAME), name, lambda tensor: tensor.name, stretch=True),
+        TableColumn("tensor", min(max(longest, 8), _LONGEST_NAME), name, lambda tensor: tensor.title, stretch=True),
     ]
     if shown.inspection.findings or shown.refused:
         width = max([len("finding↓"), *(len(finding.rule) for finding in shown.inspection.findings)])

@@ -11,10 +11,11 @@ from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content import phrases
 from qinspect.report.content.columns import output_columns
 from qinspect.report.content.makeup import TYPE_COLUMNS, makeup, type_rows
+from qinspect.report.content.next_step import next_command
 from qinspect.report.content.order import is_worst_first
 from qinspect.report.content.phrases import looked_at, tally
 from qinspect.report.content.speed import speed_sentences
-from qinspect.report.content.verdict import verdict
+from qinspect.report.content.verdict import tone, verdict
 from qinspect.tui.charts.depth import DepthChart
 from qinspect.tui.facts import finding_lines
 from qinspect.tui.inks import MARKS
@@ -81,9 +82,10 @@ class Overview(View):
             lines.append(Content.styled(printable(f"⊘ Strict mode refuses {listed(refused)}."), "$text-error"))
         basis = "; ".join(filter(None, [looked_at(inspection), makeup(inspection)]))
         lines.append(Content.styled(printable(f"{basis}."), "$foreground 60%"))
+        if step := next_command(inspection):
+            lines.append(Content.assemble((f"{step.purpose}: ", "$foreground 60%"), printable(step.command)))
         self._verdict.update(Content("\n").join(lines))
-        suspect = any(finding.severity == "warning" for finding in inspection.findings)
-        self._verdict.set_classes("-failed" if not inspection.passed else "-suspect" if suspect else "-passed")
+        self._verdict.set_classes(f"-{tone(inspection)}")
 
     @property
     def tensor(self) -> TensorResult | None:

@@ -1,9 +1,9 @@
 """The table of tensors, with its search, filter and order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from qinspect.model.findings import SEVERITIES, Finding
+from qinspect.model.findings import SEVERITIES
 from qinspect.model.inspection import TensorResult
 from qinspect.report.content.order import is_worst_first
 from qinspect.tui.shown import Shown
@@ -22,9 +22,9 @@ def _having(field: str, value: str, label: str) -> Filter:
     return Filter(label, lambda tensor: getattr(tensor, field) == value)
 
 
-def of_cause(finding: Finding) -> Filter:
-    names = set(finding.tensors)
-    return Filter(finding.rule, lambda tensor: tensor.name in names)
+def only(label: str, names: Iterable[str]) -> Filter:
+    kept = set(names)
+    return Filter(printable(label), lambda tensor: tensor.name in kept)
 
 
 EVERYTHING = Filter("everything", lambda _: True)
@@ -48,6 +48,7 @@ class TensorList(Table):
 
     def __init__(self, moved: Callable[[], None]) -> None:
         super().__init__(empty="No tensor matches. Escape shows them all.", moved=moved)
+        self.sorted_by = ""
 
     @property
     def narrowed(self) -> bool:
@@ -81,7 +82,7 @@ class TensorList(Table):
         if self.filter is not EVERYTHING:
             rows = list(filter(self.filter.keeps, rows))
         for word in self.search.casefold().split():
-            rows = [tensor for tensor in rows if word in f"{tensor.name} {tensor.op} {tensor.dtype}".casefold()]
+            rows = [tensor for tensor in rows if word in self._searched_text(tensor)]
         rows = self._ordered(rows)
         self.show(rows, next((i for i, tensor in enumerate(rows) if tensor.name == cursor_on), 0) if cursor_on else 0)
         parts = [f"{len(rows):,} of {len(tensors):,}" if self.narrowed else f"{len(rows):,}"]
@@ -92,6 +93,10 @@ class TensorList(Table):
         reversed_order = "best first" if is_worst_first(self.shown.inspection) else "reversed"
         parts.append(f"by {self.sorted_by}" if self.sorted_by else reversed_order if self.reverse else self.shown.order)
         self.entitle(" · ".join(parts))
+
+    def _searched_text(self, tensor: TensorResult) -> str:
+        rules = (finding.rule for finding in self.shown.findings_on.get(tensor.name, ()))
+        return " ".join([tensor.name, tensor.label or "", tensor.op, tensor.dtype, *rules]).casefold()
 
     def _ordered(self, rows: Sequence[TensorResult]) -> Sequence[TensorResult]:
         key = next((column.key for column in self.columns if column.title == self.sorted_by), None)

@@ -9,25 +9,29 @@ from textual.widgets import Input
 from qinspect.analysis.results.probe import histograms_of
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import TensorResult
+from qinspect.report.content.bulk import BULK_TITLE
 from qinspect.report.content.tensor_facts import SOURCES
 from qinspect.tui.charts.chart import Chart, failing_in
-from qinspect.tui.charts.histograms import AccumulatorChart, ErrorChart, ValuesChart
+from qinspect.tui.charts.histograms import AccumulatorChart, CloseUpChart, ErrorChart, ValuesChart
 from qinspect.tui.charts.quantizer import ChannelsChart, CodesChart, TransferChart
 from qinspect.tui.dialogs import Menu
 from qinspect.tui.facts import tensor_lines
-from qinspect.tui.pane import LARGE, MEDIUM, SMALL, View
+from qinspect.tui.pane import LARGE, MEDIUM, SMALL, Pane, Target, View
 from qinspect.tui.prose import Prose
 from qinspect.tui.shown import Shown
-from qinspect.tui.views.tensor_list import EVERYTHING, FILTERS, Filter, TensorList, of_cause
+from qinspect.tui.table import Table
+from qinspect.tui.views.graph import GraphPane
+from qinspect.tui.views.tensor_list import EVERYTHING, FILTERS, Filter, TensorList, only
 from qinspect.wording import printable
 
 
 class Tensors(View):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "back", "Back", tooltip="Leave the channel or the figure, or clear the search and filter"),
-        Binding("slash", "search", "Search", tooltip="Search names, operators and types"),
+        Binding("slash", "search", "Search", tooltip="Search names, operators, types and rules"),
         Binding("f", "filter", "Filter", tooltip="Filter by severity or role"),
         Binding("o", "order", "Order", tooltip="Sort by any column; choose it again to reverse"),
+        Binding("g", "graph", "Graph", tooltip="Show the graph around this tensor, and walk it with the arrows"),
         Binding("p", "follow('producers')", "Producer", tooltip="Go to the quantized tensor before this one"),
         Binding("c", "follow('consumers')", "Consumer", tooltip="Go to the quantized tensor after this one"),
         Binding("up,k", "move(-1)", "Previous", show=False, tooltip="Previous tensor, also from a figure"),
@@ -39,13 +43,15 @@ class Tensors(View):
         self.list = TensorList(self._follow_cursor)
         self._details = Prose()
         self._values = ValuesChart()
+        self._close_up = CloseUpChart()
+        self._graph = GraphPane()
         self._error = ErrorChart()
         self._transfer = TransferChart()
         self._channels = ChannelsChart()
         self._sums = AccumulatorChart()
         self._codes = CodesChart()
         self._codes.wanted = False
-        self._search = Input(placeholder="Search names, operators and types", compact=True, id="search")
+        self._search = Input(placeholder="Search names, operators, types and rules", compact=True, id="search")
         self._channel: int | None = None
         self._drawn: TensorResult | None = None
         self.front = self._values
@@ -54,11 +60,13 @@ class Tensors(View):
         yield self.list.titled("Tensors")
         yield self._details.titled("Details", MEDIUM)
         yield self._values.titled("Values", MEDIUM)
+        yield self._close_up.titled(BULK_TITLE, LARGE)
         yield self._sums.titled("Sums", LARGE)
         yield self._codes.titled("Codes", LARGE)
         yield self._error.titled("Error", LARGE)
         yield self._transfer.titled("Transfer", LARGE)
         yield self._channels.titled("Channels", LARGE)
+        yield self._graph.titled("Graph", LARGE)
         yield self._search
 
     @property
@@ -68,17 +76,24 @@ class Tensors(View):
     def show(self, shown: Shown) -> None:
         self.shown = shown
         self._sums.wanted = shown.has_accumulators
-        self.set_class(shown.has_accumulators, "-sums")
+        self._close_up.wanted = shown.has_close_ups
+        self._graph.wanted = shown.has_graph
+        beside_values = shown.has_accumulators + shown.has_close_ups
+        self.update_classes(
+            {"-one-beside": beside_values == 1, "-two-beside": beside_values == 2, "-graph": shown.has_graph}
+        )
         self.list.show_result(shown)
         self.lay_out()
 
-    def jump(self, target: str | Finding) -> None:
-        if isinstance(target, Finding) and target.tensors:
+    def jump(self, target: Target) -> None:
+        if isinstance(target, str):
+            return self.list.go_to(target)
+        label = target.rule if isinstance(target, Finding) else target.name
+        names = [each if isinstance(each, str) else each.name for each in target.tensors]
+        if names:
             self.list.search = ""
-            self.list.filter = of_cause(target)
-            self.list.go_to(target.tensors[0])
-        elif isinstance(target, str):
-            self.list.go_to(target)
+            self.list.filter = only(label, names)
+            self.list.go_to(names[0])
 
     def _follow_cursor(self) -> None:
         tensor = self.tensor
@@ -90,6 +105,7 @@ class Tensors(View):
     def _draw(self, *, keep_view: bool) -> None:
         self._drawn = tensor = self.tensor
         self._details.show(tensor_lines(self.shown, tensor, self._channel) if tensor else (), keep_place=keep_view)
+        self._graph.show_around(self.shown, tensor)
         if tensor is None or self.shown.inspection.refuses(tensor):
             for chart in self.query(Chart):
                 chart.entitle("refused" if tensor else "")
@@ -128,6 +144,7 @@ class Tensors(View):
         source = ", ".join(filter(None, (SOURCES[histograms.source] if histograms else "", which)))
         self._values.entitle(source)
         self._error.entitle(source)
+        self._close_up.show_tensor(tensor, keep_view)
         self._transfer.show(tensor, channel, keep_view)
         self._transfer.entitle(which or ("one channel" if tensor.granularity == "axis" else ""))
         findings = self.shown.findings_on.get(tensor.name, ())
@@ -137,11 +154,20 @@ class Tensors(View):
         self._sums.show(tensor, keep_view)
         self._codes.show(tensor, keep_view)
 
-    def on_table_chosen(self) -> None:
-        """Go to the figures. In a small terminal they take the table's room."""
+    def on_table_chosen(self, event: Table.Chosen) -> None:
+        if self._graph.has_focus:
+            self.list.go_to(event.row.tensor.name)
+        else:
+            self._go_to_figure(self.front if self.room == SMALL and self.front else self._values)
+
+    def _go_to_figure(self, pane: Pane) -> None:
+        """In a small terminal the figures take the table's room."""
         self.list.wanted = self.room != SMALL
         self.set_class(not self.list.wanted, "-figures")
-        self.bring_forward(self.front if self.room == SMALL and self.front else self._values, focus=True)
+        self.bring_forward(pane, focus=True)
+
+    def action_graph(self) -> None:
+        self._go_to_figure(self._graph)
 
     def on_channels_chart_chosen(self, event: ChannelsChart.Chosen) -> None:
         self._channel = event.channel
@@ -158,6 +184,8 @@ class Tensors(View):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "back":
             return not self.list.has_focus or self.list.narrowed or self._channel is not None
+        if action in ("graph", "follow"):
+            return self._graph.wanted
         return super().check_action(action, parameters)
 
     def action_back(self) -> None:
@@ -213,5 +241,5 @@ class Tensors(View):
         elif len(names) == 1:
             self.list.go_to(names[0])
         else:
-            menu = Menu(side.capitalize(), {printable(name): name for name in names})
+            menu = Menu(side.capitalize(), {printable(self.shown.by_name[name].title): name for name in names})
             self.app.push_screen(menu, lambda name: None if name is None else self.list.go_to(name))

@@ -11,7 +11,6 @@ from textual.binding import Binding, BindingType
 from qinspect.analysis import whatif
 from qinspect.analysis.whatif import Draft, Preview, Settings
 from qinspect.errors import QinspectError
-from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content.phrases import tally
 from qinspect.tui.charts.chart import failing_in
@@ -19,7 +18,7 @@ from qinspect.tui.charts.histograms import ErrorChart, ValuesChart, share_axis
 from qinspect.tui.dialogs import Field, Form
 from qinspect.tui.files import ask_where_to_write, copy_name
 from qinspect.tui.inks import Cell
-from qinspect.tui.pane import LARGE, View
+from qinspect.tui.pane import LARGE, Target, View
 from qinspect.tui.prose import Line, Prose
 from qinspect.tui.shown import Shown
 from qinspect.tui.table import Table, TableColumn
@@ -100,7 +99,7 @@ class WhatIf(View):
         self.shown = shown
         self.jump(self.tensor.name)
 
-    def jump(self, target: str | Finding) -> None:
+    def jump(self, target: Target) -> None:
         self._name_shown = str(target)
         tensor = self.tensor
         reason = tensor.gap if self.shown.inspection.refuses(tensor) else whatif.why_not(tensor)
