@@ -13,6 +13,7 @@ from shutil import copyfile
 
 from msgspec import structs
 
+from qinspect import formats
 from qinspect.analysis.jobs.asking import answering, score_name
 from qinspect.analysis.jobs.child import Assignment, Child
 from qinspect.analysis.jobs.job import Update
@@ -23,6 +24,7 @@ from qinspect.analysis.tune.editing import check_copy_name
 from qinspect.errors import FileError, QinspectError, RunError
 from qinspect.files import refuse_overwriting, scratch_folder, staged
 from qinspect.formats.copying import places_of_side_files
+from qinspect.model.encoded import EncodedGraph
 from qinspect.model.graph import Graph
 from qinspect.model.mix import Mix
 from qinspect.model.repair import Repair, RepairLimits
@@ -76,6 +78,9 @@ def fix(
         repair, reference_files = _follow(spec, study, request, on_update, name)
         read += [*reference_files, *study.files]  # an iterator's files are known only now
         is_copy = repair.output is not None and not repair.changes
+        if is_copy and isinstance(study.graph, EncodedGraph):
+            formats.write(study.graph, (), draft)  # the float model stays where it is
+            is_copy = False
         copies = _side_files_to_copy(study.graph, output) if is_copy else {}
         written = [output, *copies.values(), *(output.with_name(file.name) for file in draft.parent.iterdir())]
         refuse_overwriting(filter(None, [*written, advice]), read)

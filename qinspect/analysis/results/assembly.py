@@ -87,6 +87,7 @@ class Assembly:
             "device": request.device,
             "dumps": request.dumps,
             "imatrix": request.imatrix,
+            "encodings": request.encodings,
             "output": ", ".join(f"{name}={kind}" for name, kind in request.output_kinds.items()) or None,
             "rank": request.rank or None,
         }

@@ -1,0 +1,34 @@
+"""A Graph whose quantizers come from an encodings file, and not from the model's own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from qinspect.model.graph import Graph
+
+
+class Flaw(NamedTuple):
+    """A place where an encodings file does not fit its model, or its own format."""
+
+    kind: Literal["unmatched", "missing", "invalid"]
+    tensor: str
+    message: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EncodedGraph(Graph):
+    """`path` is the float model. If the encodings are opened alone, it is their file, and there are no layers."""
+
+    encodings: Path
+    flaws: tuple[Flaw, ...] = ()
+    assumption: str = ""
+    """A sentence on what the file leaves to its runtime, and what was taken for that."""
+
+    @property
+    def all_files(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys((*super().all_files, self.encodings)))
+
+
+def parameters_file(graph: Graph) -> Path:
+    """The file that holds the graph's quantizers, of which an edit makes a copy."""
+    return graph.encodings if isinstance(graph, EncodedGraph) else graph.path
