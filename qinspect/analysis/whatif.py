@@ -227,7 +227,8 @@ def check(request: Request, draft: Draft, on_update: Callable[[Update], object] 
     """
     resolved = resolve(request)
     with scratch_folder() as folder:
-        path = folder / Path(resolved.model).name
+        path = folder / Path(resolved.encodings or resolved.model).name
         save(resolved, draft, path)
-        result = run(replace(resolved, model=path, rank=False), on_update, timed=False)
+        edited = replace(resolved, encodings=path) if resolved.encodings else replace(resolved, model=path)
+        result = run(replace(edited, rank=False), on_update, timed=False)
     return structs.replace(result, model=f"{request.model} (edited)")

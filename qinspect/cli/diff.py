@@ -29,11 +29,14 @@ def diff(
     from qinspect.analysis.results.diff import diff as compare
     from qinspect.cli.ui import open_ui
     from qinspect.gate.acceptance import apply_settings
+    from qinspect.gate.discovery import with_encodings_where_they_fit
     from qinspect.report.document import is_report
     from qinspect.report.writers.changes import diff_json, diff_text
 
     settings = job.settings(new)
     requests = [job.request(model, settings) for model in (old, new)]
+    if job.encodings is not None:
+        requests = with_encodings_where_they_fit(requests)
     if ui:
         need_terminal()
         older = apply_settings(inspect_or_load(requests[0]), settings)

@@ -32,7 +32,17 @@ def report(
 
     settings = job.settings(model, **vars(limits))
     for path in output or ():
-        check_destination(path, [model, job.reference, job.inputs, settings.dumps, job.imatrix or settings.imatrix])
+        check_destination(
+            path,
+            [
+                model,
+                job.reference,
+                job.inputs,
+                settings.dumps,
+                job.imatrix or settings.imatrix,
+                job.encodings or settings.encodings,
+            ],
+        )
     inspection = apply_settings(inspect_or_load(job.request(model, settings)), settings)
     if not output:
         emit(report_text(inspection, style(), verbose=verbose))

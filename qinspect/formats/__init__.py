@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING
 
 from qinspect.errors import FileError
 from qinspect.files import refuse_lfs_pointer
+from qinspect.formats.onnx.encodings import is_encodings as is_encodings
 from qinspect.formats.other_files import mistaken
 from qinspect.formats.sniffing import FORMATS, format_of
+from qinspect.model.encoded import EncodedGraph
 from qinspect.model.graph import Graph
 
 if TYPE_CHECKING:
@@ -21,12 +23,42 @@ if TYPE_CHECKING:
     from qinspect.model.recipe import Recipe
 
 
-def read(path: Path) -> Graph:
-    """Read a model's structure and parameters. Weights are loaded when needed."""
+def read(path: Path, encodings: Path | None = None) -> Graph:
+    """Read a model's structure and parameters, which may be in `encodings`. Weights are loaded when needed."""
     try:
-        return _read(path)
+        graph = _read(path)
+        return graph if encodings is None else _with_encodings(graph, encodings)
     except OSError as error:
         raise FileError(error.filename or path, error.strerror or str(error)) from error
+
+
+def read_copy(graph: Graph, path: Path) -> Graph:
+    """Read what `write` made of this graph, under the name of its `parameters_file`."""
+    float_graph = getattr(graph, "float_graph", None)
+    return read(path) if float_graph is None else _with_encodings(float_graph, path)
+
+
+def _with_encodings(graph: Graph, encodings: Path) -> Graph:
+    if graph.format != "onnx":
+        raise FileError(graph.path, "--encodings is only for a float ONNX model; leave it out")
+    from qinspect.formats.onnx.encodings import documents, reader
+
+    return reader.apply(graph, documents.load(encodings))
+
+
+def stored_copy(graph: Graph, folder: Path) -> Graph:
+    """The graph as one whose file has its quantizers. For a model with encodings, that is written into the folder."""
+    from qinspect.formats.onnx.encodings import reader
+
+    return reader.stored_copy(graph, folder / graph.path.name) if isinstance(graph, reader.AppliedGraph) else graph
+
+
+def takes_encodings(path: Path) -> bool:
+    """Whether the path is that of a float ONNX model."""
+    try:
+        return format_of(path) == "onnx" and not read(path).quantized
+    except FileError:
+        return False  # inspecting it will say why
 
 
 def _read(path: Path) -> Graph:
@@ -35,7 +67,7 @@ def _read(path: Path) -> Graph:
         if not path.stat().st_size:
             raise FileError(path, "the file is empty; download or export it again")
     try:
-        if (name := format_of(path)) is None:
+        if (name := "encodings" if is_encodings(path) else format_of(path)) is None:
             known = ", ".join(suffix for each in FORMATS.values() for suffix in each.suffixes)
             raise FileError(path, f"not a model format that qinspect reads; it takes {known}")
         return FORMATS[name].reader().read(path)
@@ -47,14 +79,14 @@ def _read(path: Path) -> Graph:
 
 def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
     """Write an edited copy, and any files that it needs beside it. Raises FileError for an edit it cannot state."""
-    writer = FORMATS[graph.format].writer
+    writer = FORMATS["encodings" if isinstance(graph, EncodedGraph) else graph.format].writer
     if writer is None:
         raise FileError(graph.path, f"qinspect does not write {graph.format} models")
     writer().write(graph, edits, path)
 
 
 def takes_recipes(graph: Graph) -> bool:
-    return FORMATS[graph.format].recipe_writer is not None
+    return FORMATS[graph.format].recipe_writer is not None and not isinstance(graph, EncodedGraph)
 
 
 def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> None:
@@ -80,4 +112,4 @@ def write_cut(graph: Graph, excerpt: Excerpt, folder: Path, stem: str) -> Path:
 def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:
     """The edits as settings for the vendor's own quantizer. Empty if the format has no adviser."""
     adviser = FORMATS[graph.format].adviser
-    return {} if adviser is None else adviser().advice(graph, edits)
+    return {} if adviser is None or graph.target in ("tensorrt", "qnn") else adviser().advice(graph, edits)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from qinspect.formats import executorch, gguf, layers, onnx, openvino, pytorch, safetensors, tflite
+from qinspect.formats.onnx import encodings
 
 FORMATS = {
     each.name: each
@@ -17,6 +18,7 @@ FORMATS = {
         safetensors.FORMAT,
         pytorch.FORMAT,
         executorch.FORMAT,
+        encodings.FORMAT,
     )
 }
 

@@ -115,7 +115,9 @@ def _on_cluster(tasks: list[_Task], scheduler: str) -> Iterator[Inspection | Unr
     from qinspect.analysis.pools.scheduler import run_tasks
 
     def portable(task: _Task) -> _Task:
-        paths: dict[str, Any] = {name: getattr(task.request, name) for name in ("model", "reference", "inputs")}
+        paths: dict[str, Any] = {
+            name: getattr(task.request, name) for name in ("model", "reference", "inputs", "encodings")
+        }
         for name, path in paths.items():
             if isinstance(path, str | Path) and sample_name(path) is None:
                 paths[name] = Path(path).absolute()

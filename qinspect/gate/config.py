@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, structs
 
+from qinspect import formats
 from qinspect.errors import FileError, QinspectError
 from qinspect.model.request import OUTPUT_KINDS, Request, Thresholds
 from qinspect.model.text_files import read_text
@@ -40,7 +41,7 @@ class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
     imatrix: str | None = None
     """For the GGUF models among those that the settings cover."""
     encodings: str | None = None
-    """For the ONNX models among those that the settings cover."""
+    """For the float ONNX models among those that the settings cover."""
     processor: str | None = None
     strict: bool = False
     baseline: str | None = None
@@ -58,11 +59,14 @@ class CheckSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
             device=request.device or self.device,
             dumps=request.dumps or self.dumps,
             imatrix=request.imatrix or (self.imatrix if suffix == ".gguf" else None),
-            encodings=request.encodings or (self.encodings if suffix == ".onnx" else None),
+            encodings=request.encodings or self._encodings_for(Path(request.model)),
             processor=request.processor or self.processor,
             labels=self.labels if request.labels is None else request.labels,
             output_kinds={**dict(map(_output_kind, self.output)), **request.output_kinds},
         )
+
+    def _encodings_for(self, model: Path) -> str | None:
+        return self.encodings if self.encodings and formats.takes_encodings(model) else None
 
     def ignores(self, rule: str, tensor: str) -> bool:
         for entry in self.ignore:

@@ -17,6 +17,7 @@ from qinspect.analysis.jobs.messages import Progress, ReferenceRead, Repaired
 from qinspect.analysis.study.opening import RequestedStudy, resolve
 from qinspect.analysis.tune.editing import check_copy_name
 from qinspect.files import refuse_overwriting, scratch_folder, staged
+from qinspect.model.encoded import EncodedGraph, parameters_file
 from qinspect.model.repair import Repair, RepairLimits
 from qinspect.model.request import Request
 
@@ -89,8 +90,9 @@ class CandidateSearch:
         refuse_overwriting([output], read)
         check_copy_name(self._study.graph, output)
         with self._lock, staged(output, read) as draft:
-            graph = formats.read(self._shelf / str(index) / self._study.graph.path.name)
-            if graph.files:
+            original = self._study.graph
+            graph = formats.read_copy(original, self._shelf / str(index) / parameters_file(original).name)
+            if graph.files or isinstance(graph, EncodedGraph):
                 formats.write(graph, (), draft)  # it names the side files after the copy
             else:
                 copyfile(graph.path, draft)

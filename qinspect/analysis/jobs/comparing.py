@@ -11,7 +11,7 @@ from qinspect.analysis.jobs.asking import answering, open_in_child
 from qinspect.analysis.jobs.child import Child, Link
 from qinspect.analysis.jobs.messages import OnStudy, Progress
 from qinspect.analysis.measure.builds import compare_builds, has_packed
-from qinspect.analysis.study.opening import RequestedStudy, resolve
+from qinspect.analysis.study.opening import RequestedStudy, resolve, spec_of
 from qinspect.analysis.study.study import Study
 from qinspect.engines.language import require_torch
 from qinspect.errors import MissingExtra, RunError
@@ -54,8 +54,10 @@ def _on_text(link: Link, study: Study, text: Text) -> OutputResult:
 
 def compare(old: Request, new: Request) -> BuildComparison:
     """Compare the two requests' models, on the new one's inputs. If a runtime fails, the result's note says so."""
-    request = replace(resolve(new), reference=resolve(old).model, labels=None)
+    old = resolve(old)
+    request = replace(resolve(new), reference=old.model, labels=None)
     study = RequestedStudy(request)
+    study.spec = replace(study.spec, reference_encodings=spec_of(old).encodings)
     if study.inputs is None and not has_packed(*study.graph.tensors):
         assert study.reference is not None
         if not has_packed(*study.reference.tensors):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.backends.records import TARGETS
 from qinspect.errors import FileError, QinspectError
+from qinspect.formats import is_encodings
 from qinspect.model.request import OUTPUT_KINDS, SCORES, Preprocessing, Request, sample_name
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def resolve(request: Request) -> Request:
             raise QinspectError(f"unknown kind of output {kind!r}; choose from {', '.join(OUTPUT_KINDS)}")
     name = sample_name(request.model)
     if name is None:
-        return request
+        return _with_float_model(request)
     from qinspect_samples import samples
 
     known = samples()
@@ -39,11 +40,24 @@ def resolve(request: Request) -> Request:
     return replace(request, model=sample.model, reference=request.reference or sample.reference, inputs=inputs)
 
 
+def _with_float_model(request: Request) -> Request:
+    """A model with encodings is its own reference. Encodings that are given as the model apply to the reference."""
+    if request.encodings is not None:
+        return replace(request, reference=request.reference or request.model)
+    if request.reference is not None and is_encodings(Path(request.model)):
+        return replace(request, model=request.reference, encodings=request.model)
+    return request
+
+
 def spec_of(request: Request) -> StudySpec:
     """The files of a resolved request."""
     reference = None if request.reference is None else Path(request.reference)
     imatrix = None if request.imatrix is None else Path(request.imatrix)
-    return StudySpec(Path(request.model), reference, request.resolver, tuple(request.output_kinds.items()), imatrix)
+    encodings = None if request.encodings is None else Path(request.encodings)
+    if encodings is not None and request.scheduler is not None:
+        encodings = encodings.absolute()  # the workers have other working folders
+    kinds = tuple(request.output_kinds.items())
+    return StudySpec(Path(request.model), reference, request.resolver, kinds, imatrix, encodings)
 
 
 class RequestedStudy(Study):
@@ -58,6 +72,8 @@ class RequestedStudy(Study):
         super().__init__(spec_of(request))
         if request.inputs is None or not request.measure:
             return
+        if self.graph.format == "encodings":
+            raise FileError(self.graph.path, "it has no layers to run; give the float model, and this as --encodings")
         if self.graph.target == "checkpoint":
             if request.device is not None or request.dumps is not None:
                 raise FileError(

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from qinspect import formats, rules
 from qinspect.engines import Engine, engine_for
 from qinspect.errors import FileError, NothingQuantized
+from qinspect.model.encoded import EncodedGraph
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.request import OutputKind
 from qinspect_kernels.number_types import Array
@@ -31,6 +33,9 @@ class StudySpec:
     output_kinds: tuple[tuple[str, OutputKind], ...] = ()
     """The name and kind of each output that the user has stated one for."""
     imatrix: Path | None = None
+    encodings: Path | None = None
+    reference_encodings: Path | None = None
+    """For a diff, in which the earlier build is the reference."""
 
 
 class Study:
@@ -53,9 +58,12 @@ class Study:
 
     @cached_property
     def graph(self) -> Graph:
-        graph = formats.read(self.spec.model)
+        graph = formats.read(self.spec.model, self.spec.encodings)
         if not graph.quantized and graph.unread:
             raise FileError(graph.path, f"no quantized tensor could be read: {'; '.join(graph.unread)}")
+        if not graph.quantized and isinstance(graph, EncodedGraph):
+            flaws = "".join(f"; {flaw.tensor}: {flaw.message}" for flaw in graph.flaws[:1])
+            raise FileError(graph.encodings, f"none of its entries quantizes a tensor{flaws}")
         quantizes_its_cache = any("kv_cache_scheme" in name for name in graph.metadata.values)
         if not graph.quantized and not quantizes_its_cache:
             raise NothingQuantized(graph.path, "nothing in it is quantized; a float model goes after --reference")
@@ -63,7 +71,7 @@ class Study:
 
     @cached_property
     def reference(self) -> Graph | None:
-        return None if self.spec.reference is None else formats.read(self.spec.reference)
+        return None if self.spec.reference is None else formats.read(self.spec.reference, self.spec.reference_encodings)
 
     @cached_property
     def pairs(self) -> Mapping[Tensor, Tensor]:
@@ -112,6 +120,15 @@ class Study:
         weight = self.constants.get(tensor)
         return None if weight is None else original_values(weight)
 
+    def prepare_for(self, device: str | None) -> None:
+        """OpenVINO reads a model's file itself, so for that device a model with encodings becomes a QDQ file.
+
+        Call it before anything else is asked of the study.
+        """
+        if self.spec.encodings is not None and "openvino" in (device or "").lower():
+            self._scratch = TemporaryDirectory(prefix="qinspect-", ignore_cleanup_errors=True)
+            self.graph = formats.stored_copy(self.graph, Path(self._scratch.name))
+
     def verdict(self, target: str) -> FileVerdict:
         """What the rules find in the file alone, for this target."""
         if target not in self._verdicts:
@@ -123,8 +140,9 @@ class EditedStudy(Study):
     """The study of an edited copy of a model. It shares the original's reference and pairing."""
 
     def __init__(self, original: Study, path: Path) -> None:
-        super().__init__(replace(original.spec, model=path), original.inputs, original._choose_engine)
-        self.graph = formats.read(path)
+        spec = replace(original.spec, encodings=path) if original.spec.encodings else replace(original.spec, model=path)
+        super().__init__(spec, original.inputs, original._choose_engine)
+        self.graph = formats.read_copy(original.graph, path)
         self.reference = original.reference
         self._original = original
 

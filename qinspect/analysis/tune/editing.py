@@ -13,6 +13,7 @@ from qinspect.analysis.study.clamps import keeps_within, rectifier
 from qinspect.analysis.study.study import Study
 from qinspect.errors import FileError
 from qinspect.model.edits import Edit
+from qinspect.model.encoded import EncodedGraph, parameters_file
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Affine, Fixed, Limits
 from qinspect.model.walks import rereadings
@@ -136,5 +137,9 @@ class Editor:
 
 
 def check_copy_name(graph: Graph, path: Path) -> None:
-    if formats.format_of(path) != graph.format or path.is_dir():
-        raise FileError(path, f"the copy has the model's format, so its name must end in {graph.path.suffix}")
+    """Raise FileError if the name is that of another format. Encodings may have any suffix, such as .json or .bin."""
+    claimed = formats.format_of(path)
+    suits_encodings = isinstance(graph, EncodedGraph) and claimed in (None, "encodings", "layers")
+    if (claimed != graph.format and not suits_encodings) or path.is_dir():
+        suffix = parameters_file(graph).suffix
+        raise FileError(path, f"the copy has the model's format, so its name must end in {suffix}")

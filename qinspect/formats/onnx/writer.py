@@ -67,8 +67,13 @@ def _opset(graph: Graph, tensor: Tensor, quantizer: Any) -> int:
         return 0
     if quantizer.rounding != "half_even" and not (tensor.is_constant and tensor.holds_codes):
         raise FileError(graph.path, f"{tensor.name}: QuantizeLinear always rounds half to even")
+    return first_opset(_container(graph, tensor, quantizer.dtype), quantizer)
+
+
+def first_opset(storage: str, quantizer: Affine) -> int:
+    """The first opset that has this integer type, with parameters that are laid out as the quantizer's are."""
     layout = _BLOCK_OPSET if quantizer.block_size else _AXIS_OPSET if quantizer.scale.size > 1 else 0
-    return max(layout, _OPSETS.get(_container(graph, tensor, quantizer.dtype), 0))
+    return max(layout, _OPSETS.get(storage, 0))
 
 
 def _apply(graph: Graph, rewrite: Rewrite, tensor: Tensor, edit: Edit) -> None:

@@ -19,6 +19,7 @@ from qinspect.analysis.tune.repair.rebuilding import most_rebuilt_bytes, rebuild
 from qinspect.analysis.tune.repair.retuning import can_retune, retune
 from qinspect.analysis.tune.repair.whole import empty_plan
 from qinspect.errors import FileError
+from qinspect.model.encoded import parameters_file
 from qinspect.model.repair import Repair
 
 
@@ -45,7 +46,7 @@ def explore(study: Study, options: RepairOptions, shelf: Path) -> Iterator[Repai
             repair = structs.replace(repair, notes=(*repair.notes, f"A candidate could not be made: {error.cause}."))
         else:
             if plan.steps:
-                shutil.copytree(plan.built.graph.path.parent, shelf / str(len(repair.candidates)))
+                shutil.copytree(parameters_file(plan.built.graph).parent, shelf / str(len(repair.candidates)))
             repair = structs.replace(repair, candidates=(*repair.candidates, candidate))
         if len(repair.candidates) >= len(entrants):
             yield repair

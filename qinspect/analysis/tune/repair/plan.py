@@ -16,6 +16,7 @@ from qinspect.analysis.tune.editing import Editor
 from qinspect.backends.records import Target
 from qinspect.errors import FileError
 from qinspect.model.edits import Edit
+from qinspect.model.encoded import parameters_file
 from qinspect.model.graph import Tensor
 from qinspect.model.quantizers import Quantizer
 from qinspect.model.repair import Action, Change
@@ -104,7 +105,7 @@ class Plan:
         """The model with the steps applied. Its files are in a scratch folder that lasts as long as its Graph does."""
         if not self.steps:
             return self.editor.study
-        path = Path(mkdtemp(dir=self.scratch)) / self.editor.graph.path.name
+        path = Path(mkdtemp(dir=self.scratch)) / parameters_file(self.editor.graph).name
         try:
             self.write(path)
             study = EditedStudy(self.editor.study, path)

@@ -92,7 +92,7 @@ def why_no_rebuild(study: Study, target: str) -> str | None:
     if reference is None or reference.quantized:
         return "that needs a float model as --reference"
     if not formats.takes_recipes(study.graph):
-        return "only an ONNX model or an OpenVINO IR can be"
+        return "only an ONNX model or an OpenVINO IR can be" + (", and not encodings" if study.spec.encodings else "")
     if reference.format not in (study.graph.format, "onnx"):
         return "that needs a reference in ONNX, or in the model's own format"
     if target not in RUN_TIME_RANGES:

@@ -1,0 +1,38 @@
+"""Reads an encodings file without its model: tensors that have parameters, and no shapes or layers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from qinspect.formats.onnx.encodings import fit
+from qinspect.formats.onnx.encodings.documents import load
+from qinspect.formats.onnx.encodings.entries import Entry
+from qinspect.model.encoded import EncodedGraph
+from qinspect.model.graph import Role, Tensor
+
+
+def read(path: Path) -> EncodedGraph:
+    document = load(path)
+    return EncodedGraph(
+        path,
+        "encodings",
+        document.producer,
+        tuple(map(_tensor, document.entries.values())),
+        unread=fit.unread_entries(document, {}),
+        source=document,
+        encodings=path,
+        flaws=tuple(fit.invalid_entries(document)),
+    )
+
+
+def _tensor(entry: Entry) -> Tensor:
+    """Version 2.0.0 does not say which entries are weights, but AIMET gives only those more than one scale."""
+    quantizer = entry.quantizer
+    if quantizer is None:
+        return Tensor(entry.name, entry.name)
+    is_weight = entry.is_weight or quantizer.scale.size > 1
+    role: Role = "bias" if quantizer.type_name == "int32" else "weight" if is_weight else "activation"
+    if quantizer.block_size:
+        quantizer = replace(quantizer, axis=None)  # blocks cannot be lined up without a shape
+    return Tensor(entry.name, entry.name, quantizer=quantizer, role=role)

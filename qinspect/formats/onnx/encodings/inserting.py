@@ -1,0 +1,125 @@
+"""Builds the QDQ model that a float model and its quantizers stand for. The weights stay where they are."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+
+from qinspect.formats.onnx.nesting import all_nodes
+from qinspect.formats.onnx.rewrite import at_opset
+from qinspect.formats.onnx.writer import first_opset
+from qinspect.model.graph import Graph, Tensor, unique_name
+from qinspect.model.quantizers import Affine
+from qinspect_kernels.number_types import Array
+from qinspect_kernels.unpack import dtype_named
+
+_AXIS_OPSET = 13
+_SMALL_FLOATS_OPSET = 19
+"""The first opset with 8-bit float codes, and with scales in half precision."""
+_SCALE_ROUNDING = 2**-22
+"""AIMET scales some biases to fill int32 exactly. Their codes stay this far inside, since none was cut off."""
+
+
+def float_type(graph: Graph, tensor: Tensor) -> str:
+    """The tensor's type. Where the file does not state it, it is that of the largest float constant."""
+    if tensor.storage:
+        return tensor.storage
+    floats = (each for each in graph.tensors if each.is_constant and "float" in each.storage)
+    largest = max(floats, key=lambda each: each.value_count, default=None)
+    return "float32" if largest is None else largest.storage
+
+
+def with_pairs(graph: Graph, quantizers: Mapping[Tensor, Affine]) -> tuple[ModelProto, dict[str, str]]:
+    """The model with a Q/DQ pair on each of these tensors, and the float model's name for each edge that lost it."""
+    unstated = next((float_type(graph, tensor) for tensor in quantizers if not tensor.storage), "")
+    types = {tensor: tensor.storage or unstated for tensor in quantizers}
+    opsets = [first_opset(quantizer.type_name, quantizer) for quantizer in quantizers.values()]
+    if {*types.values()} - {"float32"} or not all(each.dtype.is_integer for each in quantizers.values()):
+        opsets.append(_SMALL_FLOATS_OPSET)
+    inserter = _Inserter(at_opset(graph, max([_AXIS_OPSET, *opsets])))
+    for tensor, quantizer in quantizers.items():
+        inserter.add(tensor, quantizer, types[tensor])
+    return inserter.finish(), inserter.names
+
+
+class _Inserter:
+    def __init__(self, model: ModelProto) -> None:
+        self._model = model
+        self._main = model.graph
+        self._producers = {name: node for node in self._main.node for name in node.output}
+        self._outputs = {output.name for output in self._main.output}
+        self._taken = {name for node in all_nodes(self._main.node) for name in (node.name, *node.input, *node.output)}
+        self._taken |= {each.name for each in (*self._main.input, *self._main.initializer)}
+        self._pairs: dict[str, list[NodeProto]] = {}
+        """By the edge that they follow, the new nodes."""
+        self._rounded: dict[str, str] = {}
+        """By edge, the one that its readers take in its place."""
+        self.names: dict[str, str] = {}
+
+    def _fresh(self, name: str) -> str:
+        return unique_name(name, self._taken)
+
+    def _constant(self, name: str, values: Array) -> str:
+        name = self._fresh(name)
+        self._main.initializer.append(numpy_helper.from_array(np.asarray(values), name))
+        return name
+
+    def add(self, tensor: Tensor, quantizer: Affine, scale_type: str) -> None:
+        name = source = tensor.name
+        parameters = [
+            self._constant(f"{name}_scale", quantizer.scale.astype(dtype_named(scale_type))),
+            self._constant(f"{name}_zero_point", quantizer.zero_point.astype(dtype_named(quantizer.type_name))),
+        ]
+        settings: dict[str, Any] = {"axis": quantizer.axis} if quantizer.scale.ndim else {}
+        settings |= {"block_size": quantizer.block_size} if quantizer.block_size else {}
+        if name in self._outputs and name in self._producers:  # an output keeps its name, so its source gets another
+            source, result = self._fresh(f"{name}_QuantizeLinear_Input"), name
+            outputs = self._producers[name].output
+            outputs[list(outputs).index(name)] = source
+            self.names[source] = name
+        else:
+            result = self._rounded[name] = self._fresh(f"{name}_DequantizeLinear_Output")
+        nodes = self._pairs[source] = []
+        if quantizer.type_name == "int32":  # QuantizeLinear has no such type
+            codes = self._constant(f"{name}_quantized", _bias_codes(tensor, quantizer))
+            self.names[codes] = name
+        else:
+            codes = self._fresh(f"{name}_QuantizeLinear_Output")
+            nodes.append(self._node("QuantizeLinear", name, [source, *parameters], codes, settings))
+        nodes.append(self._node("DequantizeLinear", name, [codes, *parameters], result, settings))
+
+    def _node(self, op: str, name: str, inputs: list[str], output: str, settings: Mapping[str, Any]) -> NodeProto:
+        return helper.make_node(op, inputs, [output], self._fresh(f"{name}_{op}"), **settings)
+
+    def finish(self) -> ModelProto:
+        """Put each pair just before its first reader, or after the node that makes its tensor."""
+        nodes: list[NodeProto] = []
+        for node in self._main.node:
+            for inner in all_nodes([node]):
+                nodes += [new for name in inner.input for new in self._pairs.pop(name, ())]
+                if not self._rounded.keys().isdisjoint(inner.input):
+                    inner.input[:] = [self._rounded.get(name, name) for name in inner.input]
+            nodes.append(node)
+            nodes += [new for name in node.output for new in self._pairs.pop(name, ())]
+        ordered = GraphProto(node=nodes)
+        del self._main.node[:]
+        self._main.node.extend(ordered.node)
+        self._model.ir_version = max(self._model.ir_version, 4)  # before it, every initializer had to be an input
+        return self._model
+
+
+def _bias_codes(tensor: Tensor, quantizer: Affine) -> Array:
+    """The codes of an int32 constant. They are 0 where its parameters are invalid, which the rules then find."""
+    values = tensor.reals().astype(np.float64)
+    try:
+        grid = quantizer.grid(tensor.shape)
+        codes = np.nan_to_num(np.round(values / grid.scale) + grid.zero_point)
+    except ValueError:
+        codes = np.zeros(values.shape)
+    largest = quantizer.dtype.qmax
+    fits = np.abs(codes) <= largest * (1 + _SCALE_ROUNDING)
+    inside = np.clip(codes, -largest * (1 - _SCALE_ROUNDING), largest * (1 - _SCALE_ROUNDING))
+    return np.where(fits, inside, np.clip(codes, quantizer.dtype.qmin, largest)).astype(np.int32)

@@ -1,0 +1,93 @@
+"""Reads a float model and its encodings as one quantized Graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+from qinspect.errors import FileError
+from qinspect.formats.onnx import reader, writer
+from qinspect.formats.onnx.builder import Builder
+from qinspect.formats.onnx.encodings import fit
+from qinspect.formats.onnx.encodings.entries import Document
+from qinspect.formats.onnx.encodings.inserting import with_pairs
+from qinspect.formats.onnx.encodings.placement import ASSUMPTIONS, Placement, place
+from qinspect.model.encoded import EncodedGraph
+from qinspect.model.graph import Graph, Tensor
+from qinspect.wording import listed
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AppliedGraph(EncodedGraph):
+    """The QDQ model, with what it was made from."""
+
+    float_graph: Graph
+    document: Document
+    placement: Placement
+    float_names: dict[str, str]
+    """By edge, the float model's name for it, where that differs."""
+
+
+class _RenamingBuilder(Builder):
+    """Calls each quantized tensor by its name in the float model, whichever edge its Q/DQ pair reads."""
+
+    def __init__(self, path: Path, model: ModelProto, names: dict[str, str]) -> None:
+        super().__init__(path, model)
+        self._float_names = names
+
+    def add(self, key: str, name: str, **more: Any) -> Tensor:
+        return super().add(key, self._float_names.get(name, name) if more.get("quantizer") else name, **more)
+
+
+@np.errstate(all="ignore")
+def apply(float_graph: Graph, document: Document) -> AppliedGraph:
+    """The model quantized as the document says. Raises FileError."""
+    if float_graph.quantized:
+        raise FileError(float_graph.path, "it is quantized already; --encodings goes with the float model")
+    unmatched = list(fit.unmatched_names(float_graph, document))
+    if len(unmatched) == len(document.entries):
+        theirs = listed([repr(flaw.tensor) for flaw in unmatched])
+        cause = f"none of its names, such as {theirs}, is a tensor of {float_graph.path.name}"
+        raise FileError(document.path, f"{cause}; give the model that was calibrated")
+    placement = place(float_graph, document)
+    unread = {tensor.name: "the tensor is inside a subgraph" for tensor in float_graph.tensors if tensor.scope}
+    for tensor, quantizer in list(placement.quantizers.items()):
+        if quantizer.type_name == "int32" and not tensor.is_constant:
+            unread[tensor.name] = "QuantizeLinear has no int32"
+            del placement.quantizers[tensor]
+    model, names = with_pairs(float_graph, placement.quantizers)
+    graph = _graph_of(float_graph, model, names)
+    graph = replace(graph, target=document.producer, unread=graph.unread + fit.unread_entries(document, unread))
+    return AppliedGraph(
+        **{field.name: getattr(graph, field.name) for field in fields(Graph)},
+        encodings=document.path,
+        flaws=(*fit.invalid_entries(document), *unmatched, *fit.missing_entries(float_graph, document)),
+        assumption=ASSUMPTIONS.get(document.producer, ""),
+        float_graph=float_graph,
+        document=document,
+        placement=placement,
+        float_names=names,
+    )
+
+
+def stored_copy(graph: AppliedGraph, path: Path) -> Graph:
+    """Write the QDQ model, and return it as a Graph of that file whose tensors keep their names."""
+    writer.write(graph, (), path)
+    stored = reader.read(path)
+    return _graph_of(replace(graph, path=path, files=stored.files), stored.source.model, graph.float_names)
+
+
+def _graph_of(float_graph: Graph, model: ModelProto, names: dict[str, str]) -> Graph:
+    """The float model's Graph, with the tensors and layers of its QDQ form."""
+    builder = _RenamingBuilder(float_graph.path, model, names)
+    try:
+        inputs = reader._read_graph(builder, model.graph)
+    except reader._DAMAGE as error:
+        raise FileError(float_graph.path, f"the encodings cannot be applied to it: {error}") from error
+    outputs = tuple(builder.output(output.name) for output in model.graph.output if output.name)
+    tensors, layers = tuple(builder.tensors), tuple(builder.layers)
+    return replace(float_graph, tensors=tensors, layers=layers, inputs=inputs, outputs=outputs, source=builder.source)

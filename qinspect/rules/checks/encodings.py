@@ -1,0 +1,77 @@
+"""Rules for an encodings file: whether it fits its model, and what it leaves open."""
+
+from collections.abc import Iterator
+
+from qinspect.model.encoded import EncodedGraph, Flaw
+from qinspect.rules.registry import Hit, rule
+from qinspect.rules.subject import Subject
+
+
+def _flaws(model: Subject, kind: str) -> list[Flaw]:
+    return [flaw for flaw in model.graph.flaws if flaw.kind == kind] if isinstance(model.graph, EncodedGraph) else []
+
+
+@rule("encoding-unmatched")
+def encoding_unmatched(model: Subject) -> Iterator[Hit]:
+    """An encodings file has an entry whose name matches no tensor of the model.
+
+    Runtimes skip such an entry, often in silence. The tensors that TensorRT's parser adds do not count.
+
+    Example: the model was exported again after calibrating, and the exporter numbered its tensors differently.
+
+    Remedy: calibrate the very file that you deploy, or rename the entries.
+
+    Source: the names in both files.
+    """
+    advice = "calibrate the model that you deploy, or rename these entries"
+    for flaw in _flaws(model, "unmatched"):
+        yield Hit("warning", flaw.tensor, flaw.message, advice, explains=())
+
+
+@rule("encoding-missing")
+def encoding_missing(model: Subject) -> Iterator[Hit]:
+    """A convolution or matrix product needs a tensor's parameters, and the encodings file has no entry for it.
+
+    The figures take the tensor as float. TensorRT then runs the layer in float, Qualcomm's converter picks parameters
+    of its own, and onnxruntime's quantizer stops. What a producer leaves out by design does not count: results inside
+    a fused layer, results of layers that only move values, and operators that were not calibrated at all.
+
+    Example: a layer was added to the model after its calibration cache was written.
+
+    Remedy: calibrate again. If the tensor is meant to stay in float, ignore the rule for it.
+
+    Source: the names in both files.
+    """
+    advice = "calibrate the model again, or ignore this if these tensors are meant to stay in float"
+    for flaw in _flaws(model, "missing"):
+        yield Hit("warning", flaw.tensor, flaw.message, advice, explains=())
+
+
+@rule("encoding-invalid")
+def encoding_invalid(model: Subject) -> Iterator[Hit]:
+    """An entry of an encodings file describes no quantizer, so the figures take its tensor as float.
+
+    Example: an 8-bit entry has the offset 12, so its range does not hold zero.
+
+    Remedy: export the encodings again. An offset is the zero point with its sign turned, so it is never positive.
+
+    Source: AIMET's specification of the format.
+    """
+    for flaw in _flaws(model, "invalid"):
+        yield Hit("error", flaw.tensor, flaw.message, "correct these entries, or export the encodings again")
+
+
+@rule("encodings-assumed")
+def encodings_assumed(model: Subject) -> Iterator[Hit]:
+    """A calibration leaves the types, the weights and the choice of int8 layers to the runtime, so those are assumed.
+
+    This is a note. [Encodings](formats/encodings.md) says what is assumed for each kind of file.
+
+    Example: TensorRT keeps a layer in float16 because that is faster on your GPU, and the figures take it as int8.
+
+    Remedy: to check other choices, export the QDQ model and check that.
+
+    Source: TensorRT's developer guide, and the defaults of onnxruntime's `quantize_static`.
+    """
+    if isinstance(model.graph, EncodedGraph) and model.graph.assumption:
+        yield Hit("note", "", model.graph.assumption, "to check other choices, check the QDQ model", explains=())

@@ -1,0 +1,118 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import qinspect
+from qinspect import formats
+from qinspect.analysis import whatif
+from qinspect.analysis.tune.calibration import covering
+from qinspect.errors import FileError
+from qinspect.gate.config import CheckSettings
+from qinspect.model.edits import Edit
+from qinspect.model.request import Request
+from qinspect_kernels.number_types import NUMBER_TYPES
+from tests.encodings.files import KINDS, RANGES, VERSIONS, X, network, run, saved, text_of
+
+CLIPPING = RANGES | {"y": (-0.2, 0.2)}
+
+
+def sqnr_db(model):
+    expected, actual = run(network())[0], run(model)[0]
+    return 10 * np.log10(np.square(expected).sum() / np.square(expected - actual).sum())
+
+
+@pytest.mark.parametrize("kind", ["tensorrt", "onnxruntime", "1.0.0"])
+def test_fix_writes_the_same_kind_of_file_and_it_is_better(kind, tmp_path):
+    model, file = saved(tmp_path, text_of(kind, CLIPPING))
+    qinspect.fix(model, tmp_path / "fixed.bin", inputs=X, encodings=file)
+    before, after = (formats.read(model, each) for each in (file, tmp_path / "fixed.bin"))
+    assert type(after.document) is type(before.document)
+    assert sqnr_db(before.source.model) < 5 and sqnr_db(after.source.model) > 20
+    assert {path.name for path in tmp_path.iterdir()} == {"float.onnx", "parameters.bin", "fixed.bin"}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_edit_is_read_back_and_all_else_stays(kind, tmp_path):
+    text = "\ufeff" + text_of(kind).replace("\n", "\r\n")
+    graph = formats.read(*saved(tmp_path, text))
+    old = graph.quantized["y"].quantizer
+    new = covering(-1, 3, old.dtype, symmetric=graph.target == "tensorrt")
+    formats.write(graph, [Edit("y", new)], tmp_path / "copy")
+    copy = formats.read_copy(graph, tmp_path / "copy").quantized["y"].quantizer
+    assert (copy.scale, copy.zero_point) == (pytest.approx(new.scale), new.zero_point)
+    written = (tmp_path / "copy").read_bytes().decode()
+    assert written.startswith(text[: text.index('"y"' if "{" in text else "\ny")])
+    formats.write(graph, [], tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == text.encode()
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_aimet_takes_wider_codes_and_floats(version, tmp_path):
+    graph = formats.read(*saved(tmp_path, text_of(version)))
+    wide = covering(-1, 3, NUMBER_TYPES["uint16"], symmetric=False)
+    formats.write(graph, [Edit("y", wide), Edit("x", None)], tmp_path / "copy")
+    copy = formats.read_copy(graph, tmp_path / "copy")
+    assert copy.quantized["y"].quantizer.type_name == "uint16" and "x" not in copy.quantized
+
+
+@pytest.mark.parametrize(("name", "cause"), [("y", "only one symmetric int8"), ("conv.w", "the runtime chooses")])
+def test_what_a_cache_cannot_state_is_refused(name, cause, tmp_path):
+    graph = formats.read(*saved(tmp_path, text_of("tensorrt")))
+    with pytest.raises(FileError, match=cause):
+        formats.write(graph, [Edit(name, covering(-1, 1, NUMBER_TYPES["int16"], symmetric=True))], tmp_path / "copy")
+
+
+def test_ranking_and_what_if(tmp_path):
+    model, file = saved(tmp_path, text_of("tensorrt", CLIPPING))
+    inspection = qinspect.inspect(model, inputs=X, encodings=file, rank=True)
+    worst = inspection.tensors[0]
+    assert worst.name == "y" and str(file) in inspection.provenance.files
+    assert inspection.outputs[0].sqnr_db < 5
+    draft = whatif.Draft()
+    draft.set(worst, whatif.Settings(calibrator="min-max"))
+    request = Request(model, inputs=X, encodings=file)
+    whatif.save(request, draft, tmp_path / "qdq.onnx")
+    assert sqnr_db(onnx.load(tmp_path / "qdq.onnx")) > 25
+    assert whatif.check(request, draft).outputs[0].sqnr_db > 25
+    with pytest.raises(FileError, match="input files"):
+        whatif.save(request, draft, file)
+
+
+def test_a_device_that_reads_files_runs_the_quantized_model(tmp_path):
+    pytest.importorskip("openvino")
+    model, file = saved(tmp_path, text_of("tensorrt", CLIPPING))
+    inspection = qinspect.inspect(model, inputs=X, encodings=file, device="openvino")
+    compared = {tensor.name for tensor in inspection.tensors if tensor.device is not None}
+    assert {"x", "y"} <= compared
+
+
+def test_diff_compares_two_files_on_their_model(tmp_path):
+    saved(tmp_path, text_of("tensorrt"))
+    (tmp_path / "new.cache").write_text(text_of("tensorrt", CLIPPING))
+    np.save(tmp_path / "x.npy", X)
+    words = [
+        "diff",
+        "parameters.bin",
+        "new.cache",
+        "--reference",
+        "float.onnx",
+        "--inputs",
+        "x.npy",
+        "--format",
+        "json",
+    ]
+    done = subprocess.run([sys.executable, "-m", "qinspect", *words], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and "output-mismatch" in json.dumps(json.loads(done.stdout))
+
+
+def test_the_settings_apply_only_to_float_models(tmp_path):
+    model, file = saved(tmp_path, text_of("tensorrt"))
+    formats.write(formats.read(model, file), [], tmp_path / "qdq.onnx")
+    settings = CheckSettings(encodings=str(file))
+    assert [settings.apply_to(Request(each)).encodings for each in (model, tmp_path / "qdq.onnx")] == [str(file), None]
+    with pytest.raises(FileError, match="quantized already"):
+        formats.read(tmp_path / "qdq.onnx", file)
