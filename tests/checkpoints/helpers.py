@@ -16,7 +16,8 @@ from qinspect.analysis.study.study import Study, StudySpec
 
 FIXTURES = Path(__file__).with_name("fixtures")
 GGUF = FIXTURES / "gguf" / "types-00001-of-00002.gguf"
-QUANTIZED = sorted(folder.name for folder in FIXTURES.iterdir() if folder.name not in ("gguf", "float"))
+QUANTIZED = sorted(folder.name for folder in FIXTURES.iterdir() if folder.name not in ("gguf", "float", "experts"))
+EXPERTS = ("experts/fp8", "experts/gpt-oss")
 K_PROJ = "model.layers.0.self_attn.k_proj"
 TYPES = {
     "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16, "F8_E4M3": ml_dtypes.float8_e4m3fn,
@@ -29,13 +30,13 @@ def load_arrays(file):
     return {name: np.frombuffer(a["data"], TYPES[a["dtype"]]).reshape(a["shape"]).copy() for name, a in stored}
 
 
-def save_arrays(arrays, file):
+def save_arrays(arrays, file, metadata=None):
     """The library's NumPy side has no float8."""
     names, header, end = {np.dtype(dtype): name for name, dtype in TYPES.items()}, {}, 0
     for name, array in arrays.items():
         header[name] = {"dtype": names[array.dtype], "shape": array.shape, "data_offsets": [end, end + array.nbytes]}
         end += array.nbytes
-    text = json.dumps(header).encode()
+    text = json.dumps(header | ({"__metadata__": metadata} if metadata else {})).encode()
     file.write_bytes(len(text).to_bytes(8, "little") + text + b"".join(array.tobytes() for array in arrays.values()))
     return file
 
@@ -45,8 +46,10 @@ def edited(fixture, folder):
     """Yield a fixture's arrays and quantization settings, and then save them in `folder`."""
     shutil.copytree(FIXTURES / fixture, folder, dirs_exist_ok=True)
     arrays, config = load_arrays(folder / "model.safetensors"), json.loads((folder / "config.json").read_text())
+    with safetensors.safe_open(FIXTURES / fixture / "model.safetensors", "numpy") as file:
+        metadata = file.metadata()
     yield arrays, config.get("quantization_config")
-    save_arrays(arrays, folder / "model.safetensors")
+    save_arrays(arrays, folder / "model.safetensors", metadata)
     (folder / "config.json").write_text(json.dumps(config))
 
 

@@ -1,4 +1,5 @@
 import shutil
+import struct
 
 import gguf
 import numpy as np
@@ -19,9 +20,10 @@ def only_weight(folder, type_name, blocks):
 
 def test_knows_the_types_of_the_gguf_package():
     theirs = {kind.value: (kind.name, *sizes) for kind, sizes in gguf.GGML_QUANT_SIZES.items()}
+    theirs[42] = ("Q2_0", 64, 18)  # which llama.cpp has, and the package does not yet
     assert theirs == TYPE_SIZES
     assert {name for name, values, _ in theirs.values() if values > 1} == set(BLOCK_TYPES)
-    assert set(BLOCK_TYPES) - set(PRODUCED) == {"Q8_1", "Q8_K"}
+    assert set(BLOCK_TYPES) - set(PRODUCED) == {"Q8_1", "Q8_K", "Q2_0"}
 
 
 @pytest.mark.parametrize("type_name", PRODUCED)
@@ -48,6 +50,28 @@ def test_random_blocks_decode_as_in_the_gguf_package_and_bad_ones_are_seen(type_
     np.testing.assert_array_equal(packed.decode(ALL)[sound], expected[sound])
     if "FP4" not in type_name:  # ggml reads the NaN of their one-byte scales as a number
         np.testing.assert_array_equal(np.isfinite(expected).all(axis=1), sound)
+
+
+def q2_0_file(path, blocks):
+    """Two tensors of 32 x 128 values, each of these bytes. The gguf package cannot write this type."""
+    header = b"GGUF" + struct.pack("<IQQ", 3, 2, 0)
+    for place, name in enumerate((b"a", b"b")):
+        header += struct.pack("<Q", 1) + name + struct.pack("<IQQIQ", 2, 128, 32, 42, place * blocks.nbytes)
+    path.write_bytes(header + bytes(-len(header) % 32) + 2 * blocks.tobytes())
+    return path
+
+
+def test_q2_0_has_four_codes_in_a_byte_which_count_from_minus_one(tmp_path):
+    blocks = np.random.default_rng(0).integers(0, 256, (64, 18), np.uint8)
+    blocks[:, :2] = weights(64, 1).astype(np.float16).view(np.uint8)
+    codes = (blocks[:, 2:, None] >> np.arange(0, 8, 2) & 3).reshape(64, 64)
+    packed = formats.read(q2_0_file(tmp_path / "m.gguf", blocks)).tensors[0].quantizer
+    np.testing.assert_array_equal(packed.decode(ALL), (weights(64, 1) * (codes - 1)).reshape(32, 128))
+
+
+def test_a_forks_q2_0_is_not_taken_for_ggmls(tmp_path):
+    with pytest.raises(FileError, match="Q2_0 in blocks of 128"):
+        formats.read(q2_0_file(tmp_path / "m.gguf", np.zeros((32, 34), np.uint8)))
 
 
 @pytest.mark.parametrize(("type_name", "lead", "count", "tail"), [("Q8_1", 4, 32, 0), ("Q8_K", 0, 256, 32)])

@@ -20,7 +20,7 @@ from tests.checkpoints.helpers import (
 )
 
 FLOAT = FIXTURES / "float"
-TRANSFORMED = ("ct-awq", "ct-smoothquant", "ct-rotated")
+TRANSFORMED = ("modelopt-awq", "modelopt-w4a8", "ct-awq", "ct-smoothquant", "ct-rotated")
 
 
 def rounded(values, type_name="Q4_0"):
@@ -99,7 +99,7 @@ def test_safetensors_error_is_that_of_the_producers_values(name):
     assert local.sqnr_db == pytest.approx(sqnr_db(floats, np.load(FIXTURES / name / "decoded.npz")[K_PROJ]), abs=0.05)
 
 
-@pytest.mark.parametrize("name", ["ct-awq", "ct-smoothquant"])
+@pytest.mark.parametrize("name", ["ct-awq", "ct-smoothquant", "modelopt-awq", "modelopt-w4a8"])
 def test_rescaled_weights_are_compared_in_their_own_scaling(name):
     found = {key.split(".")[-2]: measurement for key, measurement in measured(FIXTURES / name, FLOAT).items()}
     assert all(measurement.local.sqnr_db > 17 and not measurement.twin.mismatch for measurement in found.values())

@@ -6,12 +6,26 @@ import random
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 from qinspect.errors import FileError
-from tests.checkpoints.helpers import FIXTURES, GGUF, QUANTIZED, findings, measured
+from tests.checkpoints.helpers import EXPERTS, FIXTURES, GGUF, K_PROJ, QUANTIZED, findings, measured
+from tests.checkpoints.test_gguf import q2_0_file
 
 COUNT = int(os.environ.get("QINSPECT_MUTATIONS", 120))
+FAMILIES = [
+    ("ct", "float"),
+    ("gptq", "awq", "fp8", "mlx"),
+    "bnb",
+    "modelopt",
+    "experts",
+    "autoround",
+    "torchao",
+    "hqq",
+    "quanto",
+]
+"""How the names of the fixtures start."""
 ODD_VALUES = (
     0,
     -1,
@@ -79,6 +93,13 @@ def mutate_entry(header, rng):
         mutate_tree(header, rng)
 
 
+def mutate_description(header, rng):
+    """Change what torchao's header says of a weight."""
+    key = f"{K_PROJ}.weight"
+    mutate_tree(description := json.loads(header["__metadata__"][key]), rng)
+    header["__metadata__"][key] = json.dumps(description)
+
+
 def survives(model, reference):
     try:
         findings(model)
@@ -100,23 +121,41 @@ def test_gguf(tmp_path):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_safetensors(tmp_path):
+def test_q2_0(tmp_path):
+    sound = q2_0_file(tmp_path / "sound.gguf", np.random.default_rng(0).integers(0, 60, (64, 18), np.uint8))
     results = 0
     for seed in range(COUNT):
+        (tmp_path / "m.gguf").write_bytes(mutate_bytes(sound.read_bytes(), 110, random.Random(seed)))
+        results += survives(tmp_path / "m.gguf", sound)
+    assert COUNT / 10 < results < COUNT
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("family", FAMILIES)
+def test_safetensors(family, tmp_path):
+    results = 0
+    count = COUNT if "QINSPECT_MUTATIONS" in os.environ else COUNT // 4
+    for seed in range(count):
         rng = random.Random(seed)
-        source = FIXTURES / rng.choice([*QUANTIZED, "float"])
+        source = FIXTURES / rng.choice([name for name in (*QUANTIZED, *EXPERTS, "float") if name.startswith(family)])
+        shutil.rmtree(tmp_path)
+        shutil.copytree(source, tmp_path)
         data, config = (source / "model.safetensors").read_bytes(), json.loads((source / "config.json").read_text())
         start = 8 + int.from_bytes(data[:8], "little")
         if seed % 3 == 0:
             data = mutate_bytes(data, start, rng)
-        elif seed % 3 == 1:
+        elif seed % 6 == 1 and (side_files := sorted(tmp_path.glob("*quant*.json"))):
+            mutate_tree(settings := json.loads(side_files[0].read_text()), rng)
+            side_files[0].write_text(json.dumps(settings))
+            config.pop("quantization_config", None)
+        elif seed % 3 == 1 and family != "torchao":
             mutate_tree(config.get("quantization_config", config), rng)
         else:
-            mutate_entry(header := json.loads(data[8:start]), rng)
+            (mutate_description if seed % 3 == 1 else mutate_entry)(header := json.loads(data[8:start]), rng)
             text = json.dumps(header).encode()
             data = len(text).to_bytes(8, "little") + text + data[start:]
         (tmp_path / "model.safetensors").write_bytes(data)
         (tmp_path / "config.json").write_text(json.dumps(config))
         pair = (FIXTURES / "ct-int4", tmp_path) if source.name == "float" else (tmp_path, FIXTURES / "float")
         results += survives(*pair)
-    assert COUNT / 10 < results < COUNT
+    assert count / 10 < results < count

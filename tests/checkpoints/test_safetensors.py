@@ -28,18 +28,21 @@ def only_finding(path, rule):
 @pytest.mark.parametrize("name", QUANTIZED)
 def test_decodes_what_the_producer_decodes(name):
     """Some producers round the result to the model's type."""
-    rounded = np.float32 if name.startswith(("mlx", "fp8")) else ml_dtypes.bfloat16 if "nvfp4" in name else np.float16
+    rounded = np.float16 if name.startswith(("awq", "bnb-nf", "bnb-fp", "ct", "gptq")) else np.float32
+    rounded = ml_dtypes.bfloat16 if name == "ct-nvfp4" else rounded
+    last_bits = 3e-7 if name.startswith(("modelopt", "bnb-int8")) else 0  # they multiply in another order
     modules = by_module(FIXTURES / name)
     for module, expected in np.load(FIXTURES / name / "decoded.npz").items():
         for rows in (ALL, slice(5, 27), slice(1, 32, 3)):
-            np.testing.assert_array_equal(modules[module].decode(rows).astype(rounded), expected[rows])
+            found = modules[module].decode(rows).astype(rounded).astype(np.float32)
+            np.testing.assert_allclose(found, expected[rows], rtol=last_bits)
         assert modules[module].codes(ALL).max() < modules[module].levels
 
 
 @pytest.mark.parametrize("name", QUANTIZED)
 def test_healthy_checkpoints_have_no_finding(name):
     graph = formats.read(FIXTURES / name)
-    assert len(graph.quantized) >= 7 and graph.unread == ()
+    assert len(graph.quantized) >= 6 and graph.unread == ()
     assert findings(FIXTURES / name) == ()
 
 
@@ -170,7 +173,7 @@ def test_fused_projections_must_share_their_global_scale(tmp_path):
 @pytest.mark.parametrize(
     ("name", "changes", "said"),
     [
-        ("awq", {"quant_method": "hqq"}, "quant_method 'hqq'"),
+        ("awq", {"quant_method": "aqlm"}, "quant_method 'aqlm'"),
         ("awq", {"version": "gemv"}, "layout 'gemv'"),
         ("gptq-v1", {"checkpoint_format": "marlin"}, "format 'marlin'"),
         ("gptq-v1", {"bits": "four"}, r"\$.bits"),

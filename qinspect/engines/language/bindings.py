@@ -25,8 +25,9 @@ from transformers.pytorch_utils import Conv1D
 from qinspect.engines.language.configs import FAMILIES, ROPE_FACTORS, architecture_of
 from qinspect.engines.language.failures import cannot_run
 from qinspect.engines.language.weights import LazyWeight, Matrix, Part
+from qinspect.formats.safetensors.names import split_name
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.packed import Undecodable
+from qinspect.model.packed import Packed, Undecodable
 from qinspect.wording import listed
 from qinspect_kernels.number_types import Array
 
@@ -56,7 +57,8 @@ def bind(model: PreTrainedModel, graph: Graph, needed: tuple[str, ...]) -> dict[
         for tensor in tensors:
             if isinstance(tensor.quantizer, Undecodable):
                 raise cannot_run(graph.path, f"{tensor.name} cannot be decoded: {tensor.quantizer.cause}")
-        value = _parameter(graph, name, blank.shape, found[name], isinstance(module, Conv1D), restore)
+        is_conv1d = isinstance(module, Conv1D) or (blank.ndim == 3 and getattr(module, "is_transposed", False))
+        value = _parameter(graph, name, blank.shape, found[name], is_conv1d, restore)
         (module._buffers if attribute in module._buffers else module._parameters)[attribute] = value
         names[name] = tuple(tensor.name for tensor in tensors)
     return names
@@ -73,8 +75,8 @@ def _parameter(
     """A vector's values, or a stand-in for a larger parameter."""
     first = sources[0][0]
     is_vector = sum(size > 1 for size in shape) < 2
-    inputs_along_rows = is_conv1d and graph.format != "gguf" and first.quantizer is None
-    columns = shape[0] if is_conv1d and not inputs_along_rows else shape[-1] if shape else 1
+    inputs_along_rows = is_conv1d and graph.format != "gguf" and not _is_transposed(first)
+    columns = shape[-2] if is_conv1d and not inputs_along_rows and not is_vector else shape[-1] if shape else 1
     count = sum(tensor.value_count for source in sources for tensor in source)
     fits = is_vector or all(Part.whole(tensor).columns == columns for source in sources for tensor in source)
     if count != prod(shape) or not fits:
@@ -84,11 +86,19 @@ def _parameter(
         values = [restore(each.name, Part.whole(each).values().numpy().ravel()) for (each,) in sources]
         return torch.from_numpy(np.concatenate(values)).reshape(shape)
     if len(shape) == 3:
-        matrices = [Matrix((name, at), _parts_of_expert(sources, at, shape[0])) for at in range(shape[0])]
+        matrices = [
+            Matrix((name, at), _parts_of_expert(sources, at, shape[0]), inputs_along_rows) for at in range(shape[0])
+        ]
     else:
         parts = tuple(Part.whole(each, _row_order(each, restore)) for source in sources for each in source)
         matrices = [Matrix((name, 0), parts, inputs_along_rows)]
     return LazyWeight(shape, tuple(matrices), is_conv1d)
+
+
+def _is_transposed(tensor: Tensor) -> bool:
+    """Whether the weight of a layer that computes x @ weight is stored as [outputs, inputs], as quantizers have it."""
+    packed = tensor.quantizer
+    return isinstance(packed, Packed) and (packed.is_transposed or len(tensor.static_shape or ()) == 2)
 
 
 def _parts_of_expert(sources: Sources, expert: int, experts: int) -> tuple[Part, ...]:
@@ -154,7 +164,8 @@ def _safetensors_sources(model: PreTrainedModel, graph: Graph) -> dict[str, Sour
     blanks = model.state_dict()
     found: dict[str, dict[int, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
     for tensor in sorted(graph.tensors, key=_numbers):
-        key = (tensor.aliases or (tensor.name,))[0].replace(".switch_mlp.", ".experts.0.")  # MLX stacks them already
+        stored = split_name(tensor.name)[0] if tensor.quantizer and not tensor.aliases else tensor.name
+        key = (tensor.aliases or (stored,))[0].replace(".switch_mlp.", ".experts.0.")  # MLX stacks them already
         name, pattern = rename_source_key(key, renamings, converters, model.base_model_prefix, blanks)
         if pattern is None or name not in blanks:
             found[name if name in blanks else key][0].append(tensor)

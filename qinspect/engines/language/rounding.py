@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from qinspect.engines.language.weights import Matrix
+from qinspect.engines.language.weights import Matrix, Rounding
 from qinspect.formats.safetensors.activations import Activations, StoredScale
 from qinspect.formats.safetensors.modules import InputRounding
+from qinspect.formats.safetensors.names import split_name
 from qinspect.model.place import place_in_name
 from qinspect_kernels import formulas, quantizers
 from qinspect_kernels.grids import AffineGrid
@@ -91,7 +92,7 @@ def _dynamic_grid(rounding: InputRounding, rows: Array) -> AffineGrid:
     starts = np.arange(0, rows.shape[1], size)
     low = np.minimum.reduceat(rows, starts, axis=1).clip(max=0)
     high = np.maximum.reduceat(rows, starts, axis=1).clip(min=0)
-    peak = np.maximum(high, -low)
+    peak = np.maximum(high, -low).clip(max=rounding.highest_peak or np.inf)
     if rounding.is_power_of_two:
         exponent = np.floor(np.log2(peak / _NEXT_POWER_FROM)) + 1
         scale = np.exp2(exponent - math.floor(math.log2(dtype.qmax)))
@@ -104,6 +105,11 @@ def _dynamic_grid(rounding: InputRounding, rows: Array) -> AffineGrid:
     return AffineGrid(scale, zero_point, dtype, block=(1, size))
 
 
+def _round_after_scaling(rounding: Rounding, factors: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """A layer's input, rounded with its channels scaled. The factors are taken out again, as the weight has them."""
+    return rounding(x * factors) / factors
+
+
 def install(model: Any, blocks: torch.nn.ModuleList, matrices: list[Matrix], activations: Activations) -> list[Rounder]:
     """Put each rounding where it applies, and return those with stored scales that text goes through."""
     scales = activations.scales
@@ -111,12 +117,15 @@ def install(model: Any, blocks: torch.nn.ModuleList, matrices: list[Matrix], act
     rounders = []
     for matrix in matrices:
         parameter, expert = matrix.key
-        layer = matrix.parts[0].tensor.name.rpartition(".")[0]
+        layer = split_name(matrix.parts[0].tensor.name)[0]
         if dynamic := activations.dynamic_inputs.get(layer):
             matrix.round_input = partial(_round_dynamically, dynamic)
         elif stored := inputs.get(layer):
             matrix.round_input = Rounder(stored, parameter, expert if stored.scale.size > 1 else None)
             rounders.append(matrix.round_input)
+        if matrix.round_input is not None and layer in activations.input_factors:
+            factors = torch.from_numpy(activations.input_factors[layer])
+            matrix.round_input = partial(_round_after_scaling, matrix.round_input, factors)
     attentions = {matrix.parts[0].tensor.name.rsplit(".", 2)[0] for matrix in matrices}
     for stored in scales:
         place = place_in_name(stored.name)

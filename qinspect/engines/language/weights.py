@@ -150,7 +150,7 @@ class LazyWeight(torch.Tensor):
     matrices: tuple[Matrix, ...]
     """One, or one for each expert."""
     is_conv1d: bool
-    """It belongs to GPT-2's kind of layer, which computes bias + x @ weight."""
+    """It belongs to GPT-2's kind of layer, or to gpt-oss's experts, which compute bias + x @ weight."""
 
     @staticmethod
     def __new__(cls: type[LazyWeight], shape: torch.Size, matrices: tuple[Matrix, ...], is_conv1d: bool) -> LazyWeight:
@@ -162,7 +162,7 @@ class LazyWeight(torch.Tensor):
     def decoded(self) -> torch.Tensor:
         values = torch.cat([part.values() for matrix in self.matrices for part in matrix.parts])
         is_flipped = self.is_conv1d and not self.matrices[0].inputs_along_rows
-        return (values.T if is_flipped else values).reshape(self.shape)
+        return values.reshape(*self.shape[:-2], self.shape[-1], -1).mT if is_flipped else values.reshape(self.shape)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -176,10 +176,12 @@ class LazyWeight(torch.Tensor):
                     return weight.matrices[0](tokens)
                 case (bias, x, LazyWeight(is_conv1d=True) as weight) if function is torch.addmm:
                     return weight.matrices[0](x) + bias
+                case (x, LazyWeight(is_conv1d=True, ndim=2) as weight) if function is torch.Tensor.matmul:
+                    return weight.matrices[0](x)
                 case (LazyWeight(ndim=3) as weight, int() | torch.Tensor(ndim=0) as expert) if (
                     function is torch.Tensor.__getitem__
                 ):
-                    return LazyWeight(weight.shape[1:], (weight.matrices[int(expert)],), False)
+                    return LazyWeight(weight.shape[1:], (weight.matrices[int(expert)],), weight.is_conv1d)
             return function(*args, **kwargs or {})
 
     @classmethod

@@ -97,6 +97,7 @@ _Q2_K_NIBBLES = plane(0, 4, 32, 16).positions
 
 BLOCK_TYPES = {
     "Q1_0": _plain(plane(2, 1, 128, 1), table=(-1, 1)),
+    "Q2_0": _plain(plane(2, 2, 64, 1), zero=1),
     "Q4_0": _plain(plane(2, 4, 32, 16), zero=8),
     "Q4_1": _plain(plane(4, 4, 32, 16)),
     "Q5_0": _plain(plane(6, 4, 32, 16), plane(2, 1, 32, 1), zero=16),
@@ -145,6 +146,6 @@ TYPE_SIZES = {
     22: ("IQ2_S", 256, 82), 23: ("IQ4_XS", 256, 136), 24: ("I8", 1, 1), 25: ("I16", 1, 2),
     26: ("I32", 1, 4), 27: ("I64", 1, 8), 28: ("F64", 1, 8), 29: ("IQ1_M", 256, 56),
     30: ("BF16", 1, 2), 34: ("TQ1_0", 256, 54), 35: ("TQ2_0", 256, 66), 39: ("MXFP4", 32, 17),
-    40: ("NVFP4", 64, 36), 41: ("Q1_0", 128, 18),
+    40: ("NVFP4", 64, 36), 41: ("Q1_0", 128, 18), 42: ("Q2_0", 64, 18),
 }  # fmt: skip
 """By id: the name, and a block's values and bytes. Importing gguf for this would take as long as checking 500 MB."""

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import pairwise
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ _PLAIN = {"BF16": "bfloat16"} | {
     f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("float", "int") for bits in (8, 16, 32, 64)
 }
 _BYTE = np.dtype(np.uint8)
+_Q2_0 = 42
 _PART = re.compile(r"(.*-)\d{5}-of-\d{5}(\.gguf)", re.IGNORECASE | re.DOTALL)
 _NAME = re.compile(r"(?:(.*?\.)(\d+)(?=\.))?(.*?)(\.weight|\.bias|)", re.DOTALL)
 _HEAD_COUNTS = {"attn_q.weight": "head_count", "attn_k.weight": "head_count_kv"}
@@ -92,10 +94,13 @@ def read(path: Path) -> Graph:
     unread = []
     for header in headers:
         extents = {}
+        has_long_blocks = _has_long_q2_0_blocks(header)
         for entry in header.entries:
             if entry.name in tensors:
                 raise FileError(header.path, f"tensor {entry.name!r} is listed twice")
-            if entry.type_id in TYPE_SIZES:
+            if entry.type_id == _Q2_0 and has_long_blocks:
+                unread.append(f"{entry.name} is Q2_0 in blocks of 128, which only PrismML's fork of llama.cpp reads")
+            elif entry.type_id in TYPE_SIZES:
                 extents[entry.name] = extent = _extent(header.path, entry)
                 tensors[entry.name] = _tensor(entry, extent, headers[0].metadata)
             else:
@@ -108,6 +113,17 @@ def read(path: Path) -> Graph:
     listed = tuple(_with_tensor_scales(tensors).values())
     graph = Graph(path, "gguf", "checkpoint", listed, files=others, unread=tuple(unread), metadata=metadata)
     return replace(graph, source=headers[0])
+
+
+def _has_long_q2_0_blocks(header: Header) -> bool:
+    """Whether Q2_0 tensors lie too close for blocks of 64 values. A fork gave the same id to 128 values in 34 bytes."""
+    entries = sorted(header.entries, key=lambda entry: entry.offset)
+    _, values, size = TYPE_SIZES[_Q2_0]
+    return any(
+        prod(entry.shape) // 128 * 34 <= following.offset - entry.offset < prod(entry.shape) // values * size
+        for entry, following in pairwise(entries)
+        if entry.type_id == _Q2_0
+    )
 
 
 def _with_tensor_scales(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -23,7 +23,7 @@ UNSET = -1
 
 def find_cache_scales(checkpoint: Checkpoint) -> dict[str, Extent]:
     """The cache's scales, by name. Unless the config declares them, a vector so named is a learned gain."""
-    if not checkpoint.settings:
+    if not checkpoint.settings or checkpoint.method == "quanto":  # which gives every layer an output_scale
         return {}
     is_declared = bool(checkpoint.settings.get("kv_cache_scheme"))
     return {
@@ -48,6 +48,8 @@ def uncalibrated(checkpoint: Checkpoint, scales: dict[str, Extent]) -> Iterator[
     """Where the config calls for calibrated scales, but a server would fall back on a scale of 1."""
     scheme = checkpoint.settings.get("kv_cache_scheme")
     if not scheme or (isinstance(scheme, dict) and scheme.get("dynamic")):
+        return
+    if checkpoint.method == "modelopt":  # it leaves scales at 1, or leaves them out, on purpose
         return
     if not scales:
         message = "the config has a static kv_cache_scheme, but there is no k_scale or v_scale"

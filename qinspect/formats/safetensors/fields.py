@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
+import ml_dtypes
 import numpy as np
 
 from qinspect.formats.extents import Extent
@@ -44,6 +45,10 @@ def integers_in_bytes(bits: int) -> Codebook:
     """Narrow signed codes that are stored as int8."""
     values = byte_values(np.int8)
     return Codebook(f"int{bits}", values, levels_of(values.clip(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)))
+
+
+SIGNED_NIBBLES = codebook("int4", (np.arange(16) ^ 8) - 8)
+"""Four-bit codes in two's complement."""
 
 
 def words_for(count: int, bits: int) -> int:
@@ -121,6 +126,62 @@ class PackedRows:
 
 
 @dataclass(frozen=True, slots=True)
+class PairedRows:
+    """A byte holds a 4-bit code of an even row in its low nibble, and one of the next row in its high nibble."""
+
+    extent: Extent
+
+    def __call__(self, rows: slice) -> Array:
+        stored = _matrix(self.extent, False).view(np.uint8)
+        pair, half = np.divmod(np.arange(*rows.indices(2 * len(stored))), 2)
+        return stored[pair] >> (4 * half).astype(np.uint8)[:, None] & 15
+
+
+@dataclass(frozen=True, slots=True)
+class FoldedGroups:
+    """The weight is a list of groups, cut into as many runs as a word holds codes. Each run has a field of the words.
+
+    With four groups of 4-bit codes, the first stored row holds groups 0 and 2, and the second groups 1 and 3.
+    """
+
+    extent: Extent
+    """[groups of a run, length of a group]."""
+    bits: int
+    total: int
+    columns: int
+    high_first: bool
+
+    @property
+    def group(self) -> int:
+        return self.extent.shape[-1]
+
+    def __call__(self, rows: slice) -> Array:
+        words = self.extent.array()
+        in_a_row = self.columns // self.group
+        groups = np.arange(*rows.indices(self.total))[:, None] * in_a_row + np.arange(in_a_row)
+        run, index = np.divmod(groups, len(words))
+        field = 8 * words.itemsize // self.bits - 1 - run if self.high_first else run
+        shifted = words[index] >> (self.bits * field).astype(words.dtype)[..., None]
+        return (shifted.astype(np.uint8) & (2**self.bits - 1)).reshape(-1, self.columns)
+
+
+Codes = tuple[tuple[int, ...], Codebook, RowReader]
+"""A weight's shape, what its codes stand for, and their reader."""
+
+
+def byte_codes(stored: Extent, bits: int = 8) -> Codes:
+    """The codes of a float8 or int8 array, of which integers may use fewer bits."""
+    book = patterns(stored.dtype) if bits == 8 else integers_in_bytes(bits)
+    return stored.shape, book, PackedColumns(stored, 8, stored.shape[-1])
+
+
+def float4_codes(stored: Extent) -> Codes:
+    """The codes of an array with two E2M1 floats in each byte, the low nibble first."""
+    shape = (*stored.shape[:-1], 2 * stored.shape[-1])
+    return shape, patterns(ml_dtypes.float4_e2m1fn, 4), PackedColumns(stored, 4, shape[-1])
+
+
+@dataclass(frozen=True, slots=True)
 class Floats:
     """A parameter that has one entry for each group of columns and each tile of rows."""
 
@@ -133,20 +194,26 @@ class Floats:
     byte_type: np.dtype | type | None = None
     """What its bytes stand for, if not their stored type."""
     divisor: float = 1.0
+    factor: float = 1.0
+
+    def _scaled(self, values: Array) -> Array:
+        return values * np.float32(self.factor) / np.float32(self.divisor)
 
     def __call__(self, rows: slice) -> Array:
         stored = _matrix(self.extent, self.transposed)
-        if self.tile == 1:
+        if self.extent.size == 1:
+            stored = np.broadcast_to(stored, (len(range(self.total)[rows]), 1))
+        elif self.tile == 1:
             stored = stored[rows]
         else:
             expert, row = np.divmod(np.arange(*rows.indices(self.total)), self.height)
             stored = stored[expert * -(-self.height // self.tile) + row // self.tile]
         with np.errstate(all="ignore"):
             if stored.itemsize == 1:
-                table = patterns(self.byte_type or stored.dtype).values / np.float32(self.divisor)
+                table = self._scaled(patterns(self.byte_type or stored.dtype).values)
                 return table.take(stored.view(np.uint8))
-            if self.divisor != 1:
-                return stored.astype(np.float32) / np.float32(self.divisor)
+            if self.divisor != 1 or self.factor != 1:
+                return self._scaled(stored.astype(np.float32))
             return stored if stored.dtype == np.float16 else stored.astype(np.float32, copy=False)
 
 
@@ -203,6 +270,10 @@ class Weight:
     biases: RowReader | None = None
     group_of: Extent | None = None
     """Each column's group, where groups are not runs of columns."""
+    column_factors: Extent | None = None
+    """What the layer multiplies its input's channels by, and so in effect the weight's columns."""
+    is_transposed: bool = False
+    """The float model has the last two dimensions the other way round."""
 
     @property
     def is_float8(self) -> bool:
@@ -216,7 +287,11 @@ class Weight:
 
         zero_points, biases = (read(rows) if read else None for read in (self.zero_points, self.biases))
         groups = self.group_of.array() if self.group_of else self.group
-        return decode_groups(self.stored_codes(rows), self.book.values, groups, self.scales(rows), zero_points, biases)
+        reals = decode_groups(self.stored_codes(rows), self.book.values, groups, self.scales(rows), zero_points, biases)
+        if self.column_factors:
+            with np.errstate(all="ignore"):
+                reals *= self.column_factors.array().astype(np.float32)
+        return reals
 
     def non_finite_codes(self, rows: slice) -> Array:
         """For each group of float8 codes, NaN or Inf if it holds one, and otherwise 0."""

@@ -49,33 +49,64 @@ class Checkpoint:
     files: tuple[Path, ...]
     tokenizer: dict[str, Any]
     """Empty if there is no tokenizer_config.json."""
+    header_notes: dict[str, str]
+    """The texts in the headers' metadata."""
+
+    @property
+    def method(self) -> str:
+        return _method(self.settings)
 
 
 def open_checkpoint(path: Path) -> Checkpoint:
     """`path` is a folder, an index, or a file. A shard stands for its whole checkpoint, as a weight may span two."""
     folder = path if path.is_dir() else path.parent
-    main, older = folder / "config.json", folder / "quantize_config.json"
+    main = folder / "config.json"
     config = _read_json(main) if main.is_file() else {}
     shards = _shards(path, folder, is_mlx="quantization" in config)
     arrays: dict[str, Extent] = {}
     unknown_types: dict[str, str] = {}
+    notes: dict[str, str] = {}
     for shard in shards:
-        read_header(shard, arrays, unknown_types)
+        notes |= read_header(shard, arrays, unknown_types)
+    settings, sources = _settings(config, main)
+    tokenizer_file = folder / "tokenizer_config.json"
+    tokenizer = _read_json(tokenizer_file) if tokenizer_file.is_file() else {}
+    configs = [file for file in dict.fromkeys((main, *sources, tokenizer_file)) if file.is_file()]
+    return Checkpoint(arrays, unknown_types, config, settings, sources[0], (*shards, *configs), tokenizer, notes)
 
+
+def _method(settings: dict[str, Any]) -> str:
+    return str(settings.get("quant_method", "")).lower()
+
+
+def _settings(config: dict[str, Any], main: Path) -> tuple[dict[str, Any], tuple[Path, ...]]:
+    """The settings of the quantization, from the config or a file beside it, and the files that they come from."""
     places = [place for place in (config, config.get("text_config")) if isinstance(place, dict)]
     keys = ("quantization_config", "compression_config", "quantization")
     settings: Any = next((place[key] for place in places for key in keys if place.get(key)), {})
-    source = main
-    if not settings and older.is_file():
-        settings, source = {"quant_method": "gptq"} | _read_json(older), older
     if not isinstance(settings, dict):
-        raise FileError(source, "quantization_config is not an object")
-    if not settings and (modelopt := folder / "hf_quant_config.json").is_file():
-        settings, source = {"quant_method": "modelopt"}, modelopt
-    tokenizer_file = folder / "tokenizer_config.json"
-    tokenizer = _read_json(tokenizer_file) if tokenizer_file.is_file() else {}
-    configs = [file for file in dict.fromkeys((main, source, tokenizer_file)) if file.is_file()]
-    return Checkpoint(arrays, unknown_types, config, settings, source, (*shards, *configs), tokenizer)
+        raise FileError(main, "quantization_config is not an object")
+    gptq, modelopt, quanto = map(main.with_name, ("quantize_config.json", "hf_quant_config.json", "quanto_qmap.json"))
+    method = _method(settings)
+    if not settings and gptq.is_file():
+        return {"quant_method": "gptq"} | _read_json(gptq), (gptq,)
+    if (not settings or method == "quanto") and quanto.is_file():
+        layers = _read_json(quanto)
+        return {"quant_method": "quanto", "layers": layers, "hidden_size": config.get("hidden_size")}, (quanto,)
+    is_modelopt = method.startswith("modelopt") or (not method and not {"quant_algo", "producer"}.isdisjoint(settings))
+    if (not settings or is_modelopt) and modelopt.is_file():
+        merged = _modelopt_settings(_read_json(modelopt)) | _modelopt_settings(settings)
+        return merged, (main, modelopt) if settings else (modelopt,)
+    return _modelopt_settings(settings) if is_modelopt else settings, (main,)
+
+
+def _modelopt_settings(stated: dict[str, Any]) -> dict[str, Any]:
+    """ModelOpt's settings, which may lie one level down, in the form that config.json has."""
+    nested = stated.get("quantization")
+    settings = (nested if isinstance(nested, dict) else stated) | {"quant_method": "modelopt"}
+    if cache_type := settings.get("kv_cache_quant_algo"):
+        settings.setdefault("kv_cache_scheme", cache_type)
+    return settings
 
 
 def _shards(path: Path, folder: Path, is_mlx: bool) -> list[Path]:
@@ -146,8 +177,8 @@ def _read_json(path: Path) -> dict[str, Any]:
     return found
 
 
-def read_header(path: Path, arrays: dict[str, Extent], unknown_types: dict[str, str]) -> None:
-    """Add each of the file's arrays to `arrays` or, if its type cannot be read, to `unknown_types`."""
+def read_header(path: Path, arrays: dict[str, Extent], unknown_types: dict[str, str]) -> dict[str, str]:
+    """Add each array to `arrays` or, if its type cannot be read, to `unknown_types`. Returns the metadata's texts."""
     refuse_lfs_pointer(path)
     size = path.stat().st_size
     with path.open("rb") as file:
@@ -157,7 +188,7 @@ def read_header(path: Path, arrays: dict[str, Extent], unknown_types: dict[str, 
         text = file.read(length)
     try:
         listed = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-        listed.pop("__metadata__", None)
+        metadata = msgspec.json.decode(listed.pop("__metadata__", b"null"))
         decode = msgspec.json.Decoder(_Entry).decode
         entries = {name: decode(raw) for name, raw in listed.items()}
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -175,3 +206,5 @@ def read_header(path: Path, arrays: dict[str, Extent], unknown_types: dict[str, 
         if extent.nbytes != end - start:
             raise FileError(path, f"tensor {name!r} has {end - start:,} bytes, but its shape needs {extent.nbytes:,}")
     check_extents({name: arrays[name] for name in entries if name in arrays}, size)
+    notes = metadata.items() if isinstance(metadata, dict) else ()
+    return {key: note for key, note in notes if isinstance(note, str)}

@@ -1,8 +1,8 @@
 """What every scheme shares: a module's tensors, and the names in a config that select modules."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Annotated, Any, ClassVar
 
@@ -18,7 +18,9 @@ FLOAT8 = frozenset(map(np.dtype, (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 WORDS = frozenset(map(np.dtype, (np.int32, np.uint32)))
 INTEGERS = WORDS | {np.dtype(np.int64)}
 BYTES = frozenset([np.dtype(np.uint8)])
+INT8 = frozenset([np.dtype(np.int8)])
 POWER_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
+_CODE_TYPES = BYTES | FLOAT8 | WORDS | INT8
 DECODER_PROJECTION = re.compile(r"model\.layers\.\d+\.(self_attn\.[qkvo]|mlp\.(gate|up|down))_proj")
 """The modules that are surely linear layers, and have the same name in memory."""
 
@@ -50,6 +52,14 @@ class InputRounding:
     is_symmetric: bool = True
     is_power_of_two: bool = False
     """Whether that scale is a power of two, as in MXFP4 and MXFP8."""
+    highest_peak: float | None = None
+    """A scale that is worked out covers no larger magnitude than this."""
+    is_reciprocal: bool = False
+    """Whether the stored scale multiplies the blocks' scales, and does not divide them."""
+
+
+NOT_APPLIED = InputRounding("", is_stored=False)
+"""A server rounds the input in a way that qinspect does not reproduce."""
 
 
 @dataclass
@@ -57,11 +67,26 @@ class Module:
     """A layer's tensors, by what follows its name. Reading it notes the facts that the rules need."""
 
     name: str
-    parts: Mapping[str, Extent]
+    is_stacked: bool = False
+    """It is one projection of all the experts, whose weight is a bare parameter."""
+    parts: dict[str, Extent] = field(default_factory=dict)
+    stored_names: dict[str, str] = field(default_factory=dict)
+    """By part, the tensor's name in the file."""
+    global_scale: float | None = None
     scalars: dict[str, float] = field(default_factory=dict)
     zero_point_shift: int = 0
     objection: str | None = None
     """A disagreement that leaves the weight readable."""
+
+    @property
+    def holds_codes(self) -> bool:
+        """Whether its weight is of a type that holds codes."""
+        return "weight" in self.parts and self.parts["weight"].dtype in _CODE_TYPES
+
+    @property
+    def float_name(self) -> str:
+        """The weight's name in the float model."""
+        return self.name if self.is_stacked else f"{self.name}.weight".removeprefix(".")
 
     def part(self, name: str, types: Iterable[np.dtype], shape: tuple[int, ...] | None = None) -> Extent:
         """With a shape, the part has that shape apart from dimensions of size 1."""
@@ -91,7 +116,9 @@ class Module:
     ) -> Floats:
         """A parameter with one entry for each tile of (rows, columns) of a weight of this shape."""
         *experts, height, columns = shape
-        extent = self.part(name, types, (*experts, -(-height // tile[0]), -(-columns // tile[1])))
+        grid = (-(-height // tile[0]), -(-columns // tile[1]))
+        is_shared = self.is_stacked and name in self.parts and self.parts[name].size == 1  # by all the experts
+        extent = self.part(name, types, grid if is_shared else (*experts, *grid))
         return Floats(extent, height, prod(shape[:-1]), tile[0], **options)
 
     def scalar(self, name: str) -> float:
@@ -102,8 +129,31 @@ class Module:
         """Note the scale of the layer's input, which the config says was calibrated."""
         if name not in self.parts:
             self.objection = f"{name} is missing, though the config says that inputs have a fixed scale"
-        elif self.parts[name].size == 1 and self.scalar(name) == 0:
+        elif not self._note_floats(name, self.parts[name].size).array().all():
             self.objection = f"{name} is 0, so calibration never reached this layer"
+
+    def input_factors(self, name: str, columns: int) -> Extent | None:
+        """The factor for each channel of the layer's input, if the module stores those."""
+        if name not in self.parts:
+            return None
+        factors = self._note_floats(name, columns)
+        if not factors.array().all():
+            self.objection = f"{name} holds a 0, so a channel of the input is lost"
+        return factors
+
+    def _note_floats(self, name: str, count: int) -> Extent:
+        """A part as a vector. Its largest magnitude is noted, which is not finite if any value is not."""
+        stored = self.part(name, FLOATS, self.parts[name].shape)
+        if stored.size != count or not count:
+            raise Disagreement(f"{name} has {stored.size:,} values, but the layer calls for {max(count, 1):,}")
+        vector = replace(stored, shape=(count,))
+        with np.errstate(all="ignore"):
+            self.scalars[name] = float(np.abs(vector.array().astype(np.float64)).max())
+        return vector
+
+    def object_if_skipped(self, is_skipped: bool) -> None:
+        if is_skipped:
+            self.objection = "it is stored quantized, but the config's list of modules to skip covers it"
 
     def group_index(self, name: str, columns: int, groups: int) -> Extent | None:
         """Each column's group, if the module stores that."""
@@ -121,16 +171,24 @@ class Scheme(Struct, dict=True):
 
     parts: ClassVar[frozenset[str]]
     """The tensors that only a quantized module has."""
+    reads_stacked_experts: ClassVar[bool] = False
 
     def read(self, module: Module) -> Weight:
         """Raises Disagreement or UnreadScheme."""
         raise NotImplementedError
 
+    def is_quantized(self, module: Module) -> bool:
+        return not self.parts.isdisjoint(module.parts) or module.holds_codes
+
     def requires(self, module: str) -> bool:
         """Whether a server would load this module as quantized, if it is a linear layer."""
         return False
 
-    def input_rounding(self, module: str) -> InputRounding | None:
+    def is_linear(self, module: str, model_type: str) -> bool:
+        """Whether servers of this scheme build a linear layer here, though Transformers may not."""
+        return False
+
+    def input_rounding(self, module: Module) -> InputRounding | None:
         """None if this quantized module takes its input in float."""
         return None
 

@@ -7,7 +7,6 @@ from math import isfinite, prod
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.formats.extents import MAX_COLUMNS, Extent, plain_tensor
@@ -16,16 +15,14 @@ from qinspect.formats.safetensors.fields import Constant, FlatScales, Floats, We
 from qinspect.formats.safetensors.files import Checkpoint, open_checkpoint
 from qinspect.formats.safetensors.metadata import describe
 from qinspect.formats.safetensors.modules import (
-    BYTES,
     DECODER_PROJECTION,
-    FLOAT8,
     FLOATS,
-    WORDS,
     Disagreement,
     Module,
     Scheme,
     UnreadScheme,
 )
+from qinspect.formats.safetensors.names import modules_of, split_name
 from qinspect.formats.safetensors.schemes import scheme_of
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.packed import Packed, RowReader, Undecodable, kind_of
@@ -33,8 +30,16 @@ from qinspect.model.quantizers import Granularity
 from qinspect.model.sizes import shape_of
 from qinspect.wording import listed
 
-_CODE_PARTS = ("qweight", "weight_packed", "weight")
-_CODE_TYPES = BYTES | FLOAT8 | WORDS | {np.dtype(np.int8)}
+_CODE_PARTS = (
+    "qweight",
+    "weight_packed",
+    "weight",
+    "blocks",
+    "_weight_qdata",
+    "W_q",
+    "weight._data",
+    "weight._data._data",
+)
 _LAYER = re.compile(r"\b(?:layers?|h|blocks)\.(\d{1,9})\.")
 
 
@@ -42,7 +47,7 @@ def read(path: Path) -> Graph:
     checkpoint = open_checkpoint(path.absolute())
     cache_scales = find_cache_scales(checkpoint)
     try:
-        tensors, unread = _tensors(checkpoint, scheme_of(checkpoint.settings), cache_scales)
+        tensors, unread = _tensors(checkpoint, scheme_of(checkpoint), cache_scales)
     except msgspec.ValidationError as error:
         raise FileError(checkpoint.settings_file, f"quantization_config: {error}") from error
     except UnreadScheme as scheme:
@@ -59,8 +64,8 @@ def read(path: Path) -> Graph:
 
 def _shapes(tensors: list[Tensor], unread: dict[str, list[str]]) -> dict[str, tuple[int, ...] | None]:
     """Each tensor's shape, under its name in the float model. What was not read is there too, with no shape."""
-    modules = (module for names in unread.values() for name in names for module in (name, _split(name)[0]))
-    shapes: dict[str, tuple[int, ...] | None] = {_join(module, "weight"): None for module in modules}
+    modules = (module for names in unread.values() for name in names for module in (name, split_name(name)[0]))
+    shapes: dict[str, tuple[int, ...] | None] = {Module(module).float_name: None for module in modules}
     return shapes | {(tensor.aliases or (tensor.name,))[0]: tensor.static_shape for tensor in tensors}
 
 
@@ -71,36 +76,32 @@ def _tensors(
     unread = defaultdict(list)
     for name, type_name in checkpoint.unknown_types.items():
         unread[f"the type {type_name!r}"].append(name)
-    unknown = {_split(name)[0] for name in checkpoint.unknown_types}
-    modules: dict[str, dict[str, Extent]] = defaultdict(dict)
-    for name, extent in checkpoint.arrays.items():
-        owner, part = _split(name)
-        if owner not in unknown and name not in cache_scales:
-            modules[owner][part] = extent
-
-    quantized = {name: parts for name, parts in modules.items() if _is_quantized(parts, scheme)}
-    kinds = {kind_of(name) for name in quantized}
+    unknown = {split_name(name)[0] for name in checkpoint.unknown_types}
+    modules = [module for module in modules_of(checkpoint.arrays, cache_scales) if module.name not in unknown]
+    kinds = {kind_of(module.name) for module in modules if scheme.is_quantized(module)}
     tensors = [cache_tensor(name, extent) for name, extent in cache_scales.items()]
-    for name, parts in modules.items():
-        module = Module(name, parts)
-        if name in quantized:
+    for module in modules:
+        parts = module.parts
+        if scheme.is_quantized(module):
             if "bias" in parts and parts["bias"].dtype in FLOATS:
-                tensors.append(plain_tensor(_join(name, "bias"), parts["bias"]))
+                tensors.append(plain_tensor(module.stored_names["bias"], parts["bias"]))
             try:
+                if module.is_stacked and not scheme.reads_stacked_experts:
+                    raise UnreadScheme("stacked experts in this scheme")
                 tensors.append(_packed(module, scheme.read(module)))
             except Disagreement as disagreement:
                 tensors.append(_tensor(module, None, Undecodable(str(disagreement))))
             except UnreadScheme as reason:
-                unread[str(reason)].append(name)
-        elif "weight" in parts and _was_skipped(module, kinds, checkpoint) and scheme.requires(name):
+                unread[str(reason)].append(module.name)
+        elif "weight" in parts and _was_skipped(module, kinds, checkpoint, scheme) and scheme.requires(module.name):
             stored = f"it is stored as {parts['weight'].dtype} with no scale, but the config says that it is quantized"
             tensors.append(_tensor(module, None, Undecodable(stored)))
         else:
             for part, extent in parts.items():
                 if extent.dtype in FLOATS:
-                    tensors.append(plain_tensor(_join(name, part), extent))
+                    tensors.append(plain_tensor(module.stored_names[part], extent))
                 elif _may_hold_codes(part, extent):
-                    unread["integer or float8 tensors under such names"].append(_join(name, part))
+                    unread["integer or float8 tensors under such names"].append(module.stored_names[part])
     return tensors, unread
 
 
@@ -110,22 +111,6 @@ def _depth(name: str) -> tuple[int, str]:
     return int(layer[1]) if layer else -1 if "embed" in name else 10**9, name
 
 
-def _split(name: str) -> tuple[str, str]:
-    module, marker, part = name.rpartition(".weight.")
-    if marker:
-        return module, f"weight.{part}"
-    module, _, part = name.rpartition(".")
-    return (module, part) if module else ("", name)
-
-
-def _join(module: str, part: str) -> str:
-    return f"{module}.{part}" if module else part
-
-
-def _is_quantized(parts: dict[str, Extent], scheme: Scheme) -> bool:
-    return not scheme.parts.isdisjoint(parts) or ("weight" in parts and parts["weight"].dtype in _CODE_TYPES)
-
-
 def _may_hold_codes(part: str, extent: Extent) -> bool:
     """Whether a tensor that is not float may be a weight. Vectors of words are indexes, and `bias` is GPT-2's mask."""
     if extent.dtype.itemsize > 1:
@@ -133,13 +118,15 @@ def _may_hold_codes(part: str, extent: Extent) -> bool:
     return extent.dtype != bool and extent.size > 1 and part != "bias"
 
 
-def _was_skipped(module: Module, quantized_kinds: set[str], checkpoint: Checkpoint) -> bool:
+def _was_skipped(module: Module, quantized_kinds: set[str], checkpoint: Checkpoint, scheme: Scheme) -> bool:
     """Whether a float weight is surely a linear layer that the model runs. Files do not record a module's class."""
     if not checkpoint.settings or len(module.parts["weight"].shape) != 2:
         return False
     layer, depth = _LAYER.search(module.name), checkpoint.config.get("num_hidden_layers")
     if layer and isinstance(depth, int) and int(layer[1]) >= depth:  # a draft layer, for speculative decoding
         return False
+    if scheme.is_linear(module.name, str(checkpoint.config.get("model_type"))):
+        return True
     return kind_of(module.name) in quantized_kinds or DECODER_PROJECTION.fullmatch(module.name) is not None
 
 
@@ -167,7 +154,8 @@ def _packed(module: Module, weight: Weight) -> Tensor:
         others,
         disagreement=module.objection,
         zero_point_shift=module.zero_point_shift,
-        global_scale=module.scalars.get("weight_global_scale"),
+        global_scale=module.global_scale,
+        is_transposed=weight.is_transposed,
     )
     return _tensor(module, weight.shape, packed)
 
@@ -181,6 +169,8 @@ def _granularity(weight: Weight) -> Granularity:
 
 
 def _tensor(module: Module, shape: tuple[int, ...] | None, packed: Packed | Undecodable) -> Tensor:
-    name = _join(module.name, next((part for part in _CODE_PARTS if part in module.parts), min(module.parts)))
-    aliases = (_join(module.name, "weight"),)
+    name = module.stored_names[next((part for part in _CODE_PARTS if part in module.parts), min(module.parts))]
+    # A twin is found by name and shape, and the shape does not show that a square is transposed. So it gets none.
+    is_transposed_square = isinstance(packed, Packed) and packed.is_transposed and shape and shape[-1] == shape[-2]
+    aliases = () if is_transposed_square else (module.float_name,)
     return Tensor(name, name, shape_of(*shape) if shape else None, "", packed, "weight", aliases=aliases)

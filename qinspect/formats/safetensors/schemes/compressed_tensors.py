@@ -3,20 +3,18 @@
 from functools import cached_property
 from math import prod
 
-import ml_dtypes
-import numpy as np
 from msgspec import Struct
 
 from qinspect.formats.safetensors.fields import (
-    Codebook,
+    Codes,
     Floats,
     PackedColumns,
     PackedRows,
     Weight,
+    byte_codes,
+    float4_codes,
     integers,
-    integers_in_bytes,
     padded_words_for,
-    patterns,
     words_for,
 )
 from qinspect.formats.safetensors.modules import (
@@ -24,6 +22,7 @@ from qinspect.formats.safetensors.modules import (
     DECODER_PROJECTION,
     FLOAT8,
     FLOATS,
+    INT8,
     INTEGERS,
     POWER_OF_TWO,
     WORDS,
@@ -43,7 +42,6 @@ _FORMATS = {
     *(f"{kind}-quantized" for kind in ("int", "float", "naive", "pack", "nvfp4-pack", "mxfp4-pack", "mxfp8")),
     "mixed-precision",
 }
-_INT8 = frozenset([np.dtype(np.int8)])
 
 
 class Arguments(Struct):
@@ -129,8 +127,8 @@ class CompressedTensors(Scheme):
     def requires(self, module: str) -> bool:
         return self.format in _FORMATS and not self._is_ignored(module) and bool(self._candidates(module))
 
-    def input_rounding(self, module: str) -> InputRounding | None:
-        group = next(iter(self._candidates(module) or self._groups), None)
+    def input_rounding(self, module: Module) -> InputRounding | None:
+        group = next(iter(self._candidates(module.name) or self._groups), None)
         return group.input_activations.rounding() if group and group.input_activations else None
 
     def read(self, module: Module) -> Weight:
@@ -162,7 +160,9 @@ def _weight(module: Module, arguments: Arguments) -> Weight:
         scale_types |= BYTES | {POWER_OF_TWO}
         if module.parts.get("weight_scale") and module.parts["weight_scale"].dtype in BYTES:
             options = {"byte_type": POWER_OF_TWO}
-    divisor = module.scalar("weight_global_scale") if arguments.strategy == "tensor_group" else 1.0
+    divisor = 1.0
+    if arguments.strategy == "tensor_group":
+        divisor = module.global_scale = module.scalar("weight_global_scale")
     scales = module.floats("weight_scale", shape, tile, scale_types, divisor=divisor, **options)
     zero_points: RowReader | None = None
     if not arguments.symmetric:
@@ -170,17 +170,15 @@ def _weight(module: Module, arguments: Arguments) -> Weight:
         if stored and stored.dtype in WORDS:
             zero_points, book = _packed_zero_points(module, arguments, scales), integers(arguments.num_bits)
         else:
-            zero_points = module.floats("weight_zero_point", shape, tile, _INT8 | FLOAT8 | FLOATS)
+            zero_points = module.floats("weight_zero_point", shape, tile, INT8 | FLOAT8 | FLOATS)
     order = module.group_index("weight_g_idx", shape[-1], scales.extent.shape[-1])
     return Weight(shape, book, codes, tile[1], scales, zero_points, group_of=order)
 
 
-def _codes(module: Module, arguments: Arguments) -> tuple[tuple[int, ...], Codebook, RowReader]:
+def _codes(module: Module, arguments: Arguments) -> Codes:
     bits = arguments.num_bits
     if (arguments.type, bits) == ("float", 4):
-        packed = module.part("weight_packed", BYTES)
-        shape = (*packed.shape[:-1], 2 * packed.shape[-1])
-        return shape, patterns(ml_dtypes.float4_e2m1fn, 4), PackedColumns(packed, 4, shape[-1])
+        return float4_codes(module.part("weight_packed", BYTES))
     if not 1 <= bits <= 8 or (arguments.type != "int" and (arguments.type, bits) != ("float", 8)):
         raise UnreadScheme(f"{bits}-bit {arguments.type} weights")
     if arguments.type == "int" and ("weight_packed" in module.parts or "weight" not in module.parts):
@@ -191,9 +189,7 @@ def _codes(module: Module, arguments: Arguments) -> tuple[tuple[int, ...], Codeb
         words, is_padded = _packing(module.parts["weight_packed"].shape[-1], shape[-1], bits)
         packed = module.part("weight_packed", WORDS, (*shape[:-1], words))
         return shape, integers(bits, 2 ** (bits - 1)), PackedColumns(packed, bits, shape[-1], is_padded=is_padded)
-    stored = module.part("weight", _INT8 if arguments.type == "int" else FLOAT8)
-    book = patterns(stored.dtype) if bits == 8 else integers_in_bytes(bits)
-    return stored.shape, book, PackedColumns(stored, 8, stored.shape[-1])
+    return byte_codes(module.part("weight", INT8 if arguments.type == "int" else FLOAT8), bits)
 
 
 def _packing(stored_words: int, count: int, bits: int) -> tuple[int, bool]:
