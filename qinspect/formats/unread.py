@@ -13,7 +13,7 @@ from qinspect_kernels.number_types import NUMBER_TYPES, Array
 _QUANTIZED_OPERATOR = re.compile(
     r"^Q(?!KV)[A-Z]|(?i:quant(?!ile)|qdq|float8|fp[48])|Integer|Bnb4|NBits|Q4|(Packed|Compressed)$"
 )
-_CODE_TYPES = frozenset(name for name, dtype in NUMBER_TYPES.items() if dtype.bits <= 16)
+CODE_TYPES = frozenset(name for name, dtype in NUMBER_TYPES.items() if dtype.bits <= 16)
 _ORDINARY_INTEGERS = ("int8", "uint8", "int16", "uint16")
 _FEWEST_CODES = 8
 """A smaller table of ordinary integers is taken for settings, such as a picture's mean."""
@@ -28,16 +28,16 @@ def looks_quantized(op: str) -> bool:
     return _QUANTIZED_OPERATOR.search(op) is not None
 
 
-def compiled_error(path: Path, device: str, op: str) -> FileError:
+def compiled_error(path: Path, device: str, op: str, holder: str = "operator") -> FileError:
     """The refusal of a model whose layers a compiler has replaced by one operator."""
-    cause = f"it was compiled for {device}, so its layers are hidden inside the operator {op}"
+    cause = f"it was compiled for {device}, so its layers are hidden inside the {holder} {op}"
     return FileError(path, f"{cause}; give the file from before compiling")
 
 
 def may_be_codes(storage: str, count: int, load: Callable[[], Array]) -> bool:
     """Whether a constant may hold codes. Ordinary integers do not if they are few, or a mask of zeros and ones."""
     if storage not in _ORDINARY_INTEGERS:
-        return storage in _CODE_TYPES
+        return storage in CODE_TYPES
     if count < _FEWEST_CODES:
         return False
     values = load()
@@ -59,7 +59,7 @@ def unread_parts(graph: Graph, named: Collection[str]) -> tuple[str, ...]:
 
 def _decoded(graph: Graph, named: Collection[str]) -> Iterator[str]:
     """The names of constants without a quantizer that may hold codes, and reach the model's data as floats."""
-    bare = [each for each in graph.tensors if each.storage in _CODE_TYPES and each.load and each.quantizer is None]
+    bare = [each for each in graph.tensors if each.storage in CODE_TYPES and each.load and each.quantizer is None]
     if not bare:
         return
     fixed = {tensor for tensor in graph.tensors if tensor.is_constant}
@@ -102,7 +102,7 @@ def _rounded(graph: Graph, named: Collection[str]) -> Iterator[str]:
     for layer in graph.layers:
         if layer.op in _CASTS and layer.outputs and layer.name not in named:
             result = layer.outputs[0]
-            is_small_float = result.storage in _CODE_TYPES and "float" in result.storage
+            is_small_float = result.storage in CODE_TYPES and "float" in result.storage
             if is_small_float and result.quantizer is None and graph.consumers(result):
                 yield layer.name
         elif layer.op.lower() == "round" and layer.outputs and _rounds_to_codes(graph, layer):

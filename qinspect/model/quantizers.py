@@ -23,6 +23,12 @@ class Misfit(ValueError):
     """A quantizer's parameters do not fit its tensor's shape. The message gives both."""
 
 
+def table_type(name: str, values: Array) -> NumberType:
+    """The number type whose codes are indices into these finite values."""
+    table = tuple(np.unique(values.astype(np.float32) + 0).tolist())  # adding 0 turns -0 into 0
+    return NumberType(name, (values.size - 1).bit_length(), table[0], table[-1], len(table), table=table)
+
+
 def _broadcast_rank(name: str, parameter: Array, shape: Shape | None) -> Array:
     """Give a NumPy-broadcast parameter the tensor's rank."""
     if parameter.size == 1:

@@ -92,8 +92,6 @@ def test_prepacked_weights_are_not_decoded_as_plain_ones(tmp_path):
         ("y = com.microsoft.MatMulPacked(x, w)", "MatMulPacked"),
         ('y = com.microsoft.GroupQueryAttention<k_quant_type = "PER_TENSOR">(x)', "GroupQueryAttention"),
         ("y = acme.Product(x, w, s)", "w: not read"),
-        ("f = Cast<to = 1>(w) g = Mul(f, s) v = Add(g, s) y = MatMul(x, v)", "w: not read"),
-        ("i = ArgMax<axis = 1, keepdims = 0>(x) r = Gather(w, i) f = Cast<to = 1>(r) y = Mul(f, s)", "w: not read"),
         ("i = Cast<to = 7>(w) v = Gather(table, i) y = MatMul(x, v)", "w: not read"),
         ("small = Cast<to = 17>(x) y = Cast<to = 1>(small)", "small: not read"),
         ("d = Div(x, s) r = Round(d) c = Clip(r, low, high) y = Mul(c, s)", "r: not read"),

@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 import onnx
 from google.protobuf.descriptor import FieldDescriptor
+from ml_dtypes import float8_e4m3fn
 
 from qinspect_samples import samples
 from tests.onnx_format.models import dense, save
@@ -43,6 +44,28 @@ _BRANCHES = """m (float[1, 2] x) => (float[1, 2] y) {
         d = DequantizeLinear<axis = 1>(q, s, z)
     }, else_branch = b () => (float[1, 2] e) { e = Identity(x) }>(c)
 }"""
+_PACKED = """m (int64[2] ids, float[2, 1] r) => (float[2, 32] y) {
+    e = com.microsoft.GatherBlockQuantized<bits = 4, block_size = 16, quantize_axis = 1>(table, ids, ts, tz)
+    b = com.microsoft.MatMulBnb4<K = 32, N = 32, block_size = 64, quant_type = 1>(e, flat, peaks)
+    m = com.microsoft.QMoE<k = 1, expert_weight_bits = 4, block_size = 16, activation_type = "swiglu",
+        swiglu_fusion = 1>(b, r, up, us, "", down, ds)
+    f = Cast<to = 1>(codes)
+    g = Sub(f, s)
+    h = Mul(g, row)
+    v = Add(h, s)
+    y = MatMul(m, v)
+}"""
+_MODELOPT = """m (float[1, 32] x) => (float[1, 32] y) {
+    q = trt.TRT_FP8QuantizeLinear(x, s)
+    d = trt.TRT_FP8DequantizeLinear(q, s)
+    v = trt.TRT_FP4QDQ<block_size = 16>(w)
+    m = MatMul(d, v)
+    c, b = trt.TRT_FP4DynamicQuantize<axis = -1, block_size = 16>(m, s)
+    blocks = DequantizeLinear(b, s)
+    e = DequantizeLinear<axis = -1, block_size = 16>(c, blocks)
+    u = trt.TRT_MXFP8DequantizeLinear<axis = -1, block_size = 32>(small, exponents)
+    y = MatMul(e, u)
+}"""
 _ODD_INTEGERS = [0, 1, 2, 3, 4, 6, 7, 8, 10, 16, 17, 21, 22, 23, 64, -1, -2, 2**31 - 1, 2**40, 2**62, -(2**63)]
 _ODD_FLOATS = [0, -1, 1e-45, 3e38, float("nan"), float("inf")]
 
@@ -52,6 +75,18 @@ def write_seeds(folder):
     shared = {"s": half, "z": np.uint8(3), "v": ones((32, 32), "u1")}
     integer = {"w": ones((2, 2, 3, 3), "u1"), "b": ones(2, "i4"), "n": ones((3, 2, 8), "u1"), "ns": ones(6, "f4")}
     qonnx = {"s": half, "z": np.float32(0), "bits": np.float32(3), "w": ones((4, 4), "f4"), "rows": ones((4, 1), "f4")}
+    packed = {
+        "table": ones((4, 16), "u1"), "ts": ones((4, 2), "f4"), "tz": ones((4, 1), "u1"),
+        "flat": ones(512, "u1"), "peaks": ones(16, "f4"),
+        "up": ones((1, 32, 16), "u1"), "us": ones((1, 32, 2), "f4"),
+        "down": ones((1, 32, 8), "u1"), "ds": ones((1, 32, 1), "f4"),
+        "codes": -ones((32, 32), "i1"), "row": np.arange(32, dtype="f4"),
+    }  # fmt: skip
+    modelopt = {
+        "w": ones((32, 32), "f4"),
+        "small": ones((32, 32), float8_e4m3fn),
+        "exponents": ones((32, 1), "u1") * 127,
+    }
     dense(folder / "dense.onnx")
     return [
         folder / "dense.onnx",
@@ -59,6 +94,8 @@ def write_seeds(folder):
         save(folder / "external.onnx", _INTEGER, external=True, **shared, **integer),
         save(folder / "dynamic.onnx", _DYNAMIC, blocks=ones((2, 32), "i1"), bs=ones((2, 2), "f4"), **shared),
         save(folder / "qonnx.onnx", _QONNX, **qonnx),
+        save(folder / "packed.onnx", _PACKED, s=half, **packed),
+        save(folder / "modelopt.onnx", _MODELOPT, s=half, **modelopt),
         save(folder / "branches.onnx", _BRANCHES),
         *(samples()[name].model for name in ("digits-cnn", "digits-attention")),
     ]

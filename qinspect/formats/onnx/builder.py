@@ -16,7 +16,7 @@ from qinspect.model.graph import Kind, Layer, Tensor, unique_name
 from qinspect.model.quantizers import Affine, Quantizer, same_quantizer
 from qinspect.model.sizes import Shape, shape_of
 
-_QUANTIZER_SUFFIX = re.compile(r"(_quantized|_QuantizeLinear_(Input|Output)|_DequantizeLinear_Output|_Q[248])$")
+_QUANTIZER_SUFFIX = re.compile(r"(_quantized|_QuantizeLinear_(Input|Output)|_DequantizeLinear_Output|_Q[248]|_Bnb4)$")
 
 
 @dataclass(slots=True)
@@ -143,6 +143,12 @@ class Builder:
     def remember(self, name: str, tensor: Tensor) -> Tensor:
         self._views[f"{self.scope}/{name}"].append(tensor)
         return tensor
+
+    def weights(self, name: str, codes: Constant, quantizer: Affine) -> Tensor:
+        """The tensor that this edge stands for, given its codes in the shape of the float weights."""
+        return self.view(name, quantizer) or self.remember(
+            name, self.constant(name, codes, quantizer, holds_codes=True)
+        )
 
     def codes(self, name: str, quantizer: Affine, **fields: Any) -> Tensor:
         """The tensor that an edge of codes stands for, when a consumer reads it with these parameters."""

@@ -194,10 +194,8 @@ def matmul_n_bits(builder: Builder, node: Node) -> bool:
         quantizer.type_name,
         lambda: unpack_bits(packed.load().reshape(rows, -1), bits, columns),
     )
-    weights = builder.view(node.inputs[1], quantizer) or builder.constant(
-        node.inputs[1], codes, quantizer, holds_codes=True
-    )
-    inputs = [builder.edge(node.inputs[0]), builder.remember(node.inputs[1], weights), builder.edge(node.input(5))]
+    weights = builder.weights(node.inputs[1], codes, quantizer)
+    inputs = [builder.edge(node.inputs[0]), weights, builder.edge(node.input(5))]
     if node.input(4):
         builder.unread["has reordered groups (g_idx), so its weights' values may be misread"].append(packed.name)
     builder.layer(
@@ -232,9 +230,7 @@ def _gate_weights(builder: Builder, name: str, scale: str, zero_point: str) -> T
     scales, zero_points = (np.expand_dims(p, tuple(range(p.ndim, 3))) for p in (quantizer.scale, quantizer.zero_point))
     quantizer = replace(quantizer, scale=scales, zero_point=zero_points)
     codes = replace(stored, shape=(directions, gates, inputs), load=lambda: stored.load().swapaxes(1, 2).copy())
-    return builder.view(name, quantizer) or builder.remember(
-        name, builder.constant(name, codes, quantizer, holds_codes=True)
-    )
+    return builder.weights(name, codes, quantizer)
 
 
 def dynamic_lstm(builder: Builder, node: Node) -> bool:

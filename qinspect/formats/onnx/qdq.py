@@ -23,6 +23,7 @@ _QONNX_ROUNDING: dict[bytes, Rounding] = {
     b"ROUND": "half_even", b"HALF_EVEN": "half_even", b"HALF_UP": "half_away", b"FLOOR": "floor",
     b"ROUND_TO_ZERO": "toward_zero", b"DOWN": "toward_zero",
 }  # fmt: skip
+_DEFAULT_TYPES = {"QuantizeLinear": "uint8", "TRT_FP8QuantizeLinear": "float8_e4m3fn", "TRT_INT4QuantizeLinear": "int4"}
 _PRECISION_OPSET = 23
 """From this opset on, QuantizeLinear divides in the type that `precision` names, or else in the scale's."""
 
@@ -61,12 +62,20 @@ def affine(builder: Builder, scale: str, zero_point: str, storage: str, **fields
     return Affine(NUMBER_TYPES[storage], scales, zero_points, **fields)
 
 
+def code_storage(builder: Builder, name: str) -> str:
+    """The type of an edge of codes. Those of a float constant that a node quantizes have no storage of their own."""
+    tensor = builder.edges.get(name)
+    if tensor is not None and tensor.quantizer is not None and name in builder.code_edges:
+        return tensor.quantizer.type_name
+    return builder.storage_of(name)
+
+
 def linear_quantizer(builder: Builder, node: Node) -> Affine | None:
     settings = attributes(node.proto)
-    if node.op == "QuantizeLinear":
-        storage = storage_name(settings.get("output_dtype", 0)) or "uint8"
+    if node.op in _DEFAULT_TYPES:
+        storage = storage_name(settings.get("output_dtype", 0)) or _DEFAULT_TYPES[node.op]
     else:
-        storage = builder.storage_of(node.inputs[0])
+        storage = code_storage(builder, node.inputs[0])
     quantizer = affine(
         builder,
         node.input(1),
@@ -126,10 +135,22 @@ def quantize_linear(builder: Builder, node: Node) -> bool:
     return True
 
 
+def is_dynamically_quantized(builder: Builder, node: Node) -> bool:
+    """Whether a dequantizing node takes codes with the parameters that were found for them as the model runs."""
+    tensor = builder.edges.get(node.inputs[0])
+    maker = builder.producers.get(node.inputs[0])
+    if tensor is None or maker is None or not isinstance(tensor.quantizer, Dynamic):
+        return False
+    scale = node.input(1)
+    for op in ("Cast", "DequantizeLinear"):  # the block scales of NVFP4 are quantized themselves
+        if (step := builder.producers.get(scale)) is not None and step.op == op:
+            scale = step.input(0)
+    return maker.outputs == [node.inputs[0], scale, *node.inputs[2:]]
+
+
 def dequantize_linear(builder: Builder, node: Node) -> bool:
     name, result = node.inputs[0], node.outputs[0]
-    maker = builder.producers.get(name)
-    if maker is not None and maker.op == "DynamicQuantizeLinear" and maker.outputs == node.inputs:
+    if is_dynamically_quantized(builder, node):
         tensor = builder.edges[name]
     elif (quantizer := linear_quantizer(builder, node)) is None:
         return False
@@ -140,11 +161,15 @@ def dequantize_linear(builder: Builder, node: Node) -> bool:
     return True
 
 
-def dynamic_quantize_linear(builder: Builder, node: Node) -> bool:
+def quantize_dynamically(builder: Builder, node: Node, quantizer: Dynamic) -> bool:
     key = node.outputs[0]
-    builder.edges[key] = _quantized(builder, node, Dynamic(NUMBER_TYPES["uint8"]), holds_codes=True)
+    builder.edges[key] = _quantized(builder, node, quantizer, holds_codes=True)
     builder.code_edges.add(key)
     return True
+
+
+def dynamic_quantize_linear(builder: Builder, node: Node) -> bool:
+    return quantize_dynamically(builder, node, Dynamic(NUMBER_TYPES["uint8"]))
 
 
 def qonnx_quant(builder: Builder, node: Node) -> bool:

@@ -11,18 +11,20 @@ from onnx import AttributeProto, GraphProto, NodeProto
 from qinspect.errors import FileError
 from qinspect.formats.interface import interface_values
 from qinspect.formats.limits import check_constants
-from qinspect.formats.onnx import integer_operators, qdq
+from qinspect.formats.onnx import integer_operators, modelopt, packed_weights, qdq
 from qinspect.formats.onnx.builder import Builder, Node
 from qinspect.formats.onnx.constants import attributes, storage_name
+from qinspect.formats.onnx.decoding import decoding, read_decoding
 from qinspect.formats.onnx.float_operators import CODE_PASSING, meaning
 from qinspect.formats.onnx.parsing import parse
 from qinspect.formats.onnx.shapes import with_shapes
 from qinspect.formats.unread import compiled_error, looks_quantized, unread_parts
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.metadata import Metadata
+from qinspect.model.quantizers import Affine
 from qinspect.wording import listed
 
-_READERS = qdq.READERS | integer_operators.READERS
+_READERS = qdq.READERS | integer_operators.READERS | packed_weights.READERS | modelopt.READERS
 _DAMAGE = (ArithmeticError, ValueError, TypeError, LookupError, AttributeError, AssertionError, StopIteration)
 """What reading a node raises when an input or an attribute is absent or makes no sense."""
 _COMPILED = {"EPContext": "an execution provider", "Snpe": "Qualcomm's SNPE"}
@@ -81,12 +83,21 @@ def _read_graph(builder: Builder, graph: GraphProto) -> tuple[Tensor, ...]:
             builder.consumers[name].append(node)
         for name in node.outputs:
             builder.producers[name] = node
+    decodings = [found for node in nodes if node.op == "Cast" and (found := decoding(builder, node))]
+    decoded = {node.outputs[0]: found for found in decodings for node in found.nodes}
+    for found in decodings:
+        _declare(builder, found.nodes[0].inputs[0], found.quantizer)
     for node in nodes:
-        _declare(builder, node)
+        for name, quantizer in _declarations(builder, node):
+            _declare(builder, name, quantizer)
     stored = {tensor.name for tensor in graph.initializer}
     inputs = tuple(builder.new_edge(info.name) for info in graph.input if info.name not in stored)
     for node in nodes:
         if node.op == "Constant" and node.outputs[0] in builder.constants.stored:
+            continue
+        if node.outputs and node.outputs[0] in decoded:
+            if node is decoded[node.outputs[0]].nodes[-1]:
+                read_decoding(builder, decoded[node.outputs[0]])
             continue
         try:
             _read_node(builder, node)
@@ -118,28 +129,26 @@ def _passes_codes(builder: Builder, node: Node, storage: str) -> bool:
     return node.op in CODE_PASSING and (len(node.outputs) == 1 or node.op == "Split")
 
 
-def _declare(builder: Builder, node: Node) -> None:
-    """Note the parameters that a node gives to codes whose producer states none, such as an integer input.
+def _declarations(builder: Builder, node: Node) -> list[tuple[str, Affine | None]]:
+    """The parameters that a node gives to codes whose producer states none, such as an integer input."""
+    if node.op != "DequantizeLinear":
+        return list(integer_operators.declared_inputs(builder, node))
+    maker = builder.producers.get(node.inputs[0])
+    if (maker is not None and maker.op == "QuantizeLinear") or node.inputs[0] in builder.constants.stored:
+        return []
+    return [(node.inputs[0], qdq.linear_quantizer(builder, node))]
 
-    Parameters for a whole tensor also hold before any rearranging, as for an embedding table behind a Gather.
-    """
-    if node.op == "DequantizeLinear":
-        maker = builder.producers.get(node.inputs[0])
-        if maker is not None and maker.op == "QuantizeLinear":
-            return
-        stored = node.inputs[0] in builder.constants.stored
-        declarations = [] if stored else [(node.inputs[0], qdq.linear_quantizer(builder, node))]
-    else:
-        declarations = list(integer_operators.declared_inputs(builder, node))
-    for name, quantizer in declarations:
-        if quantizer is None or builder.constants.get(name) is not None:
-            continue
-        while name not in builder.declared:
-            builder.declared[name] = quantizer
-            maker = builder.producers.get(name)
-            if maker is None or quantizer.scale.size > 1 or maker.op == "Cast" or maker.op not in CODE_PASSING:
-                break
-            name = maker.inputs[0]
+
+def _declare(builder: Builder, name: str, quantizer: Affine | None) -> None:
+    """Note an edge's parameters. Those for a whole tensor also hold before any rearranging, such as a Gather."""
+    if quantizer is None or builder.constants.get(name) is not None:
+        return
+    while name not in builder.declared:
+        builder.declared[name] = quantizer
+        maker = builder.producers.get(name)
+        if maker is None or quantizer.scale.size > 1 or maker.op == "Cast" or maker.op not in CODE_PASSING:
+            break
+        name = maker.inputs[0]
 
 
 def _read_plain(builder: Builder, node: Node) -> None:
