@@ -77,7 +77,7 @@ def _work(link, kind, seeds, folder, measure):
     originals = folder / "originals"
     shutil.rmtree(originals, ignore_errors=True)
     originals.mkdir()
-    models, mutate = KINDS[kind](originals)
+    models, mutate = _ALL_KINDS[kind](originals)
     data = {model: _data(model) if measure else {} for model in models}
     for seed in seeds:
         rng = random.Random(seed)
@@ -139,6 +139,15 @@ def _tflite(folder):
     return models, lambda model, mutant, rng: mutate(model.read_bytes(), rng)
 
 
+def _executorch(folder):
+    from tests.executorch_format import programs
+    from tests.tflite.test_mutations import mutate
+
+    builders = (programs.convolution, programs.language_model, programs.without_delegate)
+    models = [build(folder / f"{build.__name__}.pte") for build in builders]
+    return models, lambda model, mutant, rng: mutate(model.read_bytes(), rng)
+
+
 def _layers(folder):
     from tests.layers.files import EVERY_KIND
     from tests.layers.test_mutations import mutate
@@ -149,3 +158,5 @@ def _layers(folder):
 
 
 KINDS = {"onnx": _onnx, "openvino": _openvino, "tflite": _tflite, "layers": _layers}
+"""The formats that can be run."""
+_ALL_KINDS = KINDS | {"executorch": _executorch}

@@ -9,8 +9,9 @@ from tests.robustness.mutants import KINDS, outcomes
 MUTATIONS = int(os.environ.get("QINSPECT_MUTATIONS", 30))
 
 
-def test_onnx_mutants_of_every_kind_give_results_or_refusals(tmp_path):
-    counts, faults = outcomes("onnx", range(max(MUTATIONS, 200)), tmp_path, measure=False)
+@pytest.mark.parametrize("kind", ["onnx", "executorch"])
+def test_checking_a_mutant_gives_a_result_or_a_refusal(tmp_path, kind):
+    counts, faults = outcomes(kind, range(max(MUTATIONS, 200)), tmp_path, measure=False)
     assert not faults and counts["result"] and counts["refused"]
 
 

@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
+from qinspect.formats.flatbuffer import Damaged, Table
 from qinspect.formats.limits import Allowance
-from qinspect.formats.tflite.flatbuffer import Damaged, Table
 from qinspect.formats.tflite.schema import LevelField, SparsityField
 from qinspect.model.sizes import is_possible
 from qinspect_kernels.number_types import Array

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from qinspect.formats.tflite.flatbuffer import Table
+from qinspect.formats.flatbuffer import Table
 from qinspect.model.graph import Formula, Layer
 
 _SAME_NAME = """

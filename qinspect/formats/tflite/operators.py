@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from qinspect.formats.tflite.flatbuffer import Table
+from qinspect.formats.flatbuffer import Table
 from qinspect.formats.tflite.formulas import formula
 from qinspect.model.graph import Kind, Layer, Tensor, WeightLayout, Window
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import mmap
 import re
-import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,10 +14,10 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.files import mapped
+from qinspect.formats.flatbuffer import Buffer, Damaged, Table, refusing_damage
 from qinspect.formats.interface import interface_values
 from qinspect.formats.limits import Allowance, check_constants
 from qinspect.formats.tflite import schema
-from qinspect.formats.tflite.flatbuffer import Buffer, Damaged, Table
 from qinspect.formats.tflite.operators import BIAS_OPERANDS, describe, settings
 from qinspect.formats.tflite.schema import (
     BufferField,
@@ -37,7 +36,6 @@ from qinspect.wording import listed
 from qinspect_kernels.number_types import Array
 
 _CONVERTER_SUFFIX = re.compile(r"_(u?int8|int16|quantized)$")
-_ELEMENTS_PER_BYTE = 16
 _COMPILED = {
     "CUSTOM edgetpu-custom-op": "an Edge TPU",
     "CUSTOM ethos-u": "an Ethos-U",
@@ -75,8 +73,8 @@ def read(path: Path) -> Graph:
     data = mapped(path)
     if data[4:8] != schema.IDENTIFIER:
         raise FileError(path, "not a TFLite model: it lacks the TFL3 mark")
-    try:
-        root = Buffer(data, _ELEMENTS_PER_BYTE * len(data)).root()
+    with refusing_damage(path):
+        root = Buffer.of(data).root()
         model = _Model(
             [_buffer(table, data) for table in root.tables(ModelField.BUFFERS)],
             [_op_name(table) for table in root.tables(ModelField.OPERATOR_CODES)],
@@ -86,9 +84,6 @@ def read(path: Path) -> Graph:
         ends = [_add_subgraph(model, number, table) for number, table in enumerate(root.tables(ModelField.SUBGRAPHS))]
         if not ends:
             raise Damaged("it has no graph")
-    except (Damaged, struct.error) as error:
-        cause = error if isinstance(error, Damaged) else "an offset points past the end of the file"
-        raise FileError(path, f"the model is truncated or damaged: {cause}") from error
     for layer in model.layers:
         if layer.op in _COMPILED:
             raise compiled_error(path, _COMPILED[layer.op], layer.op.removeprefix("CUSTOM "))

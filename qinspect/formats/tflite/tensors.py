@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
+from qinspect.formats.flatbuffer import Damaged, Table
 from qinspect.formats.limits import Allowance
 from qinspect.formats.tflite.constants import loader
-from qinspect.formats.tflite.flatbuffer import Damaged, Table
 from qinspect.formats.tflite.schema import BLOCKWISE, MULTI_AXIS, TYPES, DetailsField, QuantizationField, TensorField
 from qinspect.model.quantizers import Affine
 from qinspect.model.sizes import MAX_RANK, Shape, shape_of

@@ -1,27 +1,50 @@
 """A FlatBuffers table whose every read is checked.
 
-LiteRT's generated reader checks no offset, and importing it loads the runtime and, on Windows, OpenVINO's telemetry.
+Generated readers check no offset, and importing LiteRT's loads the runtime and, on Windows, OpenVINO's telemetry.
 """
 
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from mmap import mmap
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
+from qinspect.errors import FileError
 from qinspect_kernels.number_types import Array
 
 _OFFSET = struct.Struct("<I").unpack_from
 _SIGNED_OFFSET = struct.Struct("<i").unpack_from
 _SHORT = struct.Struct("<H").unpack_from
 _MAX_FIELDS = 32
+_ELEMENTS_PER_BYTE = 16
+_Item = TypeVar("_Item")
 
 
 class Damaged(ValueError):
     """The file is not a well-formed model. The message says how."""
+
+
+@contextmanager
+def refusing_damage(path: Path) -> Iterator[None]:
+    """Turn what reading a malformed FlatBuffer raises into a FileError."""
+    try:
+        yield
+    except (Damaged, struct.error) as error:
+        cause = error if isinstance(error, Damaged) else "an offset points past the end of the file"
+        raise FileError(path, f"the model is truncated or damaged: {cause}") from error
+
+
+def item(items: Sequence[_Item], index: int, what: str) -> _Item:
+    """The item at an index that the file gives. Raises Damaged."""
+    if not 0 <= index < len(items):
+        raise Damaged(f"it uses {what} {index}, and there are {len(items)}")
+    return items[index]
 
 
 @dataclass
@@ -30,8 +53,13 @@ class Buffer:
     budget: int
     """Elements that may still be decoded. Tables can share vectors, so a small file can describe a huge model."""
 
-    def root(self) -> Table:
-        return Table(self, _OFFSET(self.data, 0)[0])
+    @classmethod
+    def of(cls, data: mmap | bytes) -> Buffer:
+        return cls(data, _ELEMENTS_PER_BYTE * len(data))
+
+    def root(self, start: int = 0) -> Table:
+        """The root of the FlatBuffer that starts at this byte."""
+        return Table(self, start + _OFFSET(self.data, start)[0])
 
 
 class Table:
@@ -54,6 +82,15 @@ class Table:
 
     def table(self, field: int) -> Table | None:
         return Table(self._buffer, self._target(field)) if self._fields[field] else None
+
+    def required(self, field: int) -> Table:
+        if not self._fields[field]:
+            raise Damaged("a table is missing")
+        return Table(self._buffer, self._target(field))
+
+    def place(self, field: int) -> tuple[int, int]:
+        """Where a list of bytes starts in the file, and its length."""
+        return self._vector(field, 1)
 
     def tables(self, field: int) -> list[Table]:
         start, count = self._vector(field, 4, cost=4)
