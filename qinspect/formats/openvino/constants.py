@@ -16,7 +16,7 @@ from qinspect.formats.limits import Allowance
 from qinspect.formats.openvino.document import Node
 from qinspect.formats.openvino.element_types import ELEMENT_TYPES, ElementType
 from qinspect.model.graph import Role
-from qinspect.model.quantizers import Affine
+from qinspect.model.quantizers import Affine, table_type
 from qinspect.model.sizes import is_possible
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 from qinspect_kernels.unpack import unpacked_type
@@ -24,7 +24,10 @@ from qinspect_kernels.unpack import unpacked_type
 _MAX_FOLDED_LAYERS = 32
 _ARITHMETIC = {"Add": np.add, "Subtract": np.subtract, "Multiply": np.multiply, "Divide": np.divide}
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
-FOLDABLE = frozenset(("Convert", *_ARITHMETIC, *RESHAPES))
+FOLDABLE = frozenset(("Convert", "Gather", *_ARITHMETIC, *RESHAPES))
+_NARROW_INDICES = ("u1", "u2", "u3", "u4", "u6")
+_CODEBOOK_SIZE = 256
+"""The most values that the kernels take in a table."""
 
 
 @dataclass(eq=False, slots=True)
@@ -86,10 +89,13 @@ def fold(node: Node, inputs: Sequence[Constant]) -> Constant | None:
         return None
     if node.type == "Convert":
         element = ELEMENT_TYPES.get(node.data["destination_type"])
-        if element is None or not element.is_float:
+        widens_indices = first.element.name in _NARROW_INDICES and element is ELEMENT_TYPES["u8"]
+        if element is None or not (element.is_float or widens_indices):
             return None
         cast = unpacked_type(element.storage)
         return Constant(node, first.shape, element, _quietly(lambda: first.load().astype(cast)), inputs, layer_count)
+    if node.type == "Gather":
+        return _looked_up(node, inputs, layer_count)
     shape = tuple(int(dim.text or "") for dim in node.output_ports[0].findall("dim"))
     if node.type in RESHAPES:
         if not 0 < prod(shape) == prod(first.shape) or not is_possible(shape):
@@ -102,6 +108,20 @@ def fold(node: Node, inputs: Sequence[Constant]) -> Constant | None:
         return None
     load = _quietly(lambda: np.asarray(function(first.floats(), second.floats())))
     return Constant(node, shape, first.element, load, inputs, layer_count)
+
+
+def _looked_up(node: Node, inputs: Sequence[Constant], layer_count: int) -> Constant | None:
+    """The values that stored codes pick from a codebook. As in Gather-8, a code past its end gives 0."""
+    book, codes = inputs[:2]
+    if codes.element.name not in (*_NARROW_INDICES, "u8") or not book.element.is_float or len(book.shape) != 1:
+        return None
+    if book.shape[0] > min(_CODEBOOK_SIZE, prod(codes.shape)):
+        return None
+    values = book.floats()
+    if not np.isfinite(values).all() or np.unique(values).size < 2:
+        return None
+    padded = np.pad(values, (0, _CODEBOOK_SIZE - values.size))
+    return Constant(node, codes.shape, book.element, lambda: padded[codes.load()], inputs, layer_count)
 
 
 def _quietly(load: Callable[[], Array]) -> Callable[[], Array]:
@@ -120,16 +140,26 @@ def _fits(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
 def compressed(
     node: Node, inputs: Sequence[Constant], role: Role, allowance: Allowance
 ) -> tuple[Constant, Affine] | None:
-    """The codes and parameters, if this layer ends the chain Const, Convert, optional Subtract, Multiply."""
+    """The codes and parameters, if this layer ends the chain Const, Convert, optional Subtract, Multiply.
+
+    A Gather from a codebook may take the Convert's place. The codes are then its values, and go by its name.
+    """
     if node.type != "Multiply" or len(inputs) != 2:
         return None
     for shifted, scale in (inputs, inputs[::-1]):
         converted, zero_point = shifted.inputs[:2] if shifted.node.type == "Subtract" else (shifted, None)
         codes = converted.unconverted()
         holds_codes = codes.element.holds_codes or (role == "bias" and codes.element.name == "i32")
-        if codes is not converted and holds_codes and prod(codes.shape) >= prod(scale.shape):
+        has_codebook = codes.node.type == "Gather"
+        if (has_codebook or (codes is not converted and holds_codes)) and prod(codes.shape) >= prod(scale.shape):
             allowance.take(prod(scale.shape) + (0 if zero_point is None else prod(zero_point.shape)))
             zero = np.zeros((), np.float32) if zero_point is None else _zero_point(zero_point)
+            if has_codebook:
+                book, indices = (each.unconverted() for each in codes.inputs[:2])
+                dtype = table_type(f"codebook{book.shape[0]}", codes.inputs[0].floats())
+                return Constant(book.node, codes.shape, indices.element, codes.load), Affine(
+                    dtype, scale.floats(), zero
+                )
             return codes, Affine(NUMBER_TYPES[codes.element.storage], scale.floats(), zero)
     return None
 

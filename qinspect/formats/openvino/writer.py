@@ -138,6 +138,9 @@ class _Rewrite:
         # The layout of u3 and u6 depends on the version of OpenVINO that wrote the file.
         element = self.graph.source.weights.element_types.get(quantizer.dtype.name.removesuffix("_narrow"))
         name = self.stored_name
+        has_codebook = element is None and bool(quantizer.dtype.table)
+        if has_codebook:
+            element = ELEMENT_TYPES["u4" if quantizer.dtype.bits <= 4 else "u8"]
         if element is None or not (element.holds_codes or element.name == "i32"):
             raise self.unwritable("a compressed weight", quantizer.type_name)
         scale, zero_point = self.parameters(quantizer)
@@ -147,7 +150,7 @@ class _Rewrite:
         reals = self.tensor.reals() if edit.reals is None else self.like_tensor(edit.reals)
         as_stored = Affine(quantizer.dtype, stored_scale.astype(np.float32), zero_point, rounding=quantizer.rounding)
         codes = encode(self.graph, self.tensor, as_stored, reals)
-        value = self.converted(name, codes, element)
+        value = self.looked_up(codes, quantizer, element) if has_codebook else self.converted(name, codes, element)
         if zero_point.any():
             dtype, zero_name = quantizer.dtype, f"{name}/zero_point"
             nearest = formulas.integer_code(zero_point, 1, 0, dtype.qmin, dtype.qmax)
@@ -162,6 +165,17 @@ class _Rewrite:
             raise self.unwritable("a quantizer", "blocked along an axis")
         grid = checked_grid(self.graph, self.tensor, quantizer)
         return grid.scale.astype(np.float32), grid.zero_point.astype(np.float32)
+
+    def looked_up(self, codes: Array, quantizer: Affine, element: ElementType) -> Link:
+        """The layers in which NNCF picks a codebook's values."""
+        name = self.stored_name
+        book = np.array(quantizer.dtype.table, np.float32)
+        indices = self.const(f"{name}/indices", np.searchsorted(book, codes), element)
+        if element.name != "u8":
+            port = output_port("1", ELEMENT_TYPES["u8"], codes.shape)
+            indices = self.draft.add("Convert", f"{name}/convert", {"destination_type": "u8"}, [indices], port)
+        axis = self.const(f"{name}/axis", np.array(0), ELEMENT_TYPES["i32"])
+        return self.add("Gather", f"{name}/gather", {}, [self.const(name, book), indices, axis], codes.shape)
 
     def converted(self, name: str, codes: Array, element: ElementType) -> Link:
         data = {"destination_type": self.float_type.name}
