@@ -87,7 +87,7 @@ class Table(ScrollView, Pane):
         """For the column that stretches."""
         self.cursor = 0
         self.sorted_by: str | None = None
-        """The title of the column that orders the rows. That of the marks, which is empty, stands for the usual order."""
+        """The title of the column that orders the rows. The marks' empty one stands for the usual order."""
         self.reverse = False
 
     @property

@@ -22,7 +22,7 @@ from importlib import import_module
 from queue import Empty, SimpleQueue
 from typing import IO, Any, Generic, Protocol, TypeVar
 
-from qinspect.analysis.pools.parent import follow_parent, remove_and_exit
+from qinspect.analysis.pools.parent import end_as_orphan, follow_parent
 from qinspect.errors import QinspectError, RunError
 from qinspect.files import replace_unwritable_caches, scratch_in_use
 from qinspect.telemetry import disable_telemetry
@@ -170,7 +170,7 @@ class Link:
             with self._lock:
                 _send(self._outbox, message)
         except OSError:  # the parent has gone; a closed pipe is EPIPE, but EINVAL on Windows
-            remove_and_exit(sys.argv[1:])
+            end_as_orphan(sys.argv[1:])
 
     def ask(self, question: Question[Answer]) -> Answer:
         with self._lock:
@@ -217,4 +217,5 @@ def serve() -> None:
         link.tell(RunError(f"qinspect failed at {where}, which is a bug: {type(error).__name__}: {error}"))
     else:
         link.tell(_Done())
-    remove_and_exit(sys.argv[1:2])
+    shutil.rmtree(sys.argv[1], ignore_errors=True)
+    os._exit(0)

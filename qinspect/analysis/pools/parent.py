@@ -23,14 +23,14 @@ def follow_parent(wait_for_parent: Callable[[], object], scratch: Iterable[str] 
 
     def watch() -> None:
         wait_for_parent()
-        remove_and_exit(scratch)
+        end_as_orphan(scratch)
 
     for ending in (*heeded_endings(), signal.SIGTERM):  # the parent stops its workers with SIGTERM
         signal.signal(ending, signal.SIG_DFL)
     threading.Thread(target=watch, daemon=True).start()
 
 
-def remove_and_exit(scratch: Iterable[str | Path]) -> NoReturn:
+def end_as_orphan(scratch: Iterable[str | Path]) -> NoReturn:
     """Remove the folders and exit. Each is renamed first, so that the threads still at work can add nothing to it."""
     _ending.acquire()
     for folder in scratch:
