@@ -99,11 +99,16 @@ def test_safetensors_error_is_that_of_the_producers_values(name):
     assert local.sqnr_db == pytest.approx(sqnr_db(floats, np.load(FIXTURES / name / "decoded.npz")[K_PROJ]), abs=0.05)
 
 
-@pytest.mark.parametrize("name", ["ct-awq", "ct-smoothquant", "modelopt-awq", "modelopt-w4a8"])
+@pytest.mark.parametrize("name", ["ct-awq", "ct-smoothquant"])
 def test_rescaled_weights_are_compared_in_their_own_scaling(name):
     found = {key.split(".")[-2]: measurement for key, measurement in measured(FIXTURES / name, FLOAT).items()}
     assert all(measurement.local.sqnr_db > 17 and not measurement.twin.mismatch for measurement in found.values())
     assert all(found[projection].twin.rescaled for projection in ("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"))
+
+
+@pytest.mark.parametrize("name", ["modelopt-awq", "modelopt-w4a8"])
+def test_modelopts_awq_is_compared_through_its_norms_and_its_stored_factors(name):
+    assert all(measurement.local.sqnr_db > 18 for measurement in measured(FIXTURES / name, FLOAT).values())
 
 
 def test_rotated_weights_are_not_compared():
