@@ -182,8 +182,8 @@ def storage_type(origin: Path | str, tensor: Tensor) -> np.dtype[Any]:
     raise FileError(origin, f"input {tensor.name!r} has type {tensor.storage}, which qinspect cannot feed")
 
 
-def open_raw(path: Path, tensor: Tensor) -> StoredArray:
-    """Bare little-endian values. Only the input's type and shape can tell what they are."""
+def raw_sample_shape(path: Path, tensor: Tensor) -> tuple[int, ...]:
+    """The shape of one sample in a raw file. Raises FileError unless the input fixes it."""
     sample = [size.exact for size in (tensor.shape or ())[len(tensor.shape or ()) > 1 :]]
     if tensor.shape is None or not tensor.storage or not all(sample):
         raise FileError(
@@ -191,7 +191,12 @@ def open_raw(path: Path, tensor: Tensor) -> StoredArray:
             f"a raw file does not state its shape, and input {tensor.name!r} leaves it open: "
             f"{format_shape(tensor.shape)}; save the data as .npy",
         )
-    shape = tuple(size or 0 for size in sample)
+    return tuple(size or 0 for size in sample)
+
+
+def open_raw(path: Path, tensor: Tensor) -> StoredArray:
+    """Bare little-endian values. Only the input's type and shape can tell what they are."""
+    shape = raw_sample_shape(path, tensor)
     dtype = storage_type(path, tensor)
     with reading(path):
         size = path.stat().st_size

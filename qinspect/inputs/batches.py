@@ -13,13 +13,17 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.inputs.arrays import MAX_SAMPLE_BYTES
+from qinspect.inputs.decoders import describe_filling, fill
 from qinspect.inputs.images import Picture, image_layout
 from qinspect.inputs.labels import Labels
-from qinspect.inputs.layout import Split, batch_size, batched_inputs, fits, plan
+from qinspect.inputs.layout import Processed, Split, batch_size, batched_inputs, fits, plan
+from qinspect.inputs.processors.folder import Folder
+from qinspect.inputs.processors.processor import Processor
 from qinspect.inputs.sources import IN_MEMORY, Finder
+from qinspect.inputs.synthetic import random_records
 from qinspect.inputs.values import Converter
-from qinspect.model.graph import Graph
-from qinspect.model.request import Preprocessing
+from qinspect.model.graph import Graph, Tensor
+from qinspect.model.request import Preprocessing, is_random
 from qinspect.wording import counted
 from qinspect_kernels.number_types import Array
 
@@ -58,20 +62,36 @@ class Inputs:
     """The samples that iterating gives. None if only iterating can tell."""
 
     def __init__(
-        self, graph: Graph, source: Any, max_samples: int | None, preprocessing: Preprocessing, labels: Any
+        self,
+        graph: Graph,
+        source: Any,
+        max_samples: int | None,
+        preprocessing: Preprocessing,
+        labels: Any,
+        processor: Path | str | None,
     ) -> None:
+        self._graph = graph
         self._inputs = graph.inputs
+        self.is_synthetic = is_random(source)
         self._source = source
         self._name = _name_of(source)
         if not graph.inputs:
             raise FileError(graph.path, "it has no inputs to feed; leave out --inputs")
         if max_samples is not None and max_samples < 1:
             raise FileError(self._name, f"--max-samples must be at least 1, not {max_samples}")
+        if self.is_synthetic and (labels is not None or preprocessing != Preprocessing()):
+            raise FileError(
+                "--inputs random",
+                "random values have no labels and are no pixels; leave out --labels, --mean and --std",
+            )
+        self._max_samples = max_samples
         self._limit = max_samples or np.inf
         self._size = batch_size(graph.inputs)
         self._batched = {tensor.key for tensor in batched_inputs(graph.inputs)}
-        self._labels = None if labels is None else Labels(labels)
-        self._finder = Finder(graph.inputs, None if self._labels is None else self._labels.file)
+        self._folder = Folder(graph.path, None if self.is_synthetic else processor)
+        self._labels = None if labels is None else Labels(labels, self._folder, graph.outputs)
+        labels_file = None if self._labels is None else self._labels.file
+        self._finder = Finder(graph.inputs, Processor(graph, self._folder, preprocessing), labels_file)
         self._converters = _converters(graph, preprocessing)
         self._left_out = 0
         if _is_collection(source):
@@ -80,11 +100,11 @@ class Inputs:
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return *self._finder.files, *filter(None, [self._finder.labels_file])
+        return *self._finder.files, *self._folder.files, *filter(None, [self._finder.labels_file])
 
     @property
     def description(self) -> str:
-        remarks = []
+        remarks = ["synthetic"] if self.is_synthetic else []
         if len(self._finder.files) > 1:
             remarks.append(f"{len(self._finder.files)} files")
         if self._finder.skipped:
@@ -97,7 +117,8 @@ class Inputs:
     @property
     def preprocessing(self) -> str | None:
         """What was done to the data. For an iterator, it is known after the first batch."""
-        done = [f"{each.tensor.name}: {', '.join(each.steps)}" for each in self._converters if each.steps]
+        done = [*self._finder.processor.steps, *self._finder.steps, *(self._labels.steps if self._labels else ())]
+        done += [f"{each.tensor.name}: {', '.join(each.steps)}" for each in self._converters if each.steps]
         return "; ".join(done) + "." if done else None
 
     def __iter__(self) -> Iterator[Batch]:
@@ -119,7 +140,10 @@ class Inputs:
     def _plans(self) -> Iterator[tuple[Split, int]]:
         """Each record, and how many of its pieces come within the limit."""
         room = self._limit
-        for record in self._finder.records(self._source):
+        records = (
+            random_records(self._graph, self._max_samples) if self.is_synthetic else self._finder.records(self._source)
+        )
+        for record in records:
             planned = plan(record, self._inputs)
             each = planned.whole or 1
             count = int(min(planned.count, max(room / each, 1)))
@@ -155,21 +179,29 @@ class Inputs:
             for row, piece, label in zip(range(count), planned, labels, strict=False):
                 arrays = {}
                 reals = {}
+                record = planned.record
+                piece |= self._filled_in(record.origin, piece)
                 for converter in self._converters:
                     tensor = converter.tensor
-                    record = planned.record
                     converted = converter.convert(
-                        record.origin, piece[tensor], isinstance(record.data[tensor], Picture)
+                        record.origin, piece[tensor], isinstance(record.data.get(tensor), Picture)
                     )
                     arrays[tensor.key], reals[tensor.key] = converted
                 batch = Batch(arrays, reals, planned.whole or 1, label, row=row if cut else None, cut=cut)
                 yield batch, bool(planned.whole) or self._size == 1
 
+    def _filled_in(self, origin: Path | str, given: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
+        if len(given) == len(self._inputs):
+            return {}
+        filled = fill(origin, self._inputs, given)
+        self._finder.steps[describe_filling(list(filled))] = None
+        return filled
+
     def _cut_keys(self, planned: Split) -> frozenset[str]:
         """The keys of the arrays that are cut along their first axis, if each fits its input uncut too."""
         cut = {tensor: planned.record.data[tensor] for tensor, series in planned.series.items() if series.count}
-        fit_uncut = all(
-            not isinstance(data, Picture) and fits(data.shape, tensor.shape) for tensor, data in cut.items()
+        fit_uncut = len(planned.series) == len(self._inputs) and all(
+            not isinstance(data, Picture | Processed) and fits(data.shape, tensor.shape) for tensor, data in cut.items()
         )
         return frozenset(tensor.key for tensor in cut if fit_uncut and not planned.whole)
 
@@ -207,9 +239,10 @@ def open_inputs(
     max_samples: int | None = None,
     preprocessing: Preprocessing = Preprocessing(),  # noqa: B008
     labels: Any = None,
+    processor: Path | str | None = None,
 ) -> Inputs:
-    """`inputs` is a path or glob, an array, a mapping of arrays, or an iterable of any of these."""
-    return Inputs(graph, inputs, max_samples, preprocessing, labels)
+    """`inputs` is a path or glob, an array, a mapping of arrays, an iterable of any of these, or "random"."""
+    return Inputs(graph, inputs, max_samples, preprocessing, labels, processor)
 
 
 def _converters(graph: Graph, preprocessing: Preprocessing) -> list[Converter]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from qinspect.inputs.arrays import reading
 from qinspect.model.graph import Tensor
 from qinspect.model.sizes import Size, format_shape
 from qinspect_kernels.number_types import Array
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
@@ -61,21 +65,31 @@ class Picture:
 
     def pixels(self) -> Array:
         """The image's pixels as uint8, in the layout, with a batch of one."""
-        from PIL import Image, ImageOps
+        from PIL import Image
 
         layout = self.layout
-        with reading(self.path, Image.DecompressionBombError, MemoryError), Image.open(self.path) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I;16"):  # Pillow's conversion would clip them at 255
-                image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-            elif image.mode in ("I", "F"):
-                raise FileError(self.path, "its pixels have 32 bits and no fixed range; save the values as .npy")
-            size = _nearest(image.width, layout.width), _nearest(image.height, layout.height)
-            image = image.convert("RGBA") if image.has_transparency_data else image
+        image = decode_upright(self.path)
+        size = _nearest(image.width, layout.width), _nearest(image.height, layout.height)
+        with reading(self.path, MemoryError):
             image = image.convert(_MODES[layout.channels]).resize(size, Image.Resampling.BILINEAR)
         pixels = np.atleast_3d(np.asarray(image))
         pixels = pixels[..., 0] if layout.channel_axis is None else np.moveaxis(pixels, -1, layout.channel_axis)
         return pixels[None] if "N" in layout.axes else pixels
+
+
+def decode_upright(path: Path) -> Image:
+    """The image with 8 bits a channel, turned by its EXIF tag. It is RGBA if it has any transparency."""
+    from PIL import Image, ImageOps
+
+    with reading(path, Image.DecompressionBombError, MemoryError), Image.open(path) as file:
+        image = ImageOps.exif_transpose(file)
+        if image.mode.startswith("I;16"):  # Pillow's conversion would clip them at 255
+            image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+        elif image.mode in ("I", "F"):
+            raise FileError(path, "its pixels have 32 bits and no fixed range; save the values as .npy")
+        if image.has_transparency_data:
+            return image.convert("RGBA")
+        return image if image.mode == "L" else image.convert("RGB")
 
 
 def open_picture(path: Path, tensor: Tensor) -> Picture:

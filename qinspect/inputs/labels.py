@@ -1,11 +1,12 @@
-"""The right class of each sample, from an array among the inputs or from a file of its own."""
+"""The right class of each sample, from an array among the inputs, a file of its own, or the folder that it is in."""
 
 from __future__ import annotations
 
 import csv
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +14,27 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.inputs.arrays import ARRAY_SUFFIXES, open_arrays
+from qinspect.inputs.class_names import ClassNames, number_folders
 from qinspect.inputs.layout import Split
+from qinspect.inputs.memory import TORCH_SUFFIXES, as_array, load_tensors
+from qinspect.inputs.processors.folder import Folder
+from qinspect.inputs.tables import LABEL_TITLES, STATED_SEPARATOR
+from qinspect.model.graph import Tensor
 from qinspect.model.text_files import read_text
 from qinspect.wording import counted, listed
 from qinspect_kernels.number_types import Array
 
 _NUMBER = re.compile(r"[+-]?\d{1,18}(?:[.,]\d*)?(?:[eE][+-]?0*\d)?")
-_LABEL_TITLES = ("label", "labels", "class", "target", "y")
-_STATED_SEPARATOR = re.compile(r'"?sep=([^\r\n"])"?\r?\n', re.IGNORECASE)
-"""The first line by which a CSV file tells Excel its separator."""
 
 
 class Labels:
-    """`source` is the name of an array among the inputs, a file, or an array."""
+    """`source` is the name of an array among the inputs, a file, a folder of class folders, or an array."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, folder: Folder, outputs: Sequence[Tensor]) -> None:
+        self._folder = folder
+        self._class_counts = {size for tensor in outputs if tensor.shape and (size := tensor.shape[-1].exact)}
+        self.steps: dict[str, None] = {}
+        """A phrase on how names became numbers, if any did."""
         is_text = isinstance(source, str | os.PathLike)
         self._origin = str(source) if is_text else "labels"
         self.file = Path(source).expanduser() if is_text and Path(source).expanduser().is_file() else None
@@ -35,10 +42,37 @@ class Labels:
         self._by_file: dict[str, int] = {}
         if not is_text:
             self._in_order = _class_indices(self._origin, source)
-        elif self.file is not None and self.file.suffix.lower() in ARRAY_SUFFIXES:
+        elif self.file is not None and self.file.suffix.lower() in (*ARRAY_SUFFIXES, *TORCH_SUFFIXES):
             self._in_order = _class_indices(self.file, _only_array(self.file))
         elif self.file is not None:
-            self._in_order, self._by_file = _read_table(self.file)
+            self._in_order, self._by_file = _read_table(self.file, self._numbered)
+
+    @cached_property
+    def _names(self) -> ClassNames:
+        return ClassNames(self._folder.label2id())
+
+    def _numbered(self, name: str) -> str:
+        """A class's name as its number. Anything else is returned as it is."""
+        if not name or _is_whole_number(name) or _is_file_name(name) or name.lower() in LABEL_TITLES:
+            return name
+        number = self._names.number(name)
+        if number is None:
+            return name
+        self.steps["labels numbered by the classes' names in config.json"] = None
+        return str(number)
+
+    @cached_property
+    def _class_folders(self) -> dict[str, int]:
+        numbers, how = number_folders(Path(self._origin).expanduser(), self._names, self._class_counts)
+        self.steps[f"labels from {counted(len(numbers), 'class folder')}, {how}"] = None
+        return numbers
+
+    def _of_class_folder(self, path: Path) -> int:
+        root = Path(self._origin).expanduser().resolve()
+        above = [folder.name for folder in path.absolute().parents if folder.parent.resolve() == root]
+        if not above or above[0] not in self._class_folders:
+            raise FileError(path, f"it is in none of the class folders in {self._origin}")
+        return self._class_folders[above[0]]
 
     def check_count(self, samples: int) -> None:
         """Raises FileError unless a list of labels has one for each of these samples, which are all there are."""
@@ -68,11 +102,20 @@ class Labels:
             if samples_before >= len(self._in_order):
                 raise self._miscount("more samples")
             return self._in_order[samples_before : samples_before + split.count * (split.whole or 1)]
+        if self._origin not in record.others and Path(self._origin).expanduser().is_dir():
+            return np.full(split.count * (split.whole or 1), self._of_class_folder(Path(record.origin)))
         if self._origin not in record.others:
             others = listed(list(record.others), 8) or "no other arrays"
             cause = f"there is no such file, and no such array in {record.origin}, which has {others}"
             raise FileError(f"--labels {self._origin}", cause)
-        return _class_indices(record.origin, record.others[self._origin])
+        return _class_indices(record.origin, self._as_numbers(record.origin, record.others[self._origin]))
+
+    def _as_numbers(self, origin: Path | str, labels: Any) -> Any:
+        """The labels, with numbers for those that a table or a record gives as text."""
+        if not (isinstance(labels, str) or (isinstance(labels, np.ndarray) and labels.dtype.kind == "U")):
+            return labels
+        cells = [self._numbered(str(cell)) for cell in np.ravel(labels)]
+        return [_number(cell) for cell in _label_column(Path(origin), (), [cells])]
 
     def _of_file(self, path: Path) -> int:
         """The label of the longest listed ending of the path."""
@@ -88,8 +131,9 @@ class Labels:
 
 
 def _only_array(path: Path) -> Any:
-    arrays = open_arrays(path)
-    named = [array for name, array in arrays.items() if len(arrays) == 1 or name.lower() in _LABEL_TITLES]
+    loaded = load_tensors(path) if path.suffix.lower() in TORCH_SUFFIXES else open_arrays(path)
+    arrays = {str(name): array for name, array in loaded.items()} if isinstance(loaded, Mapping) else {"": loaded}
+    named = [array for name, array in arrays.items() if len(arrays) == 1 or name.lower() in LABEL_TITLES]
     if len(named) != 1:
         raise FileError(path, f"it holds {listed(list(arrays), 8) or 'no arrays'}; name the labels' array `labels`")
     return named[0]
@@ -97,8 +141,9 @@ def _only_array(path: Path) -> Any:
 
 def _class_indices(origin: Path | str, data: Any) -> Array:
     """The labels as integers. Rows that hold a single 1 among zeros are one-hot, and give its index."""
-    is_numbers = not getattr(data, "dtype", np.dtype(int)).hasobject
-    labels = np.atleast_1d(np.asarray(data)) if is_numbers else None
+    is_pickled = getattr(getattr(data, "dtype", None), "hasobject", False)
+    labels = None if is_pickled else as_array(origin, data)
+    labels = None if labels is None else np.atleast_1d(labels)
     if labels is None or labels.dtype.kind not in "biuf" or not (labels == np.rint(labels.astype(np.float64))).all():
         raise FileError(origin, "labels must be whole numbers: each sample's class, counted from 0")
     if labels.ndim == 2 and labels.shape[1] > 1 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
@@ -106,14 +151,18 @@ def _class_indices(origin: Path | str, data: Any) -> Array:
     return labels.astype(np.int64)
 
 
-def _read_table(path: Path) -> tuple[Array, dict[str, int]]:
+def _read_table(path: Path, numbered: Callable[[str], str] = str) -> tuple[Array, dict[str, int]]:
     """The labels of a text file in order and, if another column names files, by those names too."""
     text = read_text(path)
-    stated = _STATED_SEPARATOR.match(text)
+    stated = STATED_SEPARATOR.match(text)
     lines = [line.strip() for line in text[stated.end() if stated else 0 :].splitlines()]
     lines = [line for line in lines if line.strip(",;") and not line.startswith("#")]
+    lines = [numbered(line) for line in lines]
     separator = stated[1] if stated else next((mark for mark in "\t;, " if lines and mark in lines[-1]), ",")
-    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
+    rows = [
+        [numbered(cell.strip()) for cell in row]
+        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    ]
     if _starts_with_a_heading(rows):
         raise FileError(path, f"its first line, {lines[0]!r}, is not part of the table; remove it, or start it with #")
     has_titles = bool(rows) and not _has_a_number(rows[0])
@@ -136,7 +185,7 @@ def _starts_with_a_heading(rows: Sequence[Sequence[str]]) -> bool:
     if len(rows) < 3:
         return False
     first, second, *_, last = rows
-    is_above_titles = any(cell.lower() in _LABEL_TITLES for cell in second)
+    is_above_titles = any(cell.lower() in LABEL_TITLES for cell in second)
     is_above_titles |= not _has_a_number(second) and len(list(filter(None, first))) < len(second)
     is_misfit = _has_a_number(first) and len(first) != len(second) == len(last)
     return not _is_whole_number(first[0]) and not any(map(_is_file_name, first)) and (is_above_titles or is_misfit)
@@ -159,7 +208,7 @@ def _is_file_name(cell: str) -> bool:
 
 
 def _label_column(path: Path, titles: Sequence[str], columns: Sequence[Sequence[str]]) -> Sequence[str]:
-    titled = [column for title, column in zip(titles, columns, strict=False) if title in _LABEL_TITLES]
+    titled = [column for title, column in zip(titles, columns, strict=False) if title in LABEL_TITLES]
     numeric = [column for column in titled or columns if all(map(_is_whole_number, column))]
     if len(numeric) > 1:
         raise FileError(path, "several columns hold numbers; give the labels' column the title `label`")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import repeat
+from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,20 @@ from qinspect_kernels.number_types import Array
 
 
 @dataclass(frozen=True, eq=False)
+class Processed:
+    """One piece that already fits its input, and is made only when its turn comes."""
+
+    make: Callable[[], Array]
+    whole: int = 0
+    """As in `Series`."""
+
+
+@dataclass(frozen=True, eq=False)
 class Record:
-    """Data for every input: one sample, or a stack of them."""
+    """Data for every input, or for those of a decoder that cannot be filled in: one sample, or a stack of them."""
 
     origin: Path | str
-    data: Mapping[Tensor, Data | Picture]
+    data: Mapping[Tensor, Data | Picture | Processed]
     others: Mapping[str, Any] = field(default_factory=dict)
     """By name, the arrays that came with the data and are for no input, such as labels."""
 
@@ -80,12 +90,16 @@ def wanted(inputs: Iterable[Tensor]) -> str:
 
 def plan(record: Record, inputs: Sequence[Tensor]) -> Split:
     _check_not_empty(record)
-    batched = batched_inputs(inputs)
+    batched = [tensor for tensor in batched_inputs(inputs) if tensor in record.data]
+    inputs = [tensor for tensor in inputs if tensor in record.data]
     series = {}
     for tensor in inputs:
         data = record.data[tensor]
         if isinstance(data, Picture):
             series[tensor] = Series(1, partial(map, Picture.pixels, [data]), whole=int("N" not in data.layout.axes))
+            continue
+        if isinstance(data, Processed):
+            series[tensor] = Series(1, partial(map, call, [data.make]), data.whole)
             continue
         _check_type(record.origin, data, tensor)
         if (found := _series(data, tensor, tensor in batched)) is None:
@@ -108,7 +122,8 @@ def plan(record: Record, inputs: Sequence[Tensor]) -> Split:
 
 def _check_not_empty(record: Record) -> None:
     """Refuse data with no values at all. Single inputs may be empty, as a decoder's cache is on its first step."""
-    empty = {t.name: list(d.shape) for t, d in record.data.items() if not isinstance(d, Picture) and 0 in d.shape[1:]}
+    arrays = {tensor: data for tensor, data in record.data.items() if not isinstance(data, Picture | Processed)}
+    empty = {tensor.name: list(data.shape) for tensor, data in arrays.items() if 0 in data.shape[1:]}
     if empty and len(empty) == len(record.data):
         name, shape = next(iter(empty.items()))
         raise FileError(record.origin, f"the data for {name!r} is empty: its shape is {shape}")

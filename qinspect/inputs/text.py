@@ -1,4 +1,4 @@
-"""Users' text, for a language model: .txt and .jsonl files, by name, folder or glob."""
+"""Users' text: .txt and .jsonl files, by name, folder or glob."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from qinspect.errors import FileError
+from qinspect.model.request import is_random
 from qinspect.wording import counted, listed
 
 _SUFFIXES = (".txt", ".jsonl", ".md", ".raw")
@@ -55,7 +56,7 @@ class Text:
     def _documents(self) -> Iterator[Iterator[str]]:
         for file in self.files:
             if file.suffix.lower() == ".jsonl":
-                yield from (iter([record]) for record in _records(file))
+                yield from (iter([text]) for text, _ in _records(file))
             else:
                 yield _read(file, lambda stream: stream.read(_PIECE_CHARACTERS))
 
@@ -63,7 +64,7 @@ class Text:
 def open_text(source: Any, max_chunks: int | None = None) -> Text:
     """The text at a path or glob, or at a list of them. Raises FileError if its start cannot be read."""
     paths = list(source) if isinstance(source, list | tuple) else [source]
-    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+    if is_random(source) or not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise FileError("--inputs", _KINDS)
     name = str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
     if max_chunks is not None and max_chunks < 1:
@@ -105,8 +106,19 @@ def _read(file: Path, next_piece: Callable[[TextIO], str]) -> Iterator[str]:
         raise FileError(file, _NOT_TEXT) from None
 
 
-def _records(file: Path) -> Iterator[str]:
-    for number, line in enumerate(_read(file, lambda stream: stream.readline()), 1):
+def lines_of(file: Path) -> Iterator[str]:
+    """A text file's lines, each with its line break."""
+    return _read(file, lambda stream: stream.readline())
+
+
+def text_samples(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The text of each line that is not blank and, in a .jsonl file, the record's fields."""
+    samples = _records(file) if file.suffix.lower() == ".jsonl" else ((line.strip(), {}) for line in lines_of(file))
+    return ((text, fields) for text, fields in samples if text.strip())
+
+
+def _records(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    for number, line in enumerate(lines_of(file), 1):
         if not line.strip():
             continue
         try:
@@ -117,7 +129,8 @@ def _records(file: Path) -> Iterator[str]:
         if text is None:
             has = f"has {listed(list(record))}, but" if isinstance(record, dict) and record else "has"
             raise FileError(file, f'line {number} {has} no "text", "messages" or "conversations" with strings in it')
-        yield text.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
+        text = text.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
+        yield text, record if isinstance(record, dict) else {}
 
 
 def _text_of(record: Any) -> str | None:

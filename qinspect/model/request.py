@@ -13,12 +13,18 @@ ScoreName = Literal["sqnr", "cosine", "top1", "kl"]
 SCORES = get_args(ScoreName)
 OutputKind = Literal["classes", "tokens", "embedding", "boxes", "values"]
 OUTPUT_KINDS = get_args(OutputKind)
+RANDOM = "random"
 
 
 def sample_name(model: Path | str) -> str | None:
     """The NAME of a model given as `sample:NAME`, or None for a path."""
     prefix, _, name = str(model).partition(":")
     return name if prefix == "sample" else None
+
+
+def is_random(inputs: Any) -> bool:
+    """Whether the inputs are the word that asks for synthetic ones. A file or folder of that name comes first."""
+    return isinstance(inputs, str) and inputs == RANDOM and not Path(inputs).exists()
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ def test_refusals_name_the_cause(tmp_path):
     np.savez(tmp_path / "two.npz", train=DATA, test=DATA)
     (tmp_path / "odd.bin").write_bytes(bytes(25))
     (tmp_path / "text.npz").write_text("<html>")
-    (tmp_path / "data.csv").write_text("1,2")
+    (tmp_path / "data.xlsx").write_text("1,2")
     (tmp_path / "empty").mkdir()
     for name, cause in {
         "pickled.npy": "pickled objects",
@@ -119,7 +119,7 @@ def test_refusals_name_the_cause(tmp_path):
         "two.npz": r"takes 'x' \(float32 \[\?, 2, 3\]\), but this holds train \[4, 2, 3\], test",
         "odd.bin": "25 bytes, but one sample .* takes 24",
         "text.npz": "not a .npz file",
-        "data.csv": "it takes images, .npy",
+        "data.xlsx": "it takes images, .npy",
         "empty": "no images or array files",
         "absent*": "no such file",
     }.items():

@@ -89,6 +89,7 @@ class RequestedStudy(Study):
                 max_samples=request.max_samples,
                 preprocessing=request.preprocessing,
                 labels=request.labels,
+                processor=request.processor,
             )
 
     @property

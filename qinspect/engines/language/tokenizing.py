@@ -10,6 +10,7 @@ from tokenizers import pre_tokenizers
 from transformers.integrations.gguf import gguf_tokenizer_mapping as from_gguf
 
 from qinspect.engines.language.failures import failing_as
+from qinspect.inputs.processors.tokens import open_tokenizer
 from qinspect.model.graph import Graph
 
 _SPLITS_DIGITS = ("smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b")
@@ -46,9 +47,7 @@ def tokenizer_of(graph: Graph) -> Tokenizer | None:
 
 
 def _from_json(file: Path) -> Tokenizer:
-    backend = tokenizers.Tokenizer.from_file(str(file))
-    backend.no_truncation()  # calibration often leaves its own length in the file
-    backend.no_padding()
+    backend = open_tokenizer(file)
     probe = backend.encode("a")
     return Tokenizer(backend, probe.ids[0] if probe.special_tokens_mask[:1] == [1] else None)
 

@@ -1,0 +1,149 @@
+"""CSV files, with a sample in each row: numbers, or a text in a titled column."""
+
+from __future__ import annotations
+
+import csv
+import math
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from qinspect.errors import FileError
+from qinspect.inputs.layout import wanted
+from qinspect.inputs.text import lines_of
+from qinspect.model.graph import Tensor
+from qinspect.wording import counted, listed
+from qinspect_kernels.number_types import Array
+
+TABLE_SUFFIXES = (".csv", ".tsv")
+LABEL_TITLES = ("label", "labels", "class", "target", "y")
+STATED_SEPARATOR = re.compile(r'"?sep=([^\r\n"])"?\r?\n', re.IGNORECASE)
+"""The first line by which a CSV file tells Excel its separator."""
+
+_TEXT_TITLES = ("text", "sentence")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_INTEGER = re.compile(r"[+-]?\d{1,18}")
+
+
+class Table:
+    """A file's rows, read as they are asked for. Blank rows are left out, and so are comments above the first."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        lines = lines_of(path)
+        self._lines_before = 0
+        stated = None
+        for line in lines:
+            stated = stated or STATED_SEPARATOR.match(line)
+            if line.strip(',;\t \n"') and not line.startswith("#") and not STATED_SEPARATOR.match(line):
+                break
+            self._lines_before += 1
+        else:
+            raise FileError(path, "it holds no samples")
+        self.separator = stated[1] if stated else next((mark for mark in "\t;," if mark in line), None)
+        self._lines = chain([line], lines)
+
+    def rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line number and cells. `separator` is for a file whose first row shows none."""
+        separator = self.separator or separator
+        lines = map(str.strip, self._lines) if separator == " " else self._lines
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=separator != "\t")
+        width = None
+        try:
+            for row in reader:
+                line = self._lines_before + reader.line_num
+                cells = [cell.strip() for cell in row]
+                if not any(cells):
+                    continue
+                width = width or len(cells)
+                if len(cells) < width or any(cells[width:]):
+                    cause = f"line {line} has {counted(len(cells), 'column')}, but the first row has {width}"
+                    raise FileError(self.path, f"{cause}; the file must hold one table, and nothing above or below it")
+                yield line, cells[:width]
+        except csv.Error as error:
+            raise FileError(self.path, f"line {self._lines_before + reader.line_num} is not CSV: {error}") from None
+
+
+def has_text_column(path: Path) -> bool:
+    _, titles = next(Table(path).rows(","), (0, []))
+    return any(title.lower() in _TEXT_TITLES for title in titles)
+
+
+def text_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each row's text, and its other cells by title. `has_text_column` must hold."""
+    rows = Table(path).rows(",")
+    _, titles = next(rows)
+    columns = [index for index, title in enumerate(titles) if title.lower() in _TEXT_TITLES]
+    if len(columns) > 1:
+        raise FileError(path, "several columns are titled `text` or `sentence`; keep one")
+    for line, cells in rows:
+        if not cells[columns[0]]:
+            raise FileError(path, f"line {line} has no text")
+        yield cells[columns[0]], dict(zip(titles, cells, strict=True))
+
+
+def table_arrays(path: Path, inputs: Sequence[Tensor]) -> dict[str, Array]:
+    """The table as arrays by name. Its columns go to the inputs of their titles, or else all to the only input."""
+    table = Table(path)
+    rows = list(table.rows(" "))
+    if not rows:
+        raise FileError(path, "it holds no samples")
+    has_titles = _are_titles(rows[0][1], table.separator)
+    titles = rows.pop(0)[1] if has_titles else [str(number + 1) for number in range(len(rows[0][1]))]
+    if not rows:
+        raise FileError(path, "it holds no samples")
+    lines = [line for line, _ in rows]
+    columns = zip(titles, zip(*(cells for _, cells in rows), strict=True), strict=True)
+    # pandas writes its row numbers in a column with no title.
+    kept = [(title, cells) for title, cells in columns if title and any(cells)]
+    labels = {title: np.array(cells) for title, cells in kept if title.lower() in LABEL_TITLES}
+    names = {name for tensor in inputs for name in (tensor.name, *tensor.aliases)}
+    mark = _decimal_mark(table.separator, [cells for _, cells in kept])
+    if len(inputs) > 1 and sum(title in names for title, _ in kept) >= len(inputs):
+        return labels | {title: _numbers(path, title, lines, cells, mark) for title, cells in kept if title in names}
+    values = [_numbers(path, title, lines, cells, mark) for title, cells in kept if title not in labels]
+    if not values:
+        raise FileError(path, "it holds only labels")
+    titles = [title for title, _ in kept if title not in labels]
+    return labels | {inputs[0].name: _shaped(path, np.stack(values, 1), inputs[0], titles if has_titles else [])}
+
+
+def _are_titles(cells: Sequence[str], separator: str | None) -> bool:
+    """Whether a first row is words, or pandas' titles for an array's columns, which count from 0."""
+    filled = [cell for cell in cells if cell]
+    numbers = [cell for cell in filled if _NUMBER.fullmatch(cell if separator == "," else cell.replace(",", "."))]
+    counts_up = len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]
+    return counts_up or not (numbers or any(cell.lower() in ("nan", "inf", "-inf") for cell in filled))
+
+
+def _decimal_mark(separator: str | None, columns: Sequence[Sequence[str]]) -> str:
+    """A comma where semicolons or tabs part the cells, and no number has a point."""
+    has_point = any("." in cell and _NUMBER.fullmatch(cell) for cells in columns for cell in cells)
+    return "," if separator in (";", "\t") and not has_point else "."
+
+
+def _numbers(path: Path, title: str, lines: Sequence[int], cells: Sequence[str], decimal_mark: str) -> Array:
+    if all(map(_INTEGER.fullmatch, cells)):
+        return np.array([int(cell) for cell in cells], np.int64)
+    spelled = [cell.replace(decimal_mark, ".") for cell in cells]
+    for line, cell, number in zip(lines, cells, spelled, strict=True):
+        if not _NUMBER.fullmatch(number) or math.isinf(float(number)):
+            advice = "every column but `label` must hold plain numbers, and text needs the title `text`"
+            raise FileError(path, f"line {line}, column {title}: {cell[:40]!r} is not a number; {advice}")
+    return np.array([float(number) for number in spelled])
+
+
+def _shaped(path: Path, values: Array, tensor: Tensor, titles: Sequence[str]) -> Array:
+    """The rows in the input's shape if that is fixed, since a row has no shape of its own."""
+    sizes = tensor.shape or ()
+    sample = [size.exact or 0 for size in sizes[len(sizes) > 1 :]]
+    if not sample or not all(sample):
+        return values
+    if math.prod(sample) != values.shape[1]:
+        given = counted(values.shape[1], "value") + (f": {listed(titles, 4)}" if titles else "")
+        cause = f"a sample for {wanted([tensor])} has {math.prod(sample):,} values, but a row has {given}"
+        raise FileError(path, f"{cause}. Title a column of labels `label`, and remove any others")
+    return values.reshape(len(values), *sample)
