@@ -19,6 +19,7 @@ from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.model.measurements import OutputResult
 from qinspect.model.request import sample_name
+from qinspect.model.synthetic import without_synthetic_figures
 from qinspect.model.text_files import read_text
 from qinspect.report.content.phrases import figure_change
 from qinspect.report.content.rulebook import REGRESSION, THRESHOLD, rule_docs
@@ -91,7 +92,7 @@ def write_baseline(path: Path, inspections: Iterable[Inspection]) -> None:
         findings = [finding for finding in inspection.findings if finding.tensors or finding.rule != THRESHOLD]
         models[model_key(path, inspection.model)] = Accepted(
             flagged_tensors(findings),
-            _figures(inspection.tensors),
+            _figures(without_synthetic_figures(inspection).tensors),
             _figures(inspection.outputs),
             channel_counts(findings),
         )
@@ -135,7 +136,8 @@ def against_baseline(inspection: Inspection, accepted: Accepted, settings: Check
         findings += [structs.replace(known, known=True)] if known else []
     if inspection.coverage.failure is None:
         findings += _regressions(accepted.outputs, inspection.outputs, settings, all_needed=True)
-        findings += _regressions(accepted.tensors, inspection.tensors, settings, all_needed=False)
+        tensors = without_synthetic_figures(inspection).tensors
+        findings += _regressions(accepted.tensors, tensors, settings, all_needed=False)
     return findings
 
 

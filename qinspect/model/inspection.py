@@ -83,6 +83,8 @@ class Coverage(Struct, frozen=True, kw_only=True):
     """What was looked at, and what was not."""
 
     samples: int = 0
+    synthetic: bool = False
+    """The samples were random. The activations' figures then describe noise, and no output is judged."""
     matched: int | None = None
     """How many quantized tensors were compared with the reference. None without one."""
     unmatched: tuple[str, ...] = ()

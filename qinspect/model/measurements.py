@@ -258,6 +258,8 @@ class Measurements(Struct, frozen=True, kw_only=True):
     text: TextRun | None = None
     impacts: dict[str, float] = {}
     ranking: Ranking | None = None
+    synthetic: bool = False
+    """The model ran on random inputs, and what depends on their values has been taken out."""
 
     def of(self, tensor: Tensor) -> Measurement | None:
         return self.float_tensors.get(tensor.key) if tensor.quantizer is None else self.tensors.get(tensor.name)

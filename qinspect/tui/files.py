@@ -32,7 +32,7 @@ def ask_what_to_open(screen: Workbench) -> None:
     fields = [
         Field("Model", str(request.model), "a model, a saved JSON report, or sample:NAME"),
         Field("Reference", given[0], "the float model (optional)"),
-        Field("Inputs", given[1], "a file, folder or glob (optional)"),
+        Field("Inputs", given[1], "a file, folder, glob or random (optional)"),
         Field("Mean", _typed(request.preprocessing.mean), "for images: subtract from 0..255", is_path=False),
         Field("Std", _typed(request.preprocessing.std), "for images: then divide by this", is_path=False),
         Field("Device", request.device or "", "compare each layer there (optional)", is_path=False),

@@ -17,7 +17,7 @@ from qinspect.engines.language import require_torch
 from qinspect.errors import MissingExtra, RunError
 from qinspect.model.builds import BuildComparison
 from qinspect.model.measurements import OutputResult
-from qinspect.model.request import Request
+from qinspect.model.request import Request, is_random
 
 if TYPE_CHECKING:
     from qinspect.inputs.text import Text
@@ -56,6 +56,8 @@ def compare(old: Request, new: Request) -> BuildComparison:
     """Compare the two requests' models, on the new one's inputs. If a runtime fails, the result's note says so."""
     old = resolve(old)
     request = replace(resolve(new), reference=old.model, labels=None)
+    if is_random(request.inputs):  # how far two builds are apart on noise says nothing of either
+        request = replace(request, inputs=None)
     study = RequestedStudy(request)
     study.spec = replace(study.spec, reference_encodings=spec_of(old).encodings)
     if study.inputs is None and not has_packed(*study.graph.tensors):

@@ -28,7 +28,7 @@ from qinspect.model.encoded import EncodedGraph
 from qinspect.model.graph import Graph
 from qinspect.model.mix import Mix
 from qinspect.model.repair import Repair, RepairLimits
-from qinspect.model.request import Request, sample_name
+from qinspect.model.request import Request, is_random, sample_name
 
 
 def fix(
@@ -141,6 +141,9 @@ def repair_spec(
     *,
     trust_inputs: bool,
 ) -> RepairSpec:
+    if is_random(request.inputs):
+        cause = "a repair can be neither calibrated nor verified on synthetic inputs"
+        raise FileError(request.model, f"{cause}; give real ones, or leave out --inputs to mend only the parameters")
     return RepairSpec(
         study=study.spec,
         has_inputs=study.inputs is not None,

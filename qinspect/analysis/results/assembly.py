@@ -14,6 +14,7 @@ from qinspect.analysis.study.opening import RequestedStudy
 from qinspect.model.inspection import Coverage, Inspection, Provenance
 from qinspect.model.measurements import Measurements
 from qinspect.model.request import Request, Thresholds
+from qinspect.model.synthetic import measurements_to_judge, unjudged_outputs
 from qinspect.model.weight_types import CHECKPOINT_FORMATS, weight_types
 
 
@@ -38,16 +39,19 @@ class Assembly:
         thresholds = request.thresholds if final else Thresholds()
         if final and failure is None and request.labels is not None and measured.samples:
             failure = _why_no_accuracy(measured)
-        findings = rules.review(graph, self.target, self.verdict, measured, thresholds)
+        is_synthetic = self.study.inputs is not None and self.study.inputs.is_synthetic
+        judged = measurements_to_judge(graph, measured) if is_synthetic else measured
+        findings = rules.review(graph, self.target, self.verdict, judged, thresholds)
         matched = {name for name, measurement in measured.tensors.items() if measurement.is_compared}
         compared = request.reference is not None and bool(measured.tensors)
         unread = ["the quantized parts that could not be read"] if graph.unread else []
         unseen = [f"output {name} on the device" for name in (measured.device.unseen if measured.device else ())]
         coverage = Coverage(
             samples=measured.samples,
+            synthetic=is_synthetic,
             matched=len(matched) if compared else None,
             unmatched=tuple(name for name in measured.tensors if name not in matched) if compared else (),
-            notes=graph.unread + measured.notes,
+            notes=graph.unread + measured.notes + (unjudged_outputs(measured) if is_synthetic else ()),
             unchecked=(*unread, *(f"output {name}" for name in measured.uncompared), *unseen),
             failure=failure,
         )
@@ -58,7 +62,7 @@ class Assembly:
             findings=findings,
             tensors=worst_first(self.tensors, findings, measured.tensors, measured.impacts),
             float_tensors=describe_floats(graph, measured.float_tensors),
-            outputs=measured.outputs,
+            outputs=judged.outputs,
             speed=measured.speed and self.naming.placed(measured.speed),
             device=measured.device,
             text=measured.text,

@@ -17,6 +17,7 @@ from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, Parameter, TensorResult
 from qinspect.model.measurements import OutputResult, noise
 from qinspect.model.speed import Speed
+from qinspect.model.synthetic import without_synthetic_figures
 
 _Number = TypeVar("_Number", int, float)
 
@@ -162,6 +163,7 @@ def under_new_names(old: Inspection, new: Inspection) -> dict[str, TensorResult]
 
 
 def diff(old: Inspection, new: Inspection, direct: BuildComparison | None = None) -> Diff:
+    old, new = map(without_synthetic_figures, (old, new))
     before = under_new_names(old, new)
     after = {tensor.name: tensor for tensor in new.tensors}
     pairs = [(before[name], tensor) for name, tensor in after.items() if name in before]

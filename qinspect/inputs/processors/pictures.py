@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -13,9 +13,6 @@ from qinspect.errors import FileError
 from qinspect.inputs.images import ImageLayout, decode_upright
 from qinspect.inputs.processors.folder import Folder, converted, not_implemented, refuse_unknown, unknown_kind
 from qinspect_kernels.number_types import Array
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 _Side = Annotated[int, Meta(ge=1, le=8192)]
 _MOST_PIXELS = 8192 * 8192
@@ -32,11 +29,12 @@ class _Size(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class _Settings(Struct, frozen=True):
-    size: _Side | tuple[_Side, _Side] | _Size = 224
+    size: _Size
+    crop_size: _Size
+    image_mean: tuple[float, float, float]
+    image_std: tuple[float, float, float]
     default_to_square: bool = True
-    """Whether a single number is both sides, or the shorter one."""
-    max_size: _Side | None = None
-    crop_size: _Side | tuple[_Side, _Side] | _Size = 224
+    """Whether a single number as the size is both sides, or the shorter one."""
     crop_pct: Annotated[float, Meta(ge=0.1, le=1)] | None = None
     resample: Literal[0, 1, 2, 3, 4, 5] = 2
     do_resize: bool = True
@@ -44,8 +42,6 @@ class _Settings(Struct, frozen=True):
     do_rescale: bool = True
     rescale_factor: float = 1 / 255
     do_normalize: bool = True
-    image_mean: float | tuple[float, float, float] = 0.5
-    image_std: float | tuple[float, float, float] = 0.5
     data_format: Literal["channels_first", "channels_last"] = "channels_first"
     """The model's input decides."""
 
@@ -66,7 +62,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "Siglip": {"resample": 3, "size": (224, 224), "default_to_square": False},
     "ViT": {},
 }
-"""Where each of Transformers' classes differs from `_Settings`."""
+"""Where each of Transformers' classes differs from ViT's."""
 _MODEL_TYPES = {
     "Beit": "beit data2vec-vision",
     "Bit": "bit dinov2 focalnet hiera",
@@ -137,7 +133,7 @@ class ImageProcessor:
         refuse_unknown(file, stated, {key for key in known if _ONLY_FOR.get(key, kind) == kind}, _ADVICE)
         if layout.channels != 3:
             raise FileError(file, f"it makes colour images, and the model takes grey ones; {_ADVICE}")
-        self._settings = settings = converted(file, _DEFAULTS[kind] | stated, _Settings)
+        self._settings = settings = converted(file, _spelled_out(_DEFAULTS[kind] | stated), _Settings)
         self.is_channels_first = layout.axes.endswith("CHW")
         self._levels = _levels(file, settings)
         self._geometry = _geometry(file, settings)
@@ -153,7 +149,7 @@ class ImageProcessor:
 
     def __call__(self, path: Path) -> Array:
         """The pixel values in the input's layout, without a batch axis."""
-        image = _on_white(decode_upright(path))
+        image = decode_upright(path).convert("RGB")
         size = self._geometry.resized(*image.size)
         if not 0 < size[0] * size[1] <= _MOST_PIXELS:
             raise FileError(path, f"it is too narrow to resize: it would have {size[0]:,} by {size[1]:,} pixels")
@@ -165,12 +161,24 @@ class ImageProcessor:
         return np.moveaxis(values, -1, 0) if self.is_channels_first else values
 
 
-def _on_white(image: Image) -> Image:
-    from PIL import Image
+def _spelled_out(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings with the short forms of old files written out, such as one number for a size.
 
-    if image.mode == "RGBA":
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    return image.convert("RGB")
+    `_Settings` cannot take the forms as a union, on which msgspec 0.23 crashes when garbage is collected.
+    """
+    settings = {"size": 224, "crop_size": 224, "image_mean": 0.5, "image_std": 0.5} | settings
+    for key in ("size", "crop_size"):
+        match settings[key]:
+            case int(side) if key == "size" and not settings.get("default_to_square", True):
+                settings[key] = {"shortest_edge": side, "longest_edge": settings.get("max_size")}
+            case int(side):
+                settings[key] = {"height": side, "width": side}
+            case [height, width]:
+                settings[key] = {"height": height, "width": width}
+    for key in ("image_mean", "image_std"):
+        if isinstance(settings[key], int | float):
+            settings[key] = [settings[key]] * 3
+    return settings
 
 
 def _levels(file: Path, settings: _Settings) -> Array:
@@ -190,9 +198,7 @@ def _geometry(file: Path, settings: _Settings) -> _Geometry:
     size = settings.size
     if not settings.do_resize:
         return _Geometry(crop=crop)
-    if isinstance(size, int) and not settings.default_to_square:
-        size = _Size(shortest_edge=size, longest_edge=settings.max_size)
-    if not isinstance(size, _Size) or size.shortest_edge is None:
+    if size.shortest_edge is None:
         return _Geometry(stretch=_sides(file, "size", size), crop=crop)
     side = size.shortest_edge
     if settings.crop_pct is None:
@@ -204,11 +210,8 @@ def _geometry(file: Path, settings: _Settings) -> _Geometry:
     return _Geometry(shortest=int(side / settings.crop_pct), crop=(side, side))
 
 
-def _sides(file: Path, name: str, size: int | tuple[int, int] | _Size) -> tuple[int, int]:
+def _sides(file: Path, name: str, size: _Size) -> tuple[int, int]:
     """The width and the height."""
-    if isinstance(size, int):
-        return size, size
-    height, width = (size.height, size.width) if isinstance(size, _Size) else size
-    if height is None or width is None:
+    if size.height is None or size.width is None:
         raise not_implemented(file, f"a {name} without both height and width", _ADVICE)
-    return width, height
+    return size.width, size.height

@@ -73,7 +73,7 @@ def _missing(inspection: Inspection) -> list[str]:
     """The options that measuring accuracy still needs, each with a word in place of the file."""
     source = inspection.provenance
     words = [] if source.reference or inspection.outputs else ["--reference", "FLOAT_MODEL"]
-    if not source.inputs:
+    if not source.inputs or inspection.coverage.synthetic:
         words += ["--inputs", "TEXT_FILE" if inspection.is_checkpoint else "SAMPLES"]
     return words
 

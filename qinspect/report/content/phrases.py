@@ -53,7 +53,8 @@ def looked_at(inspection: Inspection) -> str:
     if inspection.is_checkpoint:
         parts.append(f"run on {counted(coverage.samples, 'chunk')} of text" if coverage.samples else "not run on text")
     else:
-        parts.append(f"run on {counted(coverage.samples, 'sample')}" if coverage.samples else "not run on any inputs")
+        unit = "synthetic sample" if coverage.synthetic else "sample"
+        parts.append(f"run on {counted(coverage.samples, unit)}" if coverage.samples else "not run on any inputs")
     if coverage.matched is not None:
         parts.append(f"{coverage.matched:,} matched in the reference")
     return ", ".join(parts)

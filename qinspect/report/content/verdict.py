@@ -7,6 +7,7 @@ from typing import Literal
 from qinspect.model import judge
 from qinspect.model.inspection import Inspection
 from qinspect.model.measurements import OutputResult
+from qinspect.model.synthetic import without_synthetic_figures
 from qinspect.report.content.device import device_verdict
 from qinspect.report.content.phrases import new_by_severity
 from qinspect.report.content.rulebook import DEVICE_MISMATCH, REGRESSION, THRESHOLD
@@ -41,7 +42,7 @@ def _opening(inspection: Inspection) -> str:
     if warnings:
         outcome = "Strict mode fails this model" if inspection.strict else "This model may work"
         return f"{outcome}: {counted(warnings, 'thing')} {'looks' if warnings == 1 else 'look'} suspect."
-    if noisiest := _noisiest(inspection):
+    if noisiest := _noisiest(without_synthetic_figures(inspection)):
         return f"No rule found a fault, but {noisiest}."
     known = sum(finding.known and finding.severity != "note" for finding in inspection.findings)
     return f"No {'new ' if known else ''}fault found in {counted(len(inspection.tensors), 'quantized tensor')}."
@@ -77,6 +78,8 @@ def _what_was_left_out(inspection: Inspection) -> str:
 
 def accuracy_sentence(inspection: Inspection) -> str:
     """How close the worst output is to the reference's, or that this was not measured."""
+    if inspection.coverage.synthetic:
+        return "The inputs were synthetic, so ranges and accuracy were not judged."
     worst = judge.worst_output(inspection.outputs)
     if worst is None and inspection.text is not None:
         return f"Its perplexity is {number(inspection.text.perplexity)}, with no reference to compare it with."

@@ -10,6 +10,7 @@ from qinspect.rules.subject import Evidence
 from qinspect.wording import percent
 
 _FIND_THE_CAUSE = "see which quantizers matter with --rank, and mend them with `qinspect fix`"
+_ON_NOISE = ("the inputs are synthetic", "real --inputs")
 
 
 @rule("low-sqnr", needs_inputs=True, unless=("non-finite-range", "degenerate-range"))
@@ -40,6 +41,8 @@ def _output_limits(evidence: Evidence) -> Iterator[Hit]:
             side = "over" if miss.value > miss.limit else "under"
             message = f"its {miss.figure} with the float model's output is {miss.value:.6g}, {side} {miss.limit:g}"
             yield Hit("error", miss.output, message, _FIND_THE_CAUSE, harm=_shortfall(-abs(miss.value - miss.limit)))
+        elif measurements.synthetic:
+            yield _unmeasured(miss.figure, *_ON_NOISE)
         elif measurements.outputs:
             yield _unmeasured(
                 miss.figure,
@@ -60,10 +63,13 @@ def _tensor_limits(evidence: Evidence, min_sqnr: float | None, max_clipped: floa
     role = "activation" if any(t.role == "activation" for t in evidence.graph.quantized.values()) else "weight"
     decisive = [local for tensor, local in measured if tensor.role == role]
     gap = f"no {role}'s error was measured", "--inputs" if role == "activation" else "--reference"
+    clipping_gap = f"no {role}'s clipping was measured", gap[1]
+    if evidence.measurements.synthetic and role == "activation":
+        gap = clipping_gap = _ON_NOISE
     if min_sqnr is not None and not decisive:
         yield _unmeasured("SQNR", *gap)
     if max_clipped is not None and all(local.clipped is None for local in decisive):
-        yield _unmeasured("clipping", f"no {role}'s clipping was measured", gap[1])
+        yield _unmeasured("clipping", *clipping_gap)
     if min_sqnr is not None:
         yield from _set_aside(evidence)
     for tensor, local in measured:
