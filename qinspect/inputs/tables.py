@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -46,11 +47,12 @@ class Table:
         self.separator = stated[1] if stated else next((mark for mark in "\t;," if mark in line), None)
         self._lines = chain([line], lines)
 
-    def rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line number and cells. `separator` is for a file whose first row shows none."""
-        separator = self.separator or separator
+    def rows(self, *, is_text: bool) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line number and cells. Between tabs, a text's quotation marks are its own, as in GLUE's files."""
+        separator = self.separator or ("," if is_text else " ")
         lines = map(str.strip, self._lines) if separator == " " else self._lines
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=separator != "\t")
+        quoting: Literal[0, 3] = csv.QUOTE_NONE if is_text and separator == "\t" else csv.QUOTE_MINIMAL
+        reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
         width = None
         try:
             for row in reader:
@@ -68,14 +70,14 @@ class Table:
 
 
 def has_text_column(path: Path) -> bool:
-    _, titles = next(Table(path).rows(","), (0, []))
-    return any(title.lower() in _TEXT_TITLES for title in titles)
+    _, titles = next(Table(path).rows(is_text=True), (0, []))
+    return any(title.strip('"').lower() in _TEXT_TITLES for title in titles)
 
 
 def text_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row's text, and its other cells by title. `has_text_column` must hold."""
-    rows = Table(path).rows(",")
-    _, titles = next(rows)
+    rows = Table(path).rows(is_text=True)
+    titles = [title.strip('"') for title in next(rows)[1]]
     columns = [index for index, title in enumerate(titles) if title.lower() in _TEXT_TITLES]
     if len(columns) > 1:
         raise FileError(path, "several columns are titled `text` or `sentence`; keep one")
@@ -88,7 +90,7 @@ def text_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
 def table_arrays(path: Path, inputs: Sequence[Tensor]) -> dict[str, Array]:
     """The table as arrays by name. Its columns go to the inputs of their titles, or else all to the only input."""
     table = Table(path)
-    rows = list(table.rows(" "))
+    rows = list(table.rows(is_text=False))
     if not rows:
         raise FileError(path, "it holds no samples")
     has_titles = _are_titles(rows[0][1], table.separator)
