@@ -8,7 +8,19 @@ from qinspect.cli.options import JobOptions, Model, with_shared_options
 from qinspect.cli.terminal import emit
 from qinspect.wording import listed, printable
 
-_SHARED = ("inputs", "max_samples", "device", "dumps", "mean", "std", "channel_order", "resolver", "timeout")
+_SHARED = (
+    "inputs",
+    "encodings",
+    "processor",
+    "max_samples",
+    "device",
+    "dumps",
+    "mean",
+    "std",
+    "channel_order",
+    "resolver",
+    "timeout",
+)
 """The options of the other commands that bear on running a model. Nothing is judged here, so the rest would not."""
 
 if TYPE_CHECKING:

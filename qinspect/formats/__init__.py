@@ -14,7 +14,7 @@ from qinspect.files import refuse_lfs_pointer
 from qinspect.formats.onnx.encodings import is_encodings as is_encodings
 from qinspect.formats.other_files import mistaken
 from qinspect.formats.sniffing import FORMATS, format_of
-from qinspect.model.encoded import EncodedGraph
+from qinspect.model.encoded import EncodedGraph, default_target
 from qinspect.model.graph import Graph
 
 if TYPE_CHECKING:
@@ -112,4 +112,4 @@ def write_cut(graph: Graph, excerpt: Excerpt, folder: Path, stem: str) -> Path:
 def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:
     """The edits as settings for the vendor's own quantizer. Empty if the format has no adviser."""
     adviser = FORMATS[graph.format].adviser
-    return {} if adviser is None or graph.target in ("tensorrt", "qnn") else adviser().advice(graph, edits)
+    return {} if adviser is None or default_target(graph) != graph.target else adviser().advice(graph, edits)

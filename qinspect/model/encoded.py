@@ -20,6 +20,8 @@ class EncodedGraph(Graph):
     """`path` is the float model. If the encodings are opened alone, it is their file, and there are no layers."""
 
     encodings: Path
+    meant_for: str
+    """The target that the encodings' producer stands for. `target` stays the runtime that measures the model."""
     flaws: tuple[Flaw, ...] = ()
     assumption: str = ""
     """A sentence on what the file leaves to its runtime, and what was taken for that."""
@@ -27,6 +29,11 @@ class EncodedGraph(Graph):
     @property
     def all_files(self) -> tuple[Path, ...]:
         return tuple(dict.fromkeys((*super().all_files, self.encodings)))
+
+
+def default_target(graph: Graph) -> str:
+    """The target for which the graph is judged unless the user names another."""
+    return graph.meant_for if isinstance(graph, EncodedGraph) else graph.target
 
 
 def parameters_file(graph: Graph) -> Path:

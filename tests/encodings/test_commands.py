@@ -40,7 +40,7 @@ def test_an_edit_is_read_back_and_all_else_stays(kind, tmp_path):
     text = "\ufeff" + text_of(kind).replace("\n", "\r\n")
     graph = formats.read(*saved(tmp_path, text))
     old = graph.quantized["y"].quantizer
-    new = covering(-1, 3, old.dtype, symmetric=graph.target == "tensorrt")
+    new = covering(-1, 3, old.dtype, symmetric=graph.meant_for == "tensorrt")
     formats.write(graph, [Edit("y", new)], tmp_path / "copy")
     copy = formats.read_copy(graph, tmp_path / "copy").quantized["y"].quantizer
     assert (copy.scale, copy.zero_point) == (pytest.approx(new.scale), new.zero_point)
@@ -69,6 +69,7 @@ def test_what_a_cache_cannot_state_is_refused(name, cause, tmp_path):
 def test_ranking_and_what_if(tmp_path):
     model, file = saved(tmp_path, text_of("tensorrt", CLIPPING))
     inspection = qinspect.inspect(model, inputs=X, encodings=file, rank=True)
+    assert inspection.target == "tensorrt"
     worst = inspection.tensors[0]
     assert worst.name == "y" and str(file) in inspection.provenance.files
     assert inspection.outputs[0].sqnr_db < 5
@@ -107,6 +108,19 @@ def test_diff_compares_two_files_on_their_model(tmp_path):
     ]
     done = subprocess.run([sys.executable, "-m", "qinspect", *words], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 1 and "output-mismatch" in json.dumps(json.loads(done.stdout))
+
+
+def test_a_cache_alone_is_mended_by_leaving_a_tensor_in_float(tmp_path):
+    _, file = saved(tmp_path, text_of("tensorrt", RANGES | {"y": (0.0, 0.0)}))
+    qinspect.fix(file, tmp_path / "fixed.cache")
+    assert (tmp_path / "fixed.cache").read_text().splitlines() == file.read_text().splitlines()[:-1]
+
+
+def test_a_layer_is_extracted_with_its_quantizers(tmp_path):
+    model, file = saved(tmp_path, text_of("tensorrt"))
+    words = ["extract", model, "y", "--encodings", file, "-o", tmp_path / "layer"]
+    subprocess.run([sys.executable, "-m", "qinspect", *words], check=True)
+    assert "dense.w" in formats.read(next((tmp_path / "layer").glob("*.onnx"))).quantized
 
 
 def test_the_settings_apply_only_to_float_models(tmp_path):

@@ -27,7 +27,7 @@ def read(folder, text):
 
 
 def faults(graph):
-    findings = rules.check_file(graph, graph.target).findings
+    findings = rules.check_file(graph, graph.meant_for).findings
     return {
         (each.rule, *each.tensors) for each in findings if each.severity != "note" and each.rule != "u8s8-saturation"
     }
@@ -61,7 +61,7 @@ def test_the_model_computes_what_numpy_does(kind, tmp_path):
     graph = read(tmp_path, text_of(kind))
     expected = in_numpy(asymmetric if kind in VERSIONS else symmetric)
     assert np.isclose(run(graph.source.model)[0], expected, atol=1e-5).mean() > 0.97
-    assert graph.target == ("qnn" if kind in VERSIONS else "tensorrt")
+    assert graph.meant_for == ("qnn" if kind in VERSIONS else "tensorrt")
     assert set(graph.quantized) == {"x", "conv.w", "relu", "pool", "flat", "dense.w", "y"}
 
 
@@ -80,9 +80,9 @@ def test_onnxruntimes_calibration_gives_what_its_quantizer_writes(tmp_path):
     write_calibration_table(calibrator.compute_data(), str(tmp_path))
     quantize_static(model, tmp_path / "qdq.onnx", Samples(), extra_options={"QuantizeBias": False})
     graph = formats.read(model, tmp_path / "calibration.json")
-    assert graph.target == "onnxruntime"
+    assert graph.meant_for == "onnxruntime"
     np.testing.assert_allclose(run(graph.source.model), run(onnx.load(tmp_path / "qdq.onnx")), atol=1e-5)
-    assert formats.read(model, tmp_path / "calibration.cache").target == "tensorrt"
+    assert formats.read(model, tmp_path / "calibration.cache").meant_for == "tensorrt"
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -113,6 +113,11 @@ def test_a_range_that_is_not_finite_is_found_with_the_model_and_alone(kind, tmp_
     text = text_of(kind, RANGES | {"relu": (0.0, float("inf"))})
     assert ("non-finite-range", "relu") in faults(formats.read(saved(tmp_path, text)[1]))
     assert any(fault[0] == "non-finite-range" and "relu" in fault for fault in faults(read(tmp_path, text)))
+
+
+def test_nan_is_found_in_an_entry_that_rounds_nothing(tmp_path):
+    text = text_of("tensorrt", RANGES | {"sum": (np.nan, np.nan)})
+    assert faults(read(tmp_path, text)) == {("encoding-invalid", "sum")}
 
 
 def overriding(folder, **fields):

@@ -6,6 +6,7 @@ from qinspect.analysis.jobs.messages import Progress, Repaired
 from qinspect.analysis.jobs.repair_spec import RepairSpec
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.whole import repair_study
+from qinspect.model.encoded import default_target
 
 
 def repair(link: Link, spec: RepairSpec) -> None:
@@ -14,7 +15,7 @@ def repair(link: Link, spec: RepairSpec) -> None:
 
     study = open_in_child(link, spec)
     options = RepairOptions(
-        target=spec.target or study.graph.target,
+        target=spec.target or default_target(study.graph),
         score=score_in_child(link, spec),
         thresholds=spec.thresholds,
         trust_inputs=spec.trust_inputs,

@@ -11,6 +11,7 @@ from qinspect.analysis.results.describe import describe, describe_floats
 from qinspect.analysis.results.naming import Naming
 from qinspect.analysis.results.ordering import worst_first
 from qinspect.analysis.study.opening import RequestedStudy
+from qinspect.model.encoded import default_target
 from qinspect.model.inspection import Coverage, Inspection, Provenance
 from qinspect.model.measurements import Measurements
 from qinspect.model.request import Request, Thresholds
@@ -27,7 +28,7 @@ class Assembly:
         self.request = request
         self.study = study
         self.graph = study.graph
-        self.target = request.target or self.graph.target
+        self.target = request.target or default_target(self.graph)
         self.verdict = study.verdict(self.target)
         self.naming = Naming(self.graph)
         self.tensors = describe(self.graph, self.naming, self.verdict.proved, self.verdict.invalid)

@@ -49,7 +49,9 @@ def encoding_missing(model: Subject) -> Iterator[Hit]:
 
 @rule("encoding-invalid")
 def encoding_invalid(model: Subject) -> Iterator[Hit]:
-    """An entry of an encodings file describes no quantizer, so the figures take its tensor as float.
+    """An entry of an encodings file describes no quantizer.
+
+    The figures take its tensor as float.
 
     Example: an 8-bit entry has the offset 12, so its range does not hold zero.
 
@@ -74,4 +76,7 @@ def encodings_assumed(model: Subject) -> Iterator[Hit]:
     Source: TensorRT's developer guide, and the defaults of onnxruntime's `quantize_static`.
     """
     if isinstance(model.graph, EncodedGraph) and model.graph.assumption:
-        yield Hit("note", "", model.graph.assumption, "to check other choices, check the QDQ model", explains=())
+        advice = "to check other choices, check the QDQ model"
+        if not model.graph.layers:
+            advice = "give the float model, and this file as --encodings"
+        yield Hit("note", "", model.graph.assumption, advice, explains=())

@@ -57,7 +57,8 @@ class Fault:
         return old.with_parameters(*new)
 
     def left_in_float(self, otherwise: str) -> Step:
-        if self.tensor.name not in self.plan.editor.study.engine.switchable:
+        study = self.plan.editor.study
+        if study.graph.format != "encodings" and self.tensor.name not in study.engine.switchable:
             raise Cannot(otherwise)
         return self.step(self.plan.editor.edit(self.tensor, None), action="float")
 

@@ -8,8 +8,11 @@ from pathlib import Path
 from qinspect.formats.onnx.encodings import fit
 from qinspect.formats.onnx.encodings.documents import load
 from qinspect.formats.onnx.encodings.entries import Entry
+from qinspect.formats.onnx.encodings.placement import ASSUMPTIONS
 from qinspect.model.encoded import EncodedGraph
 from qinspect.model.graph import Role, Tensor
+
+_ALL_ROUNDED = "without the model, every entry is taken as rounded, though a runtime leaves many tensors in float"
 
 
 def read(path: Path) -> EncodedGraph:
@@ -22,6 +25,8 @@ def read(path: Path) -> EncodedGraph:
         unread=fit.unread_entries(document, {}),
         source=document,
         encodings=path,
+        meant_for=document.producer,
+        assumption=_ALL_ROUNDED if document.producer in ASSUMPTIONS else "",
         flaws=tuple(fit.invalid_entries(document)),
     )
 

@@ -7,9 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
+import numpy as np
+
 from qinspect.formats.onnx.encodings.entries import Document
 from qinspect.formats.onnx.encodings.placement import (
     PRODUCT_OPS,
+    Placement,
     activations,
     fused_results,
     keeps_grid,
@@ -26,6 +29,13 @@ _MOST_SUGGESTIONS = 3
 
 def invalid_entries(document: Document) -> list[Flaw]:
     return [Flaw("invalid", entry.name, entry.invalid) for entry in document.entries.values() if entry.invalid]
+
+
+def unused_nans(document: Document, placement: Placement) -> Iterator[Flaw]:
+    """The entries that round nothing here, so that no rule sees them, and that show a calibration gone wrong."""
+    for name, entry in document.entries.items():
+        if entry.quantizer and name not in placement.entries and np.isnan(entry.quantizer.scale).any():
+            yield Flaw("invalid", name, "its range is NaN")
 
 
 def unread_entries(document: Document, more: Mapping[str, str]) -> tuple[str, ...]:

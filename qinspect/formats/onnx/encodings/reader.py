@@ -61,11 +61,17 @@ def apply(float_graph: Graph, document: Document) -> AppliedGraph:
             del placement.quantizers[tensor]
     model, names = with_pairs(float_graph, placement.quantizers)
     graph = _graph_of(float_graph, model, names)
-    graph = replace(graph, target=document.producer, unread=graph.unread + fit.unread_entries(document, unread))
+    graph = replace(graph, unread=graph.unread + fit.unread_entries(document, unread))
     return AppliedGraph(
         **{field.name: getattr(graph, field.name) for field in fields(Graph)},
         encodings=document.path,
-        flaws=(*fit.invalid_entries(document), *unmatched, *fit.missing_entries(float_graph, document)),
+        meant_for=document.producer,
+        flaws=(
+            *fit.invalid_entries(document),
+            *fit.unused_nans(document, placement),
+            *unmatched,
+            *fit.missing_entries(float_graph, document),
+        ),
         assumption=ASSUMPTIONS.get(document.producer, ""),
         float_graph=float_graph,
         document=document,
