@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from qinspect.errors import QinspectError
+from qinspect.model.views import VIEWS
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -47,24 +48,26 @@ _FOR_EXTRACT = ("device", "dumps", "max_samples", "preprocessing", "processor", 
 """The fields of a Request that `extract` takes as options."""
 
 
-def inspect(
-    model: Path | str, reference: Path | str | None = None, inputs: Any = None, strict: bool = False, **options: Any
-) -> Inspection:
+def inspect(model: Any, reference: Any = None, inputs: Any = None, strict: bool = False, **options: Any) -> Inspection:
     """Inspect a quantized model. The options are the other fields of `Request`, such as `target` and `rank`.
+
+    The model is a path, an ExportedProgram, or what `convert_pt2e` returned. The reference may also be a float module.
 
     Raises QinspectError if the job cannot be done. If only the runtime fails, the result has the findings from the
     file, does not pass, and gives the cause in `coverage.failure`.
     """
     from qinspect.analysis.jobs.job import run
+    from qinspect.analysis.jobs.live import as_files
     from qinspect.model.request import Request
 
-    return run(Request(model, reference, inputs, strict, **options))
+    with as_files(model, reference) as saved:
+        return saved.without_folder(run(Request(saved.model, saved.reference, inputs, strict, **options)))
 
 
 def fix(
-    model: Path | str,
+    model: Any,
     output: Path | str | None,
-    reference: Path | str | None = None,
+    reference: Any = None,
     inputs: Any = None,
     budget: int | None = None,
     *,
@@ -83,11 +86,14 @@ def fix(
     move to fit the inputs.
     `max_latency` is over the float model's, `max_size` is in bytes, and `time_limit` ends the search after so many
     seconds. `rebuild` demands or forbids trying to quantize the reference anew. `advice` is a file for the changes, as
-    settings for the vendor's own quantizer. For a checkpoint, an `output` of None asks only for those.
+    settings for the vendor's own quantizer. For a checkpoint or a PyTorch model, an `output` of None asks only for
+    those.
     """
+    from dataclasses import replace
     from pathlib import Path
 
     from qinspect.analysis.jobs.fix import fix as run_fix
+    from qinspect.analysis.jobs.live import as_files
     from qinspect.model.repair import RepairLimits
     from qinspect.model.request import Request
 
@@ -98,14 +104,16 @@ def fix(
     if request.thresholds.min_sqnr is not None or request.thresholds.max_clipped is not None:
         warnings.warn("min_sqnr and max_clipped have no effect on fix, which judges only the outputs", stacklevel=2)
     limits = RepairLimits(max_latency=max_latency, max_size=max_size, time_limit_s=time_limit, rebuild=rebuild)
-    return run_fix(
-        request,
-        output,
-        budget,
-        trust_inputs=trust_inputs,
-        limits=limits,
-        advice=None if advice is None else Path(advice),
-    )
+    with as_files(model, reference) as saved:
+        repair = run_fix(
+            replace(request, model=saved.model, reference=saved.reference),
+            output,
+            budget,
+            trust_inputs=trust_inputs,
+            limits=limits,
+            advice=None if advice is None else Path(advice),
+        )
+        return saved.without_folder(repair)
 
 
 def extract(
@@ -131,6 +139,15 @@ def extract(
         raise QinspectError(f"extract does not take {unknown[0]}; its options are {', '.join(_FOR_EXTRACT)}")
     request = Request(model, inputs=inputs, **options)
     return run_extract(request, tensor, output, [starts] if isinstance(starts, str) else starts)
+
+
+def _in_a_notebook(inspection: Inspection) -> str:
+    from qinspect.report.writers.notebook import to_notebook
+
+    return to_notebook(inspection)
+
+
+VIEWS["text/html"] = _in_a_notebook
 
 
 def __getattr__(name: str) -> Any:

@@ -24,6 +24,10 @@ def engine_for(graph: Graph, resolver: str | None = None) -> Engine:
             from qinspect.engines.litert import LiteRtEngine
 
             return LiteRtEngine(graph, resolver)
+        case "pytorch":
+            from qinspect.engines.pytorch import PyTorchEngine
+
+            return PyTorchEngine(graph)
         case "layers":
             from qinspect.engines.layers import LayerEngine
 

@@ -11,6 +11,7 @@ from qinspect.model.measurements import DeviceRun, Measurement, OutputResult, Ra
 from qinspect.model.place import Place
 from qinspect.model.quantizers import Granularity, Scheme
 from qinspect.model.speed import Speed
+from qinspect.model.views import VIEWS
 from qinspect.model.weight_types import CHECKPOINT_FORMATS, WeightType
 from qinspect_kernels.number_types import Array
 
@@ -149,6 +150,10 @@ class Inspection(Struct, frozen=True, kw_only=True):
     @property
     def is_checkpoint(self) -> bool:
         return self.format in CHECKPOINT_FORMATS
+
+    def _repr_html_(self) -> str:
+        """The report, which a notebook shows for a cell that ends with an Inspection."""
+        return VIEWS["text/html"](self)
 
     def refuses(self, tensor: TensorResult) -> bool:
         return self.strict and tensor.invalid is not None

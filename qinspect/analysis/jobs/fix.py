@@ -46,7 +46,7 @@ def fix(
 
     `budget` caps how many activation quantizers are widened or removed. `advice` is written only with the model.
     Nothing replaces a file that the job read, or one in `also_read`. To cancel, raise from `on_update`.
-    A checkpoint's result is a `Mix`. It alone can do without an output, and get advice with no model.
+    A checkpoint's result is a `Mix`. It can do without an output, and get advice with no model, as a .pt2 file can.
     """
     if budget is not None and budget < 0:
         raise QinspectError(f"the budget cannot be negative, as {budget} is")
@@ -64,14 +64,16 @@ def fix(
         check_mixing(study, request, budget, limits, output, advice)
         mix = _fix_checkpoint(study, request, limits, output, advice, read, on_update)
         return structs.replace(mix, model=name)
-    if output is None:
+    is_advice_only = output is None and advice is not None and study.graph.format == "pytorch"
+    if output is None and not is_advice_only:
         raise FileError(name, "give -o, the name of the repaired copy")
     if request.imatrix is not None:
         raise FileError(name, "an importance matrix is for a GGUF model; leave out --imatrix")
     limits = _for_advice(limits, advice)
-    check_copy_name(study.graph, output)
-    _check_advice_name(advice, [output])
     with scratch_folder() as scratch, ExitStack() as writing:
+        output = output or scratch / study.graph.path.name
+        check_copy_name(study.graph, output)
+        _check_advice_name(advice, [output])
         draft = writing.enter_context(staged(output, read))
         advice_draft = advice and writing.enter_context(staged(advice, read))
         spec = repair_spec(study, request, budget, limits, scratch, draft, trust_inputs=trust_inputs)
@@ -92,7 +94,7 @@ def fix(
             copyfile(file, writing.enter_context(staged(place, read)))
         if advice_draft and repair.output:
             advice_draft.write_text(json.dumps(repair.advice, indent=2) + "\n", encoding="utf-8")
-    return structs.replace(repair, model=name, output=repair.output and str(output))
+    return structs.replace(repair, model=name, output=repair.output and str(advice if is_advice_only else output))
 
 
 def _fix_checkpoint(

@@ -9,7 +9,7 @@ from qinspect.analysis.study.clamps import can_stand_for
 from qinspect.errors import wrong_reference
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Affine
-from qinspect.model.walks import CASTS, CASTS_AND_CLAMPS, MOVES_AND_CASTS, sole_clamp, walk_back
+from qinspect.model.walks import CASTS, CASTS_AND_CLAMPS, MOVES_AND_CASTS, sole_clamp, walk_back, walk_forward
 
 _NUMBERED = re.compile(r"const(ant)?[_.]?\d*(_output_0)?$", re.IGNORECASE)
 """A name that a converter made up by counting, so that two files may give it to different constants."""
@@ -32,6 +32,16 @@ def _compatible(tensor: Tensor, twin: Tensor) -> bool:
 def stored_constant(graph: Graph, tensor: Tensor | None) -> Tensor | None:
     """The constant that this tensor is, or merely rearranges."""
     return next((source for source in walk_back(graph, tensor, MOVES_AND_CASTS) if source.is_constant), None)
+
+
+def folded_normalization(graph: Graph, layer: Layer, reference: Graph, twin: Layer) -> Layer | None:
+    """The batch normalization that alone reads the twin's result, if the model has none after the layer."""
+    readers = reference.consumers(twin.outputs[0]) if twin.weight_layout and twin.outputs else []
+    if len(readers) != 1 or readers[0].kind != "scale" or readers[0].axis is None:
+        return None
+    results = walk_forward(graph, layer.outputs[0], CASTS)
+    is_kept = any(reader.kind == "scale" for result in results for reader in graph.consumers(result))
+    return None if is_kept else readers[0]
 
 
 class _Matcher:
@@ -151,6 +161,11 @@ class _Matcher:
 
     def _pair_layers(self, layer: Layer, twin: Layer) -> None:
         self._claimed.add(twin)
+        if normalization := folded_normalization(self.graph, layer, self.reference, twin):
+            self._claimed.add(normalization)
+            if self.pairs.get(layer.outputs[0]) is twin.outputs[0]:
+                del self.pairs[layer.outputs[0]]
+            self._pair(layer.outputs[0], normalization.outputs[0], fused=layer.clamp is not None)
         for tensor, other in zip(layer.outputs, twin.outputs, strict=False):
             self._pair(tensor, other, fused=layer.kind != "clamp" and layer.clamp is not None)
         for tensor, other in self._constants(layer, twin):

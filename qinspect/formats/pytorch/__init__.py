@@ -1,6 +1,13 @@
-"""PyTorch's exported programs."""
+"""PyTorch's exported programs.
 
-from qinspect.formats.record import Format, Reader
+archive     finds the entries of the zip file, and the stored tensors in them
+program     decodes the graph's nodes
+quantizing  gives the quantizing operators one form
+reader      makes a Graph, with builder, names, operators and qdq
+writer      writes edits, with rewrite
+"""
+
+from qinspect.formats.record import Adviser, Format, Reader, Writer
 
 
 def _reader() -> Reader:
@@ -9,4 +16,16 @@ def _reader() -> Reader:
     return reader
 
 
-FORMAT = Format("pytorch", (".pt2",), _reader)
+def _writer() -> Writer:
+    from qinspect.formats.pytorch import writer
+
+    return writer
+
+
+def _adviser() -> Adviser:
+    from qinspect.formats.pytorch import advice
+
+    return advice
+
+
+FORMAT = Format("pytorch", (".pt2",), _reader, _writer, _adviser)

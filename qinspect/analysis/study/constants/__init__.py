@@ -3,6 +3,7 @@
 rows        reads a constant a few rows at a time
 pairing     finds the ways in which the reference may hold it
 conversion  knows what llama.cpp's converter changes
+folding     folds the reference's batch normalizations into its weights, where the model has done so
 neighbours  reads from the two graphs what was moved into or out of a layer
 rescaling   undoes the rescalings for which the model makes up
 relation    takes those steps, and sets aside what a method has changed beyond undoing

@@ -13,6 +13,7 @@ from qinspect.analysis.study.constants.rows import GridRows, Matrix, PackedWeigh
 from qinspect.analysis.study.matching import output_axis
 from qinspect.model.constants import is_vector
 from qinspect.model.graph import Graph, Tensor
+from qinspect.model.kept_weight import KeptWeight
 from qinspect.model.packed import Packed, RowReader, Undecodable
 from qinspect.model.place import place_of
 from qinspect_kernels.blocks.rows import widen
@@ -65,11 +66,14 @@ def paired_weights(graph: Graph, reference: Graph | None, pairs: Mapping[Tensor,
             weights[tensor] = _packed(tensor, names)
         elif tensor.is_constant and tensor.quantizer is not None:
             weight = _on_grid(graph, tensor, is_weight_only)
-            weights[tensor] = _with_matched(weight, graph, tensor, reference, pairs.get(tensor))
+            if isinstance(tensor, KeptWeight) and tensor not in pairs:
+                weights[tensor] = with_matched(weight, graph, tensor, graph, tensor.original)
+            else:
+                weights[tensor] = with_matched(weight, graph, tensor, reference, pairs.get(tensor))
         elif names is not None and _holds_floats(tensor):
-            weight = _plain(graph, tensor)
+            weight = plain_weight(graph, tensor)
             if graph.layers:
-                weight = _with_matched(weight, graph, tensor, reference, pairs.get(tensor))
+                weight = with_matched(weight, graph, tensor, reference, pairs.get(tensor))
             else:
                 weight = _with_named(weight, tensor, partial(names.conversion.source_names, tensor.name), names)
             if weight.twin_name is not None:
@@ -98,14 +102,14 @@ def _on_grid(graph: Graph, tensor: Tensor, is_weight_only: bool) -> PairedWeight
     return PairedWeight(tensor.name, shape, rows, has_storage=_is_compressed(graph, tensor, is_weight_only))
 
 
-def _plain(graph: Graph, tensor: Tensor) -> PairedWeight:
+def plain_weight(graph: Graph, tensor: Tensor) -> PairedWeight:
     assert tensor.load is not None
     shape = tensor.static_shape or ()
     row_axis = (_row_axis(graph, tensor) or 0) if graph.layers else None
     return PairedWeight(tensor.name, shape, partial(PlainRows, tensor.load, shape, row_axis))
 
 
-def _with_matched(
+def with_matched(
     weight: PairedWeight, graph: Graph, tensor: Tensor, reference: Graph | None, twin: Tensor | None
 ) -> PairedWeight:
     """A network's constant with the twin that was found by matching the two graphs."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from qinspect.analysis.study.constants.conversion import Conversion
 from qinspect.analysis.study.constants.equalized import equalized_weights
+from qinspect.analysis.study.constants.folding import folded_weights
 from qinspect.analysis.study.constants.neighbours import Neighbours
 from qinspect.analysis.study.constants.pairing import PairedWeight, paired_weights
 from qinspect.analysis.study.constants.rescaling import with_factors
@@ -40,9 +41,11 @@ def related_weights(graph: Graph, reference: Graph | None, pairs: Mapping[Tensor
     if reference is None:
         return weights
     neighbours = Neighbours(graph, reference, pairs)
-    equalized = equalized_weights(weights, graph, pairs)
-    others = {tensor: weight for tensor, weight in weights.items() if tensor not in equalized}
-    weights |= equalized | with_factors(others, neighbours)
+    folded = folded_weights(weights, graph, reference, pairs)
+    unfolded = {tensor: weight for tensor, weight in weights.items() if tensor not in folded}
+    equalized = equalized_weights(unfolded, graph, pairs)
+    others = {tensor: weight for tensor, weight in unfolded.items() if tensor not in equalized}
+    weights |= folded | equalized | with_factors(others, neighbours)
     if graph.layers:
         reasons = dict(_rotated_in_the_graph(weights, neighbours))
     else:
