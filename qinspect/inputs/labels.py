@@ -49,7 +49,12 @@ class Labels:
 
     @cached_property
     def _names(self) -> ClassNames:
-        return ClassNames(self._folder.label2id())
+        try:
+            return ClassNames(self._folder.label2id())
+        except FileError:
+            if self._folder.is_given:
+                raise
+            return ClassNames({})  # a config.json that merely lies near the model may be another program's
 
     def _numbered(self, name: str) -> str:
         """A class's name as its number. Anything else is returned as it is."""
@@ -102,13 +107,15 @@ class Labels:
             if samples_before >= len(self._in_order):
                 raise self._miscount("more samples")
             return self._in_order[samples_before : samples_before + split.count * (split.whole or 1)]
-        if self._origin not in record.others and Path(self._origin).expanduser().is_dir():
+        in_any_case = [name for name in record.others if name.lower() == self._origin.lower()]
+        if in_any_case:
+            name = self._origin if self._origin in in_any_case else in_any_case[0]
+            return _class_indices(record.origin, self._as_numbers(record.origin, record.others[name]))
+        if Path(self._origin).expanduser().is_dir():
             return np.full(split.count * (split.whole or 1), self._of_class_folder(Path(record.origin)))
-        if self._origin not in record.others:
-            others = listed(list(record.others), 8) or "no other arrays"
-            cause = f"there is no such file, and no such array in {record.origin}, which has {others}"
-            raise FileError(f"--labels {self._origin}", cause)
-        return _class_indices(record.origin, self._as_numbers(record.origin, record.others[self._origin]))
+        others = listed(list(record.others), 8) or "no other arrays"
+        cause = f"there is no such file, and no such array in {record.origin}, which has {others}"
+        raise FileError(f"--labels {self._origin}", cause)
 
     def _as_numbers(self, origin: Path | str, labels: Any) -> Any:
         """The labels, with numbers for those that a table or a record gives as text."""
@@ -144,11 +151,15 @@ def _class_indices(origin: Path | str, data: Any) -> Array:
     is_pickled = getattr(getattr(data, "dtype", None), "hasobject", False)
     labels = None if is_pickled else as_array(origin, data)
     labels = None if labels is None else np.atleast_1d(labels)
-    if labels is None or labels.dtype.kind not in "biuf" or not (labels == np.rint(labels.astype(np.float64))).all():
+    if labels is None or labels.dtype.kind not in "biuf" or not _are_whole(labels.astype(np.float64)):
         raise FileError(origin, "labels must be whole numbers: each sample's class, counted from 0")
     if labels.ndim == 2 and labels.shape[1] > 1 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         return labels.argmax(1)
     return labels.astype(np.int64)
+
+
+def _are_whole(values: Array) -> bool:
+    return bool(((values == np.rint(values)) & (np.abs(values) < 2**63)).all())
 
 
 def _read_table(path: Path, numbered: Callable[[str], str] = str) -> tuple[Array, dict[str, int]]:

@@ -50,6 +50,7 @@ class Finder:
         elif self._is_positional(source):
             yield from self._from_mapping(origin, dict(enumerate(source)))
         elif labelled := self._with_labels(origin, source):
+            self.steps["the last array of each batch taken as its labels"] = None
             yield from self._from_mapping(origin, labelled)
         elif is_array(source):
             yield from self._from_mapping(origin, {"": source})
@@ -130,7 +131,7 @@ class Finder:
             samples = text_samples(path) if kind == "text" else text_rows(path)
             return (self.processor.text_record(path, text, fields) for text, fields in samples)
         if kind == "table":
-            return [self._record(path, table_arrays(path, self.inputs))]
+            return [self._record(path, table_arrays(path, self.inputs, self.steps))]
         return None
 
     def _from_files(self, files: list[Path]) -> Iterator[Record]:

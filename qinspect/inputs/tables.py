@@ -25,6 +25,8 @@ STATED_SEPARATOR = re.compile(r'"?sep=([^\r\n"])"?\r?\n', re.IGNORECASE)
 """The first line by which a CSV file tells Excel its separator."""
 
 _TEXT_TITLES = ("text", "sentence")
+_COMMENT = re.compile(r"#+\s")
+"""Not a spreadsheet's error, such as #DIV/0!."""
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _INTEGER = re.compile(r"[+-]?\d{1,18}")
 
@@ -39,7 +41,7 @@ class Table:
         stated = None
         for line in lines:
             stated = stated or STATED_SEPARATOR.match(line)
-            if line.strip(',;\t \n"') and not line.startswith("#") and not STATED_SEPARATOR.match(line):
+            if line.strip(',;\t \n"') and not _COMMENT.match(line) and not STATED_SEPARATOR.match(line):
                 break
             self._lines_before += 1
         else:
@@ -87,8 +89,11 @@ def text_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
         yield cells[columns[0]], dict(zip(titles, cells, strict=True))
 
 
-def table_arrays(path: Path, inputs: Sequence[Tensor]) -> dict[str, Array]:
-    """The table as arrays by name. Its columns go to the inputs of their titles, or else all to the only input."""
+def table_arrays(path: Path, inputs: Sequence[Tensor], steps: dict[str, None]) -> dict[str, Array]:
+    """The table as arrays by name. Its columns go to the inputs of their titles, or else all to the only input.
+
+    It adds to `steps` which titled columns it took.
+    """
     table = Table(path)
     rows = list(table.rows(is_text=False))
     if not rows:
@@ -97,6 +102,9 @@ def table_arrays(path: Path, inputs: Sequence[Tensor]) -> dict[str, Array]:
     titles = rows.pop(0)[1] if has_titles else [str(number + 1) for number in range(len(rows[0][1]))]
     if not rows:
         raise FileError(path, "it holds no samples")
+    if has_titles and _are_titles(rows[0][1], table.separator):
+        cause = f"line {rows[0][0]} holds no numbers, and nor does the row above"
+        raise FileError(path, f"{cause}; keep one row of titles at the top, and title a column of text `text`")
     lines = [line for line, _ in rows]
     columns = zip(titles, zip(*(cells for _, cells in rows), strict=True), strict=True)
     # pandas writes its row numbers in a column with no title.
@@ -110,6 +118,8 @@ def table_arrays(path: Path, inputs: Sequence[Tensor]) -> dict[str, Array]:
     if not values:
         raise FileError(path, "it holds only labels")
     titles = [title for title, _ in kept if title not in labels]
+    if has_titles:
+        steps[f"the columns titled {listed(titles, 4)}, in the file's order"] = None
     return labels | {inputs[0].name: _shaped(path, np.stack(values, 1), inputs[0], titles if has_titles else [])}
 
 

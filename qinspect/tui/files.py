@@ -38,6 +38,8 @@ def ask_what_to_open(screen: Workbench) -> None:
         Field("Device", request.device or "", "compare each layer there (optional)", is_path=False),
         Field("Dumps", str(request.dumps or ""), "or with the tensors that a device wrote"),
         Field("Imatrix", str(request.imatrix or ""), "for GGUF: llama.cpp's importance matrix"),
+        Field("Processor", str(request.processor or ""), "a Hugging Face folder, for text, images or sound"),
+        Field("Encodings", str(request.encodings or ""), "quantization parameters for a float ONNX model"),
     ]
 
     def answered(answers: list[str] | None) -> None:
@@ -51,11 +53,12 @@ def ask_what_to_open(screen: Workbench) -> None:
             return screen.notify(printable(str(error)), severity="error", markup=False)
         files = replace(request, model=model, reference=reference or None, inputs=inputs or None)
         files = replace(files, device=answers[5] or None, dumps=typed_path(answers[6]) or None)
-        files = replace(files, imatrix=typed_path(answers[7]) or None)
+        imatrix, processor, encodings = (typed_path(answer) or None for answer in answers[7:])
+        files = replace(files, imatrix=imatrix, processor=processor, encodings=encodings)
         screen.open(replace(files, preprocessing=replace(request.preprocessing, mean=mean, std=std), rank=False), saved)
 
     note = "Inputs give measured histograms. A reference adds the distance from the float model."
-    screen.app.push_screen(Form("Open", fields, note), answered)
+    screen.app.push_screen(Form("Open", fields, note).add_class("dense"), answered)
 
 
 def ask_where_to_write(screen: Workbench, form: Form, write: Callable[..., None]) -> None:

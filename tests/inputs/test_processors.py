@@ -56,6 +56,14 @@ def test_a_vocabulary_is_enough_for_bert_only(tmp_path):
     assert tokens_of(TOKENS, tmp_path / "a.txt", processor=tmp_path) == [[2, 10, 7, 8, 3]]
 
 
+@pytest.mark.parametrize("settings", [{"add_bos_token": False, "bos_token": "[CLS]"}, {"never_split": ["films"]}])
+def test_a_tokenizer_setting_is_not_ignored(tmp_path, settings):
+    write_json(write_tokenizer(tmp_path) / "tokenizer_config.json", **settings)
+    (tmp_path / "a.txt").write_text("films")
+    with pytest.raises(FileError, match=f"setting {next(iter(settings))}"):
+        open_inputs(TOKENS, tmp_path / "a.txt", processor=tmp_path)
+
+
 @pytest.mark.parametrize("place", [".", "onnx"])
 def test_a_processor_is_found_and_stated(tmp_path, place):
     (tmp_path / place).mkdir(exist_ok=True)

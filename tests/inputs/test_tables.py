@@ -33,8 +33,9 @@ def test_a_row_is_a_sample(tmp_path, text):
     [
         ("1,2,3\n4,,6", "line 2, column 2: '' is not a number"),
         ('a,b,c\n1,"1,234",3', "line 2, column b: '1,234'"),
-        ("Results\na,b,c\n1,2,3", "one table|not a number"),
+        ("Results\na,b,c\n1,2,3", "one row of titles"),
         ("id,a,b,c\n1,2,3,4", "has 3 values, but a row has 4 values: id, a"),
+        ("#DIV/0!,2,3\n4,5,6", "line 1, column 1"),
         ("a,b,c\n", "no samples"),
     ],
 )
@@ -45,7 +46,7 @@ def test_a_table_that_is_unclear_is_refused(tmp_path, text, cause):
 
 
 def test_columns_go_to_the_inputs_of_their_titles(tmp_path):
-    (tmp_path / "a.csv").write_text("b,note,a,label\n1,x,2.5,1\n3,y,4,0\n")
+    (tmp_path / "a.csv").write_text("b,note,a,LABEL\n1,x,2.5,1\n3,y,4,0\n")
     graph = model(tensor("? 1", name="a"), tensor("? 1", "int64", "b"))
     batches = open_inputs(graph, tmp_path / "a.csv", labels="label")
     assert [(b.arrays["key/a"].item(), b.arrays["key/b"].item(), b.labels.item()) for b in batches] == [

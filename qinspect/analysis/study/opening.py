@@ -10,7 +10,7 @@ from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.backends.records import TARGETS
 from qinspect.errors import FileError, QinspectError
 from qinspect.formats import is_encodings
-from qinspect.model.request import OUTPUT_KINDS, SCORES, Preprocessing, Request, sample_name
+from qinspect.model.request import OUTPUT_KINDS, SCORES, Preprocessing, Request, is_random, sample_name
 
 if TYPE_CHECKING:
     from qinspect.inputs import Inputs
@@ -83,6 +83,8 @@ class RequestedStudy(Study):
         else:
             from qinspect.inputs import open_inputs
 
+            if request.dumps is not None and is_random(request.inputs):
+                raise FileError(request.dumps, "dumps are compared on the inputs that the device had, not random ones")
             self.inputs = open_inputs(
                 self.graph,
                 request.inputs,
@@ -104,6 +106,7 @@ def _open_text(request: Request) -> Text:
 
     unused = {
         "--labels": request.labels is not None,
+        "--processor": request.processor is not None,
         "--device": request.device is not None,
         "--dumps": request.dumps is not None,
         "--output": any(kind != "tokens" for kind in request.output_kinds.values()),

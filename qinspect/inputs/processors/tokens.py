@@ -40,7 +40,10 @@ class _Settings(Struct, frozen=True):
     padding_side: Literal["left", "right"] = "right"
     truncation_side: Literal["left", "right"] = "right"
     pad_token: str | _AddedToken | None = None
+    bos_token: str | _AddedToken | None = None
     eos_token: str | _AddedToken | None = None
+    add_bos_token: bool | None = None
+    add_eos_token: bool | None = None
     do_lower_case: bool | None = None
     strip_accents: bool | None = None
     tokenize_chinese_chars: bool | None = None
@@ -96,6 +99,7 @@ class TextProcessor:
         self.description = f"text tokenized by {file}, at most {self._longest:,} tokens a sample"
         with _failing_as(file):
             _apply(settings, self._backend)
+            _refuse_other_ends(settings_file, settings, self._backend)
             self._backend.enable_truncation(self._longest, direction=settings.truncation_side)
             if length.low > 1:
                 pad_id = self._pad_id(settings)
@@ -116,7 +120,7 @@ class TextProcessor:
     def _pad_id(self, settings: _Settings) -> int:
         """The padding token. A decoder often has none, and is padded with the token that ends a text."""
         for token in (settings.pad_token, "[PAD]", "<pad>", settings.eos_token, "<|endoftext|>", "</s>"):
-            name = token.content if isinstance(token, _AddedToken) else token
+            name = _spelling(token)
             if name and (number := self._backend.token_to_id(name)) is not None:
                 return number
         raise FileError(self._file, "the model's length is fixed, but no pad_token is named in tokenizer_config.json")
@@ -126,6 +130,8 @@ def _refuse_unimplemented(file: Path, settings_file: Path, settings: _Settings, 
     kind = (settings.tokenizer_class or model_type or "").lower().partition("tokenizer")[0]
     if file.name == "vocab.txt" and kind not in _WORDPIECE_MODELS:
         raise FileError(file, f"nothing beside it says that it is for BERT's tokenizer; {_SAVE_IT}")
+    if file.name == "vocab.txt" and file.with_name("added_tokens.json").exists():
+        raise not_implemented(file, "added_tokens.json beside a vocab.txt", _SAVE_IT)
     asked = {
         "do_basic_tokenize": settings.do_basic_tokenize is False,
         "never_split": bool(settings.never_split),
@@ -134,6 +140,22 @@ def _refuse_unimplemented(file: Path, settings_file: Path, settings: _Settings, 
     for name, is_asked in asked.items():
         if is_asked:
             raise not_implemented(settings_file, f"the setting {name}", "save the tokens as arrays")
+
+
+def _spelling(token: str | _AddedToken | None) -> str | None:
+    return token.content if isinstance(token, _AddedToken) else token
+
+
+def _refuse_other_ends(settings_file: Path, settings: _Settings, backend: tokenizers.Tokenizer) -> None:
+    """Raises FileError if the two files disagree on a text's first or last token, as Transformers' versions then do."""
+    tokens = backend.encode("a").tokens
+    ends = {
+        "add_bos_token": (settings.add_bos_token, settings.bos_token, tokens[:1]),
+        "add_eos_token": (settings.add_eos_token, settings.eos_token, tokens[-1:]),
+    }
+    for name, (is_asked, token, end) in ends.items():
+        if is_asked is not None and token is not None and is_asked != (end == [_spelling(token)]):
+            raise not_implemented(settings_file, f"a setting {name} that tokenizer.json does not follow", _SAVE_IT)
 
 
 def _apply(settings: _Settings, backend: tokenizers.Tokenizer) -> None:
