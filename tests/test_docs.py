@@ -1,11 +1,10 @@
 """The manual's examples run, and its links lead somewhere."""
 
-import doctest
 import re
-import shlex
-import subprocess
-import sys
+import runpy
 from pathlib import Path
+
+from qinspect.report.content.rulebook import rule_docs
 
 ROOT = Path(__file__).parent.parent
 
@@ -16,16 +15,22 @@ def blocks(page, language):
     )
 
 
+def words(page):
+    """Without the figures, which differ between CPUs, and so without the order of the rows that they sort."""
+    return sorted(re.sub(r"<?-?\d[\d.,e+-]*", "#", re.sub(r"(?m)^  \S+ +– .*", "", page)).split())
+
+
 def test_the_walkthrough_prints_what_it_shows(tmp_path):
-    statuses = []
-    for step in "".join(blocks("docs/walkthrough.md", "console")).split("$ ")[1:]:
-        command, _, shown = step.partition("\n")
-        result = subprocess.run(
-            [sys.executable, "-m", *shlex.split(command)], cwd=tmp_path, capture_output=True, text=True
-        )
-        assert doctest.OutputChecker().check_output(f"...{shown.strip()}...", result.stdout, doctest.ELLIPSIS), command
-        statuses.append(result.returncode)
-    assert statuses == [1, 0, 0, 0, 0, 0, 0]
+    page = (ROOT / "docs/walkthrough.md").read_text(encoding="utf-8")
+    with_fresh_output = runpy.run_path(str(ROOT / "docs/make_walkthrough.py"))["with_fresh_output"]
+    assert words(with_fresh_output(page, tmp_path)) == words(page), "run python docs/make_walkthrough.py"
+
+
+def test_the_symptoms_name_real_rules():
+    page = (ROOT / "docs/symptoms.md").read_text(encoding="utf-8")
+    first_cells = " ".join(re.findall(r"(?m)^\| (.*?) \|", page))
+    named = set(re.findall(r"`([a-z]\w*-[\w-]+)`", first_cells))
+    assert len(named) > 20 and named <= rule_docs().keys()
 
 
 def test_the_api_examples_run(tmp_path, monkeypatch):
