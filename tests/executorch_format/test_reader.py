@@ -12,8 +12,10 @@ from tests.executorch_format.programs import (
     GROUP_SCALES,
     MATRIX,
     Program,
+    Xnnpack,
     convolution,
     language_model,
+    per_tensor,
     without_delegate,
 )
 
@@ -52,6 +54,16 @@ def test_weights_outside_a_delegate(path):
     expected = (FILTERS.T - np.arange(4)) * FILTER_SCALES
     np.testing.assert_allclose(weights.reals(), expected.T, rtol=1e-6)
     assert weights.quantizer.type_name == "int8_narrow"
+
+
+def test_a_scalar_that_is_passed_to_a_delegate_is_a_constant(path):
+    program = Program()
+    y = program.tensor([1])
+    graph = Xnnpack(program)
+    graph.node(18, graph.value(3, [1], per_tensor(0.5, 1), external=0), graph.value(1, [1], external=1))
+    graph.finish(program.value(np.array(7, "i1")), y)
+    (constant,) = read(program.save(path, program.tensor([1]), y)).quantized.values()
+    assert constant.reals().tolist() == [3]
 
 
 @pytest.mark.parametrize(

@@ -74,11 +74,13 @@ class MethodBuilder:
             if tensor.shape == shape and _same_meaning(tensor.quantizer, quantizer):
                 return tensor
         stored = self.method.stored(index)
-        if index not in self.values and stored.load and stored.sizes == sizes:
+        load = stored.load
+        if (
+            index not in self.values and load and sizes in (stored.sizes, stored.sizes or (1,))
+        ):  # XNNPACK has no scalars
             role = "bias" if stored.storage == "int32" else "weight"
-            tensor = self.add(
-                stored.name or name, sizes, storage=stored.storage, quantizer=quantizer, role=role, load=stored.load
-            )
+            fields = {"storage": stored.storage, "quantizer": quantizer, "role": role}
+            tensor = self.add(stored.name or name, sizes, load=lambda: load().reshape(sizes), **fields)
         else:
             written = self.read(index)
             tensor = self.add(name, sizes, storage=stored.storage, quantizer=quantizer)

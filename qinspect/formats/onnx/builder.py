@@ -16,7 +16,9 @@ from qinspect.model.graph import Kind, Layer, Tensor, unique_name
 from qinspect.model.quantizers import Affine, Quantizer, same_quantizer
 from qinspect.model.sizes import Shape, shape_of
 
-_QUANTIZER_SUFFIX = re.compile(r"(_quantized|_QuantizeLinear_(Input|Output)|_DequantizeLinear_Output|_Q[248]|_Bnb4|_[if]4)$")
+_QUANTIZER_SUFFIX = re.compile(
+    r"(_quantized|_QuantizeLinear_(Input|Output)|_DequantizeLinear_Output|_Q[248]|_Bnb4|_[if]4)$"
+)
 
 
 @dataclass(slots=True)
