@@ -56,7 +56,7 @@ async def test_a_failure_shows_and_another_model_can_be_opened(jobs):
         assert "net.onnx: the file is [/empty]" in user.screen
         jobs.send(done(structs.replace(FROM_THE_FILE, coverage=Coverage(failure="the runtime crashed"))))
         await user.press("ctrl+o")
-        typed = "'my net.onnx' ", "f.onnx", "*.npy", "1, 2, 3", "", "", "", ""
+        typed = "'my net.onnx' ", "f.onnx", "*.npy", "1, 2, 3", "", "", "", "", "", ""
         for field, text in zip(user.app.screen.query("Input"), typed, strict=True):
             field.value = text
         await user.press("enter")
