@@ -64,7 +64,7 @@ class Converter:
                 f"{wanted([tensor])}; save codes as {storage} and real values as float32, or {_HOW_TO_SCALE}",
             )
         elif data.dtype.kind in "iu" and storage.kind == "f":
-            if data.dtype == np.uint8 and self._usual_scaling() != (0.0, 1.0):
+            if data.dtype == np.uint8 and usual_scaling(self.graph, self.tensor) != (0.0, 1.0):
                 raise FileError(
                     origin,
                     f"the model takes {wanted([tensor])}, but the data is uint8; save floats, or {_HOW_TO_SCALE}",
@@ -83,7 +83,7 @@ class Converter:
         if codes.dtype == np.int8 and _wraps_around(codes):
             cause = "these look like pixels in 0..255 that were cast to int8, so that the bright ones are negative"
             raise FileError(origin, f"{cause}; save them in a .npy file as uint8, and {_HOW_TO_SCALE}")
-        if codes.dtype == np.uint8 and self._usual_scaling() is None:
+        if codes.dtype == np.uint8 and usual_scaling(self.graph, self.tensor) is None:
             low, high = (end.item() for end in grid.output_range)
             std = 255 / (high - low) if high > low else 1
             raise FileError(
@@ -107,7 +107,7 @@ class Converter:
         std = asked.std or (1.0,)
         reason = ""
         if asked.mean is None and asked.std is None:
-            if (usual := self._usual_scaling()) is None:
+            if (usual := usual_scaling(self.graph, self.tensor)) is None:
                 raise FileError(
                     origin, f"the model does not say how to scale pixels for {self.tensor.name!r}; {_HOW_TO_SCALE}"
                 )
@@ -126,19 +126,20 @@ class Converter:
         offset, divisor = (np.array(values, np.float32).reshape(along) for values in (mean, std))
         return (pixels.astype(np.float32) - offset) / divisor
 
-    def _usual_scaling(self) -> tuple[float, float] | None:
-        """The mean and std, if the input's type or its quantizer's range leaves no doubt about them."""
-        if self.tensor.storage == "uint8" and self.tensor.quantizer is None:
-            return 0.0, 1.0
-        quantized = first_quantized(walk_forward(self.graph, self.tensor, MOVES_AND_CASTS))
-        if quantized is None or quantized.grid is None:
-            return None
-        low, high = quantized.grid.input_range
-        for (usual_low, usual_high), scaling in _USUAL_SCALINGS.items():
-            slack = (usual_high - usual_low) / 100
-            if np.all(abs(low - usual_low) <= slack) and np.all(abs(high - usual_high) <= slack):
-                return scaling
+
+def usual_scaling(graph: Graph, tensor: Tensor) -> tuple[float, float] | None:
+    """The mean and std, if the input's type or its quantizer's range leaves no doubt about them."""
+    if tensor.storage == "uint8" and tensor.quantizer is None:
+        return 0.0, 1.0
+    quantized = first_quantized(walk_forward(graph, tensor, MOVES_AND_CASTS))
+    if quantized is None or quantized.grid is None:
         return None
+    low, high = quantized.grid.input_range
+    for (usual_low, usual_high), scaling in _USUAL_SCALINGS.items():
+        slack = (usual_high - usual_low) / 100
+        if np.all(abs(low - usual_low) <= slack) and np.all(abs(high - usual_high) <= slack):
+            return scaling
+    return None
 
 
 def _wraps_around(codes: Array) -> bool:

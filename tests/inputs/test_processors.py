@@ -92,6 +92,14 @@ def test_stated_scaling_and_plain_pixels_come_before_a_found_processor(tmp_path,
     assert "preprocessor_config.json was not used" in inputs.preprocessing
 
 
+@pytest.mark.parametrize(("scale", "zero_point", "is_used"), [(1 / 255, -128, False), (2 / 255, 0, True)])
+def test_a_found_processor_must_suit_the_inputs_range(tmp_path, scale, zero_point, is_used):
+    write_json(tmp_path / "preprocessor_config.json", **CROP)
+    write_photo(tmp_path / "a.png")
+    graph = model_in(tmp_path, tensor("? 20 20 3", "int8", scale=scale, zero_point=zero_point))
+    assert ("cropped" in open_inputs(graph, tmp_path / "a.png").preprocessing) == is_used
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [

@@ -147,6 +147,10 @@ class ImageProcessor:
         steps += [f"mean {settings.image_mean} and std {settings.image_std}"] if settings.do_normalize else []
         self.description = f"images by {file}: {', '.join(steps)}, {layout.axes}"
 
+    def scales_as(self, mean: float, std: float) -> bool:
+        """Whether its values are (pixel - mean) / std, to within a pixel's step."""
+        return bool(np.all(np.abs(self._levels * std + mean - np.arange(256)[:, None]) < 1))
+
     def __call__(self, path: Path) -> Array:
         """The pixel values in the input's layout, without a batch axis."""
         image = decode_upright(path).convert("RGB")

@@ -18,6 +18,7 @@ from qinspect.inputs.processors.pictures import ImageProcessor
 from qinspect.inputs.processors.tokens import TextProcessor
 from qinspect.inputs.processors.waves import SoundProcessor
 from qinspect.inputs.roles import InputRole, role_of, token_input
+from qinspect.inputs.values import usual_scaling
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.request import Preprocessing
 from qinspect.model.sizes import ANY, Size
@@ -31,6 +32,7 @@ class Processor:
     """Each part is opened when the first sample of its kind comes, so a folder that is not needed is not read."""
 
     def __init__(self, graph: Graph, folder: Folder, preprocessing: Preprocessing) -> None:
+        self._graph = graph
         self._inputs = graph.inputs
         self._folder = folder
         self._has_options = preprocessing != Preprocessing()
@@ -95,13 +97,18 @@ class Processor:
             self._remarks[f"{file} was not used, as --mean, --std or a channel order was given"] = None
             return None
         tensor = self._main_input(file, "an image")
-        if not self._folder.is_given and tensor.storage == "uint8" and tensor.quantizer is None:
+        usual = None if self._folder.is_given else usual_scaling(self._graph, tensor)
+        if usual == (0, 1):
             self._remarks[f"{file} was not used, as the model takes plain pixels"] = None
             return None
         layout = image_layout(_with_channels(tensor))
         if layout is None:
             raise FileError(file, f"the shape of {wanted([tensor])} does not say how to lay out an image")
-        self._used.append(process := ImageProcessor(self._folder, file, layout))
+        process = ImageProcessor(self._folder, file, layout)
+        if usual is not None and not process.scales_as(*usual):
+            self._remarks[f"{file} was not used, as the input is quantized to another range than it gives"] = None
+            return None
+        self._used.append(process)
         return process
 
     def _for_sound(self, path: Path, tensor: Tensor) -> SoundProcessor:
