@@ -72,7 +72,7 @@ def test_report_with_inputs(job):
     run("report", "good.onnx", *DATA, "-o", "r.json", "-o", "r.html", "-o", "r.pdf")
     report = json.loads((job / "r.json").read_bytes())
     assert report["coverage"]["samples"] == 40 and report["outputs"][0]["cosine"] > 0.99
-    assert b"data:image/" in (job / "r.html").read_bytes() and (job / "r.pdf").read_bytes().startswith(b"%PDF")
+    assert b'id="pack-0"' in (job / "r.html").read_bytes() and (job / "r.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_fix_and_diff():

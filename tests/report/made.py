@@ -3,10 +3,11 @@
 import math
 
 import numpy as np
+from msgspec import structs
 
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Coverage, Inspection, Parameter, Provenance, TensorResult
-from qinspect.model.measurements import Accumulated, Channels, Histograms, Local, Observed, OutputResult, Replay
+from qinspect.model.measurements import Accumulated, Bulk, Channels, Histograms, Local, Observed, OutputResult, Replay
 from qinspect.model.storage import Storage
 from qinspect_kernels.histogram import Histogram
 
@@ -85,6 +86,45 @@ def broken():
         coverage=Coverage(samples=32, matched=3, unmatched=("conv1.weight",), notes=("1 layer was not replayed.",)),
         provenance=Provenance(reference="float.onnx", inputs="x.npz", sha256={"m.onnx": "ab" * 32}, files=("m.onnx",)),
     )  # fmt: skip
+
+
+def masked():
+    """Attention scores whose range is set by a mask's constant, so that the real ones all round to 0."""
+    whole = Histogram(np.array([-3.4e38, -3.4e38, 0, 0]), np.array([800, 0, 200]))
+    bulk = Bulk(Histogram(np.linspace(-6, 6, 5), np.array([10, 90, 90, 10])), share=0.2, sentinels=0.8)
+    scores = measured("scores", 0, 764.0, severity="error")
+    histograms = structs.replace(scores.histograms, range=(-3.4e38, 0.0), input=whole, output=whole, bulk=bulk)
+    findings = (Finding("sentinel-range", "error", ("scores",), (), "a mask set the range", "leave it in float"),)
+    return inspection(structs.replace(scores, histograms=histograms), findings=findings)
+
+
+def transformer():
+    """Twelve blocks in a chain, each with a weight and two activations. Block 3 has nearly all the loss."""
+    tensors = []
+    for layer in range(12):
+        block = f"layer.{layer}"
+        weight, scores, hidden = f"onnx::MatMul_{754 + layer}", f"/{block}/attention/MatMul_3", f"/{block}/ffn/Add"
+        before = (f"/layer.{layer - 1}/ffn/Add",) * (layer > 0)
+        after = (f"/layer.{layer + 1}/attention/MatMul_3",) * (layer < 11)
+        fault = {"severity": "warning", "impact": 0.3334} if layer == 3 else {"impact": 3e-5 + layer * 1e-9}
+        common = {"block": block, "op": "MatMul"}
+        tensors += [
+            measured(
+                weight,
+                3 * layer,
+                45.0,
+                role="weight",
+                label=f"{block}/attention/query weight",
+                consumers=(scores,),
+                **common,
+            ),
+            measured(
+                scores, 3 * layer + 1, 33.0 - layer, producers=(weight, *before), consumers=(hidden,), **common, **fault
+            ),
+            measured(hidden, 3 * layer + 2, 60.0 + layer, producers=(scores,), consumers=after, block=block, op="Add"),
+        ]
+    findings = (finding("values-zeroed", "warning", "/layer.3/attention/MatMul_3"),)
+    return inspection(*tensors, findings=findings, outputs=broken().outputs)
 
 
 def hostile():

@@ -13,8 +13,8 @@ from qinspect.report.content.heat_map import heat_maps
 from qinspect.report.content.language import largest_falls, quoted
 from qinspect.report.content.order import order
 from qinspect.report.plots.figures import place_plot
-from qinspect.report.plots.model_plots import model_plots
-from qinspect.report.writers import html, pages
+from qinspect.report.plots.model_plots import impact_plots, model_plots
+from qinspect.report.writers import pages
 from qinspect.report.writers.html import to_html
 from qinspect.report.writers.markdown import to_markdown
 from qinspect.report.writers.style import Style
@@ -26,9 +26,8 @@ from tests.report.test_hostile_names import Page
 @pytest.fixture(autouse=True)
 def without_tensors_plots(monkeypatch):
     """They take most of the time, and have tests of their own."""
-    for writer in html, pages:
-        monkeypatch.setattr(writer, "tensor_plots", lambda *_: [])
-        monkeypatch.setattr(writer, "model_plots", lambda *_: [])
+    monkeypatch.setattr(pages, "tensor_plots", lambda *_: [])
+    monkeypatch.setattr(pages, "model_plots", lambda *_: [])
 
 
 def in_text(inspection):
@@ -86,7 +85,8 @@ def test_a_plain_check_gives_size_and_types():
 
 def test_the_order_is_named_for_what_decides_it():
     unmeasured = made.tensor("a", role="weight")
-    assert order(made.inspection(unmeasured)) == order(made_text.ranked()) == "worst first"
+    assert order(made.broken()) == order(made_text.ranked()) == "worst first"
+    assert order(made.inspection(unmeasured)) == "by position"
     assert order(made.inspection(unmeasured, format="safetensors")) == "by position"
     flagged = made.tensor("b", severity="warning", local=made.local(20.0))
     assert order(made.inspection(flagged, format="gguf")) == "by finding, then by SQNR"
@@ -100,7 +100,7 @@ def test_a_ranking_that_reaches_no_weight_changes_no_words():
 def test_the_plots_of_a_ranking_count_in_per_cent():
     figure = Figure((8, 6))
     with pages.report_style():
-        for plot in model_plots(made_text.ranked())[:2]:
+        for plot in (model_plots(made_text.ranked())[0], *impact_plots(made_text.ranked())):
             place_plot(plot, figure, 0, 0, 8)
         figure.draw_without_rendering()
     heat, bars = figure.axes

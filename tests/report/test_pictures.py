@@ -1,14 +1,11 @@
-"""The HTML, PDF and PNG reports."""
+"""The charts, and the PDF and PNG reports."""
 
-import base64
 import hashlib
 import io
 import json
 import math
 import re
-import shutil
 from itertools import pairwise
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -23,88 +20,57 @@ from qinspect.model.measurements import Histograms
 from qinspect.report.document import load_report
 from qinspect.report.export import write_report
 from qinspect.report.plots.figures import place_plot, report_style
-from qinspect.report.plots.model_plots import model_plots
+from qinspect.report.plots.model_plots import impact_plots, model_plots
+from qinspect.report.plots.scales import value_axis
 from qinspect.report.plots.tensor_plots import tensor_plots
-from qinspect.report.writers.html import to_html
 from qinspect.report.writers.pages import to_pdf, to_png
-from qinspect.wording import printable
 from qinspect_kernels.histogram import Histogram
 from tests.report import made
-from tests.report.browser import chromium_page
-
-NAMES = "[...document.querySelectorAll('#tensors tbody tr')].map(row => row.cells[0].textContent)"
+from tests.report.test_language import on_pages
 
 
-@pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("no chromium on PATH")
-    with chromium_page(program, tmp_path_factory.mktemp("profile")) as opened:
-        yield opened
+def test_a_tensor_gets_charts_of_what_was_measured_and_a_probe_is_labelled():
+    broken = made.broken()
+    titles = [[chart.title for chart in tensor_plots(broken, tensor)] for tensor in broken.tensors[:2]]
+    assert titles == [
+        ["Input (synthetic)", "Parameters by channel"],
+        ["Input and output", "Error", "Accumulators", "Values by channel", "SQNR by channel"],
+    ]
 
 
-def show(page, inspection, folder):
-    write_report(inspection, folder / "report.html")
-    page.open(folder / "report.html")
+@pytest.mark.parametrize("seed", range(5))
+def test_a_histogram_has_the_counts_that_numpy_finds_between_its_edges(seed):
+    random = np.random.default_rng(seed)
+    values = random.normal(random.normal(), 10 ** random.uniform(-2, 30), 500)
+    levels, counts = np.unique(values, return_counts=True)
+    exact = extreme(np.repeat(levels, 2), np.column_stack([counts, 0 * counts]).ravel()[:-1], None)
+    bars = tensor_plots(made.inspection(exact), exact)[0].marks[0]
+    assert 10**bars.tops - 1 == pytest.approx(np.histogram(values, bars.edges)[0])
 
 
-def assert_quiet_and_offline(page):
-    assert page.run("[...document.images].every(image => image.naturalWidth > 0)")
-    assert not page.seen("Log.entryAdded", "Runtime.exceptionThrown", "Page.javascriptDialogOpening")
-    addresses = [event["request"]["url"] for event in page.seen("Network.requestWillBeSent")]
-    assert [address.split(":")[0] for address in addresses if not address.startswith("data:")] == ["file"]
+@pytest.mark.parametrize("seed", range(20))
+def test_an_axis_holds_its_values_and_its_ticks_say_where_they_are(seed):
+    random = np.random.default_rng(seed)
+    values = random.normal(random.choice([0, 1, -1000]), 10 ** random.uniform(-6, 1), 3) * 10 ** random.uniform(-30, 30)
+    axis = value_axis("", values, [math.nan, math.inf])
+    assert axis.low < values.min() and values.max() < axis.high and 2 <= len(axis.ticks) <= 6
+    assert [float(text) for _, text in axis.ticks] == pytest.approx([value for value, _ in axis.ticks], rel=1e-9, abs=0)
 
 
-def test_the_table_sorts_and_filters(page, tmp_path):
-    def sorted_by(title):
-        page.run(f"[...document.querySelectorAll('#tensors th button')].find(b => b.textContent == '{title}').click()")
-        return page.run(NAMES)
-
-    def filtered(control, value):
-        element = f"document.getElementById('{control}')"
-        page.run(f"{element}.value = '{value}'; {element}.dispatchEvent(new Event('input'))")
-        return page.run(NAMES)
-
-    show(page, made.broken(), tmp_path)
-    assert sorted_by("SQNR") == ["relu1", "logits", "pixels", "conv1.weight"]
-    assert sorted_by("SQNR") == ["pixels", "logits", "relu1", "conv1.weight"]
-    assert sorted_by("SQNR") == ["conv1.weight", "relu1", "logits", "pixels"]
-    assert sorted_by("tensor") == ["conv1.weight", "logits", "pixels", "relu1"]
-    assert filtered("role", "activation") == ["logits", "pixels", "relu1"]
-    assert filtered("severity", "warning") == ["logits", "relu1"]
-    assert filtered("search", "RELU int8") == ["relu1"]
-    assert page.run("document.getElementById('count').textContent") == "1 of 4"
-    assert_quiet_and_offline(page)
-
-
-def test_hostile_names_stay_text_in_the_browser(page, tmp_path):
-    show(page, made.hostile(), tmp_path)
-    assert page.run(NAMES) == [printable(name) for name in made.HOSTILE]
-    assert page.run("[document.scripts.length, document.querySelectorAll('[onerror]').length]") == [1, 0]
-    assert_quiet_and_offline(page)
-
-
-def test_a_long_table_shows_its_start_until_asked(page, tmp_path):
-    show(page, made.inspection(*(made.tensor(f"t{index}", index, parameters=()) for index in range(1200))), tmp_path)
-    assert len(page.run(NAMES)) == 1000
-    page.run("document.getElementById('more').click()")
-    assert (
-        page.run("[...document.querySelectorAll('#tensors tbody tr')].filter(row => row.offsetHeight).length") == 1200
-    )
-
-
-def pictures(html):
-    found = re.findall(r'<img src="data:image/svg\+xml;base64,([^"]+)" alt="([^"]+)"', html)
-    return [(title, " ".join(ElementTree.fromstring(base64.b64decode(svg)).itertext())) for svg, title in found]
-
-
-def test_html_plots_what_was_measured_and_labels_a_probe():
-    titles = {title for title, _ in pictures(to_html(made.broken()))}
-    assert {"Error along the model", "Impact on the outputs", "Input and output", "Error", "Accumulators"} <= titles
-    assert {"SQNR by channel", "Input (synthetic)"} <= titles
+def test_a_masked_tensor_shows_its_real_values_first_and_no_chart_that_looks_sound():
+    masked = made.masked()
+    close, whole = tensor_plots(masked, masked.tensors[0])
+    assert -7 < close.x.low < close.x.high < 7 and "all become one number" in close.guide
+    assert whole.x.low < -3e38 and "Ideally" not in whole.guide
+    assert "Close-up" in on_pages(masked)
 
 
 def test_a_checkpoint_gets_a_heat_map_whose_labels_are_not_maths():
-    assert "ffn_$up^$" in dict(pictures(to_html(made.checkpoint())))["Layer by projection"]
+    figure = Figure((8, 3))
+    with report_style():
+        place_plot(model_plots(made.checkpoint())[0], figure, 0, 0, 8)
+        figure.draw_without_rendering()
+    assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == ["attn_q", "ffn_$up^$"]
 
 
 def test_one_cause_crowds_out_no_other():
@@ -140,7 +106,10 @@ EXTREMES = made.inspection(
 @pytest.mark.parametrize("inspection", [made.broken(), made.checkpoint(), EXTREMES], ids=["cnn", "llm", "extremes"])
 def test_every_plot_has_labels_and_stays_in_its_frame(inspection):
     small = [plot for tensor in inspection.tensors[:4] for plot in tensor_plots(inspection, tensor)]
-    for plot, width in [*((plot, 7.2) for plot in model_plots(inspection)), *((plot, 2.4) for plot in small)]:
+    for plot, width in [
+        *((plot, 7.2) for plot in model_plots(inspection) + impact_plots(inspection)),
+        *((plot, 2.4) for plot in small),
+    ]:
         with report_style():
             figure = Figure((width, plot.height))
             place_plot(plot, figure, 0, 0, width)

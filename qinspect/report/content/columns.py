@@ -9,6 +9,7 @@ from qinspect.model import judge
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.order import has_kl_shares
+from qinspect.report.content.shares import loss_shares
 from qinspect.wording import UNMEASURED, cosine, decibels, number, percent, span
 
 
@@ -61,8 +62,6 @@ _TENSORS = (
     Column("bits", lambda t: t.storage and t.storage.bits_per_weight, number, "Bits per weight, scales included."),
     Column("entropy", lambda t: t.storage and t.storage.code_entropy_bits, number, GUIDE["storage"]),
 )
-_IMPACT = Column("impact", lambda t: t.impact, number, GUIDE["impact"])
-_KL_SHARE = Column("share of KL", lambda t: t.impact, percent, GUIDE["kl_share"])
 _OUTPUTS = (
     Column("output", lambda o: o.name),
     Column("kind", lambda o: o.kind if o.basis else None),
@@ -81,10 +80,16 @@ def filled(columns: Sequence[Column], rows: Sequence[Any]) -> list[Column]:
     return [column for column in columns if any(column.value(row) is not None for row in rows)]
 
 
+def impact_column(inspection: Inspection) -> Column:
+    """Each tensor's share of the loss at the outputs, which for a checkpoint run on text is the KL."""
+    shares = loss_shares(inspection)
+    title, guide = ("share of KL", "kl_share") if has_kl_shares(inspection) else ("impact", "impact")
+    return Column(title, lambda tensor: shares.get(tensor.name), percent, GUIDE[guide])
+
+
 def tensor_columns(inspection: Inspection, *, brief: bool) -> list[Column]:
     """The columns that have a value. `brief` keeps only the main ones, unless none of those is a measurement."""
-    impact = _KL_SHARE if has_kl_shares(inspection) else _IMPACT
-    columns = filled((*_TENSORS, impact), inspection.tensors) or [_TENSORS[0]]
+    columns = filled((*_TENSORS, impact_column(inspection)), inspection.tensors) or [_TENSORS[0]]
     if inspection.is_checkpoint:
         columns = [each._replace(guide=GUIDE["weight_sqnr"]) if each.title == "SQNR" else each for each in columns]
     kept = [column for column in columns if column.brief]

@@ -1,6 +1,7 @@
 """What the order of a result's tensors means.
 
-A checkpoint's weights are "worst first" only once they are ranked, since their own error says little about damage.
+A network's tensors are "worst first" only once something was measured. A checkpoint's weights are so only once they are
+ranked, since their own error says little about damage.
 """
 
 from qinspect.model.inspection import Inspection
@@ -9,7 +10,9 @@ _CAUTION = "This order does not show which weights matter."
 
 
 def is_worst_first(inspection: Inspection) -> bool:
-    return not inspection.is_checkpoint or any(tensor.impact is not None for tensor in inspection.tensors)
+    if inspection.is_checkpoint:
+        return any(tensor.impact is not None for tensor in inspection.tensors)
+    return any(tensor.local or tensor.impact is not None for tensor in inspection.tensors)
 
 
 def has_kl_shares(inspection: Inspection) -> bool:
@@ -36,6 +39,8 @@ def how_to_rank(inspection: Inspection) -> str:
     """Sentences that warn of the order and say how to get the real one. Empty if the order is worst first."""
     if is_worst_first(inspection):
         return ""
+    if not inspection.is_checkpoint:
+        return "No tensor's own error was measured, so this order does not show which ones matter."
     if inspection.ranking is not None:
         return f"{_CAUTION} No weight could be ranked."
     absent = {"--reference": inspection.provenance.reference is None, "--inputs TEXT": inspection.text is None}

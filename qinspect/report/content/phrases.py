@@ -12,9 +12,14 @@ from qinspect.report.content.makeup import makeup
 from qinspect.wording import FORMAT_NAMES, cosine, counted, decibels, listed, number, percent
 
 
+def badge(finding: Finding) -> str:
+    """A finding's severity, such as "known warning" for one that a baseline has."""
+    return f"{'known ' if finding.known else ''}{finding.severity}"
+
+
 def title(finding: Finding) -> str:
     """A finding's severity and rule, such as "known warning heavy-clipping"."""
-    return f"{'known ' if finding.known else ''}{finding.severity} {finding.rule}"
+    return f"{badge(finding)} {finding.rule}"
 
 
 def place(finding: Finding) -> str:
@@ -93,6 +98,11 @@ def gaps(inspection: Inspection) -> list[str]:
     for gap, names in sorted(unmeasured.items(), key=lambda item: -len(item[1])):
         sentences.append(f"{counted(len(names), 'tensor')} not fully measured ({listed(names, 1)}): {gap}")
     return sentences
+
+
+def full_name(tensor: TensorResult) -> str:
+    """A tensor's name by its layer, if it has one, with the file's name beside it."""
+    return f"{tensor.label} ({tensor.name})" if tensor.label else tensor.name
 
 
 def granularity(tensor: TensorResult) -> str:

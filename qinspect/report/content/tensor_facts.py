@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain, groupby
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from qinspect.model.device import DeviceDifference
 from qinspect.model.inspection import Inspection, TensorResult
+from qinspect.model.measurements import Histograms
 from qinspect.report.content.columns import levels_used
-from qinspect.report.content.order import has_kl_shares
+from qinspect.report.content.impact import share_in_words
 from qinspect.report.content.phrases import granularity, parameter_text
+from qinspect.report.content.shares import loss_shares
 from qinspect.wording import cosine, counted, decibels, listed, number, percent, span
 
 SOURCES = {
@@ -22,6 +24,8 @@ SOURCES = {
     "synthetic": "synthetic",
 }
 """What a figure or a histogram was measured on."""
+_OF_SENTINELS = "of the sentinels only"
+"""They carry nearly all the signal, so an SQNR or a cosine says nothing of the real values."""
 
 
 class Fact(NamedTuple):
@@ -32,19 +36,20 @@ class Fact(NamedTuple):
     severity: Literal["", "warning", "error"] = ""
 
 
-def tensor_facts(inspection: Inspection, tensor: TensorResult) -> Iterator[tuple[str, str]]:
-    """Every fact of the whole tensor as a label and its text, with each list joined into one text."""
+def tensor_facts(inspection: Inspection, tensor: TensorResult, shares: Mapping[str, float]) -> Iterator[Fact]:
+    """Every fact of the whole tensor, with each list joined into one. `shares` are the result's `loss_shares`."""
     facts = chain(
         [Fact(tensor.role, tensor.shape)],
         quantizer_facts(tensor),
         (Fact(label, span(*ends)) for label, ends in ranges(tensor).items()),
-        error_facts(inspection, tensor),
+        error_facts(inspection, tensor, shares),
         device_facts(tensor.device),
         replay_facts(tensor),
         storage_facts(tensor),
     )
-    for label, items in groupby(facts, attrgetter("label")):
-        yield label, "; ".join(item.text for item in items)
+    for _, group in groupby(facts, attrgetter("label")):
+        items = list(group)
+        yield items[0]._replace(text="; ".join(item.text for item in items))
 
 
 def quantizer_facts(tensor: TensorResult, channel: int | None = None) -> Iterator[Fact]:
@@ -73,22 +78,31 @@ def ranges(tensor: TensorResult) -> dict[str, tuple[float, float]]:
     return {label: ends for label, ends in labelled.items() if ends}
 
 
-def error_facts(inspection: Inspection, tensor: TensorResult) -> Iterator[Fact]:
+def has_sentinels(histograms: Histograms | None) -> bool:
+    """Whether the tensor with these histograms holds huge constants, such as an attention mask's, among real values."""
+    return bool(histograms and histograms.bulk and histograms.bulk.sentinels)
+
+
+def error_facts(
+    inspection: Inspection, tensor: TensorResult, shares: Mapping[str, float] | None = None
+) -> Iterator[Fact]:
+    """The tensor's errors. A caller that lists many tensors gives the result's `loss_shares`, to find them once."""
     local = tensor.local
-    if local:
+    if local and has_sentinels(tensor.histograms):
+        yield Fact("local SQNR", f"{decibels(local.sqnr_db)}, {_OF_SENTINELS}", "warning")
+    elif local:
         yield Fact("local SQNR", f"{decibels(local.sqnr_db)}, {SOURCES[local.source]}")
     if tensor.twin and tensor.twin.rescaled:
         yield Fact("reference", "rescaled first, as the model's channels are")
     if tensor.twin and (mismatch := tensor.twin.mismatch):
         change = f", {mismatch.change}" if mismatch.change else ""
         yield Fact("far rows", f"{mismatch.count:,} of {tensor.twin.rows:,}, at {decibels(mismatch.sqnr_db)}{change}")
-    if tensor.accumulated:
+    if tensor.accumulated and has_sentinels(tensor.histograms):
+        yield Fact("accumulated", f"{decibels(tensor.accumulated.sqnr_db)}, {_OF_SENTINELS}", "warning")
+    elif tensor.accumulated:
         yield Fact("accumulated", f"{decibels(tensor.accumulated.sqnr_db)}, cosine {cosine(tensor.accumulated.cosine)}")
-    if tensor.impact is not None and has_kl_shares(inspection):
-        yield Fact("impact", f"{percent(tensor.impact)} of the KL")
-    elif tensor.impact is not None:
-        is_estimated = inspection.ranking is not None and inspection.ranking.estimated
-        yield Fact("impact", number(tensor.impact) + (", estimated" if is_estimated else ""))
+    if tensor.impact is not None:
+        yield Fact("impact", share_in_words(inspection, (shares or loss_shares(inspection))[tensor.name]))
     if local:
         if local.clipped is not None:
             part = f", {percent(local.clipping_share)} of the error" if local.clipping_share else ""

@@ -1,102 +1,82 @@
-"""Plots of how far a device's tensors are from what the model computes."""
+"""Charts of how far a device's tensors are from what the model computes."""
 
 from __future__ import annotations
 
-from functools import partial
-
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
 
 from qinspect.model.device import DeviceDifference
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.device import DeviceRow, bin_labels, device_rows
 from qinspect.report.content.guide import GUIDE
-from qinspect.report.plots.figures import (
-    BLUE,
-    GREY,
-    MANY_POINTS,
-    SEVERITY_COLOURS,
-    VIOLET,
-    Plot,
-    add_legend,
-    whole_ticks,
+from qinspect.report.plots.chart import Axis, Chart, Dots, Ink, Mark, Numbers, Shape, Steps, Tiles
+from qinspect.report.plots.scales import count_axis, count_heights, index_axis
+from qinspect.wording import counted, percent
+from qinspect_kernels.number_types import Array
+
+_RAREST_EXPONENT = -5
+"""A bin that holds less than this power of ten of a tensor's values gets the faintest colour."""
+_KINDS: tuple[tuple[str, tuple[str, ...], Ink, Shape], ...] = (
+    ("within rounding", ("exact", "rounding"), "blue", "circle"),
+    ("not its own fault", ("inherited", "cpu"), "warning", "square"),
+    ("wrong", ("wrong",), "error", "diamond"),
 )
 
-_RAREST_SHARE = 1e-5
-_POSITION = "compared tensor, in the order of computing"
 
-
-def device_plots(inspection: Inspection) -> list[Plot]:
+def device_plots(inspection: Inspection) -> list[Chart]:
     rows = device_rows(inspection)
     if not any(row.found.max_steps for row in rows):
         return []
-    return [
-        Plot("Steps of difference along the model", GUIDE["device"], partial(_along_the_model, rows)),
-        Plot("Each tensor's differences", GUIDE["device_map"], partial(_histograms, rows), 2.6, right=0.95),
-    ]
+    positions = index_axis("compared tensor, in the order of computing", 0, len(rows) - 1)
+    return [_along_the_model(rows, positions), _histograms(rows, positions)]
 
 
-def difference_plot(found: DeviceDifference) -> Plot:
-    return Plot("Difference on the device", GUIDE["device_steps"], partial(_histogram, found))
+def difference_plots(found: DeviceDifference | None) -> list[Chart]:
+    """The histogram of one tensor's differences, if it has any."""
+    if found is None or not found.max_steps:
+        return []
+    heights = count_heights(found.histogram.counts)
+    x = _bin_axis("device − model, in steps", bin_labels(found.histogram), 2)
+    bars = Steps(np.arange(heights.size + 1) - 0.5, heights, "violet")
+    return [Chart("Difference on the device", GUIDE["device_steps"], x, count_axis(heights), [bars])]
 
 
-def _along_the_model(rows: list[DeviceRow], axes: Axes) -> None:
+def _heights(steps: Numbers) -> Array:
+    return np.log2(1 + np.asarray(steps, np.float64))
+
+
+def _along_the_model(rows: list[DeviceRow], positions: Axis) -> Chart:
     allowed = [row.found.allowed_steps for row in rows]
-    edges = np.arange(len(rows) + 1) - 0.5
-    axes.stairs(allowed, edges, fill=True, color=GREY, alpha=0.25, label="rounding explains")
-    kinds = (
-        ("within rounding", ("exact", "rounding"), BLUE, "o"),
-        ("not its own fault", ("inherited", "cpu"), SEVERITY_COLOURS["warning"], "s"),
-        ("wrong", ("wrong",), SEVERITY_COLOURS["error"], "D"),
-    )
-    for label, verdicts, colour, marker in kinds:
-        points = [(index, row.found.max_steps) for index, row in enumerate(rows) if row.found.verdict in verdicts]
-        if points:
-            x, y = zip(*points, strict=True)
-            axes.plot(x, y, marker, color=colour, ms=4.5, mew=0, label=label, rasterized=len(x) > MANY_POINTS)
-    top = max(*allowed, *(row.found.max_steps for row in rows))
-    axes.set_yscale("symlog", linthresh=2)
-    ticks = [tick for tick in (0, 1, 2, *(4**power for power in range(1, 9))) if tick <= 1.5 * top]
-    axes.set_yticks(ticks, map(str, ticks))
-    axes.set(xlabel=_POSITION, ylabel="largest difference, steps", ylim=(-0.25, 1.5 * top), xlim=edges[[0, -1]])
-    whole_ticks(axes)
-    add_legend(axes)
+    marks: list[Mark] = [Steps(np.arange(len(rows) + 1) - 0.5, _heights(allowed), "grey", label="rounding explains")]
+    for label, verdicts, ink, shape in _KINDS:
+        if places := [index for index, row in enumerate(rows) if row.found.verdict in verdicts]:
+            steps = [rows[index].found.max_steps for index in places]
+            names = [rows[index].name for index in places]
+            notes = [f"{label}: up to {counted(each, 'step')}" for each in steps]
+            marks.append(Dots(places, _heights(steps), ink, label, shape, tensors=names, notes=notes))
+    top = 1.5 * max(*allowed, *(row.found.max_steps for row in rows))
+    ticks = [(float(_heights([tick])[0]), str(tick)) for tick in (0, *(4**power for power in range(9))) if tick <= top]
+    y = Axis("largest difference, steps", -0.3, float(_heights([top])[0]), ticks)
+    return Chart("Steps of difference along the model", GUIDE["device"], positions, y, marks)
 
 
-def _histograms(rows: list[DeviceRow], axes: Axes) -> None:
+def _histograms(rows: list[DeviceRow], positions: Axis) -> Chart:
     """Each column is one tensor's histogram. They are all centred on 0, and have the same bins as far as they reach."""
     widest = max((row.found.histogram for row in rows), key=lambda histogram: histogram.counts.size)
-    bins = widest.counts.size
-    counts = np.array(
-        [np.pad(each.counts, (bins - each.counts.size) // 2) for each in (r.found.histogram for r in rows)]
-    )
-    shares = np.ma.masked_equal(counts / counts.sum(1, keepdims=True), 0).clip(_RAREST_SHARE)
-    edges = np.arange(len(rows) + 1) - 0.5, np.arange(bins + 1) - 0.5
-    colours = matplotlib.colormaps["viridis_r"]
-    norm = LogNorm(_RAREST_SHARE, 1)
-    mesh = axes.pcolormesh(*edges, shares.T, cmap=colours, norm=norm, rasterized=shares.size > MANY_POINTS)
-    axes.set_yticks(*_ticks(bin_labels(widest), 3))
-    axes.set(xlabel=_POSITION, ylabel="device − model, steps")
-    axes.grid(False)
-    whole_ticks(axes)
-    bar = axes.figure.colorbar(mesh, cax=axes.inset_axes((1.02, 0, 0.02, 1)), label="share of the values")
-    bar.set_ticks([1e-4, 1e-2, 1], labels=["0.01%", "1%", "100%"])
-    bar.minorticks_off()
-    bar.outline.set_visible(False)
+    labels = bin_labels(widest)
+    histograms = [row.found.histogram.counts for row in rows]
+    counts = np.array([np.pad(each, (len(labels) - each.size) // 2) for each in histograms])
+    columns, bins = np.nonzero(counts)
+    shares = counts[columns, bins] / counts.sum(1)[columns]
+    notes = [f"{percent(share)} of its values, at {labels[at]}" for share, at in zip(shares, bins, strict=True)]
+    shades = np.minimum(np.log10(shares) / _RAREST_EXPONENT, 1)
+    tiles = Tiles(columns, bins, shades, [rows[column].name for column in columns], notes)
+    key = Axis("share of the values", 0, _RAREST_EXPONENT, [(0, "100%"), (-2, "1%"), (-4, "0.01%")])
+    y = _bin_axis("device − model, steps", labels, 3)
+    return Chart("Each tensor's differences", GUIDE["device_map"], positions, y, [tiles], 2.6, key)
 
 
-def _histogram(found: DeviceDifference, axes: Axes) -> None:
-    counts = found.histogram.counts
-    axes.bar(range(counts.size), 100 * counts / counts.sum(), 0.85, color=VIOLET, alpha=0.75, log=True)
-    axes.set_xticks(*_ticks(bin_labels(found.histogram), 2))
-    axes.yaxis.set_major_formatter(lambda value, position: f"{value:g}")
-    axes.minorticks_off()
-    axes.set(xlabel="device − model, in steps", ylabel="% of values (log scale)")
-
-
-def _ticks(labels: list[str], each_side: int) -> tuple[list[int], list[str]]:
+def _bin_axis(label: str, labels: list[str], ticks_each_side: int) -> Axis:
     middle = len(labels) // 2
-    places = sorted({middle + round(middle * side / each_side) for side in range(-each_side, each_side + 1)})
-    return places, [labels[place] for place in places]
+    sides = range(-ticks_each_side, ticks_each_side + 1)
+    places = sorted({middle + round(middle * side / ticks_each_side) for side in sides})
+    return Axis(label, -0.5, len(labels) - 0.5, [(place, labels[place]) for place in places])

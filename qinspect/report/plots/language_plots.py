@@ -1,54 +1,62 @@
-"""Plots of a checkpoint's run on text."""
+"""Charts of a checkpoint's run on text."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import partial
 
 import numpy as np
-from matplotlib.axes import Axes
 
 from qinspect.model.language import RoundedActivation, TextRun
-from qinspect.report.content.axes import HIGHEST_DB, LOWEST_DB
 from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.language import KINDS, clipped
-from qinspect.report.plots.figures import BLUE, GREY, TEAL, VIOLET, Plot, add_legend, whole_ticks
+from qinspect.report.plots.chart import Axis, Chart, Dots, Ink, Shape
+from qinspect.report.plots.scales import bounded_db, index_axis, log_axis, sqnr_axis, value_axis
 from qinspect.report.plots.tensor_plots import histogram_plots
+from qinspect.wording import decibels, percent
 
-_COLOURS = (BLUE, VIOLET, TEAL)
+_INKS: tuple[Ink, ...] = ("blue", "violet", "teal")
+_SHAPES: tuple[Shape, ...] = ("circle", "triangle", "square")
 
 
-def stream_plots(run: TextRun) -> list[Plot]:
-    plots = []
+def stream_plots(run: TextRun) -> list[Chart]:
+    charts = []
     if any(block.accumulated for block in run.blocks):
-        plots.append(Plot("Error of the residual stream", GUIDE["stream"], partial(_error, run), 2.0, top=0.3))
+        charts.append(_error(run))
     if any(np.isfinite(outlier.ratio) for block in run.blocks for outlier in block.outliers):
-        plots.append(Plot("Its outlier channels", GUIDE["outliers"], partial(_outliers, run), 2.1))
-    return plots
+        charts.append(_outliers(run))
+    return charts
 
 
-def clipping_plots(run: TextRun) -> list[Plot]:
+def clipping_plots(run: TextRun) -> list[Chart]:
     """The clipping of all the stored scales, if any of them clips."""
     placed = [activation for activation in run.activations if activation.block is not None]
     if not any(map(clipped, placed)):
         return []
-    return [Plot("Clipping by block", GUIDE["clipped"], partial(_clipping, placed), 2.1)]
+    marks = []
+    for (kind, label), ink, shape in zip(KINDS.items(), _INKS, _SHAPES, strict=True):
+        if scales := [each for each in placed if each.kind == kind]:
+            blocks = [each.block or 0 for each in scales]
+            percents = [100 * clipped(each) for each in scales]
+            notes = [f"{percent(clipped(each))} clipped" for each in scales]
+            marks.append(Dots(blocks, percents, ink, label, shape, tensors=[each.name for each in scales], notes=notes))
+    places = [each.block or 0 for each in placed]
+    y = value_axis("% of values", *(dots.y for dots in marks), (0,), margin=0.08)
+    return [Chart("Clipping by block", GUIDE["clipped"], index_axis("block", min(places), max(places)), y, marks, 2.1)]
 
 
-def scale_plots(activation: RoundedActivation) -> list[Plot]:
+def scale_plots(activation: RoundedActivation) -> list[Chart]:
     return histogram_plots(activation.histograms, to_limits=True) if activation.histograms else []
 
 
-def _error(run: TextRun, axes: Axes) -> None:
-    blocks, figures = zip(*((b.block, b.accumulated.sqnr_db) for b in run.blocks if b.accumulated), strict=True)
-    bounded = np.clip(np.nan_to_num(figures, nan=LOWEST_DB), LOWEST_DB, HIGHEST_DB)
-    axes.plot(blocks, bounded, "o-", color=VIOLET, ms=4, mew=0, lw=1.2)
-    axes.set_ylabel("SQNR, dB")
-    axes.margins(y=0.15)
-    _block_axis(run.blocks[0].block, run.blocks[-1].block, axes)
+def _error(run: TextRun) -> Chart:
+    figures = {block.block: block.accumulated.sqnr_db for block in run.blocks if block.accumulated}
+    notes = [f"{decibels(sqnr_db)} after block {block}" for block, sqnr_db in figures.items()]
+    line = Dots(list(figures), bounded_db(list(figures.values())), "violet", is_joined=True, notes=notes)
+    y = sqnr_axis("SQNR, dB", line.y)
+    return Chart("Error of the residual stream", GUIDE["stream"], _block_axis(run), y, [line], 2.0)
 
 
-def _outliers(run: TextRun, axes: Axes) -> None:
+def _outliers(run: TextRun) -> Chart:
     """A line for each channel. The few that reach highest are named."""
     ratios: dict[int, list[float]] = defaultdict(lambda: [np.nan] * len(run.blocks))
     for index, block in enumerate(run.blocks):
@@ -56,33 +64,16 @@ def _outliers(run: TextRun, axes: Axes) -> None:
             if np.isfinite(outlier.ratio):
                 ratios[outlier.channel][index] = outlier.ratio
     blocks = [block.block for block in run.blocks]
-    channels = sorted(ratios, key=lambda channel: -np.nanmax(ratios[channel]))
-    for channel, colour in zip(channels, _COLOURS, strict=False):
-        axes.plot(
-            blocks, ratios[channel], "o-", color=colour, ms=4, mew=0, lw=1.2, label=f"channel {channel}", zorder=3
-        )
-    for index, channel in enumerate(channels[len(_COLOURS) :]):
-        axes.plot(blocks, ratios[channel], ".", color=GREY, ms=4, mew=0, label=None if index else "others")
-    axes.set_yscale("log")
-    axes.set_ylim(bottom=1)
-    axes.minorticks_off()
-    axes.yaxis.set_major_formatter(lambda value, position: f"{value:,.0f}×")
-    axes.set_ylabel("peak over median")
-    _block_axis(blocks[0], blocks[-1], axes)
-    add_legend(axes)
+    marks = []
+    for place, channel in enumerate(sorted(ratios, key=lambda channel: -np.nanmax(ratios[channel]))):
+        notes = [f"channel {channel}: {ratio:,.0f} times the median" for ratio in ratios[channel]]
+        dots = Dots(blocks, np.log10(ratios[channel]), "muted", "others" if place == len(_INKS) else "", notes=notes)
+        if place < len(_INKS):
+            dots = dots._replace(ink=_INKS[place], label=f"channel {channel}", is_joined=True)
+        marks.append(dots)
+    y = log_axis("peak over median", np.append(marks[0].y, 0), lambda ratio: f"{ratio:,.0f}×")
+    return Chart("Its outlier channels", GUIDE["outliers"], _block_axis(run), y, marks, 2.1)
 
 
-def _clipping(activations: list[RoundedActivation], axes: Axes) -> None:
-    for (kind, label), colour, marker in zip(KINDS.items(), _COLOURS, "o^s", strict=True):
-        if points := [(each.block, 100 * clipped(each)) for each in activations if each.kind == kind]:
-            blocks, percents = zip(*points, strict=True)
-            axes.plot(blocks, percents, marker, color=colour, ms=4.5, mew=0, label=label)
-    axes.set_ylabel("% of values")
-    places = [each.block or 0 for each in activations]
-    _block_axis(min(places), max(places), axes)
-    add_legend(axes)
-
-
-def _block_axis(first: int, last: int, axes: Axes) -> None:
-    axes.set(xlabel="block", xlim=(first - 0.5, last + 0.5))
-    whole_ticks(axes)
+def _block_axis(run: TextRun) -> Axis:
+    return index_axis("block", run.blocks[0].block, run.blocks[-1].block)

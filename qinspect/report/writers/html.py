@@ -1,41 +1,54 @@
-"""One HTML file that needs nothing else, not even a network."""
+"""One HTML file that needs nothing else, not even a network.
+
+The verdict, the findings and the short tables are plain HTML. The script draws the charts, the cards and the table of
+all tensors, from data in the file.
+"""
 
 from __future__ import annotations
 
 import base64
 import hashlib
-import io
-import math
-from functools import partial
 from pathlib import Path
-from typing import Any
+from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
-from matplotlib.figure import Figure
 
 from qinspect.analysis.results.ordering import worst_tensors
-from qinspect.model.findings import SEVERITIES
-from qinspect.model.inspection import Inspection
-from qinspect.report.content import device, language, makeup, order, phrases, speed
-from qinspect.report.content import verdict as words
-from qinspect.report.content.columns import output_columns, tensor_columns
+from qinspect.model.inspection import Inspection, TensorResult
+from qinspect.report.content import columns, device, groups, impact, language, makeup, order, phrases, speed, status
 from qinspect.report.content.guide import GUIDE
+from qinspect.report.content.next_step import next_command
 from qinspect.report.content.rulebook import rule_docs
-from qinspect.report.content.tensor_facts import tensor_facts
+from qinspect.report.content.verdict import tone, verdict
 from qinspect.report.plots import language_plots
 from qinspect.report.plots.device_plots import device_plots
-from qinspect.report.plots.figures import Plot, place_plot, report_style
 from qinspect.report.plots.model_plots import model_plots
-from qinspect.report.plots.tensor_plots import tensor_plots
-from qinspect.wording import counted, printable
+from qinspect.report.writers.html_data import PageData
+from qinspect.wording import counted, percent, printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_WORST = 8
-_MOST_SCALES = 4
+_SCRIPTS = (
+    "dom",
+    "store",
+    "marks",
+    "chart",
+    "pointing",
+    "graph",
+    "card",
+    "search",
+    "table",
+    "routes",
+    "printing",
+    "main",
+)
+"""They are joined into one script, in this order."""
+_STYLES = ("page", "tables", "charts", "card", "narrow", "print")
+_FEATURED = 3
 
 
 def to_html(inspection: Inspection, *, all_histograms: bool = False) -> str:
+    """The page. Any tensor's card opens on a click, and `all_histograms` also lays them all out, as for printing."""
     environment = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -44,53 +57,49 @@ def to_html(inspection: Inspection, *, all_histograms: bool = False) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    script, styles = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("report.js", "report.css"))
-    plotted = worst_tensors(inspection, None if all_histograms else _WORST)
-    with report_style():
-        return environment.get_template("report.html").render(
-            inspection=inspection,
-            words=words,
-            counted=counted,
-            phrases=phrases,
-            speed=speed,
-            device=device,
-            device_plots=device_plots(inspection),
-            language=language,
-            language_plots=language_plots,
-            plotted_scales=None if all_histograms else _MOST_SCALES,
-            makeup=makeup,
-            order=order,
-            guide=GUIDE,
-            rules=rule_docs(),
-            overview=model_plots(inspection),
-            plotted=plotted,
-            anchors={tensor.name: f"tensor-{index}" for index, tensor in enumerate(plotted)},
-            facts=partial(tensor_facts, inspection),
-            plots=partial(tensor_plots, inspection),
-            picture=_picture,
-            columns=tensor_columns(inspection, brief=False),
-            output_columns=output_columns(inspection),
-            sort_key=_sort_key,
-            script=Markup(script),
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            styles=Markup(styles),
-        )
+    script = _joined("scripts/{}.js", _SCRIPTS)
+    environment.globals.update(
+        inspection=inspection, data=PageData(inspection), address=_address, counted=counted, percent=percent
+    )
+    return environment.get_template("report.html").render(
+        columns=columns,
+        device=device,
+        groups=groups,
+        impact=impact,
+        language=language,
+        makeup=makeup,
+        order=order,
+        phrases=phrases,
+        speed=speed,
+        status=status,
+        guide=GUIDE,
+        rules=rule_docs(),
+        tone=tone(inspection),
+        verdict=verdict(inspection),
+        step=next_command(inspection),
+        overview=model_plots(inspection),
+        device_plots=device_plots(inspection),
+        language_plots=language_plots,
+        featured=inspection.tensors if all_histograms else _featured(inspection),
+        featured_scales=None if all_histograms else _FEATURED,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        styles=_joined("styles/{}.css", _STYLES),
+    )
 
 
-def _picture(plot: Plot, width: float) -> str:
-    """An SVG as a data address. As an image, it can neither run scripts nor clash with the page's ids."""
-    figure = Figure((width, plot.height))
-    svg = io.BytesIO()
-    place_plot(plot, figure, 0, 0, width)
-    figure.savefig(svg, format="svg", dpi=150, transparent=True, metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+def _featured(inspection: Inspection) -> list[TensorResult]:
+    """The few tensors whose cards are on the page itself. Where the order means little, only a fault earns a place."""
+    first = worst_tensors(inspection, _FEATURED)
+    if order.is_worst_first(inspection):
+        return first
+    return [tensor for tensor in first if tensor.severity in ("error", "warning")]
 
 
-def _sort_key(value: Any) -> str | None:
-    """The number that a cell sorts by, as JavaScript reads it. None sorts by the cell's text."""
-    if value is None:
-        return ""
-    if isinstance(value, str):
-        return str(SEVERITIES.index(value)) if value in SEVERITIES else None
-    number = value[1] - value[0] if isinstance(value, tuple) else value
-    return "-1e999" if math.isnan(number) else f"{number:.7g}".replace("inf", "1e999")
+def _joined(pattern: str, names: tuple[str, ...]) -> Markup:
+    return Markup("\n".join((_TEMPLATES / pattern.format(name)).read_text(encoding="utf-8") for name in names))
+
+
+def _address(**parts: str) -> str:
+    """A link within the page, such as `#tensor=conv1/out`. It holds names, so that it outlasts this build of it."""
+    return "#" + urlencode({key: printable(name) for key, name in parts.items()}, safe="/:", quote_via=quote)

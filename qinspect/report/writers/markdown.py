@@ -14,11 +14,13 @@ from qinspect.report.content.columns import Column, output_columns, tensor_colum
 from qinspect.report.content.device import device_columns, device_sentences, most_different
 from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.makeup import TYPE_COLUMNS, type_rows
+from qinspect.report.content.next_step import next_command
 from qinspect.report.content.order import how_to_rank, is_worst_first, order
 from qinspect.report.content.phrases import basis, gaps, place, provenance, title
 from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.report.content.speed import by_kernel, slowest_first, speed_columns, speed_sentences
-from qinspect.report.content.verdict import verdict
+from qinspect.report.content.status import status
+from qinspect.report.content.verdict import tone, verdict
 from qinspect.wording import counted, listed, printable
 
 _MOST_FINDINGS = 8
@@ -26,15 +28,18 @@ _MOST_ROWS = 10
 _MOST_LINES = 6
 _LONGEST_CELL, _LONGEST_NAME, _LONGEST_SENTENCE = 64, 120, 500
 """With the counts above, these keep the whole under GitHub's 65,536 characters."""
+_TONES = {"failed": "❌", "suspect": "⚠️", "unmeasured": "⚪", "passed": "✅"}
 _MARKS = {"error": "🔴", "warning": "🟡", "note": "🔵"}
 
 
 def to_markdown(inspection: Inspection) -> str:
     blocks = [
-        f"## {'✅ Passed' if inspection.passed else '❌ Failed'}: {_code(inspection.model)}",
+        f"## {_TONES[tone(inspection)]} {status(inspection)}: {_code(inspection.model)}",
         f"**{_text(verdict(inspection))}**",
         _text(basis(inspection)) + ".",
     ]
+    if step := next_command(inspection):
+        blocks.append(f"{step.purpose}: {_code(step.command, _LONGEST_SENTENCE)}")
     if inspection.coverage.failure:
         blocks.append(f"Measuring stopped: {_text(inspection.coverage.failure)}")
     if findings := inspection.findings:
@@ -121,9 +126,9 @@ def _bullets(lines: Sequence[str]) -> str:
     return "\n".join(f"- {line}" for line in lines)
 
 
-def _code(name: str) -> str:
+def _code(name: str, longest: int = _LONGEST_NAME) -> str:
     """A code span, fenced by more backticks than it holds in a row."""
-    text = shortened(printable(name), _LONGEST_NAME)
+    text = shortened(printable(name), longest)
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
 

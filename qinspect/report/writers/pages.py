@@ -20,16 +20,20 @@ from qinspect.report.content.columns import Column, cells, output_columns, tenso
 from qinspect.report.content.device import device_columns, device_sentences, most_different
 from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.makeup import TYPE_COLUMNS, type_rows
+from qinspect.report.content.next_step import next_command
 from qinspect.report.content.order import first_tensors, how_to_rank, order
-from qinspect.report.content.phrases import basis, brief_place, gaps, provenance, tally, title
+from qinspect.report.content.phrases import basis, brief_place, full_name, gaps, provenance, tally, title
+from qinspect.report.content.shares import loss_shares
 from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.report.content.speed import by_kernel, slowest_first, speed_columns, speed_sentences
+from qinspect.report.content.status import status
 from qinspect.report.content.tensor_facts import tensor_facts
-from qinspect.report.content.verdict import verdict
+from qinspect.report.content.verdict import tone, verdict
+from qinspect.report.plots.chart import Chart
 from qinspect.report.plots.device_plots import device_plots
-from qinspect.report.plots.figures import INK, MUTED, SEVERITY_COLOURS, Plot, drawable, place_plot, report_style
+from qinspect.report.plots.figures import INK, MUTED, SEVERITY_COLOURS, drawable, place_plot, report_style
 from qinspect.report.plots.language_plots import clipping_plots, scale_plots, stream_plots
-from qinspect.report.plots.model_plots import model_plots
+from qinspect.report.plots.model_plots import impact_plots, model_plots
 from qinspect.report.plots.tensor_plots import tensor_plots
 from qinspect.report.writers.style import Style
 from qinspect.wording import counted
@@ -40,7 +44,12 @@ _TEXT_WIDTH = _WIDTH - 2 * _MARGIN
 _MOST_ROWS = 50
 _MOST_FINDINGS = 30
 _MOST_LINES = 12
-_GREEN = "#187a43"
+_TONES = {
+    "failed": SEVERITY_COLOURS["error"],
+    "suspect": SEVERITY_COLOURS["warning"],
+    "unmeasured": MUTED,
+    "passed": "#187a43",
+}
 
 
 class _Block(NamedTuple):
@@ -75,10 +84,12 @@ def to_png(inspection: Inspection) -> bytes:
 
 
 def _summary(inspection: Inspection, findings: int, tensors: int | None) -> Iterator[_Block]:
-    word, colour = ("PASSED", _GREEN) if inspection.passed else ("FAILED", SEVERITY_COLOURS["error"])
-    yield _text(f"{word}  {inspection.model}", 9, colour, weight="bold")
+    colour = _TONES[tone(inspection)]
+    yield _text(f"{status(inspection).upper()}  {inspection.model}", 9, colour, weight="bold")
     yield _text(verdict(inspection), 13, weight="bold", above=0.06)
     yield _text(f"{tally(inspection.findings).capitalize()}. {basis(inspection)}.", colour=MUTED, above=0.04)
+    if step := next_command(inspection):
+        yield _text(str(step), 7.5, mono=True, above=0.04)
     if inspection.coverage.failure:
         yield _text(f"Measuring stopped: {inspection.coverage.failure}", colour=colour)
     missed = gaps(inspection)
@@ -88,11 +99,13 @@ def _summary(inspection: Inspection, findings: int, tensors: int | None) -> Iter
     yield _more(len(inspection.findings) - findings, "finding")
     yield from _section("On the device", _device(inspection) if inspection.device else [])
     overview = [_table(output_columns(inspection), inspection.outputs)] if inspection.outputs else []
-    yield from _section("Overview", overview + [_plots([plot], _TEXT_WIDTH) for plot in model_plots(inspection)])
+    overview += (_plots([plot], _TEXT_WIDTH) for plot in (*model_plots(inspection), *impact_plots(inspection)))
+    yield from _section("Overview", overview)
     yield from _section("Speed", _speed(inspection.speed) if inspection.speed else [])
     if inspection.text:
         yield from _run_on_text(inspection.text, tensors)
-    shown = [_tensor(inspection, tensor) for tensor in worst_tensors(inspection, tensors)]
+    shares = loss_shares(inspection)
+    shown = [_tensor(inspection, tensor, shares) for tensor in worst_tensors(inspection, tensors)]
     shown[:1] = [_stack(_text(how_to_rank(inspection)), first) for first in shown[:1]]
     yield from _section("Every tensor" if tensors is None else first_tensors(inspection), shown)
 
@@ -171,13 +184,14 @@ def _finding(finding: Finding) -> _Block:
     )
 
 
-def _tensor(inspection: Inspection, tensor: TensorResult) -> _Block:
-    heading = f"{tensor.name} ({tensor.severity})" if tensor.severity else tensor.name
+def _tensor(inspection: Inspection, tensor: TensorResult, shares: dict[str, float]) -> _Block:
+    heading = f"{tensor.severity}: {full_name(tensor)}" if tensor.severity else full_name(tensor)
+    facts = [(fact.label, fact.text) for fact in tensor_facts(inspection, tensor, shares)]
     colour = SEVERITY_COLOURS.get(tensor.severity or "", INK)
-    return _card(heading, colour, tensor_facts(inspection, tensor), tensor.gap, tensor_plots(inspection, tensor))
+    return _card(heading, colour, facts, tensor.gap, tensor_plots(inspection, tensor))
 
 
-def _card(heading: str, colour: str, figures: Iterable[tuple[str, str]], gap: str | None, plots: list[Plot]) -> _Block:
+def _card(heading: str, colour: str, figures: Iterable[tuple[str, str]], gap: str | None, plots: list[Chart]) -> _Block:
     across = 2 if len(plots) in (2, 4) else 3
     rows = [plots[start : start + across] for start in range(0, len(plots), across)]
     facts = ";   ".join(f"{label} {text}".replace(" ", "~") for label, text in figures)
@@ -190,7 +204,7 @@ def _card(heading: str, colour: str, figures: Iterable[tuple[str, str]], gap: st
     )
 
 
-def _plots(plots: Sequence[Plot], width: float) -> _Block:
+def _plots(plots: Sequence[Chart], width: float) -> _Block:
     """A block of plots side by side, each over its guide."""
     captions = [_wrapped(plot.guide, 6.5, width - 0.15) for plot in plots]
     top = 0.06 + plots[0].height
