@@ -26,7 +26,7 @@ from qinspect.report.plots.tensor_plots import tensor_plots
 from qinspect.report.writers.pages import to_pdf, to_png
 from qinspect_kernels.histogram import Histogram
 from tests.report import made
-from tests.report.test_language import on_pages
+from tests.report.test_language import in_markdown, on_pages
 
 
 def test_a_tensor_gets_charts_of_what_was_measured_and_a_probe_is_labelled():
@@ -63,6 +63,12 @@ def test_a_masked_tensor_shows_its_real_values_first_and_no_chart_that_looks_sou
     assert -7 < close.x.low < close.x.high < 7 and "all become one number" in close.guide
     assert whole.x.low < -3e38 and "Ideally" not in whole.guide
     assert "Close-up" in on_pages(masked)
+
+
+@pytest.mark.parametrize("face", [on_pages, in_markdown])
+def test_a_weight_goes_by_its_layer_with_the_files_name_beside_it(face):
+    weight = made.measured("onnx::MatMul_754", 0, 40.0, role="weight", label="layer.2/ffn weight")
+    assert "layer.2/ffn weight (onnx::MatMul_754)" in face(made.inspection(weight))
 
 
 def test_a_checkpoint_gets_a_heat_map_whose_labels_are_not_maths():

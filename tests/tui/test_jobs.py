@@ -91,7 +91,7 @@ async def test_target_and_rank_ask_for_a_new_result(jobs):
         jobs.send(done(structs.replace(result, tensors=(ranked,), ranking=ranking)))
         await user.wait()
         assert jobs.requests[-1] == replace(WITH_INPUTS, target="tensorrt", rank=True)
-        assert "impact" in user.pane("tensors") and "0.625" in user.pane("tensors")
+        assert "impact" in user.pane("tensors") and "100.0%" in user.pane("tensors")
 
 
 async def test_an_exported_report_reopens_and_no_file_is_replaced_unasked(tmp_path):

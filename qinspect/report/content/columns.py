@@ -36,6 +36,11 @@ class Column(NamedTuple):
         return self.show(self.value(row))
 
 
+def full_name(tensor: TensorResult) -> str:
+    """A tensor's name by its layer, if it has one, with the file's name beside it."""
+    return f"{tensor.label} ({tensor.name})" if tensor.label else tensor.name
+
+
 def levels_used(tensor: TensorResult) -> int | None:
     source = tensor.local or tensor.observed
     return source.levels_used if source else None
@@ -94,6 +99,11 @@ def tensor_columns(inspection: Inspection, *, brief: bool) -> list[Column]:
         columns = [each._replace(guide=GUIDE["weight_sqnr"]) if each.title == "SQNR" else each for each in columns]
     kept = [column for column in columns if column.brief]
     return kept if brief and not all(column.is_text for column in kept) else columns
+
+
+def with_full_names(columns: Sequence[Column]) -> list[Column]:
+    """The same tensor columns, with each weight named by its layer as well as by the file."""
+    return [columns[0]._replace(value=full_name), *columns[1:]]
 
 
 def output_columns(inspection: Inspection) -> list[Column]:

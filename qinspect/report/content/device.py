@@ -57,7 +57,7 @@ def device_sentences(inspection: Inspection) -> list[str]:
     """What was compared, how the outputs fare, and what ran on the CPU."""
     run = inspection.device
     assert run is not None
-    sentences = [f"{run.name}, on {counted(run.samples, 'sample')}. {device_verdict(inspection)}"]
+    sentences = [f"Compared with {run.name}, on {counted(run.samples, 'sample')}. {device_verdict(inspection)}"]
     if worst := judge.worst_output(run.outputs):
         whose = "The untouched model's" if run.tapped_outputs else "Its"
         sentences.append(f"{whose} output {worst.name}, against the CPU's: {judge.describe(worst)}.")

@@ -11,6 +11,8 @@ GUIDE = {
     "ranges": "Ideally: neighbours have ranges of similar size. One far from the rest was set by an outlier or a mask.",
     "input": "Ideally: the values fill the range, with little beyond its limits.",
     "stretched": "The whole range. Most real values fill only a sliver of it, which the close-up shows.",
+    "synthetic": "A bell curve made up to fill the range. It cannot show whether the range fits the model's data.",
+    "synthetic_error": "What this quantizer does to the made-up values. The tails are those beyond its limits.",
     "output": "Ideally: the same shape as the input, with no spike at a limit or at zero.",
     "error": "Ideally: flat, and within half a step of zero. Anything beyond is clipping.",
     "real_error": "Ideally: narrow, and centred on zero. A long tail is clipping.",

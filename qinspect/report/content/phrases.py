@@ -100,11 +100,6 @@ def gaps(inspection: Inspection) -> list[str]:
     return sentences
 
 
-def full_name(tensor: TensorResult) -> str:
-    """A tensor's name by its layer, if it has one, with the file's name beside it."""
-    return f"{tensor.label} ({tensor.name})" if tensor.label else tensor.name
-
-
 def granularity(tensor: TensorResult) -> str:
     """What shares one set of parameters, such as "per axis 0"."""
     on_axis = tensor.granularity == "axis" and tensor.axis is not None

@@ -46,6 +46,6 @@ def key_figures(inspection: Inspection) -> list[KeyFigure]:
         figures.append(KeyFigure("latency", milliseconds(speed.latency_ms), beside))
     if speed and speed.integer_share is not None:
         figures.append(KeyFigure("in integers", percent(speed.integer_share), "of the multiply-adds"))
-    if inspection.size_bytes:
+    if figures and inspection.size_bytes:
         figures.append(KeyFigure("size", file_size(inspection.size_bytes)))
     return figures

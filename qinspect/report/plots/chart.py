@@ -14,7 +14,7 @@ Ink = Literal["ink", "muted", "grey", "blue", "pale", "violet", "teal", "warning
 Shape = Literal["circle", "square", "triangle", "diamond", "cross"]
 Numbers = Sequence[float] | Array
 
-_RAMP = np.array([(58, 22, 98), (52, 88, 150), (28, 148, 140), (112, 200, 98), (246, 226, 72)])
+_RAMP = np.array([(84, 36, 138), (56, 96, 164), (28, 148, 140), (112, 200, 98), (246, 226, 72)])
 """From dark violet to yellow, with a lightness that rises evenly, so that it also reads in grey."""
 
 

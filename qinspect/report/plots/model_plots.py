@@ -15,6 +15,7 @@ from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.heat_map import HeatMap, heat_maps
 from qinspect.report.content.impact import impact_heading, largest_impacts, loss_name
 from qinspect.report.content.shortening import Shortener, shortened
+from qinspect.report.content.tensor_facts import has_sentinels
 from qinspect.report.plots.chart import Axis, Chart, Dots, Ink, Level, Mark, Shape, Steps, Tiles, fractions
 from qinspect.report.plots.scales import bounded_db, index_axis, log_axis, round_values, sqnr_axis, value_axis
 from qinspect.wording import decibels, percent, span
@@ -100,7 +101,7 @@ def _sqnr_points(figures: Sequence[tuple[TensorResult, float]], kind: str) -> li
 
 def _error(inspection: Inspection, tensors: Sequence[TensorResult]) -> Chart:
     local = _sqnr_points([(t, t.local.sqnr_db) for t in tensors if t.local], "local")
-    activations = [tensor for tensor in tensors if tensor.role == "activation"]
+    activations = [tensor for tensor in tensors if tensor.role == "activation" and not has_sentinels(tensor.histograms)]
     total = _sqnr_points([(t, t.accumulated.sqnr_db) for t in activations if t.accumulated], "accumulated")
     guide = GUIDE["weight_sqnr"] if inspection.is_checkpoint else f"{GUIDE['sqnr']} {GUIDE['local']}"
     if total:
@@ -121,8 +122,9 @@ def _lost(tensors: Sequence[TensorResult]) -> Chart:
     clipped = [point(t, t.local.clipped, "clipped") for t in tensors if t.local and t.local.clipped is not None]
     larger = [point(t, max(t.local.zeroed, t.local.clipped or 0), "lost") for t in tensors if t.local]
     marks = [*_dots(clipped, "clipped", "teal", "triangle"), *_dots(zeroed, "zeroed", "blue"), *_rings(larger)]
+    guide = f"{GUIDE['clipped']} {GUIDE['zeroed']}" if clipped else GUIDE["zeroed"]
     y = value_axis("% of values", [point.height for point in larger], (0, 1), margin=0.08)
-    return Chart("Values lost along the model", f"{GUIDE['clipped']} {GUIDE['zeroed']}", _positions(tensors), y, marks)
+    return Chart("Values lost along the model", guide, _positions(tensors), y, marks)
 
 
 def _widths(tensors: Sequence[TensorResult]) -> list[_Point]:

@@ -44,17 +44,17 @@ def tensor_plots(inspection: Inspection, tensor: TensorResult) -> list[Chart]:
 
 def histogram_plots(histograms: Histograms, *, to_limits: bool) -> list[Chart]:
     made_up = histograms.source == "synthetic"
-    suffix, caution = (" (synthetic)", "A made-up bell curve, not the model's data. ") if made_up else ("", "")
+    suffix = " (synthetic)" if made_up else ""
     charts = []
     if present := [side for side in (histograms.input, histograms.output) if side and side.counts.any()]:
         label = _value_label(histograms)
         whole = value_axis(label, *map(extent, present), histograms.range if histograms.range and to_limits else ())
         title = "Input and output" if len(present) == 2 else "Input" if histograms.input else "Output"
-        guide = caution + GUIDE["levels" if not histograms.input else "input" if histograms.range else "output"]
+        guide = GUIDE["levels" if not histograms.input else "input" if histograms.range else "output"]
         if histograms.bulk:
             guide = GUIDE["stretched"]
-        if made_up and not histograms.output:
-            guide += " Here no output is finite."
+        if made_up:
+            guide = GUIDE["synthetic"] + ("" if histograms.output else " Here no output is finite.")
         charts.append(_values(title + suffix, guide, histograms, whole))
         low, high = extent(present[0], 0.005)
         if not histograms.bulk and 0 < high - low < (whole.high - whole.low) / 8:
@@ -62,7 +62,7 @@ def histogram_plots(histograms: Histograms, *, to_limits: bool) -> list[Chart]:
     if (error := histograms.error) and error.counts.any() and not has_sentinels(histograms):
         in_steps = histograms.error_unit == "step"
         label, least = ("output − input, in steps", (-0.5, 0.5)) if in_steps else ("output − input", ())
-        guide = GUIDE["error" if in_steps else "real_error"]
+        guide = GUIDE["synthetic_error" if made_up else "error" if in_steps else "real_error"]
         charts.append(_single("Error" + suffix, guide, error, value_axis(label, extent(error), least), "violet"))
     return charts
 

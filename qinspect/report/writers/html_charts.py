@@ -35,7 +35,7 @@ def chart_data(chart: Chart, cards: Mapping[str, int]) -> dict[str, Any]:
         "x": _axis(chart.x, _WIDTH),
         "y": _axis(chart.y, _HEIGHT),
         "marks": [_mark(mark, chart, cards) for mark in chart.marks],
-        "key": chart.key and _axis(chart.key, 100) | {"colours": ramp_colours(np.linspace(0, 1, 5))},
+        "key": chart.key and _key(chart.key),
     }
 
 
@@ -48,6 +48,12 @@ def _places(values: Numbers, axis: Axis, size: int) -> list[int]:
 def _axis(axis: Axis, size: int) -> dict[str, Any]:
     ticks = [(round(size * (value - axis.low) / (axis.high - axis.low)), printable(text)) for value, text in axis.ticks]
     return {"label": printable(axis.label), "size": size, "ticks": ticks}
+
+
+def _key(key: Axis) -> dict[str, Any]:
+    """The colour key with its values rising to the right, and with places in per cent."""
+    rising = key._replace(low=min(key.low, key.high), high=max(key.low, key.high))
+    return _axis(rising, 100) | {"colours": ramp_colours(fractions(np.linspace(rising.low, rising.high, 5), key))}
 
 
 def _mark(mark: Mark, chart: Chart, cards: Mapping[str, int]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.model.language import TextRun
 from qinspect.report.content import language
-from qinspect.report.content.columns import Column, output_columns, tensor_columns
+from qinspect.report.content.columns import Column, output_columns, tensor_columns, with_full_names
 from qinspect.report.content.device import device_columns, device_sentences, most_different
 from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.makeup import TYPE_COLUMNS, type_rows
@@ -89,7 +89,7 @@ def _run_on_text(run: TextRun) -> list[str]:
 
 def _tensors(inspection: Inspection) -> str:
     count = f"{min(_MOST_ROWS, len(inspection.tensors))} of {counted(len(inspection.tensors), 'tensor')}"
-    table = _table(tensor_columns(inspection, brief=True), inspection.tensors)
+    table = _table(with_full_names(tensor_columns(inspection, brief=True)), inspection.tensors)
     if is_worst_first(inspection):
         return _details(f"The worst {count}", table)
     return _details(f"{count}, {order(inspection)}", f"{_text(how_to_rank(inspection))}\n\n{table}")
@@ -107,7 +107,7 @@ def _finding(finding: Finding) -> str:
 
 def _table(columns: Sequence[Column], rows: Sequence[Any]) -> str:
     lines = [[column.title for column in columns], [":--" if column.is_text else "--:" for column in columns]]
-    names = Shortener(row.name for row in rows)
+    names = Shortener(map(columns[0].text, rows))
     for row in rows[:_MOST_ROWS]:
         others = [(_code_cell if column.is_verbatim else _text)(column.text(row)) for column in columns[1:]]
         lines.append([_code_cell(names.fit(columns[0].text(row), _LONGEST_CELL)), *others])

@@ -16,13 +16,13 @@ from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.model.language import TextRun
 from qinspect.model.speed import Speed
 from qinspect.report.content import language
-from qinspect.report.content.columns import Column, cells, output_columns, tensor_columns
+from qinspect.report.content.columns import Column, cells, full_name, output_columns, tensor_columns, with_full_names
 from qinspect.report.content.device import device_columns, device_sentences, most_different
 from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.makeup import TYPE_COLUMNS, type_rows
 from qinspect.report.content.next_step import next_command
 from qinspect.report.content.order import first_tensors, how_to_rank, order
-from qinspect.report.content.phrases import basis, brief_place, full_name, gaps, provenance, tally, title
+from qinspect.report.content.phrases import basis, brief_place, gaps, provenance, tally, title
 from qinspect.report.content.shares import loss_shares
 from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.report.content.speed import by_kernel, slowest_first, speed_columns, speed_sentences
@@ -153,7 +153,7 @@ def _appendix(inspection: Inspection) -> Iterator[_Block]:
         yield from _section("Scales, most clipped first", [_table(language.scale_columns(run), scales)])
     if types := type_rows(inspection):
         yield from _section("Types", [_table(TYPE_COLUMNS, types)])
-    table = _table(tensor_columns(inspection, brief=True), inspection.tensors)
+    table = _table(with_full_names(tensor_columns(inspection, brief=True)), inspection.tensors)
     yield from _section(f"Tensors, {order(inspection)}", [table])
     lines = [_text(f"{label}: {text}") for label, text in provenance(inspection)]
     hashes = [
@@ -220,7 +220,7 @@ def _plots(plots: Sequence[Chart], width: float) -> _Block:
 def _table(columns: Sequence[Column], rows: Sequence[Any]) -> _Block:
     texts = [[drawable(cell) for cell in row] for row in cells(columns, rows[:_MOST_ROWS])]
     style = Style(width=_characters(6.8, _TEXT_WIDTH, 0.602))
-    table = style.table(texts, sum(column.is_text for column in columns), Shortener(row.name for row in rows))
+    table = style.table(texts, sum(column.is_text for column in columns), Shortener(map(columns[0].text, rows)))
     heading, *lines = (line[2:] for line in table.splitlines())
     return _stack(
         _lines([heading], 6.8, MUTED, above=0.06, family="monospace", weight="bold"),

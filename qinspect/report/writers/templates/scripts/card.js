@@ -21,7 +21,7 @@ function findingOf(finding, card) {
     "div",
     { class: `finding edged ${finding.severity}` },
     element("p", {}, element("span", { class: "badge" }, finding.badge), " ", element("strong", {}, finding.rule)),
-    element("p", {}, first !== card && ["This tensor has it too. At ", firstName, ": "], finding.message),
+    element("p", {}, first !== card && ["The same as at ", firstName, ": "], finding.message),
     element("p", {}, element("strong", {}, "What to do: "), finding.help),
   );
 }

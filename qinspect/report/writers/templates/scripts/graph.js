@@ -23,7 +23,7 @@ function boxOf({ card, kind, error }) {
     "a",
     { href: addressOf(card), class: index.severities[card] ?? "", title: index.names[card], "data-node": card },
     element("small", {}, kind, " ", element("span", { class: "word" }, index.severities[card])),
-    element("span", { class: "name" }, titleOf(card)),
+    element("span", { class: "name" }, breakable(titleOf(card))),
     element("small", { class: "edge-error" }, error),
   );
 }

@@ -31,10 +31,13 @@ const address = (parts) => `#${new URLSearchParams(parts)}`.replace(/%2F|%3A/g, 
 
 const addressOf = (card) => address({ tensor: index.names[card] });
 
+// The name in pieces, so that a line breaks after a slash and not within a word.
+const breakable = (name) => name.split(/(?<=\/)/).flatMap((piece) => [piece, element("wbr", {})]);
+
 // A link to the tensor by its title. For a weight that goes by its layer, the file's name follows.
 function namesOf(card) {
   return [
-    element("a", { class: "name", href: addressOf(card) }, titleOf(card)),
+    element("a", { class: "name", href: addressOf(card) }, breakable(titleOf(card))),
     index.labels[card] && " ",
     index.labels[card] && element("span", { class: "name alias" }, index.names[card]),
   ];
