@@ -9,10 +9,12 @@ import pytest
 import qinspect
 from qinspect import formats
 from qinspect.analysis import whatif
+from qinspect.analysis.jobs.candidates import CandidateSearch
 from qinspect.analysis.tune.calibration import covering
 from qinspect.errors import FileError
 from qinspect.gate.config import CheckSettings
 from qinspect.model.edits import Edit
+from qinspect.model.repair import Repair
 from qinspect.model.request import Request
 from qinspect_kernels.number_types import NUMBER_TYPES
 from tests.encodings.files import KINDS, RANGES, VERSIONS, X, network, run, saved, text_of
@@ -121,6 +123,15 @@ def test_a_layer_is_extracted_with_its_quantizers(tmp_path):
     words = ["extract", model, "y", "--encodings", file, "-o", tmp_path / "layer"]
     subprocess.run([sys.executable, "-m", "qinspect", *words], check=True)
     assert "dense.w" in formats.read(next((tmp_path / "layer").glob("*.onnx"))).quantized
+
+
+def test_a_candidate_repair_is_saved_as_encodings(tmp_path):
+    model, file = saved(tmp_path, text_of("2.0.0", CLIPPING))
+    search = CandidateSearch(Request(model, inputs=X, encodings=file))
+    *_, repair = (each for each in search if isinstance(each, Repair))
+    search.save([each.is_chosen for each in repair.candidates].index(True), tmp_path / "fixed.encodings")
+    search.close()
+    assert sqnr_db(formats.read(model, tmp_path / "fixed.encodings").source.model) > 20
 
 
 def test_the_settings_apply_only_to_float_models(tmp_path):

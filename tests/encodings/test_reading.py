@@ -102,6 +102,11 @@ def test_weights_with_no_entry_are_missing(version, tmp_path):
     assert ("encoding-missing", "conv.w") in faults(read(tmp_path, text_of(version, weights=["dense.w"])))
 
 
+@pytest.mark.parametrize(("kind", "expected"), [("onnxruntime", set()), ("tensorrt", {("encoding-missing", "x")})])
+def test_only_onnxruntime_leaves_a_whole_operator_out(kind, expected, tmp_path):
+    assert faults(read(tmp_path, text_of(kind, {name: RANGES[name] for name in ("flat", "y")}))) == expected
+
+
 def test_what_tensorrt_adds_or_fuses_is_no_fault(tmp_path):
     text = text_of("tensorrt", {name: RANGES[name] for name in ("x", "relu", "y")})
     text += "(Unnamed Layer* 4) [Constant]_output: 3c010204\ndense.w_output: 3c010204\ndense.w: 3c010204\n"
@@ -165,6 +170,8 @@ def test_a_bias_that_just_fills_int32_is_not_cut_off(share, is_cut, tmp_path):
         ("TRT-8601-EntropyCalibration2\nx: 3c010204\nx: 3d010204\n", "two different entries"),
         ("TRT-8601-EntropyCalibration2\nimages: 3c010204\n", "none of its names"),
         ('{"encodings": [', "not valid JSON"),
+        ("", "it is empty"),
+        ('{"activation_encodings": {"x": [{"bitwidth": "n/a"}]}}', "'x': Expected `int`"),
         ('{"hidden_size": 4}', "this JSON is not"),
     ],
 )

@@ -139,7 +139,8 @@ class Editor:
 def check_copy_name(graph: Graph, path: Path) -> None:
     """Raise FileError if the name is that of another format. Encodings may have any suffix, such as .json or .bin."""
     claimed = formats.format_of(path)
-    suits_encodings = isinstance(graph, EncodedGraph) and claimed in (None, "encodings", "layers")
+    suffix = parameters_file(graph).suffix
+    is_free = claimed in (None, "encodings", "layers") or path.suffix == suffix
+    suits_encodings = isinstance(graph, EncodedGraph) and is_free
     if (claimed != graph.format and not suits_encodings) or path.is_dir():
-        suffix = parameters_file(graph).suffix
         raise FileError(path, f"the copy has the model's format, so its name must end in {suffix}")

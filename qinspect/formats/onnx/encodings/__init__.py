@@ -13,7 +13,7 @@ from qinspect.formats.record import Format, Reader, Writer
 _STARTS = (
     rb"TRT-\d+-",
     rb'\{.*"((activation_|param_)encodings"\s*:|encodings"\s*:\s*\[|TensorsData")',
-    rb"([^\s:]+ -?\d+\.\d+(e[-+]\d+)?\r?\n){2}",
+    rb"([^\s:]+ -?\d+\.\d+(e[-+]\d+)?\s+){2}",
 )
 """Of a TensorRT cache, the kinds in JSON, and onnxruntime's table of ranges."""
 _START_BYTES = 1 << 16

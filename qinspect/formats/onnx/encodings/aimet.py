@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from qinspect.formats.onnx.encodings.entries import CODE_TYPES, Changes, Document, Entry, json_like
+from qinspect.formats.onnx.encodings.entries import CODE_TYPES, Changes, Document, Entry, by_name, json_like
 from qinspect.model.quantizers import Affine
 from qinspect_kernels.number_types import NUMBER_TYPES, Array, NumberType, integer_type
 
@@ -100,7 +100,7 @@ class ByName(Document):
 
     def _entries(self) -> Iterator[Entry]:
         for section in _SECTIONS:
-            stated = msgspec.convert(self._content.get(section) or {}, dict[str, list[_Channel]], strict=False)
+            stated = by_name(self._content.get(section) or {}, list[_Channel])
             for name, channels in stated.items():
                 if len({(each.bitwidth, each.dtype) for each in channels}) != 1:
                     yield Entry(name, invalid="its channels do not have one type")
@@ -222,7 +222,7 @@ class _OnnxLike(Struct):
 
     def _numbers(self, stated: Any) -> Array:
         numbers = np.array(stated)
-        if numbers.dtype.kind not in "iuf":
+        if numbers.dtype.kind not in "iufU":
             raise ValueError(f"the scale or zero point of {self.name!r} is absent, or is not made of numbers")
         return numbers.astype(np.float64)
 

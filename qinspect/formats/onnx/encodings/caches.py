@@ -12,13 +12,12 @@ from typing import ClassVar
 import numpy as np
 
 from qinspect.errors import FileError
-from qinspect.formats.onnx.encodings.entries import Changes, Document, Entry, is_plain_int8
+from qinspect.formats.onnx.encodings.entries import SHOWN_CHARACTERS, Changes, Document, Entry, is_plain_int8
 from qinspect.model.quantizers import Affine
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 
 _INT8 = NUMBER_TYPES["int8"]
 _HEADER = re.compile(r"\s*TRT-\d+-\w+\s*")
-_SHOWN_CHARACTERS = 60
 
 
 def symmetric_int8(scale: Array | float, axis: int | None = None) -> Affine:
@@ -46,7 +45,7 @@ class _Lines(Document):
             if found := self.line.fullmatch(line.strip()):
                 yield Entry(found["name"].rstrip(), symmetric_int8(self.scale_of(found["value"])))
             elif line.strip() and not _HEADER.fullmatch(line):
-                shown = line[:_SHOWN_CHARACTERS]
+                shown = line[:SHOWN_CHARACTERS]
                 raise FileError(path, f"line {number} is {shown!r}, and not an entry such as {self.example!r}")
 
     def edited(self, changes: Changes) -> str:
@@ -84,6 +83,7 @@ class RangeTable(_Lines):
 
     line = re.compile(r"(?P<name>.*[^:\s])\s(?P<value>-?(\d+\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+|inf|nan))")
     example = "input 2.64"
+    omits_operators = True
 
     def scale_of(self, value: str) -> float:
         return float(value) / _INT8.qmax
@@ -93,4 +93,4 @@ class RangeTable(_Lines):
 
 
 def is_range_table(text: str) -> bool:
-    return RangeTable.line.fullmatch(text.partition("\n")[0].strip()) is not None
+    return RangeTable.line.fullmatch(next(iter(text.splitlines()), "").strip()) is not None

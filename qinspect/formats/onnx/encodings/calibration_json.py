@@ -9,11 +9,10 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 from msgspec import Struct
 
-from qinspect.formats.onnx.encodings.entries import Changes, Document, Entry, is_plain_int8, json_like
+from qinspect.formats.onnx.encodings.entries import Changes, Document, Entry, by_name, is_plain_int8, json_like
 from qinspect.model.quantizers import Affine
 from qinspect_kernels.number_types import NUMBER_TYPES
 
@@ -35,7 +34,7 @@ class _Range(Struct):
 def holds_ranges(content: dict[str, Any]) -> bool:
     """Whether it is a saved TensorsData, or has a pair for each name, as onnxruntime wrote before 1.16."""
     are_pairs = all(isinstance(pair, list) and len(pair) == 2 for pair in content.values())
-    return content.get("CLS") == "TensorsData" or are_pairs
+    return isinstance(content.get("data"), dict) or are_pairs
 
 
 def asymmetric_int8(low: float, high: float) -> Affine:
@@ -50,7 +49,7 @@ def asymmetric_int8(low: float, high: float) -> Affine:
 
 
 def _ranges(content: dict[str, Any]) -> Any:
-    return content.get("data") if content.get("CLS") == "TensorsData" else content
+    return content["data"] if isinstance(content.get("data"), dict) else content
 
 
 def _number(bound: _Bound) -> float:
@@ -66,11 +65,12 @@ def _restated(old: Any, value: float) -> Any:
 
 class CalibrationJson(Document):
     producer = "onnxruntime"
+    omits_operators = True
 
     def __init__(self, path: Path, text: str, content: dict[str, Any]) -> None:
         self._content = content
         entries = []
-        for name, stated in msgspec.convert(_ranges(content), dict[str, _Range | tuple[float, float]]).items():
+        for name, stated in by_name(_ranges(content), _Range | tuple[float, float]).items():
             bounds = (stated.lowest, stated.highest) if isinstance(stated, _Range) else stated
             entries.append(Entry(name, asymmetric_int8(*map(_number, bounds))))
         super().__init__(path, text, entries)

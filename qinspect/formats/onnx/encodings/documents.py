@@ -13,7 +13,7 @@ from qinspect.files import refuse_lfs_pointer
 from qinspect.formats.onnx.encodings.aimet import ByName, Listed, OnnxLike
 from qinspect.formats.onnx.encodings.caches import RangeTable, TensorRtCache, is_range_table
 from qinspect.formats.onnx.encodings.calibration_json import CalibrationJson, holds_ranges
-from qinspect.formats.onnx.encodings.entries import Document
+from qinspect.formats.onnx.encodings.entries import SHOWN_CHARACTERS, Document
 
 MOST_BYTES = 1 << 29
 _KINDS = "a TensorRT calibration cache, onnxruntime's calibration JSON, or AIMET or QNN encodings"
@@ -45,7 +45,8 @@ def parse(path: Path, text: str) -> Document:
             raise FileError(path, f"its entries are damaged: {error}") from None
     if is_range_table(start):
         return RangeTable(path, text)
-    raise FileError(path, f"this is not {_KINDS}")
+    found = f"it starts with {start.splitlines()[0][:SHOWN_CHARACTERS]!r}" if start else "it is empty"
+    raise FileError(path, f"{found}, so it is not {_KINDS}")
 
 
 def _parse_json(path: Path, text: str) -> Document:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import msgspec
+
 from qinspect.errors import FileError
 from qinspect.model.quantizers import Affine, same_quantizer
 
@@ -18,6 +20,8 @@ CODE_TYPES = (
     *("int32", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
 )
 """Those of ONNX's DequantizeLinear that onnxruntime runs."""
+SHOWN_CHARACTERS = 60
+"""Of a line that an error quotes."""
 
 Producer = Literal["tensorrt", "onnxruntime", "qnn"]
 """Each is also the name of the target that its files are meant for."""
@@ -47,6 +51,8 @@ class Document(ABC):
 
     producer: ClassVar[Producer]
     states_axes: ClassVar[bool] = False
+    omits_operators: ClassVar[bool] = False
+    """Whether its producer takes a list of the operators to calibrate, and leaves the others out."""
     omits_floats: ClassVar[bool] = False
     """Whether leaving a layer's entries out is the format's way to keep that layer in float."""
 
@@ -71,6 +77,17 @@ class Document(ABC):
 def is_plain_int8(quantizer: Affine) -> bool:
     """Whether it is int8 with one scale, which is all that a calibration's range can stand for."""
     return quantizer.type_name == "int8" and quantizer.scale.size == 1
+
+
+def by_name(stated: object, kind: Any) -> dict[str, Any]:
+    """The values of a JSON object, each converted to this type. Raises ValueError, which names the one at fault."""
+    converted = {}
+    for name, value in msgspec.convert(stated, dict[str, Any]).items():
+        try:
+            converted[name] = msgspec.convert(value, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"{name!r}: {error}") from None
+    return converted
 
 
 def json_like(original: str, content: Any) -> str:

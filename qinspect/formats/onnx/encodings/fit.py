@@ -78,7 +78,7 @@ def _on_one_grid(graph: Graph, tensor: Tensor) -> list[Tensor]:
 def missing_entries(graph: Graph, document: Document) -> Iterator[Flaw]:
     """The products' inputs, weights and final results that have no entry.
 
-    Calibrators take a list of operators, so an operator that has no entry anywhere was left in float on purpose.
+    Where the producer takes a list of operators, one that has no entry anywhere was left in float on purpose.
     """
 
     def is_covered(tensor: Tensor) -> bool:
@@ -92,7 +92,7 @@ def missing_entries(graph: Graph, document: Document) -> Iterator[Flaw]:
     calibrated = {layer.op for layer in products if has_entries(layer)}
     flaws = {}
     for layer in products:
-        if layer.op not in calibrated:
+        if document.omits_operators and layer.op not in calibrated:
             continue
         needed = dict.fromkeys(activations(graph, layer.inputs[:2]), "an input")
         results = fused_results(graph, layer)

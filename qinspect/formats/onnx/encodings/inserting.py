@@ -23,10 +23,17 @@ _SCALE_ROUNDING = 2**-22
 """AIMET scales some biases to fill int32 exactly. Their codes stay this far inside, since none was cut off."""
 
 
-def float_type(graph: Graph, tensor: Tensor) -> str:
-    """The tensor's type. Where the file does not state it, it is that of the largest float constant."""
-    if tensor.storage:
-        return tensor.storage
+def why_no_pair(tensor: Tensor, quantizer: Affine) -> str | None:
+    """Why no Q/DQ pair can round the tensor in this way, or None if one can."""
+    if quantizer.type_name == "int32" and not tensor.is_constant:
+        return "QuantizeLinear has no int32"
+    if quantizer.dtype.bits > 8 and tensor.storage in ("float16", "bfloat16"):
+        return f"{tensor.storage} is too coarse for their scales; give the float32 model"
+    return None
+
+
+def _usual_type(graph: Graph) -> str:
+    """The type of the largest float constant, which is taken for that of the tensors whose type is unknown."""
     floats = (each for each in graph.tensors if each.is_constant and "float" in each.storage)
     largest = max(floats, key=lambda each: each.value_count, default=None)
     return "float32" if largest is None else largest.storage
@@ -34,7 +41,7 @@ def float_type(graph: Graph, tensor: Tensor) -> str:
 
 def with_pairs(graph: Graph, quantizers: Mapping[Tensor, Affine]) -> tuple[ModelProto, dict[str, str]]:
     """The model with a Q/DQ pair on each of these tensors, and the float model's name for each edge that lost it."""
-    unstated = next((float_type(graph, tensor) for tensor in quantizers if not tensor.storage), "")
+    unstated = _usual_type(graph)
     types = {tensor: tensor.storage or unstated for tensor in quantizers}
     opsets = [first_opset(quantizer.type_name, quantizer) for quantizer in quantizers.values()]
     if {*types.values()} - {"float32"} or not all(each.dtype.is_integer for each in quantizers.values()):

@@ -14,7 +14,7 @@ from qinspect.formats.onnx import reader, writer
 from qinspect.formats.onnx.builder import Builder
 from qinspect.formats.onnx.encodings import fit
 from qinspect.formats.onnx.encodings.entries import Document
-from qinspect.formats.onnx.encodings.inserting import with_pairs
+from qinspect.formats.onnx.encodings.inserting import why_no_pair, with_pairs
 from qinspect.formats.onnx.encodings.placement import ASSUMPTIONS, Placement, place
 from qinspect.model.encoded import EncodedGraph
 from qinspect.model.graph import Graph, Tensor
@@ -56,8 +56,8 @@ def apply(float_graph: Graph, document: Document) -> AppliedGraph:
     placement = place(float_graph, document)
     unread = {tensor.name: "the tensor is inside a subgraph" for tensor in float_graph.tensors if tensor.scope}
     for tensor, quantizer in list(placement.quantizers.items()):
-        if quantizer.type_name == "int32" and not tensor.is_constant:
-            unread[tensor.name] = "QuantizeLinear has no int32"
+        if why := why_no_pair(tensor, quantizer):
+            unread[tensor.name] = why
             del placement.quantizers[tensor]
     model, names = with_pairs(float_graph, placement.quantizers)
     graph = _graph_of(float_graph, model, names)

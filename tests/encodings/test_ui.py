@@ -1,0 +1,18 @@
+import pytest
+
+from qinspect.model.request import Request
+from tests.encodings.files import X, saved, text_of
+from tests.tui.driver import LARGE, running
+
+
+@pytest.mark.parametrize("is_alone", [True, False])
+async def test_every_view_opens(is_alone, tmp_path):
+    model, file = saved(tmp_path, text_of("1.0.0"))
+    request = Request(file) if is_alone else Request(model, inputs=X, encodings=file)
+    async with running(size=LARGE, request=request) as user:
+        await user.wait()
+        shown = ""
+        for key in "1234567":
+            await user.press(f"{key} down")
+            shown += user.screen
+        assert "dense.w" in shown and "qnn" in shown
