@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
-from qinspect.model.encoded import EncodedGraph, Flaw
+from qinspect.model.encoded import EncodedGraph
+from qinspect.model.findings import Severity
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Subject
 
 
-def _flaws(model: Subject, kind: str) -> list[Flaw]:
-    return [flaw for flaw in model.graph.flaws if flaw.kind == kind] if isinstance(model.graph, EncodedGraph) else []
+def _hits(model: Subject, kind: str, severity: Severity, advice: str) -> Iterator[Hit]:
+    flaws = model.graph.flaws if isinstance(model.graph, EncodedGraph) else ()
+    return (Hit(severity, flaw.tensor, flaw.message, advice, explains=()) for flaw in flaws if flaw.kind == kind)
 
 
 @rule("encoding-unmatched")
@@ -24,8 +26,7 @@ def encoding_unmatched(model: Subject) -> Iterator[Hit]:
     Source: the names in both files.
     """
     advice = "calibrate the model that you deploy, or rename these entries"
-    for flaw in _flaws(model, "unmatched"):
-        yield Hit("warning", flaw.tensor, flaw.message, advice, explains=())
+    return _hits(model, "unmatched", "warning", advice)
 
 
 @rule("encoding-missing")
@@ -43,8 +44,7 @@ def encoding_missing(model: Subject) -> Iterator[Hit]:
     Source: the names in both files.
     """
     advice = "calibrate the model again, or ignore this if these tensors are meant to stay in float"
-    for flaw in _flaws(model, "missing"):
-        yield Hit("warning", flaw.tensor, flaw.message, advice, explains=())
+    return _hits(model, "missing", "warning", advice)
 
 
 @rule("encoding-invalid")
@@ -59,8 +59,7 @@ def encoding_invalid(model: Subject) -> Iterator[Hit]:
 
     Source: AIMET's specification of the format.
     """
-    for flaw in _flaws(model, "invalid"):
-        yield Hit("error", flaw.tensor, flaw.message, "correct these entries, or export the encodings again")
+    return _hits(model, "invalid", "error", "correct these entries, or export the encodings again")
 
 
 @rule("encodings-assumed")
