@@ -179,6 +179,11 @@ def test_fused_projections_must_share_their_global_scale(tmp_path):
         ("gptq-v1", {"bits": "four"}, r"\$.bits"),
         ("ct-int4", {"ignore": ["re:(a+)+b"]}, "too long to match"),
         ("mlx-4bit", {"mode": "other"}, "mode 'other'"),
+        ("modelopt-nvfp4", {"quant_algo": "NVFP4_SVD"}, "quant_algo 'NVFP4_SVD'"),
+        ("modelopt-awq", {"has_zero_point": True}, "with zero points"),
+        ("autoround-awq", {"data_type": "mx_fp"}, "data_type 'mx_fp'"),
+        ("autoround-awq", {"packing_format": "auto_round:mlx"}, "auto_round:mlx"),
+        ("autoround-awq", {"rotation_config": {"block_size": 32}}, "rotated"),
     ],
 )
 def test_an_unknown_scheme_is_named(name, changes, said, tmp_path):

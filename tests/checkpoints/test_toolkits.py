@@ -180,23 +180,6 @@ def test_torchaos_other_tensors_are_named(tmp_path):
         formats.read(file)
 
 
-@pytest.mark.parametrize(
-    ("name", "changes", "said"),
-    [
-        ("modelopt-nvfp4", {"quant_algo": "NVFP4_SVD"}, "quant_algo 'NVFP4_SVD'"),
-        ("modelopt-awq", {"has_zero_point": True}, "with zero points"),
-        ("autoround-awq", {"data_type": "mx_fp"}, "data_type 'mx_fp'"),
-        ("autoround-awq", {"packing_format": "auto_round:mlx"}, "auto_round:mlx"),
-        ("autoround-awq", {"rotation_config": {"block_size": 32}}, "rotated"),
-    ],
-)
-def test_what_is_not_read_is_named(name, changes, said, tmp_path):
-    with edited(name, tmp_path) as (_, settings):
-        settings |= changes
-    with pytest.raises(FileError, match=said):
-        formats.read(tmp_path)
-
-
 def test_a_layer_that_is_not_read_does_not_pass(tmp_path):
     with edited("hqq-4bit", tmp_path) as (arrays, _):
         arrays[f"{K_PROJ}.axis"][...] = 0

@@ -6,7 +6,7 @@ import torch
 
 from qinspect import formats
 from qinspect.engines.language.network import Network
-from tests.checkpoints.helpers import FIXTURES, edited
+from tests.checkpoints.helpers import FIXTURES, K_PROJ, edited
 from tests.language.test_network import logits_of
 
 WITH_LOGITS = sorted(file.parent.relative_to(FIXTURES).as_posix() for file in FIXTURES.rglob("logits.npz"))
@@ -37,6 +37,13 @@ def test_modelopts_nvfp4_inputs_are_rounded_as_it_rounds_them():
 def test_inputs_that_stay_in_float_are_noted(name):
     (note,) = Network(formats.read(FIXTURES / name)).notes
     assert "stayed in float" in note
+
+
+def test_fbgemm_clips_inputs_at_its_upper_bound(tmp_path):
+    with edited("modelopt-fp8-rows", tmp_path) as (_, settings):
+        settings |= {"quant_method": "fbgemm_fp8", "activation_scale_ub": 448.0}
+    matrix = Network(formats.read(tmp_path)).matrices[f"{K_PROJ}.weight", 0]
+    assert matrix.round_input(torch.tensor([[5000.0, 3.1]])).tolist() == [[448, 3]]
 
 
 def test_a_cache_in_nvfp4_is_not_taken_for_float8(tmp_path):
