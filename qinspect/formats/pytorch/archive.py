@@ -57,7 +57,7 @@ class Archive:
         self.path = path
         try:
             with path.open("rb") as file, zipfile.ZipFile(file) as opened:
-                entries = [entry for entry in opened.infolist() if not entry.is_dir()]
+                entries = [entry for entry in opened.infolist() if not entry.filename.endswith("/")]
                 self.root, self.model = self._find_program([entry.filename for entry in entries])
                 own = (entry for entry in entries if entry.filename.startswith(self.root))
                 self.entries = {entry.filename.removeprefix(self.root): self._locate(file, entry) for entry in own}
