@@ -128,7 +128,7 @@ def untidy(tmp_path):
     """A folder with one model to check, and the paths in it that must be listed as left out."""
     folder = tmp_path / "models"
     write_model(folder / "sub" / "good.onnx")
-    listed = ["a.ort", "b.PT2", "c.pte", ".d.onnx", "e.mlpackage/Data/model.mlmodel", ".old/deep/m.tflite"]
+    listed = ["a.ort", "b.PTH", "c.keras", ".d.onnx", "e.mlpackage/Data/model.mlmodel", ".old/deep/m.tflite"]
     listed += ["node_modules/p/m.ort"]
     unlisted = ["notes.txt", "._a.ort", "input_0.pb", ".git/config", "site-packages/paths.pth", "__MACOSX/._m.onnx"]
     for name in listed + unlisted:
