@@ -118,6 +118,7 @@ def test_the_filter_matches_names_labels_and_rules_but_no_figures(show):
     assert filtered(page, "find", "layer.1 ffn") == ["/layer.1/ffn/Add"]
     assert filtered(page, "find", "ffn 10") == ["/layer.10/ffn/Add"]
     assert filtered(page, "find", "VALUES-zeroed") == [FAULTY]
+    assert filtered(page, "find", "layer 757") == []
     assert filtered(page, "find", "45.0") == filtered(page, "find", "([") == []
     filtered(page, "find", "layer 3")
     assert filtered(page, "role", "activation") == [FAULTY, "/layer.3/ffn/Add"]
@@ -167,6 +168,12 @@ def test_a_block_and_an_operator_lead_to_their_rows(show):
     page.wait("rows.length == 12")
     page.click("#group")
     assert len(page.texts(ROWS)) == 36
+
+
+def test_a_long_list_of_blocks_hides_no_fault(show):
+    tensors = [made.tensor(f"t{at}", at, parameters=(), block=f"blk.{at}") for at in range(40)]
+    tensors[-1] = structs.replace(tensors[-1], severity="error")
+    assert show(made.inspection(*tensors)).texts("#by-block > .scrolls a")[-2:] == ["blk.14", "blk.39"]
 
 
 def test_a_point_names_its_tensor_and_leads_to_it(show):

@@ -124,7 +124,7 @@ def _draw(mark: Mark, axes: Axes) -> None:
 
 def _draw_dots(dots: Dots, axes: Axes) -> None:
     size = 6.5 if dots.is_ring else 4.5 if len(dots.x) < 60 else 2.5
-    style: dict[str, Any] = {"mfc": "none"} if dots.is_ring else {"mew": 0}
+    style: dict[str, Any] = {"mfc": "white" if dots.shape == "cross" else "none"} if dots.is_ring else {"mew": 0}
     style |= {"color": _INKS[dots.ink], "ms": size, "lw": 1.2, "rasterized": len(dots.x) > _MANY_POINTS}
     axes.plot(dots.x, dots.y, _MARKERS[dots.shape] + "-" * dots.is_joined, label=dots.label, **style)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import heapq
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
@@ -45,6 +46,7 @@ _SCRIPTS = (
 """They are joined into one script, in this order."""
 _STYLES = ("page", "tables", "charts", "card", "narrow", "print")
 _FEATURED = 3
+_MOST_GROUPS = 16
 
 
 def to_html(inspection: Inspection, *, all_histograms: bool = False) -> str:
@@ -80,6 +82,7 @@ def to_html(inspection: Inspection, *, all_histograms: bool = False) -> str:
         overview=model_plots(inspection),
         device_plots=device_plots(inspection),
         language_plots=language_plots,
+        leading_groups=_leading_groups,
         featured=inspection.tensors if all_histograms else _featured(inspection),
         featured_scales=None if all_histograms else _FEATURED,
         script=script,
@@ -94,6 +97,16 @@ def _featured(inspection: Inspection) -> list[TensorResult]:
     if order.is_worst_first(inspection):
         return first
     return [tensor for tensor in first if tensor.severity in ("error", "warning")]
+
+
+def _leading_groups(rows: list[groups.Group]) -> list[groups.Group]:
+    """The groups that show without a click, in their own order. A long list keeps its faults and large shares."""
+
+    def weight(group: groups.Group) -> tuple[bool, bool, float]:
+        return group.severity == "error", group.severity == "warning", max(group.loss or 0, group.time or 0)
+
+    kept = {group.name for group in heapq.nlargest(_MOST_GROUPS, rows, key=weight)}
+    return [group for group in rows if group.name in kept]
 
 
 def _joined(pattern: str, names: tuple[str, ...]) -> Markup:

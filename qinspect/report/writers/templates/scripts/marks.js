@@ -17,8 +17,11 @@ function path(d, fill, outline, attributes = {}) {
 function shapes(mark, centres, radius) {
   const outline = SHAPES[mark.shape](radius);
   const d = [...new Set(centres)].map((centre) => `M${centre}${outline}`).join("");
-  const isHollow = mark.isRing || mark.shape === "cross";
-  return isHollow ? path(d, null, mark.ink, { "stroke-width": 1.5 }) : path(d, mark.ink, null);
+  if (mark.shape === "cross") {
+    const halo = path(d, null, "card", { "stroke-width": 4.5, "stroke-linecap": "round" }); // it may lie on any colour
+    return drawing("g", {}, halo, path(d, null, mark.ink, { "stroke-width": 2 }));
+  }
+  return mark.isRing ? path(d, null, mark.ink, { "stroke-width": 1.5 }) : path(d, mark.ink, null);
 }
 
 const MARKS = {

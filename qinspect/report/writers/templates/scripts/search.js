@@ -8,14 +8,21 @@ function searchedText(card) {
   return [index.names[card], index.labels[card], index.words[card], ...rules].join(" | ").toLowerCase();
 }
 
-// A pattern for each word. A number matches only a whole number. With `isJoined`, it must also follow the word before
-// it, so that "layer 3" finds `layer.3/` and `layers_3`, but neither `layer.31` nor `layer.1/MatMul_3`.
-function patternsOf(query, isJoined) {
+const BEFORE_NUMBER = "s?[^a-z0-9|]*";
+
+// Whether some row has a number right after this pattern, as `layer.3` and `layers_3` have after "layer".
+function isNumbered(source) {
+  const pattern = new RegExp(`${source}${BEFORE_NUMBER}\\d`);
+  return searched.some((text) => pattern.test(text));
+}
+
+// A pattern for each word. A number matches only a whole number, and after a word that the model numbers, only that
+// word's. So "layer 3" finds `layer.3/`, but neither `layer.31` nor `layer.1/MatMul_3`.
+function patternsOf(query) {
   const sources = [];
   for (const word of query.toLowerCase().split(/\s+/).filter(Boolean)) {
-    const literal = word.replace(/[^\w\s]/g, "\\$&");
-    if (!/^\d+$/.test(word)) sources.push(literal);
-    else if (isJoined && sources.length) sources.push(`${sources.pop()}s?[^a-z0-9|]*${word}`);
+    if (!/^\d+$/.test(word)) sources.push(word.replace(/\W/g, "\\$&"));
+    else if (sources.length && isNumbered(sources.at(-1))) sources.push(`${sources.pop()}${BEFORE_NUMBER}${word}`);
     else sources.push(`(?<!\\d)${word}`);
   }
   return sources.map((source) => new RegExp(/\d$/.test(source) ? `${source}(?!\\d)` : source));
@@ -23,10 +30,8 @@ function patternsOf(query, isJoined) {
 
 function matching(cards, query) {
   searched ??= index.roles.map((_, card) => searchedText(card));
-  const matches = (patterns) => cards.filter((card) => patterns.every((pattern) => pattern.test(searched[card])));
-  const joined = patternsOf(query, true);
-  const isKnown = (pattern) => searched.some((text) => pattern.test(text));
-  return matches(joined.every(isKnown) ? joined : patternsOf(query, false));
+  const patterns = patternsOf(query);
+  return cards.filter((card) => patterns.every((pattern) => pattern.test(searched[card])));
 }
 
 // `sort` is a column's title, after a minus sign for descending order. What was not measured always comes last.
