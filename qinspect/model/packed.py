@@ -48,6 +48,8 @@ class Packed:
     """Gives the names that the weight may have in the float checkpoint. They are many, so they are made on demand."""
     rotary_heads: int = 0
     """The converter may have interleaved the two halves of the rows in each of this many heads."""
+    column_factors: Callable[[], Array] | None = None
+    """Gives the factor by which each column was multiplied after its rounding, as by a pre_quant_scale."""
     is_transposed: bool = False
     """The float checkpoint has the last two dimensions the other way round, as it has for gpt-oss's experts."""
 

@@ -111,6 +111,17 @@ def test_modelopts_awq_is_compared_through_its_norms_and_its_stored_factors(name
     assert all(measurement.local.sqnr_db > 18 for measurement in measured(FIXTURES / name, FLOAT).values())
 
 
+@pytest.mark.parametrize("name", ["modelopt-awq", "modelopt-int8"])
+def test_stored_factors_are_no_mismatch(name):
+    assert not any(measurement.twin.mismatch for measurement in measured(FIXTURES / name, FLOAT).values())
+
+
+def test_gpt_osss_experts_are_compared_transposed_even_if_square(tmp_path):
+    model = FIXTURES / "experts" / "gpt-oss"
+    reference = save_arrays(dict(np.load(model / "decoded.npz")), tmp_path / "float.safetensors")
+    assert [each.local.sqnr_db > 100 for each in measured(model, reference).values()] == [True, True]
+
+
 def test_rotated_weights_are_not_compared():
     found = {key.split(".")[-2]: measurement for key, measurement in measured(FIXTURES / "ct-rotated", FLOAT).items()}
     for projection in ("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"):

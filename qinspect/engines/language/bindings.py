@@ -25,7 +25,6 @@ from transformers.pytorch_utils import Conv1D
 from qinspect.engines.language.configs import FAMILIES, ROPE_FACTORS, architecture_of
 from qinspect.engines.language.failures import cannot_run
 from qinspect.engines.language.weights import LazyWeight, Matrix, Part
-from qinspect.formats.safetensors.names import split_name
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.packed import Packed, Undecodable
 from qinspect.wording import listed
@@ -164,8 +163,7 @@ def _safetensors_sources(model: PreTrainedModel, graph: Graph) -> dict[str, Sour
     blanks = model.state_dict()
     found: dict[str, dict[int, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
     for tensor in sorted(graph.tensors, key=_numbers):
-        stored = split_name(tensor.name)[0] if tensor.quantizer and not tensor.aliases else tensor.name
-        key = (tensor.aliases or (stored,))[0].replace(".switch_mlp.", ".experts.0.")  # MLX stacks them already
+        key = (tensor.aliases or (tensor.name,))[0].replace(".switch_mlp.", ".experts.0.")  # MLX stacks them already
         name, pattern = rename_source_key(key, renamings, converters, model.base_model_prefix, blanks)
         if pattern is None or name not in blanks:
             found[name if name in blanks else key][0].append(tensor)

@@ -155,6 +155,7 @@ def _packed(module: Module, weight: Weight) -> Tensor:
         disagreement=module.objection,
         zero_point_shift=module.zero_point_shift,
         global_scale=module.global_scale,
+        column_factors=weight.column_factors.array if weight.column_factors else None,
         is_transposed=weight.is_transposed,
     )
     return _tensor(module, weight.shape, packed)
@@ -170,7 +171,5 @@ def _granularity(weight: Weight) -> Granularity:
 
 def _tensor(module: Module, shape: tuple[int, ...] | None, packed: Packed | Undecodable) -> Tensor:
     name = module.stored_names[next((part for part in _CODE_PARTS if part in module.parts), min(module.parts))]
-    # A twin is found by name and shape, and the shape does not show that a square is transposed. So it gets none.
-    is_transposed_square = isinstance(packed, Packed) and packed.is_transposed and shape and shape[-1] == shape[-2]
-    aliases = () if is_transposed_square else (module.float_name,)
+    aliases = (module.float_name,)
     return Tensor(name, name, shape_of(*shape) if shape else None, "", packed, "weight", aliases=aliases)

@@ -175,7 +175,8 @@ def _packed_steps(rows: PackedWeightRows, piece: slice, x: Array, floats: Array)
     """The step of a symmetric quantizer with the weight's levels and blocks, fitted to the twin's rows `x`."""
     blocks = rows.scales(slice(piece.start, piece.start + 1)).shape[-1]
     size = -(-rows.columns // blocks)
-    peaks = np.maximum.reduceat(np.abs(x), np.arange(0, rows.columns, size), axis=1)
+    factors = rows.column_factors.clip(np.finfo(np.float32).tiny)
+    peaks = np.maximum.reduceat(np.abs(x) / factors, np.arange(0, rows.columns, size), axis=1)
     if rows.granularity == "tensor":
-        peaks = np.maximum(peaks, np.abs(floats).max())
-    return (2 * peaks / max(rows.levels - 1, 2)).repeat(size, axis=1)[:, : rows.columns]
+        peaks = np.maximum(peaks, (np.abs(floats) / factors.astype(np.float64)).max())
+    return (2 * peaks / max(rows.levels - 1, 2)).repeat(size, axis=1)[:, : rows.columns] * factors

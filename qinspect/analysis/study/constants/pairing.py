@@ -46,6 +46,8 @@ class PairedWeight:
     has_storage: bool = False
     """Whether it gets the figures of `Storage`."""
     rotary_heads: int = 0
+    is_transposed: bool = False
+    """A float twin has the last two dimensions the other way round, even if they are equal."""
     row_factors: Array | None = None
     column_factors: Array | None = None
     """With `row_factors`, what takes the twin to the model's scaling."""
@@ -207,6 +209,7 @@ def _packed(tensor: Tensor, reference: _ReferenceNames | None) -> PairedWeight:
     assert isinstance(packed, Packed)
     rows = partial(PackedWeightRows, packed, shape)
     weight = PairedWeight(tensor.name, shape, rows, is_packed=True, has_storage=True, rotary_heads=packed.rotary_heads)
+    weight = replace(weight, is_transposed=packed.is_transposed)
     return weight if reference is None else _with_named(weight, tensor, packed.source_names, reference)
 
 
@@ -244,13 +247,13 @@ def _arrangements(weight: PairedWeight, other: Tensor, conversion: Conversion) -
         if other.static_shape == shape and not is_plain_vector:
             yield other.quantizer.decode
     elif other.load is not None:
-        if other.static_shape == shape:
+        if other.static_shape == shape and not weight.is_transposed:
             matrix = (prod(shape), 1) if is_plain_vector else shape
             for heads in conversion.interleavings(weight.name):
                 if not heads or (len(matrix) == 2 and matrix[0] % (2 * heads) == 0):
                     yield FloatRows((other.load,), matrix, heads=heads, offset=conversion.offset(weight.name))
         flipped = not is_plain_vector and len(shape) > 1 and other.static_shape == (*shape[:-2], shape[-1], shape[-2])
-        if flipped and (other.static_shape != shape or _CONV1D.search(other.name)):
+        if flipped and (other.static_shape != shape or weight.is_transposed or _CONV1D.search(other.name)):
             yield FloatRows((other.load,), shape, transposed=True)
 
 

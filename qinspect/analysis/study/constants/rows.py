@@ -128,6 +128,12 @@ class PackedWeightRows(Rows):
     def scales(self, rows: slice) -> Array:
         return self._packed.scales(rows)
 
+    @property
+    def column_factors(self) -> Array:
+        """What multiplied each column after its rounding."""
+        read = self._packed.column_factors
+        return np.abs(read().astype(np.float32)) if read else np.ones(self.columns, np.float32)
+
 
 class GridRows(Rows):
     """A network's constant, loaded once as it is stored. Its channel axis, or else its first, gives the rows."""
