@@ -7,6 +7,8 @@ FORMAT_NAMES = {
     "onnx": "ONNX",
     "openvino": "OpenVINO IR",
     "tflite": "TFLite",
+    "executorch": "ExecuTorch",
+    "pytorch": "PyTorch",
     "layers": "layer file",
     "gguf": "GGUF",
     "safetensors": "safetensors",

@@ -222,6 +222,13 @@ _TARGETS = (
         positive_weight_scales=True,
         sixteen_bits=False,
     ),
+    Target(
+        "executorch",
+        "ExecuTorch with its XNNPACK delegate",
+        formats=("executorch",),
+        positive_weight_scales=True,
+        max_multiplier=256.0,
+    ),
     Target("x86-avx2", "x86 CPUs without VNNI", pair_saturation="error"),
     Target("float16", "any backend that holds scales and bounds in float16", float16_parameters=True),
     Target("checkpoint", "an LLM checkpoint, for no backend in particular"),

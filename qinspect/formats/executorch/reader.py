@@ -31,7 +31,7 @@ def read(path: Path) -> Graph:
         inputs, outputs = _add_method(MethodBuilder(network, main, ""), program, compiled)
         for method in others:
             _add_method(MethodBuilder(network, method, method.name), program, compiled)
-    graph = Graph(path, "executorch", "litert", tuple(network.tensors), tuple(network.layers), inputs, outputs)
+    graph = Graph(path, "executorch", "executorch", tuple(network.tensors), tuple(network.layers), inputs, outputs)
     if compiled and not any(tensor.is_constant for tensor in graph.quantized.values()):
         raise compiled_error(path, "one backend", compiled[0], "delegate")
     check_constants(graph)
