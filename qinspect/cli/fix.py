@@ -75,7 +75,8 @@ def fix(
     Without --inputs it mends only invalid parameters. Any other change must be shown to be no worse. It exits with 1
     if errors are left, if an output is still off, or if the result is slower than the float model.
 
-    A GGUF model gets the best mix of types for its size, from llama-quantize. For a checkpoint, --advice needs no -o.
+    A GGUF model gets the best mix of types for its size, from llama-quantize. For a checkpoint or a .pt2 file,
+    --advice needs no -o.
     """
     if output is None and advice is None:
         raise BadParameter("give the name of the repaired copy", param_hint="'--output' / '-o'")

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import DataLoader, TensorDataset
 from torchao import quantization
 from torchao.utils import unwrap_tensor_subclass
 
@@ -70,7 +71,8 @@ def test_torchaos_groups_and_tokens_equal_torchs(tmp_path):
 
 def test_a_live_modules_figures_equal_torchs(residual):
     network, module, samples, path = residual
-    inspection = qinspect.inspect(module, network, samples.numpy(), rank=True)
+    loader = DataLoader(TensorDataset(samples), batch_size=8)
+    inspection = qinspect.inspect(module, network, loader, rank=True)
     assert inspection.passed and inspection.model == "model.pt2" and not inspection.coverage.unmatched
     assert ".qinspect-" not in repr(inspection)
     tensors = sorted(inspection.tensors, key=lambda each: each.depth)
