@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import os
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -93,8 +94,10 @@ def settings_for(model: Path | str, config: Path | None, flags: Mapping[str, Any
             raise FileError(file, str(error)) from None
         if saved.labels and (file.parent / saved.labels).is_file():
             saved = structs.replace(saved, labels=str(file.parent / saved.labels))
-        paths = {key: getattr(saved, key) for key in ("dumps", "imatrix", "encodings", "processor", "baseline")}
+        paths = {key: getattr(saved, key) for key in ("dumps", "imatrix", "encodings", "processor")}
         saved = structs.replace(saved, **{key: str(file.parent / path) for key, path in paths.items() if path})
+        if saved.baseline:  # models that share it must spell it alike
+            saved = structs.replace(saved, baseline=str(file.parent.resolve() / saved.baseline))
     given = {key: value for key, value in flags.items() if value not in (None, [])}
     typed = _parse(given)
     if given.keys() & {"device", "dumps"}:  # either flag stands in for both settings
@@ -119,8 +122,14 @@ def settings_candidates(model: Path | str, config: Path | None) -> list[Path]:
     """The files that may hold a model's settings, nearest first: above the model, then above the current folder."""
     if config is not None:
         return [config]
-    folders = (folder for start in (Path(model).absolute(), Path.cwd()) for folder in (start, *start.parents))
+    folders = [*_upwards(Path(model)), *_upwards(Path())]
     return [folder / name for folder in folders for name in ("qinspect.toml", "pyproject.toml")]
+
+
+def _upwards(start: Path) -> list[Path]:
+    """The path and the folders above it. They are relative if it is, since reports show the paths in the settings."""
+    folders = [start.absolute(), *start.absolute().parents]
+    return folders if start.anchor else [Path(os.path.relpath(folder)) for folder in folders]
 
 
 def _table(file: Path) -> Any:

@@ -99,6 +99,6 @@ def _range_bars(tensor: TensorResult) -> Iterator[Line]:
 
 
 def _error(shown: Shown, tensor: TensorResult) -> Iterator[Line]:
-    yield from _lines(error_facts(shown.inspection, tensor))
+    yield from _lines(error_facts(shown.inspection, tensor, shown.shares))
     if tensor.gap and not shown.inspection.refuses(tensor):
         yield Line(f"Not measured: {tensor.gap}", "muted")

@@ -15,6 +15,7 @@ from qinspect.report.content.groups import FOLDINGS, groups
 from qinspect.report.content.heat_map import heat_maps
 from qinspect.report.content.order import order
 from qinspect.report.content.rulebook import rule_docs
+from qinspect.report.content.shares import loss_shares
 from qinspect.report.content.shortening import Shortener
 
 _shortener = lru_cache(maxsize=1)(Shortener)
@@ -42,6 +43,7 @@ class Shown:
         self.columns = tensor_columns(inspection, brief=False)
         self.heat_maps = heat_maps(inspection)
         self.groups = {folding: groups(inspection, folding) for folding in FOLDINGS}
+        self.shares = loss_shares(inspection)
         self.order = order(inspection)
         self.older = under_new_names(older, result) if older else {}
         self.diff = diff(older, result, direct) if older else None

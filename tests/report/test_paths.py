@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import qinspect
+from qinspect.gate.config import settings_for
 from qinspect.report.export import write_report
 from qinspect_samples import __file__ as samples_file
 from tests.checkpoints.helpers import FIXTURES
@@ -30,3 +31,10 @@ def test_no_report_holds_an_absolute_path(source, model, reference, tmp_path, mo
         report = Path("report").with_suffix(suffix)
         write_report(inspection, report)
         assert tmp_path.name not in report.read_text(encoding="utf-8")
+
+
+def test_paths_from_a_settings_file_that_was_found_are_relative(tmp_path, monkeypatch):
+    (tmp_path / "qinspect.toml").write_text('dumps = "device/out"')
+    (tmp_path / "models").mkdir()
+    monkeypatch.chdir(tmp_path / "models")
+    assert Path(settings_for("m.onnx", None, {}).dumps) == Path("../device/out")

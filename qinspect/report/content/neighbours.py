@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from qinspect.model.inspection import TensorResult
+from qinspect.report.content.tensor_facts import has_sentinels
 from qinspect.wording import decibels
 
 Side = Literal["producers", "consumers"]
@@ -34,6 +35,8 @@ def neighbours(by_name: Mapping[str, TensorResult], tensor: TensorResult, side: 
 
 def edge_error(tensor: TensorResult) -> str:
     """The error that an edge's own quantizer adds and that it has gathered, such as "38.1 dB, 12.0 dB so far"."""
+    if has_sentinels(tensor.histograms):
+        return "its range is set by sentinels"
     parts = [decibels(tensor.local.sqnr_db)] if tensor.local else []
     if tensor.accumulated:
         parts.append(f"{decibels(tensor.accumulated.sqnr_db)} so far")

@@ -66,7 +66,7 @@ class Overview(View):
         is_ranked = is_worst_first(inspection)
         self._worst.heading = "Worst tensors" if is_ranked else "Tensors"
         self._worst.detail = "" if is_ranked else shown.order
-        self._worst.caption("" if is_ranked else "not by harm; r ranks them on text")
+        self._worst.caption("not by harm; r ranks them on text" if inspection.is_checkpoint and not is_ranked else "")
         self._worst.columns = tensor_table_columns(shown)
         self._worst.show(inspection.tensors, self._worst.cursor)
         self._basis.show(_basis_lines(inspection), keep_place=True)
