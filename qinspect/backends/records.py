@@ -229,6 +229,7 @@ _TARGETS = (
         positive_weight_scales=True,
         max_multiplier=256.0,
     ),
+    Target("pytorch", "PyTorch, before the program is lowered to a backend", formats=("pytorch",)),
     Target("x86-avx2", "x86 CPUs without VNNI", pair_saturation="error"),
     Target("float16", "any backend that holds scales and bounds in float16", float16_parameters=True),
     Target("checkpoint", "an LLM checkpoint, for no backend in particular"),

@@ -206,6 +206,24 @@ class Dynamic:
 
     dtype: NumberType
     granularity: Granularity = "tensor"
+    """With "axis", each token has a range of its own, over the last axis."""
+    symmetric: bool = False
+    least_scale: float = 0.0
+
+    @np.errstate(all="ignore")
+    def grid_for(self, x: Array) -> AffineGrid:
+        """The parameters that it chooses for these values. NaN is passed over."""
+        x = np.asarray(x, np.float32)
+        rows = x if self.granularity == "axis" else x.reshape(-1)
+        shape = (*x.shape[:-1], 1) if self.granularity == "axis" else ()
+        low = np.fmin.reduce(rows, axis=-1, initial=0).reshape(shape)
+        high = np.fmax.reduce(rows, axis=-1, initial=0).reshape(shape)
+        qmin = np.float32(self.dtype.qmin)
+        qmax = np.float32(self.dtype.qmax)
+        width = 2 * np.maximum(-low, high) if self.symmetric else high - low
+        scale = np.where(width > 0, np.maximum(width / (qmax - qmin), np.float32(self.least_scale)), np.float32(1))
+        zero_point = np.full_like(scale, (qmin + qmax + 1) // 2) if self.symmetric else np.rint(qmin - low / scale)
+        return AffineGrid(scale, np.asarray(np.fmin(np.fmax(zero_point, qmin), qmax)), self.dtype)
 
     @property
     def type_name(self) -> str:

@@ -67,6 +67,18 @@ def test_torchaos_groups_and_tokens_equal_torchs(tmp_path):
     quantizer = formats.read(path).quantized["mix.weight"].quantizer
     assert (quantizer.type_name, quantizer.block_size) == ("int4", 16)
     np.testing.assert_array_equal(run(path, samples), run_in_torch(network, samples))
+    inspection = qinspect.inspect(path, inputs=samples.numpy())
+    seen = []
+    network.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].detach()))
+    network(samples)
+    tokens = [1, 1, 32]
+    scale, zero_point = quantization.choose_qparams_affine(
+        seen[0], quantization.MappingType.ASYMMETRIC, tokens, torch.int8
+    )
+    codes = quantization.quantize_affine(seen[0], tokens, scale, zero_point, torch.int8)
+    expected = sqnr_db(seen, [quantization.dequantize_affine(codes, tokens, scale, zero_point, torch.int8)])
+    assert next(t.local.sqnr_db for t in inspection.tensors if t.name == "norm") == pytest.approx(expected, abs=0.05)
+    assert not inspection.findings
 
 
 def test_a_live_modules_figures_equal_torchs(residual):

@@ -15,6 +15,7 @@ from qinspect.errors import FileError
 from qinspect.model.edits import Edit
 from qinspect.model.encoded import EncodedGraph, parameters_file
 from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.kept_weight import KeptWeight
 from qinspect.model.quantizers import Affine, Fixed, Limits
 from qinspect.model.walks import rereadings
 from qinspect_kernels.number_types import Array
@@ -47,7 +48,7 @@ class Editor:
 
     def original(self, tensor: Tensor) -> Array | None:
         """A constant's values before rounding, if the reference has them."""
-        usable = tensor in self.pairs and self._has_true_twin(tensor.name)
+        usable = (tensor in self.pairs or isinstance(tensor, KeptWeight)) and self._has_true_twin(tensor.name)
         return self.study.original_values(tensor) if usable else None
 
     def best_values(self, tensor: Tensor) -> Array:

@@ -13,6 +13,7 @@ from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.editing import Editor
 from qinspect.inputs import Batch
 from qinspect.model.graph import Graph, Tensor, Values
+from qinspect.model.kept_weight import KeptWeight
 from qinspect.model.quantizers import Limits, same_quantizer
 from qinspect.model.walks import KEEPS_GRID, first_quantized, walk_back
 from qinspect.wording import listed
@@ -74,7 +75,9 @@ class Switchboard:
             if name in switchable and not tensor.is_constant:
                 self._switches[name] = editor.clamp(tensor)
                 self._positions[name] = (_OFF, _ON)
-            elif name in switchable and (tensor in editor.pairs or not tensor.holds_codes):
+            elif name in switchable and (
+                tensor in editor.pairs or isinstance(tensor, KeptWeight) or not tensor.holds_codes
+            ):
                 off, on = (np.array(v, np.float32, order="C") for v in (editor.best_values(tensor), tensor.reals()))
                 if not np.array_equal(off, on):
                     self._switches[name] = None

@@ -77,9 +77,11 @@ def _dynamic(program: Program, rounding: Rounding, choice: Choice, dtype: Number
     if not is_own or rounding.node.reads[1:3] != list(choice.node.results):
         raise NotRead("its parameters are chosen from another tensor")
     block = choice.block(len(shape))
-    if choice.symmetric or any(each not in (None, size.exact) for each, size in zip(block, shape, strict=True)):
-        raise NotRead("its range is chosen in each run for each token, or symmetrically")
-    return Dynamic(dtype)
+    is_whole = [each in (None, size.exact) for each, size in zip(block, shape, strict=True)]
+    if not all(is_whole) and not (is_whole[-1] and set(block[:-1]) == {1}):
+        raise NotRead("its range is chosen in each run for groups of values")
+    is_by_token = len(block) > 1 and set(block[:-1]) == {1}
+    return Dynamic(dtype, "axis" if is_by_token else "tensor", choice.symmetric, choice.least_scale)
 
 
 def _in_blocks(dtype: NumberType, scale: Array, zero_point: Array, shape: Shape, block: list[int | None]) -> Affine:

@@ -22,7 +22,6 @@ from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.metadata import Metadata
 from qinspect.wording import listed
 
-_TARGET = "onnxruntime"
 _DAMAGE = (ArithmeticError, ValueError, TypeError, LookupError, AttributeError, RecursionError)
 """What reading raises when a field is absent or makes no sense."""
 
@@ -44,7 +43,9 @@ def read(path: Path) -> Graph:
     metadata = Metadata(values=interface_values(inputs, outputs))
     tensors = tuple(builder.tensors)
     layers = tuple(builder.layers)
-    graph = Graph(path, "pytorch", _TARGET, tensors, layers, inputs, outputs, source=builder.source, metadata=metadata)
+    graph = Graph(
+        path, "pytorch", "pytorch", tensors, layers, inputs, outputs, source=builder.source, metadata=metadata
+    )
     check_constants(graph)
     sentences = tuple(f"{listed(list(dict.fromkeys(names)))}: {reason}" for reason, names in unread.items())
     named = {name for names in unread.values() for name in names}

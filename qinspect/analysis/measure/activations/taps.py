@@ -70,7 +70,7 @@ class Tap:
             return
         grid = None
         if isinstance(self.regrid, Dynamic):
-            grid = formulas.dynamic_grid(x, self.regrid.dtype)
+            grid = self.regrid.grid_for(x)
         elif self.regrid is not None:
             grid = self.regrid.grid(shape_of(*x.shape))
         twin = self._twin_of(x, reference)
