@@ -7,12 +7,15 @@ import pytest
 
 import qinspect
 from qinspect import formats
+from qinspect.analysis.results.diff import diff
 from qinspect.errors import FileError
 from qinspect.gate.baseline import write_baseline
 from qinspect.inputs import open_inputs
 from qinspect.model.request import Thresholds
 from qinspect.report.content.phrases import basis
 from qinspect.report.content.verdict import verdict
+from qinspect.report.writers.changes import diff_text
+from qinspect.report.writers.style import Style
 from tests.inputs.graphs import fed, model, tensor
 from tests.inputs.test_processors import decoder
 from tests.outputs.models import noisy, normal, pair
@@ -83,3 +86,8 @@ def test_random_values_fit_the_input_and_repeat(given, shape, runs):
 
 def test_a_decoder_starts_with_an_empty_cache():
     assert fed(decoder(), "random", "past_key_values.0.key")[0].shape == (1, 2, 0, 4)
+
+
+def test_a_diff_says_that_the_inputs_were_synthetic(narrow):
+    result = qinspect.inspect(*narrow, "random")
+    assert "inputs were synthetic" in diff_text(diff(result, result), Style())

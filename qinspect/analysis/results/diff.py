@@ -115,6 +115,8 @@ class Diff(Struct, frozen=True, kw_only=True):
     """Of checkpoints that ran on text."""
     direct: BuildComparison | None = None
     """None if a side was a saved report, which holds neither weights nor outputs."""
+    synthetic: bool = False
+    """Whether a build ran on random inputs, whose figures are not compared."""
 
     def fails(self, new: Inspection) -> bool:
         """Whether the new build has a new failing finding, or is far from the old one with no reference to decide."""
@@ -205,6 +207,7 @@ def diff(old: Inspection, new: Inspection, direct: BuildComparison | None = None
         size_bytes=_both(old.size_bytes, new.size_bytes),
         perplexity=(old.text.perplexity, new.text.perplexity) if old.text and new.text else None,
         direct=direct,
+        synthetic=old.coverage.synthetic or new.coverage.synthetic,
     )
 
 

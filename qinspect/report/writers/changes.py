@@ -82,7 +82,9 @@ def _total(diff: Diff) -> str:
         compared = f"The values of {counted(diff.direct.compared, 'constant')} were compared."
     if diff.measured:
         compared += f" Error was compared on {counted(diff.measured, 'tensor')}."
-    else:
+    if diff.synthetic:
+        compared += " The inputs were synthetic, so activations and outputs were not compared."
+    elif not diff.measured:
         compared += " --inputs and --reference add error."
     if not all(change.is_judged for change in diff.tensors):
         compared += " A weight's SQNR can fall as the model improves, so go by the KL on text."

@@ -76,6 +76,8 @@ class Compare(View):
         parts.append(Content(" ").join(found) or Content("The findings are the same."))
         if worst := judge.worst_output(diff.direct.outputs if diff.direct else ()):
             parts[0] += Content(printable(f"  {worst.name} is {judge.grade(worst)}: {judge.describe(worst)}"))
+        if diff.synthetic:
+            parts[1] += Content(" The inputs were synthetic.")
         if diff.metadata:
             parts[1] += Content(printable(f" Changed metadata: {listed(list(diff.metadata))}."))
         if costs := cost_changes(diff):
