@@ -46,13 +46,6 @@ def _with_encodings(graph: Graph, encodings: Path) -> Graph:
     return reader.apply(graph, documents.load(encodings))
 
 
-def stored_copy(graph: Graph, folder: Path) -> Graph:
-    """The graph as one whose file has its quantizers. For a model with encodings, that is written into the folder."""
-    from qinspect.formats.onnx.encodings import reader
-
-    return reader.stored_copy(graph, folder / graph.path.name) if isinstance(graph, reader.AppliedGraph) else graph
-
-
 def takes_encodings(path: Path) -> bool:
     """Whether the path is that of a float ONNX model."""
     try:

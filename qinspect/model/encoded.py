@@ -25,6 +25,8 @@ class EncodedGraph(Graph):
     flaws: tuple[Flaw, ...] = ()
     assumption: str = ""
     """A sentence on what the file leaves to its runtime, and what was taken for that."""
+    maybe_float: frozenset[str] = frozenset()
+    """The tensors that the runtime may never round, as far as the files show. A bad range there proves no harm."""
 
     @property
     def all_files(self) -> tuple[Path, ...]:
@@ -34,6 +36,11 @@ class EncodedGraph(Graph):
 def default_target(graph: Graph) -> str:
     """The target for which the graph is judged unless the user names another."""
     return graph.meant_for if isinstance(graph, EncodedGraph) else graph.target
+
+
+def may_stay_float(graph: Graph, name: str) -> bool:
+    """Whether the tensor has parameters that the runtime may never use."""
+    return isinstance(graph, EncodedGraph) and name in graph.maybe_float
 
 
 def parameters_file(graph: Graph) -> Path:

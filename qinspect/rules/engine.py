@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qinspect.backends.records import TARGETS
+from qinspect.model.encoded import may_stay_float
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.intervals import Interval
@@ -43,6 +44,7 @@ def check_file(graph: Graph, target: str) -> FileVerdict:
     with np.errstate(all="ignore"):
         model = Subject(graph, TARGETS[target])
         hits = {name: list(rule.find(model)) for name, rule in all_rules().items() if not rule.doc.needs_inputs}
+        hits = {name: [_as_proved(graph, hit) for hit in found] for name, found in hits.items()}
         return FileVerdict(_findings(graph, hits), model.proved(), model.refusals(), hits)
 
 
@@ -64,6 +66,14 @@ def proved_intervals(graph: Graph, target: str) -> dict[Tensor, Interval]:
     with np.errstate(all="ignore"):
         bounds = Subject(graph, TARGETS[target]).bounds
         return {tensor: bounds.of(tensor) for tensor in graph.tensors if not tensor.is_constant}
+
+
+def _as_proved(graph: Graph, hit: Hit) -> Hit:
+    """The hit, as a warning if it is an error at a tensor that the runtime may leave in float."""
+    if hit.severity != "error" or not may_stay_float(graph, hit.tensor):
+        return hit
+    message = f"{hit.message}, if the runtime rounds this tensor; a mask or a constant may stay in float"
+    return hit._replace(severity="warning", message=message, help="to tell, give the model and this as --encodings")
 
 
 def _reviewed(rule: Rule, hits: list[Hit], evidence: Evidence) -> list[Hit]:

@@ -82,8 +82,10 @@ def _stem(screen: Workbench) -> str:
 
 
 def copy_name(screen: Workbench, word: str) -> str:
-    """A name for a changed copy of the model, in the working folder."""
-    return f"{_stem(screen)}-{word}{Path(resolve(screen.request).model).suffix}"
+    """A name in the working folder for a changed copy of the model, or of its encodings."""
+    request = resolve(screen.request)
+    stem = _stem(screen) if request.encodings is None else Path(request.encodings).stem
+    return f"{stem}-{word}{Path(request.encodings or request.model).suffix}"
 
 
 def export_report(screen: Workbench) -> None:

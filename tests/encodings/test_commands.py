@@ -85,12 +85,31 @@ def test_ranking_and_what_if(tmp_path):
         whatif.save(request, draft, file)
 
 
-def test_a_device_that_reads_files_runs_the_quantized_model(tmp_path):
+@pytest.mark.parametrize("is_external", [False, True])
+def test_openvino_runs_the_quantized_model(is_external, tmp_path):
     pytest.importorskip("openvino")
     model, file = saved(tmp_path, text_of("tensorrt", CLIPPING))
+    onnx.save(network(), model, save_as_external_data=is_external, size_threshold=0)
     inspection = qinspect.inspect(model, inputs=X, encodings=file, device="openvino")
     compared = {tensor.name for tensor in inspection.tensors if tensor.device is not None}
     assert {"x", "y"} <= compared
+    assert "device-mismatch" not in {finding.rule for finding in inspection.findings}
+
+
+@pytest.mark.parametrize("kind", ["tensorrt", "table", "onnxruntime"])
+@pytest.mark.parametrize("limits", [(-3.4e38, 0.0), (-np.inf, 0.0), (0.0, 0.0), (np.nan, np.nan)])
+def test_a_calibration_alone_fails_only_on_nan(kind, limits, tmp_path):
+    """A working transformer's mask has such ranges, and only the model shows that it is not rounded."""
+    inspection = qinspect.inspect(saved(tmp_path, text_of(kind, RANGES | {"mask": limits}))[1])
+    assert inspection.passed != np.isnan(limits[0])
+    assert not limits[0] or any("mask" in finding.tensors for finding in inspection.findings)
+
+
+def test_a_huge_range_fails_where_the_tensor_is_known_to_be_rounded(tmp_path):
+    huge = RANGES | {"x": (-3e38, 0.0)}
+    model, file = saved(tmp_path, text_of("tensorrt", huge))
+    assert not qinspect.inspect(model, encodings=file).passed
+    assert not qinspect.inspect(saved(tmp_path, text_of("1.0.0", huge))[1]).passed
 
 
 def test_diff_compares_two_files_on_their_model(tmp_path):

@@ -195,3 +195,13 @@ def test_mutants_give_a_verdict_or_a_refusal(kind, tmp_path):
         except FileError as error:
             assert error.path.name == "parameters.bin"
     assert verdicts
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_pair_for_each_name_is_read_alone(indent, tmp_path):
+    (tmp_path / "calibration.json").write_text(json.dumps(RANGES, indent=indent))
+    assert formats.read(tmp_path / "calibration.json").quantized.keys() == RANGES.keys()
+
+
+def test_an_unknown_dtype_is_not_taken_for_int(tmp_path):
+    assert ("encoding-invalid", "x") in faults(overriding(tmp_path, dtype="fp16", min=-1.0, max=1.0))

@@ -16,3 +16,11 @@ async def test_every_view_opens(is_alone, tmp_path):
             await user.press(f"{key} down")
             shown += user.screen
         assert "dense.w" in shown and "qnn" in shown
+
+
+async def test_a_repair_is_named_after_the_encodings(tmp_path):
+    model, file = saved(tmp_path, text_of("tensorrt"))
+    async with running(size=LARGE, request=Request(model, inputs=X, encodings=file)) as user:
+        await user.wait()
+        await user.press("ctrl+r")
+        assert "parameters-fixed.bin" in user.screen

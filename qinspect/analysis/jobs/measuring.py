@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 def measure(link: Link, spec: MeasureSpec) -> None:
     """Each step imports its own kernels and libraries, which takes tenths of a second."""
     study = open_in_child(link, spec)
-    study.prepare_for(spec.device)
     sender = Sender(link, spec.partial_results, len(study.graph.quantized))
     if spec.measured is None:
         send_weights(sender, study, spec.scheduler)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from qinspect import formats, rules
@@ -119,15 +118,6 @@ class Study:
 
         weight = self.constants.get(tensor)
         return None if weight is None else original_values(weight)
-
-    def prepare_for(self, device: str | None) -> None:
-        """OpenVINO reads a model's file itself, so for that device a model with encodings becomes a QDQ file.
-
-        Call it before anything else is asked of the study.
-        """
-        if self.spec.encodings is not None and "openvino" in (device or "").lower():
-            self._scratch = TemporaryDirectory(prefix="qinspect-", ignore_cleanup_errors=True)
-            self.graph = formats.stored_copy(self.graph, Path(self._scratch.name))
 
     def verdict(self, target: str) -> FileVerdict:
         """What the rules find in the file alone, for this target."""

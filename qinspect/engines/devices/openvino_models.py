@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,6 +15,8 @@ import numpy as np
 
 from qinspect.engines.devices.base import computed_tensors
 from qinspect.engines.openvino.session import at_float32, mapped_weights, port_keys, tapped_net
+from qinspect.errors import FileError
+from qinspect.model.encoded import EncodedGraph
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Affine
 
@@ -48,7 +52,7 @@ def _from_ir(openvino: Any, graph: Graph, tensors: list[Tensor]) -> TappedModel:
 def _from_onnx(openvino: Any, graph: Graph, tensors: list[Tensor]) -> TappedModel:
     from qinspect.engines.onnxruntime.session import travels_as_float
 
-    model = _converted(openvino, "onnx", graph.path)
+    model = _converted(openvino, "onnx", _in_memory(graph) if isinstance(graph, EncodedGraph) else graph.path)
     edges = _by_name(output for node in model.get_ops() for output in node.outputs())
     taps, dequantized = {}, {}
     for tensor in tensors:
@@ -61,6 +65,23 @@ def _from_onnx(openvino: Any, graph: Graph, tensors: list[Tensor]) -> TappedMode
             taps[tensor.key] = openvino.opset13.convert(as_stored, "f32") if travels_as_float(tensor) else as_stored
     inputs = {tensor.key: edges[tensor.key] for tensor in graph.inputs if tensor.key in edges}
     return TappedModel(_between(openvino, inputs, taps), list(inputs), list(taps), dequantized)
+
+
+def _in_memory(graph: Graph) -> BytesIO:
+    """The QDQ model that encodings stand for. It has no file, so it must hold all of its weights itself."""
+    from onnx.checker import MAXIMUM_PROTOBUF
+
+    from qinspect.formats.onnx.constants import Constants, set_internal
+    from qinspect.formats.onnx.nesting import external_tensors
+
+    model = deepcopy(graph.source.model)
+    constants = Constants(graph.path)
+    extents = [(tensor, constants.external(tensor)) for tensor in external_tensors(model.graph)]
+    if model.ByteSize() + sum(extent.nbytes for _, extent in extents) > MAXIMUM_PROTOBUF:
+        raise FileError(graph.path, "OpenVINO takes a model over 2 GB only from a file; export the QDQ model")
+    for tensor, extent in extents:
+        set_internal(tensor, extent.array())
+    return BytesIO(model.SerializeToString())
 
 
 def _dequantized_edge(graph: Graph, tensor: Tensor) -> str | None:
@@ -90,9 +111,9 @@ def _from_tflite(openvino: Any, graph: Graph, tensors: list[Tensor]) -> TappedMo
     return TappedModel(_between(openvino, inputs, taps), list(inputs), list(taps), memory=folder)
 
 
-def _converted(openvino: Any, framework: str, path: Path) -> Any:
+def _converted(openvino: Any, framework: str, source: Path | BytesIO) -> Any:
     frontend = openvino.frontend.FrontEndManager().load_by_framework(framework)
-    return frontend.convert(frontend.load(path))
+    return frontend.convert(frontend.load(source))
 
 
 def _by_name(outputs: Any) -> dict[str, Any]:

@@ -62,6 +62,13 @@ def set_external(tensor: TensorProto, location: str, offset: int, length: int) -
         tensor.external_data.add(key=key, value=str(value))
 
 
+def set_internal(tensor: TensorProto, values: Array) -> None:
+    """Put the values of a tensor that had them in another file into the tensor itself."""
+    tensor.raw_data = values.tobytes()
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
+
+
 def _data_file(model: Path, location: str) -> Path:
     """It must lie in the model's folder."""
     file = model.parent / location

@@ -32,8 +32,12 @@ _COMPILED = {"EPContext": "an execution provider", "Snpe": "Qualcomm's SNPE"}
 
 
 def read(path: Path) -> Graph:
-    model = parse(path)
-    builder = Builder(path, model)
+    return graph_of(path, Builder(path, parse(path)))
+
+
+def graph_of(path: Path, builder: Builder) -> Graph:
+    """The Graph of a new builder's model, which lies at this path or was made from the one there."""
+    model = builder.source.model
     try:
         inputs = _read_graph(builder, model.graph)
         outputs = tuple(builder.output(output.name) for output in model.graph.output if output.name)

@@ -12,7 +12,7 @@ from onnx import ModelProto, NodeProto, helper
 
 from qinspect.errors import FileError
 from qinspect.formats.encoding import checked_grid, encode
-from qinspect.formats.onnx.constants import Constants, attributes, set_external
+from qinspect.formats.onnx.constants import Constants, attributes, set_external, set_internal
 from qinspect.formats.onnx.nesting import external_tensors
 from qinspect.formats.onnx.rewrite import Rewrite, rewritable
 from qinspect.model.edits import Edit
@@ -166,9 +166,7 @@ def gather_external_data(original: Path, model: ModelProto, data: Path) -> None:
     for tensor in external_tensors(model.graph):
         extent = constants.external(tensor)
         if extent.path == original:
-            tensor.raw_data = extent.array().tobytes()
-            tensor.ClearField("data_location")
-            tensor.ClearField("external_data")
+            set_internal(tensor, extent.array())
             continue
         with data.open("ab") as file:
             file.write(bytes(-file.tell() % _ALIGNMENT))

@@ -40,7 +40,6 @@ _FLOAT_NOISE = 2.0**-17
 
 def extract(link: Link, spec: ExtractSpec) -> None:
     study = open_in_child(link, spec)
-    study.prepare_for(spec.device)
     graph = study.graph
     region = find_region(graph, spec.tensor, spec.starts)
     read = _tensors_read(graph, _open(study, region.stops, [region.output]))

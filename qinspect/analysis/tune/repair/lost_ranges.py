@@ -10,6 +10,7 @@ from qinspect.analysis.tune.repair.fault import Cannot, Fault
 from qinspect.analysis.tune.repair.plan import Step
 from qinspect.analysis.tune.repair.refit import extremes, fitted
 from qinspect.model.edits import Edit
+from qinspect.model.encoded import may_stay_float
 from qinspect.model.quantizers import Affine
 from qinspect_kernels.formulas import reals_of
 from qinspect_kernels.grids import AffineGrid, RangeGrid
@@ -78,7 +79,8 @@ def _from_inputs(fault: Fault) -> Step | None:
 
 def invalid_range(fault: Fault) -> Step:
     """Replace an invalid range. Measured values are tried first, then a second copy in the file, then float."""
-    tensor, bad, is_dead = fault.tensor, fault.grid.invalid, fault.finding.severity == "warning"
+    tensor, bad = fault.tensor, fault.grid.invalid
+    is_dead = fault.finding.severity == "warning" and not may_stay_float(fault.plan.editor.graph, tensor.name)
     if tensor.role == "bias" and fault.products(2):
         known = is_dead or fault.plan.editor.original(tensor) is not None
         return fault.stale_bias() if known else _bias_under_product_scale(fault)

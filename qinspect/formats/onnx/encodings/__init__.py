@@ -13,9 +13,10 @@ from qinspect.formats.record import Format, Reader, Writer
 _STARTS = (
     rb"TRT-\d+-",
     rb'\{.*"((activation_|param_)encodings"\s*:|encodings"\s*:\s*\[|TensorsData")',
+    rb'\{(\s*"[^"]+"\s*:\s*\[\s*-?\d+\.[-+e\d]+\s*,\s*-?\d+\.[-+e\d]+\s*\]\s*[,}]){2}',
     rb"([^\s:]+ -?\d+\.\d+(e[-+]\d+)?\s+){2}",
 )
-"""Of a TensorRT cache, the kinds in JSON, and onnxruntime's table of ranges."""
+"""Of a TensorRT cache, the kinds in JSON that have titles, JSON with a pair for each name, and onnxruntime's table."""
 _START_BYTES = 1 << 16
 
 

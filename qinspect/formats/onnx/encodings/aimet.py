@@ -102,10 +102,10 @@ class ByName(Document):
         for section in _SECTIONS:
             stated = by_name(self._content.get(section) or {}, list[_Channel])
             for name, channels in stated.items():
-                if len({(each.bitwidth, each.dtype) for each in channels}) != 1:
+                if len({(each.bitwidth, each.dtype.lower()) for each in channels}) != 1:
                     yield Entry(name, invalid="its channels do not have one type")
-                elif channels[0].dtype.lower() == "float":
-                    yield _float_entry(name, channels[0].bitwidth)
+                elif channels[0].dtype.lower() != "int":
+                    yield _float_entry(name, channels[0].dtype, channels[0].bitwidth)
                 else:
                     scale, offset = np.array([each.scale_and_offset(name) for each in channels], np.float64).T
                     symmetric = _is_true(channels[0].is_symmetric)
@@ -132,7 +132,10 @@ class ByName(Document):
         ]
 
 
-def _float_entry(name: str, bits: int) -> Entry:
+def _float_entry(name: str, dtype: str, bits: int) -> Entry:
+    """The entry whose dtype is anything but int."""
+    if dtype.lower() != "float":
+        return Entry(name, invalid=f"its dtype is {dtype!r}, and neither int nor float")
     return Entry(name, unread="" if bits >= 16 else f"this version does not say which {bits}-bit float it means")
 
 
@@ -150,8 +153,8 @@ class _Listed(Struct):
     """With `compressed_bw`, for LPBQ: what multiplies a channel's scale in each of its blocks."""
 
     def entry(self, is_weight: bool) -> Entry:
-        if self.dtype.lower() == "float":
-            return _float_entry(self.name, self.bw)
+        if self.dtype.lower() != "int":
+            return _float_entry(self.name, self.dtype, self.bw)
         if any(self.zero_point_shift):
             return Entry(self.name, unread="its zero point is not a whole number")
         bits, scale, offset = self.bw, np.array(self.scale), np.array(self.offset)

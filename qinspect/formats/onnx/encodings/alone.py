@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from qinspect.formats.onnx.encodings import fit
 from qinspect.formats.onnx.encodings.documents import load
-from qinspect.formats.onnx.encodings.entries import Entry
+from qinspect.formats.onnx.encodings.entries import Document, Entry
 from qinspect.formats.onnx.encodings.placement import ASSUMPTIONS
 from qinspect.model.encoded import EncodedGraph
 from qinspect.model.graph import Role, Tensor
@@ -28,7 +30,14 @@ def read(path: Path) -> EncodedGraph:
         meant_for=document.producer,
         assumption=_ALL_ROUNDED if document.producer in ASSUMPTIONS else "",
         flaws=tuple(fit.invalid_entries(document)),
+        maybe_float=_maybe_float(document),
     )
+
+
+def _maybe_float(document: Document) -> frozenset[str]:
+    """A calibration's entries, but for those with NaN, which shows that it went wrong whether they are used or not."""
+    entries = document.entries.values() if document.producer in ASSUMPTIONS else ()
+    return frozenset(each.name for each in entries if each.quantizer and not np.isnan(each.quantizer.scale).any())
 
 
 def _tensor(entry: Entry) -> Tensor:

@@ -79,7 +79,7 @@ class TensorRtCache(_Lines):
 
 
 class RangeTable(_Lines):
-    """The `calibration.cache` that onnxruntime writes for its TensorRT provider, with each largest magnitude."""
+    """The `calibration.cache` that onnxruntime writes for its TensorRT provider, with the end of each range."""
 
     line = re.compile(r"(?P<name>.*[^:\s])\s(?P<value>-?(\d+\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+|inf|nan))")
     example = "input 2.64"

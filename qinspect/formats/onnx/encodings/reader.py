@@ -10,7 +10,7 @@ import numpy as np
 from onnx import ModelProto
 
 from qinspect.errors import FileError
-from qinspect.formats.onnx import reader, writer
+from qinspect.formats.onnx import reader
 from qinspect.formats.onnx.builder import Builder
 from qinspect.formats.onnx.encodings import fit
 from qinspect.formats.onnx.encodings.entries import Document
@@ -28,8 +28,6 @@ class AppliedGraph(EncodedGraph):
     float_graph: Graph
     document: Document
     placement: Placement
-    float_names: dict[str, str]
-    """By edge, the float model's name for it, where that differs."""
 
 
 class _RenamingBuilder(Builder):
@@ -60,8 +58,13 @@ def apply(float_graph: Graph, document: Document) -> AppliedGraph:
             unread[tensor.name] = why
             del placement.quantizers[tensor]
     model, names = with_pairs(float_graph, placement.quantizers)
-    graph = _graph_of(float_graph, model, names)
-    graph = replace(graph, unread=graph.unread + fit.unread_entries(document, unread))
+    paired = reader.graph_of(float_graph.path, _RenamingBuilder(float_graph.path, model, names))
+    graph = replace(
+        paired,
+        files=float_graph.files,
+        metadata=float_graph.metadata,
+        unread=float_graph.unread + fit.unread_entries(document, unread),
+    )
     return AppliedGraph(
         **{field.name: getattr(graph, field.name) for field in fields(Graph)},
         encodings=document.path,
@@ -76,24 +79,4 @@ def apply(float_graph: Graph, document: Document) -> AppliedGraph:
         float_graph=float_graph,
         document=document,
         placement=placement,
-        float_names=names,
     )
-
-
-def stored_copy(graph: AppliedGraph, path: Path) -> Graph:
-    """Write the QDQ model, and return it as a Graph of that file whose tensors keep their names."""
-    writer.write(graph, (), path)
-    stored = reader.read(path)
-    return _graph_of(replace(graph, path=path, files=stored.files), stored.source.model, graph.float_names)
-
-
-def _graph_of(float_graph: Graph, model: ModelProto, names: dict[str, str]) -> Graph:
-    """The float model's Graph, with the tensors and layers of its QDQ form."""
-    builder = _RenamingBuilder(float_graph.path, model, names)
-    try:
-        inputs = reader._read_graph(builder, model.graph)
-    except reader._DAMAGE as error:
-        raise FileError(float_graph.path, f"the encodings cannot be applied to it: {error}") from error
-    outputs = tuple(builder.output(output.name) for output in model.graph.output if output.name)
-    tensors, layers = tuple(builder.tensors), tuple(builder.layers)
-    return replace(float_graph, tensors=tensors, layers=layers, inputs=inputs, outputs=outputs, source=builder.source)
