@@ -18,6 +18,8 @@ Scheme = Literal["affine", "range", "dynamic", "packed"]
 Limits = tuple[float, float]
 """The lowest and the highest real value, of a range or a clamp."""
 
+_CODEBOOK = "codebook"
+
 
 class Misfit(ValueError):
     """A quantizer's parameters do not fit its tensor's shape. The message gives both."""
@@ -27,6 +29,16 @@ def table_type(name: str, values: Array) -> NumberType:
     """The number type whose codes are indices into these finite values."""
     table = tuple(np.unique(values.astype(np.float32) + 0).tolist())  # adding 0 turns -0 into 0
     return NumberType(name, (values.size - 1).bit_length(), table[0], table[-1], len(table), table=table)
+
+
+def codebook_type(values: Array) -> NumberType:
+    """The number type of a codebook in a file. In its table, an entry of NaN or Inf is replaced by its index."""
+    return table_type(f"{_CODEBOOK}{values.size}", np.where(np.isfinite(values), values, np.arange(values.size)))
+
+
+def is_codebook(dtype: NumberType) -> bool:
+    """Whether the type's values come from the file, so that a code may stand for NaN or Inf."""
+    return dtype.name.startswith(_CODEBOOK)
 
 
 def _broadcast_rank(name: str, parameter: Array, shape: Shape | None) -> Array:
@@ -77,6 +89,8 @@ class Affine:
     block_size: int = 0
     rounding: Rounding = "half_even"
     saturate: bool = True
+    is_plain_arithmetic: bool = False
+    """Ordinary operators apply it, so a backend sees no quantizer, and its demands on one do not hold."""
 
     @property
     def type_name(self) -> str:
@@ -260,3 +274,8 @@ def _same_values(p: Array, q: Array) -> bool:
     if p.size != q.size:
         return not (p.any() or q.any())  # an absent zero point equals a list of zeros
     return p is q or np.array_equal(p.astype(np.float64).ravel(), q.astype(np.float64).ravel(), equal_nan=True)
+
+
+def is_seen_by_backends(quantizer: Quantizer | None) -> bool:
+    """Whether a backend knows it for a quantizer, and so holds it to its limits."""
+    return not (isinstance(quantizer, Affine) and quantizer.is_plain_arithmetic)

@@ -85,3 +85,19 @@ def test_a_channel_of_one_value_is_no_fault_but_a_lost_scale_is(tmp_path):
 def test_a_nan_parameter_is_found(tmp_path, name):
     path = product(tmp_path, WITH_OFFSET, **{name: np.float32([1, 1, np.nan, 1, 1, 1])})
     assert [each.rule for each in qinspect.inspect(path, measure=False).findings] == ["non-finite-range"]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_targets_demands_on_quantizers_do_not_hold_for_plain_operators(tmp_path, sign):
+    path = product(tmp_path, WITH_OFFSET, s=sign * CONSTANTS["s"])
+    assert qinspect.inspect(path, measure=False, target="tensorrt").passed
+    path = product(tmp_path, "v = DequantizeLinear<axis = 1>(w, s, z)")
+    assert not qinspect.inspect(path, measure=False, target="tensorrt").passed
+
+
+def test_an_estimated_ranking_of_weights_blames_no_integer_layer(tmp_path):
+    reference = product(tmp_path, "v = Identity(w)", w=(CONSTANTS["w"] + np.float32(0.3)) * CONSTANTS["s"])
+    reference = reference.rename(tmp_path / "float.onnx")
+    path = product(tmp_path, "f = Cast<to = 1>(w) v = Mul(s, f)")
+    ranking = qinspect.inspect(path, reference, EYE, rank=True).ranking
+    assert ranking.estimated and "integer" not in ranking.method

@@ -5,6 +5,7 @@ import pytest
 from ml_dtypes import float4_e2m1fn, float8_e4m3fn, int4
 
 import qinspect
+from qinspect.analysis.measure.activations.taps import plan_taps
 from qinspect.formats import read
 from tests.onnx_format.models import save
 
@@ -53,6 +54,12 @@ def test_mxfp8(tmp_path):
     np.testing.assert_array_equal(graph.quantized["w"].reals(), expected)
     exponents[5, 1] = 255
     assert rules(model(tmp_path, MXFP8, w=codes, e=exponents)) == [("non-finite-range", "w")]
+
+
+def test_dynamic_blocks_are_not_measured_as_one_range(tmp_path):
+    graph = read(model(tmp_path, MXFP8, w=WEIGHTS.astype(float8_e4m3fn), e=np.full((64, 2), 127, "u1")))
+    taps, gaps = plan_taps(graph, None, {})
+    assert not taps and "blocks" in gaps["x"]
 
 
 def test_mxfp8_weights_that_are_still_float_are_named(tmp_path):

@@ -50,6 +50,10 @@ def test_a_nan_scale_is_found(tmp_path):
     assert [each.rule for each in qinspect.inspect(graph.path, measure=False).findings] == ["non-finite-range"]
 
 
-def test_a_codebook_with_nan_is_not_passed(tmp_path):
-    graph = model(tmp_path, "u4", np.append(normal(15), np.float32("nan")))
-    assert not graph.quantized and graph.unread
+@pytest.mark.parametrize("book", [np.append(normal(15), np.nan), np.append(normal(15), np.inf), np.full(16, np.nan)])
+def test_nan_or_inf_in_a_codebook_is_an_error(tmp_path, book):
+    graph = model(tmp_path, "u4", book.astype("f4"))
+    assert not np.isfinite(product(graph.path)).all()
+    inspection = qinspect.inspect(graph.path)
+    assert [(each.severity, each.rule) for each in inspection.findings] == [("error", "non-finite-range")]
+    assert inspection.coverage.failure is None

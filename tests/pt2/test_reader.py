@@ -135,6 +135,11 @@ def test_advice_names_the_modules(path):
     assert formats.advice(graph, [Edit("stem.conv", None)])["modules_to_skip"] == ["stem.conv"]
 
 
+def test_extract_says_which_formats_it_takes(path):
+    with pytest.raises(FileError, match=r"takes ONNX, .* and not PyTorch"):
+        qinspect.extract(convolution()[0].save(path), "stem.conv", path.parent / "layer")
+
+
 def test_a_notebook_shows_the_report_in_a_frame(path):
     shown = qinspect.inspect(convolution()[0].save(path), measure=False)._repr_html_()
     assert shown.startswith("<iframe") and shown.count("<") == 2

@@ -5,7 +5,7 @@ from math import nan
 import numpy as np
 import pytest
 
-from qinspect.model.measurements import Accumulated, Local, Measurement, OutputResult
+from qinspect.model.measurements import Accumulated, Local, Measurement, OutputResult, Ranking
 from qinspect.model.twins import Mismatch, TwinFit
 from tests.rules.graphs import CODES, Net, affine, dense, quantized
 
@@ -168,3 +168,21 @@ def test_a_damaged_weight_at_the_jump_comes_before_its_stale_bias():
     tensors = {"x": at(40), "w": weight, "y": at(0)}
     findings = dense(bias_scale=STALE).findings(tensors=tensors, outputs=output("y", 0), unoptimized=output("y", 0))
     assert [rule for rule, *_ in summary(findings)] == ["weight-mismatch", "bias-scale-mismatch", "output-mismatch"]
+
+
+@pytest.mark.parametrize(
+    ("impacts", "estimated", "is_named"),
+    [
+        ({"t1": 0.3, "t2": 0.01}, False, True),
+        ({"t1": 0.3, "t2": 0.01}, True, False),
+        ({"t1": 0.3, "t2": 0.2}, False, False),
+        ({"t1": 0.003, "t2": 0.0001, "t4": 0.3}, False, False),
+    ],
+)
+def test_an_input_whose_rounding_is_amplified_is_named(impacts, estimated, is_named):
+    tensors = {f"t{index}": at(level) for index, level in enumerate([40, 30, 2, 1, 0])}
+    ranking = Ranking(estimated=estimated, method="", samples=4)
+    outputs = dict.fromkeys(("outputs", "unoptimized"), output("t4", 0))
+    finding, *_ = chain(5).findings(tensors=tensors, samples=4, impacts=impacts, ranking=ranking, **outputs)
+    assert finding.rule == "leaves-reference"
+    assert ("its input t1" in finding.message) == is_named

@@ -151,5 +151,8 @@ def _estimate(graph: Graph, measured: Mapping[str, Measurement]) -> tuple[dict[s
         elif tensor.name in accumulated:
             before = max((accumulated.get(name, 0) for name in producers.get(tensor, ())), default=0)
             impacts[tensor.name] = max(accumulated[tensor.name] - before, 0) if before < math.inf else 0
-    method = "Impact is estimated from replay and accumulated error, since integer layers cannot run in float."
+    if any(layer.integer for layer in graph.layers):
+        method = "Impact is estimated from replay and accumulated error, since integer layers cannot run in float."
+    else:
+        method = "Impact is estimated from each tensor's own error, since these quantizers cannot be switched off."
     return impacts, Ranking(estimated=True, method=method, samples=0)

@@ -106,7 +106,8 @@ def decoding(builder: Builder, cast: Node) -> Decoding | None:
     offset = chain.addend()
     if offset.any():
         scale, zero_point = _with_offset(scale, zero_point, offset, (codes or stored))
-    return Decoding(chain.nodes, Affine(NUMBER_TYPES[stored.storage], scale, np.asarray(zero_point)))
+    quantizer = Affine(NUMBER_TYPES[stored.storage], scale, np.asarray(zero_point), is_plain_arithmetic=True)
+    return Decoding(chain.nodes, quantizer)
 
 
 def _with_offset(scale: Array, zero_point: Array, offset: Array, codes: Constant) -> tuple[Array, Array]:

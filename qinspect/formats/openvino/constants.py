@@ -16,7 +16,7 @@ from qinspect.formats.limits import Allowance
 from qinspect.formats.openvino.document import Node
 from qinspect.formats.openvino.element_types import ELEMENT_TYPES, ElementType
 from qinspect.model.graph import Role
-from qinspect.model.quantizers import Affine, table_type
+from qinspect.model.quantizers import Affine, codebook_type
 from qinspect.model.sizes import is_possible
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 from qinspect_kernels.unpack import unpacked_type
@@ -118,7 +118,7 @@ def _looked_up(node: Node, inputs: Sequence[Constant], layer_count: int) -> Cons
     if book.shape[0] > min(_CODEBOOK_SIZE, prod(codes.shape)):
         return None
     values = book.floats()
-    if not np.isfinite(values).all() or np.unique(values).size < 2:
+    if not values.size or codebook_type(values).levels < 2:
         return None
     padded = np.pad(values, (0, _CODEBOOK_SIZE - values.size))
     return Constant(node, codes.shape, book.element, lambda: padded[codes.load()], inputs, layer_count)
@@ -156,7 +156,7 @@ def compressed(
             zero = np.zeros((), np.float32) if zero_point is None else _zero_point(zero_point)
             if has_codebook:
                 book, indices = (each.unconverted() for each in codes.inputs[:2])
-                dtype = table_type(f"codebook{book.shape[0]}", codes.inputs[0].floats())
+                dtype = codebook_type(codes.inputs[0].floats())
                 return Constant(book.node, codes.shape, indices.element, codes.load), Affine(
                     dtype, scale.floats(), zero
                 )

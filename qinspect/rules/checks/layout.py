@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from qinspect.model.graph import Tensor
-from qinspect.model.quantizers import Affine, FakeRange, Fixed
+from qinspect.model.quantizers import Affine, FakeRange, Fixed, is_seen_by_backends
 from qinspect.rules.facts.quantized import Quantized
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Subject
@@ -112,6 +112,8 @@ def _symmetry(model: Subject, quantized: Quantized, is_filter: bool) -> str | No
     target = model.target
     tensor = quantized.tensor
     dtype = quantized.affine.dtype
+    if not is_seen_by_backends(tensor.quantizer):
+        return None
     if target.symmetric:
         return f"{target.name} takes no other"
     if tensor.role == "bias" and dtype.bits >= 32:

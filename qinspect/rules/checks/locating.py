@@ -21,6 +21,9 @@ _MARGIN_DB = 3.0
 _RECOVERY_DB = 5.0
 _FEWEST_STAGES = 4
 
+_DWARFS = 4.0
+"""One impact dwarfs another if it is so many times as large, which is 6 dB or one bit."""
+
 _NOISY_DB = 7.0
 _LEVELS_TO_JUDGE = 64
 
@@ -31,7 +34,8 @@ def leaves_reference(evidence: Evidence) -> Iterator[Hit]:
 
     Accumulated error jumps there by 8 dB or more, and does not recover on the way to the output. If no layer has such a
     jump, the finding says that error builds up over many, and names only the output. It is as severe as the output's
-    own finding, and is left out where another finding explains the place.
+    own finding, and is left out where another finding explains the place. A sound layer can amplify the rounding of its
+    input. With `--rank`, the finding then names that input.
 
     Example: a zero point is off by 100, and accumulated SQNR falls from 28 dB to -4 dB at that tensor.
 
@@ -107,7 +111,23 @@ def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequenc
     if constants := [tensor.name for tensor in place if tensor.is_constant and tensor.role != "activation"]:
         message += f"; it is computed with {listed(constants, 3)}"
     advice = "check this layer's scales, zero points, weights and bias against the float model, and quantize it again"
+    if amplified := _amplified_input(evidence, jump.tensor, place):
+        message += f"; the rounding of its input {amplified} has far more impact than its own quantizers"
+        advice = f"give {amplified} more bits, even out its channels or leave it in float; if that fails, {advice}"
     return Hit(severity, jump.tensor.name, message, advice, related=tuple(t.name for t in place), explains=())
+
+
+def _amplified_input(evidence: Evidence, result: Tensor, place: Sequence[Tensor]) -> str | None:
+    """The name of an input whose measured impact dwarfs that of the layer's result and constants together."""
+    ranking = evidence.measurements.ranking
+    if ranking is None or ranking.estimated:
+        return None
+    impacts = evidence.measurements.impacts
+    own = {tensor.name for tensor in place if tensor.is_constant} | {result.name}
+    inputs = [tensor.name for tensor in place if tensor.name in impacts and tensor.name not in own]
+    worst = max(inputs, key=impacts.__getitem__, default=None)
+    least = max(_DWARFS * sum(impacts.get(name, 0) for name in own), max(impacts.values(), default=0) / _DWARFS)
+    return worst if worst is not None and impacts[worst] > least else None
 
 
 @rule("noisy-activation", needs_inputs=True, unless_after=ANY_OTHER)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from qinspect.model.intervals import UNBOUNDED
+from qinspect.model.quantizers import is_codebook, is_seen_by_backends
 from qinspect.rules.facts.quantized import Quantized
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Evidence, Subject
@@ -27,7 +28,7 @@ def _non_finite(quantized: Quantized) -> Array:
 
 @rule("non-finite-range")
 def non_finite_range(model: Subject) -> Iterator[Hit]:
-    """A scale, zero point, bound or block scale is NaN or infinite, or a float8 weight is NaN.
+    """A scale, zero point, bound or block scale is NaN or infinite, or a float8 or codebook weight is.
 
     Runtimes load such a model without complaint. The tensor becomes NaN or one constant, and the next quantizer often
     turns that back into finite numbers, so the outputs look plausible and are wrong.
@@ -48,12 +49,14 @@ def non_finite_range(model: Subject) -> Iterator[Hit]:
         yield Hit("error", bad.tensor, message, _FIND_THE_NAN, bad.rows, bad.blocks)
     for quantized in model.fitted.values():
         tensor = quantized.tensor
+        has_codebook = quantized.affine is not None and is_codebook(quantized.affine.dtype)
         is_float = quantized.affine is not None and quantized.affine.dtype.mantissa_bits is not None
-        if is_float and tensor.load and (faulty := ~np.isfinite(tensor.load())).any():
+        if (is_float or has_codebook) and tensor.load and (faulty := ~np.isfinite(tensor.load())).any():
             _, channels, _ = quantized.locate(quantized.reduce(np.logical_or, faulty))
             first = np.argwhere(faulty)[0].tolist()
             message = f"{np.count_nonzero(faulty):,} of {faulty.size:,} weights are NaN or Inf, the first at {first}"
-            yield Hit("error", tensor.name, message, "clamp the weights to the type's range before the cast", channels)
+            advice = _FIND_THE_NAN if has_codebook else "clamp the weights to the type's range before the cast"
+            yield Hit("error", tensor.name, message, advice, channels)
 
 
 @rule("degenerate-range")
@@ -166,7 +169,7 @@ def negative_scale(model: Subject) -> Iterator[Hit]:
     for quantized in model.fitted.values():
         grid = quantized.affine
         is_activation = quantized.tensor.role == "activation"
-        if grid is None:
+        if grid is None or not is_seen_by_backends(quantized.tensor.quantizer):
             continue
         if is_activation:
             effect = "larger codes mean smaller values, so a max or ReLU that runs on codes gives wrong results"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from qinspect.backends.limits.support import Limit, Remedy, Support, tensors_of
 from qinspect.backends.records import Target
 from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.quantizers import is_seen_by_backends
 
 
 class Breach(NamedTuple):
@@ -65,7 +66,9 @@ def _refused_tensors(graph: Graph, support: Support, refused: Sequence[Breach]) 
     """The breaches of the quantized tensors, apart from those of operators that are refused anyway."""
     explained = {tensor for breach in refused if breach.layer for tensor in tensors_of(breach.layer)}
     for tensor in graph.quantized.values():
-        for limit in () if tensor in explained else support.refuses_tensors:
+        if tensor in explained or not is_seen_by_backends(tensor.quantizer):
+            continue
+        for limit in support.refuses_tensors:
             if reason := limit.why(tensor):
                 yield Breach(None, tensor, reason, limit.advice, "", limit.remedy)
                 break

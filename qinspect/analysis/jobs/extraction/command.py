@@ -17,6 +17,7 @@ from qinspect.errors import FileError, RunError, about
 from qinspect.files import scratch_folder
 from qinspect.model.extraction import Extraction
 from qinspect.model.request import Request
+from qinspect.wording import FORMAT_NAMES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,8 @@ def extract(request: Request, tensor: str, output: Path | str, starts: Sequence[
     check_device_options(request)
     study = RequestedStudy(request)
     if not formats.can_be_cut(study.graph):
-        raise FileError(study.graph.path, f"a {study.graph.format} file holds no graph, so it has no layer to extract")
+        cause = f"extract takes ONNX, TFLite, OpenVINO IR and layer files, and not {FORMAT_NAMES[study.graph.format]}"
+        raise FileError(study.graph.path, cause)
     find_region(study.graph, tensor, starts)  # a wrong name needs no runtime
     try:
         if output.exists() and not _is_replaceable(output):

@@ -163,6 +163,8 @@ def plan_taps(
             gaps[name] = "it is inside a subgraph, where the runtime cannot capture it"
         elif tensor.misfit or (graph.unrounded(tensor) or tensor).misfit:
             gaps[name] = "its parameters do not fit its shape"
+        elif isinstance(tensor.quantizer, Dynamic) and tensor.quantizer.granularity == "block":
+            gaps[name] = "its range is chosen in each run for blocks of values"
         else:
             taps.append(_tap(graph, tensor, reference, pairs.get(tensor), channels_last))
     return taps, gaps

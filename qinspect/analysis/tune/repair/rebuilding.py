@@ -43,6 +43,8 @@ RUN_TIME_RANGES = {"onnxruntime": True, "x86-avx2": True, "openvino": False}
 _MOST_GROWTH = 1.15
 _SLACK_BYTES = 2**17
 """A small model may grow by so much, since its nodes outweigh its weights."""
+_MOST_NARROW_LEVELS = 2**6
+"""Weights of 7 bits take a whole byte each."""
 _AIM = 0.98
 """The share of the size limit that a draft aims at, as it only estimates the size."""
 _MOST_UNRANGED_WORK = 1 / 4
@@ -145,8 +147,11 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
 
 
 def most_rebuilt_bytes(study: Study, options: RepairOptions) -> float:
+    """The limit on a rebuild's size. Weights of 6 bits or fewer were chosen for their size, so they leave no slack."""
     size = study.graph.file_bytes
-    return options.limits.max_size or max(_MOST_GROWTH * size, size + _SLACK_BYTES)
+    weights = (tensor.quantizer for tensor in study.graph.quantized.values() if tensor.role == "weight")
+    is_narrow = any(quantizer and quantizer.levels <= _MOST_NARROW_LEVELS for quantizer in weights)
+    return options.limits.max_size or max(_MOST_GROWTH * size, size + (0 if is_narrow else _SLACK_BYTES))
 
 
 def has_unchecked_inputs(study: Study, options: RepairOptions) -> bool:
