@@ -56,6 +56,13 @@ def image_layout(tensor: Tensor) -> ImageLayout | None:
     return fitting[0] if len(fitting) == 1 else None
 
 
+def with_channels(tensor: Tensor) -> Tensor:
+    """The input with 3 channels first, as in Transformers, if Optimum's export has left every axis open."""
+    if tensor.shape is None or len(tensor.shape) != 4 or any(size.exact for size in tensor.shape[1:]):
+        return tensor
+    return Tensor(tensor.key, tensor.name, (tensor.shape[0], Size(3, 3), *tensor.shape[2:]))
+
+
 @dataclass(frozen=True, eq=False)
 class Picture:
     """An image file, which is decoded only when its turn comes."""

@@ -19,12 +19,14 @@ from qinspect.inputs.layout import Split
 from qinspect.inputs.memory import TORCH_SUFFIXES, as_array, load_tensors
 from qinspect.inputs.processors.folder import Folder
 from qinspect.inputs.tables import LABEL_TITLES, STATED_SEPARATOR
+from qinspect.inputs.text import lines_of
 from qinspect.model.graph import Tensor
-from qinspect.model.text_files import read_text
 from qinspect.wording import counted, listed
 from qinspect_kernels.number_types import Array
 
 _NUMBER = re.compile(r"[+-]?\d{1,18}(?:[.,]\d*)?(?:[eE][+-]?0*\d)?")
+_FILE_AND_LABEL = re.compile(r'^([^\t;,"]+\.[A-Za-z]\w*) +([^\W\d][^\t\d"]*|-?\d+)$')
+"""A line in which spaces part the two, though either may have spaces of its own."""
 
 
 class Labels:
@@ -164,19 +166,22 @@ def _are_whole(values: Array) -> bool:
 
 def _read_table(path: Path, numbered: Callable[[str], str] = str) -> tuple[Array, dict[str, int]]:
     """The labels of a text file in order and, if another column names files, by those names too."""
-    text = read_text(path)
+    text = "".join(lines_of(path))
     stated = STATED_SEPARATOR.match(text)
     lines = [line.strip() for line in text[stated.end() if stated else 0 :].splitlines()]
     lines = [line for line in lines if line.strip(",;") and not line.startswith("#")]
     lines = [numbered(line) for line in lines]
-    separator = stated[1] if stated else next((mark for mark in "\t;, " if lines and mark in lines[-1]), ",")
+    marks = "\t;, " if lines and not _FILE_AND_LABEL.match(lines[-1]) else " "
+    separator = stated[1] if stated else next((mark for mark in marks if lines and mark in lines[-1]), ",")
+    if separator == " ":
+        lines = [_FILE_AND_LABEL.sub(r'"\1" "\2"', line) for line in lines]
     rows = [
         [numbered(cell.strip()) for cell in row]
         for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)
     ]
     if _starts_with_a_heading(rows):
         raise FileError(path, f"its first line, {lines[0]!r}, is not part of the table; remove it, or start it with #")
-    has_titles = bool(rows) and not _has_a_number(rows[0])
+    has_titles = bool(rows) and _are_titles(rows[0], rows[-1])
     titles = [title.lower() for title in rows.pop(0)] if has_titles else []
     if not rows:
         raise FileError(path, "it holds no labels")
@@ -189,6 +194,13 @@ def _read_table(path: Path, numbered: Callable[[str], str] = str) -> tuple[Array
     return np.array(labels), {
         Path(name.replace("\\", "/")).as_posix(): label for name, label in zip(names, labels, strict=False)
     }
+
+
+def _are_titles(first: Sequence[str], last: Sequence[str]) -> bool:
+    """Whether the first row has no number where the last has one. A title may name a class, such as ImageNet's file."""
+    if len(first) != len(last):
+        return not _has_a_number(first)
+    return not any(_is_whole_number(a) and _is_whole_number(b) for a, b in zip(first, last, strict=True))
 
 
 def _starts_with_a_heading(rows: Sequence[Sequence[str]]) -> bool:
@@ -225,5 +237,6 @@ def _label_column(path: Path, titles: Sequence[str], columns: Sequence[Sequence[
         raise FileError(path, "several columns hold numbers; give the labels' column the title `label`")
     if not numeric:
         cell = next(cell for cell in (titled or columns)[-1] if not _is_whole_number(cell))
-        raise FileError(path, f"{cell!r} is no label; give each sample's class as a whole number, counted from 0")
+        advice = "give each sample's class as a whole number, counted from 0, or by its name in config.json"
+        raise FileError(path, f"{cell!r} is no label; {advice}")
     return numeric[0]

@@ -20,8 +20,8 @@ from qinspect.inputs.listing import kind_of, list_files
 from qinspect.inputs.memory import as_array, is_array, load_tensors
 from qinspect.inputs.processors.processor import Processor
 from qinspect.inputs.roles import token_input
-from qinspect.inputs.tables import has_text_column, table_arrays, text_rows
-from qinspect.inputs.text import text_samples
+from qinspect.inputs.tables import table_arrays
+from qinspect.inputs.text_samples import line_samples, row_samples
 from qinspect.model.graph import Tensor
 
 IN_MEMORY = "inputs"
@@ -127,12 +127,12 @@ class Finder:
             return None if record is None else [record]
         if kind == "text" and is_input_list(path):
             return InputList(path, self.inputs, self.files, self.steps).records(self._named)
-        if kind == "text" or (kind == "table" and has_text_column(path)):
-            samples = text_samples(path) if kind == "text" else text_rows(path)
-            return (self.processor.text_record(path, text, fields) for text, fields in samples)
-        if kind == "table":
+        if kind not in ("text", "table"):
+            return None
+        samples = line_samples(path) if kind == "text" else row_samples(path, token_input(self.inputs) is not None)
+        if samples is None:
             return [self._record(path, table_arrays(path, self.inputs, self.steps))]
-        return None
+        return (self.processor.text_record(path, texts, fields) for texts, fields in samples)
 
     def _from_files(self, files: list[Path]) -> Iterator[Record]:
         """With several inputs, files whose paths differ only in the input's name make one record."""

@@ -10,7 +10,7 @@ import numpy as np
 from qinspect.errors import FileError
 from qinspect.inputs.arrays import MAX_SAMPLE_BYTES, storage_type
 from qinspect.inputs.decoders import can_fill
-from qinspect.inputs.images import image_layout
+from qinspect.inputs.images import image_layout, with_channels
 from qinspect.inputs.layout import Record, batch_size, batched_inputs, wanted
 from qinspect.inputs.roles import role_of, token_input
 from qinspect.model.graph import Graph, Tensor
@@ -41,14 +41,15 @@ def _shape_of(graph: Graph, tensor: Tensor) -> tuple[int, ...]:
     if tensor.shape is None:
         raise FileError(graph.path, f"input {tensor.name!r} states no shape to make random values in; give real inputs")
     is_float = storage_type(graph.path, tensor).kind == "f" or tensor.holds_codes
-    if image_layout(tensor) and len(tensor.shape) == 4:
+    shaped = with_channels(tensor) if is_float and role_of(tensor) is None else tensor
+    if image_layout(shaped) and len(tensor.shape) == 4:
         length = _OPEN_SIDE
     else:
         length = _OPEN_WAVEFORM if is_float and role_of(tensor) is None and len(tensor.shape) <= 2 else _OPEN_LENGTH
     wishes = [length] * len(tensor.shape)
     if tensor in batched_inputs(graph.inputs):
         wishes[0] = 1
-    shape = tuple(min(max(wish, size.low), size.high) for wish, size in zip(wishes, tensor.shape, strict=True))
+    shape = tuple(min(max(wish, size.low), size.high) for wish, size in zip(wishes, shaped.shape or (), strict=True))
     if math.prod(shape) * 8 > MAX_SAMPLE_BYTES:
         raise FileError(graph.path, f"random values for {wanted([tensor])} would be over the limit of 4 GiB")
     return shape

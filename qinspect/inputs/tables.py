@@ -5,8 +5,9 @@ from __future__ import annotations
 import csv
 import math
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal
 
@@ -24,7 +25,8 @@ LABEL_TITLES = ("label", "labels", "class", "target", "y")
 STATED_SEPARATOR = re.compile(r'"?sep=([^\r\n"])"?\r?\n', re.IGNORECASE)
 """The first line by which a CSV file tells Excel its separator."""
 
-_TEXT_TITLES = ("text", "sentence")
+_ROWS_FOR_QUOTING = 10_000
+"""So many rows show how a file uses quotation marks, so that a large one is not read to its end."""
 _COMMENT = re.compile(r"#+\s")
 """Not a spreadsheet's error, such as #DIV/0!."""
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -50,10 +52,11 @@ class Table:
         self._lines = chain([line], lines)
 
     def rows(self, *, is_text: bool) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line number and cells. Between tabs, a text's quotation marks are its own, as in GLUE's files."""
+        """Each row's line number and cells."""
         separator = self.separator or ("," if is_text else " ")
         lines = map(str.strip, self._lines) if separator == " " else self._lines
-        quoting: Literal[0, 3] = csv.QUOTE_NONE if is_text and separator == "\t" else csv.QUOTE_MINIMAL
+        has_own_quotes = is_text and separator == "\t" and not self._is_quoted()
+        quoting: Literal[0, 3] = csv.QUOTE_NONE if has_own_quotes else csv.QUOTE_MINIMAL
         reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
         width = None
         try:
@@ -70,23 +73,18 @@ class Table:
         except csv.Error as error:
             raise FileError(self.path, f"line {self._lines_before + reader.line_num} is not CSV: {error}") from None
 
+    def _is_quoted(self) -> bool:
+        """Whether its quotation marks can be those of a spreadsheet. In GLUE's files, they are part of the text."""
+        reader = csv.reader(lines_of(self.path), delimiter="\t", skipinitialspace=True, strict=True)
+        try:
+            deque(islice(reader, _ROWS_FOR_QUOTING), 0)
+        except csv.Error:
+            return False
+        return True
 
-def has_text_column(path: Path) -> bool:
-    _, titles = next(Table(path).rows(is_text=True), (0, []))
-    return any(title.strip('"').lower() in _TEXT_TITLES for title in titles)
 
-
-def text_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each row's text, and its other cells by title. `has_text_column` must hold."""
-    rows = Table(path).rows(is_text=True)
-    titles = [title.strip('"') for title in next(rows)[1]]
-    columns = [index for index, title in enumerate(titles) if title.lower() in _TEXT_TITLES]
-    if len(columns) > 1:
-        raise FileError(path, "several columns are titled `text` or `sentence`; keep one")
-    for line, cells in rows:
-        if not cells[columns[0]]:
-            raise FileError(path, f"line {line} has no text")
-        yield cells[columns[0]], dict(zip(titles, cells, strict=True))
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
 
 
 def table_arrays(path: Path, inputs: Sequence[Tensor], steps: dict[str, None]) -> dict[str, Array]:

@@ -56,7 +56,7 @@ class Text:
     def _documents(self) -> Iterator[Iterator[str]]:
         for file in self.files:
             if file.suffix.lower() == ".jsonl":
-                yield from (iter([text]) for text, _ in _records(file))
+                yield from (iter([text_of(file, line, record)]) for line, record in json_records(file))
             else:
                 yield _read(file, lambda stream: stream.read(_PIECE_CHARACTERS))
 
@@ -111,29 +111,32 @@ def lines_of(file: Path) -> Iterator[str]:
     return _read(file, lambda stream: stream.readline())
 
 
-def text_samples(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The text of each line that is not blank and, in a .jsonl file, the record's fields."""
-    samples = _records(file) if file.suffix.lower() == ".jsonl" else ((line.strip(), {}) for line in lines_of(file))
-    return ((text, fields) for text, fields in samples if text.strip())
-
-
-def _records(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def json_records(file: Path) -> Iterator[tuple[int, Any]]:
+    """Each record of a .jsonl file, after its line's number."""
     for number, line in enumerate(lines_of(file), 1):
         if not line.strip():
             continue
         try:
-            record = json.loads(line)
+            yield number, json.loads(line)
         except (ValueError, RecursionError):
             raise FileError(file, f"line {number} is not JSON; each line must hold one whole record") from None
-        text = _text_of(record)
-        if text is None:
-            has = f"has {listed(list(record))}, but" if isinstance(record, dict) and record else "has"
-            raise FileError(file, f'line {number} {has} no "text", "messages" or "conversations" with strings in it')
-        text = text.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
-        yield text, record if isinstance(record, dict) else {}
 
 
-def _text_of(record: Any) -> str | None:
+def text_of(file: Path, line: int, record: Any) -> str:
+    """The record's text. Raises FileError if it has none."""
+    text = _text_in(record)
+    if text is None:
+        has = f"has {listed(list(record))}, but" if isinstance(record, dict) and record else "has"
+        raise FileError(file, f'line {line} {has} no "text", "messages" or "conversations" with strings in it')
+    return well_formed(text)
+
+
+def well_formed(text: str) -> str:
+    """The text without halves of surrogate pairs, which JSON can spell."""
+    return text.encode(errors="replace").decode()
+
+
+def _text_in(record: Any) -> str | None:
     """A string itself, an object's "text", or what is said in its chat with a blank line between."""
     if not isinstance(record, dict):
         return record if isinstance(record, str) else None

@@ -39,6 +39,7 @@ def test_accuracy_is_given_for_both_models(models):
         "Index;Label\n" + "".join(f"{index};{label}\n" for index, label in enumerate(LABELS)) + ";\n",
         "".join(f"{label:.18e}\n" for label in LABELS),  # as numpy.savetxt writes them
         "".join(f'"a cat, asleep",{label}\n' for label in LABELS),
+        "text,label\n" + "".join(f'"a cat,\nasleep",{label}\n' for label in LABELS),
     ],
 )
 def test_a_text_file_as_people_save_it(models, tmp_path, text):
@@ -103,3 +104,21 @@ def test_a_heading_above_the_table_is_named(tmp_path, text, cause):
     (tmp_path / "labels.csv").write_text(text, encoding="utf-8")
     with pytest.raises(FileError, match=cause):
         _read_table(tmp_path / "labels.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("file,label\nmy cat.png,Egyptian cat\nb.png,tabby\n", "utf-8"),
+        ("file,animal\nmy cat.png,Egyptian cat\nb.png,tabby\n", "utf-8"),
+        ("my cat.png Egyptian cat\nb.png tabby, tabby cat\n", "utf-8"),
+        ("image label\r\nmy cat.png 2\r\nb.png 1\r\n", "utf-16"),
+    ],
+)
+def test_names_may_have_spaces_and_a_title_may_be_a_class(tmp_path, text, encoding):
+    (tmp_path / "labels.txt").write_bytes(text.encode(encoding))
+    classes = {"file": "0", "tabby": "1", "tabby, tabby cat": "1", "Egyptian cat": "2"}
+    assert _read_table(tmp_path / "labels.txt", lambda name: classes.get(name, name))[1] == {
+        "my cat.png": 2,
+        "b.png": 1,
+    }

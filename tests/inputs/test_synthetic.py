@@ -72,6 +72,7 @@ def test_tokens_stay_within_the_vocabulary(tmp_path):
     ("given", "shape", "runs"),
     [
         (tensor("? 3 ? ?"), (1, 3, 224, 224), 8),
+        (tensor("? ? ? ?"), (1, 3, 224, 224), 8),
         (tensor("3 5", "int8", scale=0.1), (3, 5), 3),
         (tensor("1 4 4 3", "uint8"), (1, 4, 4, 3), 8),
         (tensor("6", "float16"), (6,), 8),

@@ -11,7 +11,7 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.inputs.decoders import can_fill
-from qinspect.inputs.images import image_layout
+from qinspect.inputs.images import image_layout, with_channels
 from qinspect.inputs.layout import Processed, Record, batched_inputs, fits, wanted
 from qinspect.inputs.processors.folder import PREPROCESSOR_FILES, TOKENIZER_FILES, Folder
 from qinspect.inputs.processors.pictures import ImageProcessor
@@ -21,7 +21,7 @@ from qinspect.inputs.roles import InputRole, role_of, token_input
 from qinspect.inputs.values import usual_scaling
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.request import Preprocessing
-from qinspect.model.sizes import ANY, Size
+from qinspect.model.sizes import ANY
 from qinspect_kernels.number_types import Array
 
 Made = Mapping[InputRole | None, Array]
@@ -46,9 +46,11 @@ class Processor:
             return [f"the processor in {self._folder.places[0]} was not used, as the inputs are numbers already"]
         return [*(each.description for each in self._used), *self._remarks]
 
-    def text_record(self, path: Path, text: str, others: Mapping[str, Any]) -> Record:
+    def text_record(self, path: Path, texts: tuple[str, ...], others: Mapping[str, Any]) -> Record:
         tokens, process = self._for_text(path)
-        return self._record(path, tokens, ("mask", "segments"), lambda: _as_made(process(path, text)), others)
+        if len(texts) > 1:
+            self._remarks["two texts to a sample, as a pair"] = None
+        return self._record(path, tokens, ("mask", "segments"), lambda: _as_made(process(path, *texts)), others)
 
     def image_record(self, path: Path) -> Record | None:
         """None if no preprocessor applies, so that the image is only stretched and scaled."""
@@ -101,7 +103,7 @@ class Processor:
         if usual == (0, 1):
             self._remarks[f"{file} was not used, as the model takes plain pixels"] = None
             return None
-        layout = image_layout(_with_channels(tensor))
+        layout = image_layout(with_channels(tensor))
         if layout is None:
             raise FileError(file, f"the shape of {wanted([tensor])} does not say how to lay out an image")
         process = ImageProcessor(self._folder, file, layout)
@@ -176,13 +178,6 @@ def _part(make: Callable[[], Made], tensor: Tensor) -> Array:
     if role == "pixel_mask" and tensor.shape and all(size.exact for size in tensor.shape[1:]):
         return np.ones([size.low for size in tensor.shape[1:]], np.int64)  # DETR resizes it, so exporters fix its size
     return make()[role]
-
-
-def _with_channels(tensor: Tensor) -> Tensor:
-    """The input with 3 channels first, as in Transformers, if Optimum's export has left every axis open."""
-    if tensor.shape is None or len(tensor.shape) != 4 or any(size.exact for size in tensor.shape[1:]):
-        return tensor
-    return Tensor(tensor.key, tensor.name, (tensor.shape[0], Size(3, 3), *tensor.shape[2:]))
 
 
 def _fitted(origin: Path, tensor: Tensor, make: Callable[[], Array], has_batch: bool) -> Array:

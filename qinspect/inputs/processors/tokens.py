@@ -106,9 +106,9 @@ class TextProcessor:
                 self._backend.enable_padding(direction=settings.padding_side, pad_id=pad_id, length=length.low)
                 self.description += f", padded on the {settings.padding_side} to {length.low:,} with token {pad_id}"
 
-    def __call__(self, origin: Path, text: str) -> dict[InputRole, Array]:
+    def __call__(self, origin: Path, text: str, second: str | None = None) -> dict[InputRole, Array]:
         with _failing_as(self._file):
-            encoding = self._backend.encode(text)
+            encoding = self._backend.encode(text, second)
         if not any(encoding.attention_mask):
             raise FileError(origin, f"{self._file} makes no tokens of {text[:40]!r}")
         return {
