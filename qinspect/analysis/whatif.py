@@ -90,7 +90,7 @@ def _limits(
             return low.min(), high.max()
         if low.size == channels.minimum.size:
             return low, high
-    calibrate = CALIBRATORS.get(settings.calibrator, CALIBRATORS["min-max"])
+    calibrate = CALIBRATORS["min-max" if settings.calibrator == "file" else settings.calibrator]
     if not by_channel or channels is None:
         limits = calibrate(sketch.values, sketch.weights, dtype, symmetric)
         return np.asarray(limits[0]), np.asarray(limits[1])
@@ -128,7 +128,10 @@ def preview(tensor: TensorResult, settings: Settings) -> Preview:
     """The quantizer that the settings give, with its estimated error. Raises QinspectError, as `why_not` says."""
     if reason := why_not(tensor):
         raise QinspectError(f"{tensor.name}: {reason}")
-    grid, sketch = channel_grids(tensor), tensor.sketch
+    if settings.calibrator not in CALIBRATOR_NAMES:
+        raise QinspectError(f"unknown calibrator {settings.calibrator!r}; choose from {', '.join(CALIBRATOR_NAMES)}")
+    grid = channel_grids(tensor)
+    sketch = tensor.sketch
     assert grid is not None and sketch is not None and tensor.local is not None
     dtype = grid.integer_type(settings.bits)
     symmetric = grid.is_symmetric if settings.symmetric is None else settings.symmetric

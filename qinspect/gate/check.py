@@ -18,7 +18,7 @@ from qinspect.gate.config import CheckSettings
 from qinspect.gate.discovery import search
 from qinspect.model.checked import Checked, LeftOut, Unreadable
 from qinspect.model.inspection import Inspection
-from qinspect.model.request import Request, sample_name
+from qinspect.model.request import Request, is_random, sample_name
 from qinspect.wording import listed
 
 OnProgress = Callable[[str, int, int | None], None]
@@ -114,17 +114,24 @@ def _inspect_all(tasks: list[_Task], progress: OnProgress, parallel: bool) -> It
 def _on_cluster(tasks: list[_Task], scheduler: str) -> Iterator[Inspection | Unreadable | None]:
     from qinspect.analysis.pools.scheduler import run_tasks
 
-    def portable(task: _Task) -> _Task:
-        paths: dict[str, Any] = {
-            name: getattr(task.request, name) for name in ("model", "reference", "inputs", "encodings")
-        }
-        for name, path in paths.items():
-            if isinstance(path, str | Path) and sample_name(path) is None:
-                paths[name] = Path(path).absolute()
-        return _Task(dataclasses.replace(task.request, scheduler=None, **paths), task.named)
-
-    for task, result in zip(tasks, run_tasks(_inspect, map(portable, tasks), scheduler), strict=True):
+    for task, result in zip(tasks, run_tasks(_inspect, map(_for_a_worker, tasks), scheduler), strict=True):
         yield result and structs.replace(result, model=str(task.request.model))
+
+
+def _for_a_worker(task: _Task) -> _Task:
+    """The task with absolute paths, since a cluster's workers have working folders of their own."""
+    request = task.request
+    is_path = {
+        **dict.fromkeys(("model", "reference", "encodings", "imatrix", "processor", "dumps"), True),
+        "inputs": not is_random(request.inputs),
+        "labels": isinstance(request.labels, str | Path) and Path(request.labels).is_file(),  # or an array's name
+    }
+    paths: dict[str, Any] = {}
+    for name in filter(is_path.get, is_path):
+        value = getattr(request, name)
+        if isinstance(value, str | Path) and sample_name(value) is None:
+            paths[name] = Path(value).absolute()
+    return _Task(dataclasses.replace(request, scheduler=None, **paths), task.named)
 
 
 def _inspect(task: _Task, progress: OnProgress | None = None) -> Inspection | Unreadable | None:

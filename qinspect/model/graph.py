@@ -231,8 +231,8 @@ class Graph:
 
     @property
     def file_bytes(self) -> int:
-        """The size of the model's files together."""
-        return sum(file.stat().st_size for file in self.all_files)
+        """The size of the model's files together. A checkpoint's folder counts only by the files in it."""
+        return sum(file.stat().st_size for file in set(self.all_files) if file.is_file())
 
     @cached_property
     def quantized(self) -> Mapping[str, Tensor]:

@@ -227,6 +227,8 @@ class DeviceRun(Struct, frozen=True, kw_only=True):
     """The names in the dumps that fit no tensor."""
     unseen: tuple[str, ...] = ()
     """The model's outputs that were not compared."""
+    samples_left_out: int = 0
+    """How many samples of the inputs come after the end of the dumps."""
     doubt: str | None = None
     """Why the first mismatch may be no fault of the device."""
     notes: tuple[str, ...] = ()

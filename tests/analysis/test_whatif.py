@@ -7,7 +7,7 @@ import qinspect
 from qinspect.analysis import whatif
 from qinspect.analysis.tune.calibration import CALIBRATORS, covering
 from qinspect.analysis.whatif import Draft, Settings, preview
-from qinspect.errors import FileError
+from qinspect.errors import FileError, QinspectError
 from qinspect_kernels.number_types import NUMBER_TYPES
 from qinspect_samples import samples
 from tests.onnx_format.models import save
@@ -28,6 +28,12 @@ def test_unchanged_settings_predict_what_was_measured(opened):
     assert len(usable) >= 7
     for tensor in usable:
         assert preview(tensor, Settings()).local.sqnr_db == pytest.approx(tensor.local.sqnr_db, abs=0.5), tensor.name
+
+
+def test_an_unknown_calibrator_is_refused(opened):
+    tensor = next(tensor for tensor in opened[1] if whatif.why_not(tensor) is None)
+    with pytest.raises(QinspectError, match="unknown calibrator 'msee'; choose from file, "):
+        preview(tensor, Settings(calibrator="msee"))
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,12 @@ def test_decodes_what_the_producer_decodes(name):
         assert modules[module].codes(ALL).max() < modules[module].levels
 
 
+def test_a_folder_is_as_large_as_its_models_files():
+    folder = FIXTURES / QUANTIZED[0]
+    files = [*folder.glob("*.safetensors"), *folder.glob("*config.json")]
+    assert formats.read(folder).file_bytes == sum(file.stat().st_size for file in files)
+
+
 @pytest.mark.parametrize("name", QUANTIZED)
 def test_healthy_checkpoints_have_no_finding(name):
     graph = formats.read(FIXTURES / name)

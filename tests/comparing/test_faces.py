@@ -52,6 +52,14 @@ def test_a_healthy_device_gets_no_finding(folder):
     assert (result.device.compared, result.device.samples) == (7, 4)  # the last layer's codes also give the output
 
 
+def test_the_verdict_says_that_the_dumps_end_early(folder):
+    seen = np.load(folder / "inputs.npy")
+    more = np.concatenate([seen, seen[:3]])
+    result = qinspect.inspect(folder / "model.onnx", inputs=more, dumps=folder / "healthy.npz")
+    assert (result.device.samples, result.device.samples_left_out) == (4, 3)
+    assert "It is only partly checked, without 3 samples on the device." in verdict(result)
+
+
 @pytest.mark.parametrize("suffix", [".html", ".md", ".csv", ".json"])
 def test_each_report_shows_it(faulty, tmp_path, suffix):
     path = tmp_path / f"report{suffix}"

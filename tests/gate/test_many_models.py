@@ -123,6 +123,18 @@ def test_a_cluster_gives_the_same_results(tmp_path, monkeypatch):
     ]
 
 
+def test_a_worker_gets_every_file_by_its_absolute_path_and_words_as_they_are(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "labels.txt").write_text("1\n")
+    names = ("model", "reference", "inputs", "encodings", "imatrix", "processor", "dumps")
+    files = Request(**{name: name for name in names}, labels="labels.txt", scheduler="cluster")
+    sent = gate._for_a_worker(gate._Task(files, named=True)).request
+    assert sent == Request(**{name: Path.cwd() / name for name in names}, labels=Path.cwd() / "labels.txt")
+
+    words = Request("sample:digits-cnn", inputs="random", labels="y")
+    assert gate._for_a_worker(gate._Task(words, named=True)).request == words
+
+
 @pytest.fixture
 def untidy(tmp_path):
     """A folder with one model to check, and the paths in it that must be listed as left out."""

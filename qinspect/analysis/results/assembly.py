@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from qinspect import __version__, rules
@@ -12,11 +13,13 @@ from qinspect.analysis.results.naming import Naming
 from qinspect.analysis.results.ordering import worst_first
 from qinspect.analysis.study.opening import RequestedStudy
 from qinspect.model.encoded import default_target
+from qinspect.model.graph import Graph
 from qinspect.model.inspection import Coverage, Inspection, Provenance
 from qinspect.model.measurements import Measurements
 from qinspect.model.request import Request, Thresholds
 from qinspect.model.synthetic import measurements_to_judge, unjudged_outputs
 from qinspect.model.weight_types import CHECKPOINT_FORMATS, weight_types
+from qinspect.wording import counted
 
 
 class Assembly:
@@ -32,7 +35,7 @@ class Assembly:
         self.verdict = study.verdict(self.target)
         self.naming = Naming(self.graph)
         self.tensors = describe(self.graph, self.naming, self.verdict.proved, self.verdict.invalid)
-        self.size_bytes = sum(file.stat().st_size for file in set(self.graph.all_files) if file.is_file())
+        self.size_bytes = self.graph.file_bytes
         self.weight_types = weight_types(self.graph.tensors) if self.graph.format in CHECKPOINT_FORMATS else ()
 
     def inspection(self, measured: Measurements, *, final: bool, failure: str | None = None) -> Inspection:
@@ -45,15 +48,13 @@ class Assembly:
         findings = rules.review(graph, self.target, self.verdict, judged, thresholds)
         matched = {name for name, measurement in measured.tensors.items() if measurement.is_compared}
         compared = request.reference is not None and bool(measured.tensors)
-        unread = ["the quantized parts that could not be read"] if graph.unread else []
-        unseen = [f"output {name} on the device" for name in (measured.device.unseen if measured.device else ())]
         coverage = Coverage(
             samples=measured.samples,
             synthetic=is_synthetic,
             matched=len(matched) if compared else None,
             unmatched=tuple(name for name in measured.tensors if name not in matched) if compared else (),
             notes=graph.unread + measured.notes + (unjudged_outputs(measured) if is_synthetic else ()),
-            unchecked=(*unread, *(f"output {name}" for name in measured.uncompared), *unseen),
+            unchecked=tuple(_unchecked(graph, measured)),
             failure=failure,
         )
         return Inspection(
@@ -111,6 +112,17 @@ class Assembly:
                 name: str(value) for name, value in (options | vars(request.thresholds)).items() if value is not None
             },
         )
+
+
+def _unchecked(graph: Graph, measured: Measurements) -> Iterator[str]:
+    """A phrase for each part that the verdict does not cover."""
+    if graph.unread:
+        yield "the quantized parts that could not be read"
+    yield from (f"output {name}" for name in measured.uncompared)
+    if (run := measured.device) is not None:
+        yield from (f"output {name} on the device" for name in run.unseen)
+        if run.samples_left_out:
+            yield f"{counted(run.samples_left_out, 'sample')} on the device"
 
 
 def _as_typed(file: Path, model: Path) -> Path:

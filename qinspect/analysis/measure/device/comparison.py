@@ -91,6 +91,7 @@ class DeviceComparison:
             tapped_outputs=self._tapped_outputs.results(),
             unmatched=tuple(witness.unmatched),
             unseen=tuple(output.name for output in graph.outputs if output.name not in seen),
+            samples_left_out=self._samples_left_out,
             doubt=witness.doubt,
             notes=tuple(notes),
         )
