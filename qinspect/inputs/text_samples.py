@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, tee
 from pathlib import Path
@@ -26,6 +27,8 @@ _PAIR_TITLES = (
 """As Transformers, GLUE, SQuAD and rerankers name a pair's two texts, in the order that the model takes them."""
 _TEXT_TITLES = ("text", "sentence")
 _TITLE_THEM = "title the text's column `text`, and that of a pair's second text `text_pair`"
+_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")
+"""Chinese and Japanese have no spaces, so two of their characters count as a word."""
 _TITLE_WORDS = 3
 """The most words that a column's title is taken to have."""
 _ROWS_LOOKED_AT = 10
@@ -109,7 +112,7 @@ def _are_labels(cells: Sequence[str]) -> bool:
 
 def _most_words(cells: Iterable[str]) -> int:
     """The most words in any of the cells. Numbers do not count, since a table of tokens may have spaces between."""
-    return max((sum(not is_number(word) for word in cell.split()) for cell in cells), default=0)
+    return max((sum(not is_number(word) for word in _WORD.findall(cell)) for cell in cells), default=0)
 
 
 def _from_rows(

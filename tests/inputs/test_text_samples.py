@@ -51,6 +51,12 @@ def test_two_columns_of_sentences_need_no_titles(tmp_path):
     assert rows(inputs) == [[2, 5, 7, 3, 6, 6, 6, 7, 3], [2, 6, 3, 5, 3]]
 
 
+def test_a_repeated_query_without_spaces_is_no_label(tmp_path):
+    inputs = opened(tmp_path, "a.txt", "水的沸点\t水在一百度沸腾\n水的沸点\t猫整天睡觉\n水的沸点\t光很快\n")
+    assert inputs.total == 3
+    assert "as a pair" in inputs.preprocessing
+
+
 def test_a_tab_in_few_lines_is_part_of_the_text(tmp_path):
     assert rows(opened(tmp_path, "a.txt", "good\nbad\tfilm\n")) == [[2, 5, 3], [2, 6, 7, 3]]
 
