@@ -70,3 +70,9 @@ def listed(items: Sequence[object], most: int | None = 3) -> str:
 def out_of(count: int, total: int, things: str = "channels") -> str:
     """A suffix such as ` (3 of 64 channels)`. Empty if there is only one such thing."""
     return f" ({count:,} of {total:,} {things})" if total > 1 else ""
+
+
+def place_and_problem(error: Exception) -> tuple[str, str]:
+    """The key at which msgspec refused a user's file, and why."""
+    problem, _, key = str(error).partition(" - at `$.")
+    return key.rstrip("`"), problem.replace(" | null", "")

@@ -29,7 +29,7 @@ def diff(
     from qinspect.analysis.results.diff import diff as compare
     from qinspect.cli.ui import open_ui
     from qinspect.gate.acceptance import apply_settings
-    from qinspect.gate.discovery import with_encodings_where_they_fit
+    from qinspect.gate.builds import with_encodings_where_they_fit
     from qinspect.report.document import is_report
     from qinspect.report.writers.changes import diff_json, diff_text
 
@@ -63,8 +63,8 @@ def _compare_directly(old: "Request", new: "Request") -> "BuildComparison | None
 
 def _inspect(request: "Request", against_a_report: bool) -> "Inspection":
     """One side of the diff, measured only if there is data to measure on, or if nothing else can show a change."""
+    from qinspect.gate.builds import has_block_scales
     from qinspect.gate.check import static_unless_given_data
-    from qinspect.gate.discovery import has_block_scales
     from qinspect.report.document import is_report
 
     static = static_unless_given_data(request)

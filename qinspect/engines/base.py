@@ -23,6 +23,7 @@ class RunOptions:
     """Let the runtime fuse layers, as it does in deployment. Off, it computes what the file says."""
 
 
+ONE_THREAD = RunOptions(threads=1)
 ONE_DEPLOYED_THREAD = RunOptions(threads=1, optimize=True)
 
 
@@ -188,3 +189,17 @@ def needed_values(graph: Graph, needs: Collection[str], feed: Values) -> Values:
         name = _tensors_at(graph, missing)[0].name
         raise RunError(f"this part of {graph.path} needs the values of {name!r}, which were not given")
     return {key: feed[key] for key in needs}
+
+
+def computed_tensors(graph: Graph, keys: Collection[str]) -> list[Tensor]:
+    """The results of the main graph's layers that have these keys.
+
+    A resource handle, which has no storage type, is left out: reading one crashes LiteRT.
+    """
+    results = (tensor for layer in graph.layers for tensor in layer.outputs)
+    return [tensor for tensor in results if tensor.key in keys and tensor.storage and not tensor.scope]
+
+
+def keeps_state(graph: Graph) -> bool:
+    """Whether a TFLite model needs a new interpreter for each run, since a reset leaves resource variables alone."""
+    return any(layer.op == "ASSIGN_VARIABLE" for layer in graph.layers)

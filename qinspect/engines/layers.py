@@ -16,9 +16,8 @@ from qinspect.errors import RunError
 from qinspect.formats.layers import schema
 from qinspect.formats.layers.shapes import pool_window
 from qinspect.model.graph import Graph, Layer, Tensor, Values
-from qinspect.model.parts import layers_between
 from qinspect.model.sizes import ANY
-from qinspect.model.walks import PRODUCTS
+from qinspect.model.walks import PRODUCTS, layers_between
 from qinspect_kernels import formulas
 from qinspect_kernels.grids import RangeGrid
 from qinspect_kernels.number_types import Array

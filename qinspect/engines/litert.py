@@ -18,6 +18,8 @@ from qinspect.engines.base import (
     Kernel,
     RunOptions,
     Step,
+    computed_tensors,
+    keeps_state,
     needed_values,
 )
 from qinspect.errors import FileError, RunError, missing_extra
@@ -82,8 +84,7 @@ class _Interpreter:
             "experimental_op_resolver_type": interpreter.OpResolverType[kernels],
             "experimental_preserve_all_tensors": keep_all,
         }
-        # Resetting the variables leaves resource variables as they are, so such a model needs a new interpreter.
-        self._keeps_state = any(layer.op == "ASSIGN_VARIABLE" for layer in graph.layers)
+        self._keeps_state = keeps_state(graph)
         self._has_run = False
         try:
             self._load()
@@ -148,12 +149,10 @@ class LiteRtCutSession(_Interpreter):
 class LiteRtSession(_Interpreter):
     def __init__(self, graph: Graph, keys: Collection[str], options: RunOptions, resolver: str) -> None:
         outputs = {tensor.key for tensor in graph.outputs}
-        # Reading a resource handle, which has no storage type, crashes the interpreter.
-        computed = {t.key for layer in graph.layers for t in layer.outputs if t.storage and not t.scope}
         wanted = set(keys)
         self._fed = wanted.intersection(tensor.key for tensor in graph.inputs)
         self._outputs = {key: location(key)[1] for key in outputs}
-        self._taps = {key: location(key)[1] for key in wanted & computed - outputs}
+        self._taps = {tensor.key: location(tensor.key)[1] for tensor in computed_tensors(graph, wanted - outputs)}
         # LiteRT refuses such a model and the rules say so, but it must run here to be compared with TFLite Micro.
         has_stray_axis = any(tensor.role == "bias" and tensor.misfit for tensor in graph.quantized.values())
         mended = Whole(graph).with_bias_axes_mended() if has_stray_axis else None

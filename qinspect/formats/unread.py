@@ -7,6 +7,7 @@ from pathlib import Path
 
 from qinspect.errors import FileError
 from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.operators import CAST_OPS
 from qinspect.wording import listed
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 
@@ -18,7 +19,6 @@ _ORDINARY_INTEGERS = ("int8", "uint8", "int16", "uint16")
 _FEWEST_CODES = 8
 """A smaller table of ordinary integers is taken for settings, such as a picture's mean."""
 _MOVES = ("identity", "reshape", "transpose", "pick", "concat")
-_CASTS = ("Cast", "CAST", "Convert")
 _MOST_STEPS = 6
 """After a Round: add the zero point, clamp, cast to codes and back, subtract the zero point, and multiply."""
 
@@ -85,7 +85,7 @@ def _reaches_floats(graph: Graph, codes: Tensor, fixed: set[Tensor], named: Coll
             indexes_data = layer.kind == "pick" and layer.input(0) is not tensor and layer.input(0) not in fixed
             if indexes_data or layer.name in named:
                 continue
-            if layer.kind in _MOVES or layer.op in _CASTS or fixed.issuperset(layer.outputs):
+            if layer.kind in _MOVES or layer.op in CAST_OPS or fixed.issuperset(layer.outputs):
                 waiting += [each for each in layer.outputs if each not in seen]
                 seen.update(layer.outputs)
             elif any(map(_may_be_float, layer.outputs)):
@@ -100,7 +100,7 @@ def _may_be_float(tensor: Tensor) -> bool:
 def _rounded(graph: Graph, named: Collection[str]) -> Iterator[str]:
     """The names of layers that cast to a float of 8 bits or fewer, or that round to codes which are then scaled."""
     for layer in graph.layers:
-        if layer.op in _CASTS and layer.outputs and layer.name not in named:
+        if layer.op in CAST_OPS and layer.outputs and layer.name not in named:
             result = layer.outputs[0]
             is_small_float = result.storage in CODE_TYPES and "float" in result.storage
             if is_small_float and result.quantizer is None and graph.consumers(result):
@@ -122,7 +122,7 @@ def _rounds_to_codes(graph: Graph, rounding: Layer) -> bool:
         layer = readers[0]
         if layer.kind in ("mul", "div"):
             return is_clamped
-        if layer.kind not in ("add", "sub", "clamp", "identity") and layer.op not in _CASTS:
+        if layer.kind not in ("add", "sub", "clamp", "identity") and layer.op not in CAST_OPS:
             break
         is_clamped = is_clamped or _clamps_to_codes(layer)
     return False

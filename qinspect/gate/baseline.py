@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, structs
 
-from qinspect.analysis.results.diff import FIGURES, figure_changes, figures
+from qinspect.analysis.results.figures import FIGURES, figure_changes, figures
 from qinspect.analysis.results.known import ChannelCounts, Flagged, channel_counts, flagged_tensors, split_known
 from qinspect.errors import FileError, QinspectError
 from qinspect.files import staged

@@ -14,11 +14,12 @@ import msgspec
 from msgspec import Meta, Struct, structs
 
 from qinspect import formats
+from qinspect.backends.records import TARGETS
 from qinspect.errors import FileError, QinspectError
 from qinspect.model.request import OUTPUT_KINDS, Request, Thresholds
 from qinspect.model.text_files import read_text
 from qinspect.report.content.rulebook import rule_docs
-from qinspect.rules import TARGETS
+from qinspect.wording import place_and_problem
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 
@@ -163,8 +164,7 @@ def _parse(table: Any) -> CheckSettings:
     try:
         settings = msgspec.convert(values, CheckSettings)
     except msgspec.ValidationError as error:
-        problem, _, key = str(error).partition(" - at `$.")
-        raise QinspectError(f"{key.rstrip('`')}: {problem.replace(' | null', '')}") from None
+        raise QinspectError(": ".join(place_and_problem(error))) from None
     for entry in settings.output:
         _output_kind(entry)
     return structs.replace(

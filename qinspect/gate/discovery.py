@@ -1,15 +1,12 @@
-"""Finding the models in a folder, and what must be known of one before it is inspected."""
+"""Finds the models in a folder, and names what it passes over."""
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
-from qinspect import formats
 from qinspect.formats.other_files import is_other_model
 from qinspect.formats.sniffing import FORMATS, models_among
 from qinspect.model.checked import LeftOut
-from qinspect.model.request import Request
 
 _NOT_THE_USERS = {"node_modules", "site-packages", "__pycache__", "__MACOSX"}
 _APPLE_DOUBLE = "._"
@@ -86,20 +83,3 @@ def _holds_models(folder: Path, *, others: bool) -> bool:
         if models_among(Path(root), names) or (others and any(map(is_other_model, (*names, *folders)))):
             return True
     return False
-
-
-def has_block_scales(model: Path) -> bool:
-    """Whether any tensor of the model has a scale for each block, or is packed together with its scales."""
-    quantizers = (tensor.quantizer for tensor in formats.read(model).quantized.values())
-    return any(each is not None and (each.granularity == "block" or each.scheme == "packed") for each in quantizers)
-
-
-def with_encodings_where_they_fit(requests: list[Request]) -> list[Request]:
-    """The requests, of which only a float model keeps `--encodings`. That model is the reference of both."""
-    floats = [each.model for each in requests if formats.takes_encodings(Path(each.model))]
-    if not floats:
-        return requests
-    return [
-        each if each.model in floats else replace(each, encodings=None, reference=each.reference or floats[0])
-        for each in requests
-    ]

@@ -18,6 +18,7 @@ import numpy as np
 from msgspec import Struct
 
 from qinspect.model.metadata import Metadata
+from qinspect.model.operators import SHAPE_OPS
 from qinspect.model.quantizers import Fixed, Limits, Misfit, Quantizer
 from qinspect.model.sizes import Shape
 from qinspect_kernels import formulas
@@ -178,6 +179,11 @@ class Layer(Struct, frozen=True, eq=False):
     settings: Callable[[], Mapping[str, Any]] = dict
     """Reads the operator's own options, in the terms of its format. Only a target's limits need them."""
 
+    @property
+    def channel_axis(self) -> int:
+        """The axis of a product's channels: 1 in a convolution that has them first, and otherwise -1."""
+        return 1 if self.window and not self.window.channels_last else -1
+
     def input(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) else None
 
@@ -246,7 +252,7 @@ class Graph:
         known = {tensor for tensor in self.tensors if tensor.is_constant}
         for layer in self.layers:
             inputs = [tensor for tensor in layer.inputs if tensor is not None]
-            if (inputs and known.issuperset(inputs)) or (has_fixed_sizes and layer.op in ("Shape", "Size", "SHAPE")):
+            if (inputs and known.issuperset(inputs)) or (has_fixed_sizes and layer.op in SHAPE_OPS):
                 known.update(layer.outputs)
         return frozenset(known)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.graph import Layer, Tensor
 from qinspect_kernels.number_types import Array
 
 Ranging = Literal["static", "tensor", "row"]
@@ -77,12 +77,3 @@ class Recipe:
     tables: tuple[Table, ...] = ()
     ranges: Mapping[Tensor, Range] = field(default_factory=dict)
     """The activations that all their readers get rounded."""
-
-
-def is_swished(graph: Graph, x: Tensor) -> bool:
-    """Whether all that is made of this tensor is `x * sigmoid(x)`, which exporters write as two layers."""
-    readers = {layer.kind: layer for layer in graph.consumers(x)}
-    if len(graph.consumers(x)) != 2 or readers.keys() != {"sigmoid", "mul"}:
-        return False
-    gate = readers["sigmoid"].outputs[0]
-    return list(graph.consumers(gate)) == [readers["mul"]] and {x, gate}.isdisjoint(graph.outputs)

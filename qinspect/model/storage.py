@@ -5,6 +5,9 @@ A checkpoint's rows and columns count as in `Packed`. In a network, a row is a c
 
 from msgspec import Struct
 
+OUTLIER_RATIO = 8
+"""A row or a channel is an outlier if its peak is this many times the median one's, which costs the rest three bits."""
+
 
 class OutlierRow(Struct, frozen=True):
     row: int

@@ -141,3 +141,33 @@ def is_exponential(graph: Graph, tensor: Tensor) -> bool:
     *_, source = walk_back(graph, tensor, MOVES_AND_CASTS | {"pick"})
     layer = graph.producer(source)
     return layer is not None and layer.kind in ("softmax", "log_softmax", "sigmoid")
+
+
+def layers_between(graph: Graph, given: Collection[Tensor], wanted: Collection[Tensor]) -> list[Layer]:
+    """The layers that compute `wanted` from `given` and the model's inputs, in order.
+
+    A tensor that is in both brings its own producer. What a layer's subgraphs read is not followed.
+    """
+    stops = set(given)
+    needed = set(wanted)
+    layers = []
+    for layer in reversed(graph.layers):
+        if not needed.isdisjoint(layer.outputs):
+            layers.append(layer)
+            needed.update(tensor for tensor in layer.inputs if tensor is not None and tensor not in stops)
+    return layers[::-1]
+
+
+def is_swished(graph: Graph, x: Tensor) -> bool:
+    """Whether all that is made of this tensor is `x * sigmoid(x)`, which exporters write as two layers."""
+    readers = {layer.kind: layer for layer in graph.consumers(x)}
+    if len(graph.consumers(x)) != 2 or readers.keys() != {"sigmoid", "mul"}:
+        return False
+    gate = readers["sigmoid"].outputs[0]
+    return list(graph.consumers(gate)) == [readers["mul"]] and {x, gate}.isdisjoint(graph.outputs)
+
+
+def quantized_result(graph: Graph, layer: Layer) -> Tensor | None:
+    """The quantized tensor that the layer's result becomes, after any activation function."""
+    result = layer.outputs[0] if layer.outputs else None
+    return first_quantized(walk_forward(graph, result, CASTS_AND_CLAMPS, past_branches=True))

@@ -6,13 +6,12 @@ The rules are in `checks`, and what they share in `facts`. Importing the package
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from qinspect.backends.records import TARGETS, Target
 from qinspect.rules.registry import RuleDoc, catalogue
 
 if TYPE_CHECKING:
     from qinspect.rules.engine import FileVerdict, check_file, proved_intervals, review
 
-__all__ = ["TARGETS", "FileVerdict", "RuleDoc", "Target", "catalogue", "check_file", "proved_intervals", "review"]
+__all__ = ["FileVerdict", "RuleDoc", "catalogue", "check_file", "proved_intervals", "review"]
 
 
 def __getattr__(name: str) -> Any:

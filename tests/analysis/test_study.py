@@ -1,25 +1,17 @@
-"""A job opens everything once, measures once, and can run on any engine."""
+"""A job opens everything once, and measures once."""
 
 from collections import Counter
 from dataclasses import replace
 
-import numpy as np
-import pytest
-
 import qinspect
 from qinspect import formats
 from qinspect.analysis.jobs import child
-from qinspect.analysis.measure.activations.runner import Runner
-from qinspect.analysis.measure.survey import survey
 from qinspect.analysis.study import matching
 from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.whole import repair_study
-from qinspect.engines import RunOptions, engine_for
-from qinspect.engines.recorded import RecordedEngine, Recording, fingerprint
-from qinspect.errors import RunError
-from qinspect.inputs import feed_for, open_inputs
-from qinspect.report.document import plain, to_json
+from qinspect.inputs import open_inputs
+from qinspect.report.document import to_json
 from qinspect_samples import samples
 
 SAMPLE = samples()["digits-cnn-clipped"]
@@ -39,7 +31,7 @@ def test_a_repair_reads_each_file_once_and_matches_once(tmp_path, monkeypatch):
     study = Study(SPEC, batches(40))
     calls = Counter()
     read, match = formats.read, matching.match
-    monkeypatch.setattr(formats, "read", lambda path: calls.update([path]) or read(path))
+    monkeypatch.setattr(formats, "read", lambda path, *more: calls.update([path]) or read(path, *more))
     monkeypatch.setattr(matching, "match", lambda *graphs: calls.update(["match"]) or match(*graphs))
     options = RepairOptions(
         target="onnxruntime",
@@ -80,25 +72,3 @@ def test_a_job_with_other_inputs_measures_anew():
     finished(earlier)
     later = qinspect.Job(qinspect.Request("sample:digits-cnn", max_samples=3), earlier=earlier)
     assert finished(later).coverage.samples == 3
-
-
-def test_a_recorded_engine_gives_the_live_engines_measurements():
-    live = Study(SPEC)
-    data = batches(4)
-
-    def recorded(graph):
-        session = engine_for(graph).open([tensor.key for tensor in graph.tensors], RunOptions(1))
-        feeds = [feed_for(graph, live.graph, batch) for batch in data]
-        runs = {fingerprint(feed): session.run(feed) for feed in feeds}
-        return RecordedEngine(graph, Recording("a recording", session.arithmetic, runs))
-
-    runner = Runner(Study(SPEC, choose_engine=recorded))
-    _, plan = survey(live, runner.float_run, data)
-    measured = runner.measure(data, plan).result()
-    assert runner.runtime == "a recording"
-    assert measured.samples == 4
-    assert plain(measured) == plain(Runner(live).measure(data, plan).result())
-
-    other = {key: np.zeros_like(array) for key, array in data[0].arrays.items()}
-    with pytest.raises(RunError, match="no run on these inputs"):
-        runner.measure([replace(data[0], arrays=other)], plan)

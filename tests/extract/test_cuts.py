@@ -11,7 +11,6 @@ from openvino.op import util as ov_util
 
 from qinspect.engines import RunOptions, engine_for
 from qinspect.engines.onnxruntime.u8s8 import avoid_saturation
-from qinspect.engines.recorded import RecordedEngine, Recording
 from qinspect.errors import RunError
 from qinspect.formats import read
 from qinspect.formats.onnx.cutting import cut
@@ -70,8 +69,6 @@ def test_a_part_needs_only_what_it_reads(whole):
         session.run({})
     with pytest.raises(RunError, match="no tensor with the key 'absent'"):
         engine_for(graph).open_cut(["absent"], [second.key], OPTIONS)
-    with pytest.raises(RunError, match="cannot be run alone"):
-        RecordedEngine(graph, Recording("", "", {})).open_cut((), (), OPTIONS)
 
 
 def test_onnx_sizes_vary_and_subgraphs_read_the_fed_value(tmp_path):

@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 from docs import make_rules
-from qinspect.rules import TARGETS, catalogue
+from qinspect.backends.records import TARGETS
+from qinspect.rules import catalogue
 from qinspect.rules.registry import ANY_OTHER, all_rules
 
 
@@ -25,7 +26,8 @@ def test_every_rule_is_documented_and_defers_only_to_rules_that_exist():
 
 def test_targets_need_no_numpy_and_rules_no_numba():
     script = (
-        "import sys; from qinspect.rules import TARGETS, catalogue; assert 'numpy' not in sys.modules;"
+        "import sys, qinspect.backends.records; from qinspect.rules import catalogue;"
+        "assert 'numpy' not in sys.modules;"
         "catalogue(); assert 'numba' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -5,9 +5,9 @@ from math import inf, nan
 import numpy as np
 import pytest
 
+from qinspect.backends.records import TARGETS
 from qinspect.model.graph import Window
 from qinspect.model.quantizers import Dynamic
-from qinspect.rules import TARGETS
 from qinspect.rules.facts.bounds.layers import TRANSFERS
 from qinspect_kernels.number_types import NUMBER_TYPES
 from tests.rules.graphs import Net, affine, fake

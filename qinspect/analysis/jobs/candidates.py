@@ -12,8 +12,8 @@ from threading import Lock
 from qinspect import formats
 from qinspect.analysis.jobs.asking import answering
 from qinspect.analysis.jobs.child import Cancelled, Child
-from qinspect.analysis.jobs.fix import brings_inputs, repair_spec
 from qinspect.analysis.jobs.messages import Progress, ReferenceRead, Repaired
+from qinspect.analysis.jobs.repair_spec import brings_inputs, repair_spec
 from qinspect.analysis.study.opening import RequestedStudy, resolve
 from qinspect.analysis.tune.editing import check_copy_name
 from qinspect.files import refuse_overwriting, scratch_folder, staged

@@ -6,7 +6,6 @@ import filecmp
 import json
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import replace
 from os.path import realpath
 from pathlib import Path
 from shutil import copyfile
@@ -14,11 +13,11 @@ from shutil import copyfile
 from msgspec import structs
 
 from qinspect import formats
-from qinspect.analysis.jobs.asking import answering, score_name
+from qinspect.analysis.jobs.asking import answering
 from qinspect.analysis.jobs.child import Assignment, Child
 from qinspect.analysis.jobs.job import Update
 from qinspect.analysis.jobs.messages import Progress, ReferenceRead, Repaired
-from qinspect.analysis.jobs.repair_spec import RepairSpec
+from qinspect.analysis.jobs.repair_spec import brings_inputs, repair_spec
 from qinspect.analysis.study.opening import RequestedStudy, resolve
 from qinspect.analysis.tune.editing import check_copy_name
 from qinspect.errors import FileError, QinspectError, RunError
@@ -28,7 +27,7 @@ from qinspect.model.encoded import EncodedGraph
 from qinspect.model.graph import Graph
 from qinspect.model.mix import Mix
 from qinspect.model.repair import Repair, RepairLimits
-from qinspect.model.request import Request, is_random, sample_name
+from qinspect.model.request import Request
 
 
 def fix(
@@ -126,38 +125,6 @@ def _fix_checkpoint(
             advice_draft.write_text(mix.advice_text, encoding="utf-8")
             mix = structs.replace(mix, advice_file=str(advice))
     return structs.replace(mix, output=mix.output and str(output), is_advice_only=output is None)
-
-
-def brings_inputs(request: Request) -> bool:
-    """Whether the inputs are a sample's own, which are trusted."""
-    return sample_name(request.model) is not None and request.inputs is None
-
-
-def repair_spec(
-    study: RequestedStudy,
-    request: Request,
-    budget: int | None,
-    limits: RepairLimits,
-    scratch: Path,
-    output: Path,
-    *,
-    trust_inputs: bool,
-) -> RepairSpec:
-    if is_random(request.inputs):
-        cause = "a repair can be neither calibrated nor verified on synthetic inputs"
-        raise FileError(request.model, f"{cause}; give real ones, or leave out --inputs to mend only the parameters")
-    return RepairSpec(
-        study=study.spec,
-        has_inputs=study.inputs is not None,
-        score=score_name(request),
-        target=request.target,
-        thresholds=replace(request.thresholds, min_sqnr=None, max_clipped=None),
-        trust_inputs=trust_inputs,
-        budget=budget,
-        limits=limits,
-        scratch=scratch,
-        output=output,
-    )
 
 
 def _checked(limits: RepairLimits) -> RepairLimits:

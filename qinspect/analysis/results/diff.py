@@ -2,81 +2,27 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, TypeVar
 
-import numpy as np
 from msgspec import Struct, structs
 
+from qinspect.analysis.results.figures import FigureChange, figures, visible_changes
 from qinspect.analysis.results.known import only_in
 from qinspect.analysis.results.ordering import worst_severities
+from qinspect.analysis.results.parameters import ParameterChange, parameter_changes
 from qinspect.model import judge
 from qinspect.model.builds import BuildComparison, ValueChange
 from qinspect.model.findings import SEVERITIES, Finding
-from qinspect.model.inspection import Inspection, Parameter, TensorResult
-from qinspect.model.measurements import OutputResult, noise
+from qinspect.model.inspection import Inspection, TensorResult
+from qinspect.model.measurements import noise
 from qinspect.model.speed import Speed
 from qinspect.model.synthetic import without_synthetic_figures
 
 _Number = TypeVar("_Number", int, float)
 
 
-class Figure(NamedTuple):
-    label: str
-    unit: Literal["dB", "share", "cosine", "nats"]
-    better: Literal[1, -1]
-    """1 if higher is better."""
-
-
-FIGURES = {
-    "sqnr_db": Figure("SQNR", "dB", 1),
-    "accumulated_sqnr_db": Figure("accumulated SQNR", "dB", 1),
-    "clipped": Figure("clipped", "share", -1),
-    "zeroed": Figure("zeroed", "share", -1),
-    "cosine": Figure("cosine", "cosine", 1),
-    "top1_agreement": Figure("top-1 agreement", "share", 1),
-    "judged_sqnr_db": Figure("judged SQNR", "dB", 1),
-    "kl": Figure("KL", "nats", -1),
-    "accuracy": Figure("accuracy", "share", 1),
-}
-"""The measurements by which two builds, or a build and a baseline, are compared."""
-
-_EXACT_DB = 100.0
-"""Past this, SQNR differences are float32 noise."""
-_VISIBLE = {"dB": 0.1, "share": 0.001, "cosine": 0.0001, "nats": 0.001}
-"""The least change that is worth a line."""
 _TRADED_DB = 3.0
 """Half a bit. An importance matrix or GPTQ gives up less of a weight's SQNR than this, to lower the outputs' error."""
-
-
-class FigureChange(Struct, frozen=True):
-    figure: str
-    """A key of FIGURES."""
-    old: float
-    new: float
-    loss: float
-    """How much worse it became, in its own unit. Negative if it improved."""
-
-    @property
-    def rank(self) -> tuple[int, float]:
-        """Sorts worst first. A tensor's own losses come before those it inherits, and a dB weighs as one per cent."""
-        group = 2 if self.loss <= 0 else int(self.figure == "accumulated_sqnr_db")
-        return group, -self.loss * (1 if FIGURES[self.figure].unit == "dB" else 100)
-
-
-class ParameterChange(Struct, frozen=True, kw_only=True):
-    name: str
-    old: tuple[float, float]
-    new: tuple[float, float]
-    """The smallest and largest values, like `old`."""
-    count: int
-    changed: int | None = None
-    """How many of the `count` values differ. None if they cannot be paired, as with blocks."""
-    channel: int | None = None
-    """Where several are paired, the one that moved most. `old` and `new` are then that channel's value."""
-    distance: float = 1.0
-    """The largest move, relative to the larger of its two values."""
 
 
 class TensorChange(Struct, frozen=True, kw_only=True):
@@ -124,31 +70,6 @@ class Diff(Struct, frozen=True, kw_only=True):
         return any(finding.fails(new.strict) for finding in self.new_findings) or (is_far and not new.outputs)
 
 
-def figures(result: TensorResult | OutputResult) -> dict[str, float]:
-    """The result's value for each of FIGURES that was measured."""
-    found: dict[str, float | None] = {}
-    if isinstance(result, OutputResult):
-        found = {name: getattr(result, name, None) for name in FIGURES}
-    else:
-        local = result.local
-        if local:
-            found |= {"sqnr_db": local.sqnr_db, "clipped": local.clipped, "zeroed": local.zeroed}
-        if result.accumulated:
-            found["accumulated_sqnr_db"] = result.accumulated.sqnr_db
-    return {name: value for name, value in found.items() if value is not None}
-
-
-def figure_changes(old: dict[str, float], new: dict[str, float]) -> Iterator[FigureChange]:
-    """The change in each figure that both builds have. NaN counts as the worst possible value."""
-    for name, (_, _, better) in FIGURES.items():
-        if name in old and name in new:
-            before, after = (
-                -_EXACT_DB if math.isnan(value) else max(-_EXACT_DB, min(better * value, _EXACT_DB))
-                for value in (old[name], new[name])
-            )
-            yield FigureChange(name, old[name], new[name], before - after)
-
-
 def under_new_names(old: Inspection, new: Inspection) -> dict[str, TensorResult]:
     """The old build's tensors, by the names that they have in the new build.
 
@@ -179,7 +100,7 @@ def diff(old: Inspection, new: Inspection, direct: BuildComparison | None = None
     outputs = [
         TensorChange(name=output.name, figures=changes, is_judged=not (kl and kl[1] < kl[0] and _has_loss(changes)))
         for output in new.outputs
-        if output.name in old_outputs and (changes := _visible_changes(old_outputs[output.name], output))
+        if output.name in old_outputs and (changes := visible_changes(old_outputs[output.name], output))
     ]
     new_findings = only_in(new, old)
     flagged = {name: SEVERITIES.index(severity) for name, severity in worst_severities(new_findings).items()}
@@ -252,22 +173,14 @@ def _harm(change: TensorChange) -> tuple[tuple[int, float], bool, float, float]:
     )
 
 
-def _visible_changes(old: TensorResult | OutputResult, new: TensorResult | OutputResult) -> tuple[FigureChange, ...]:
-    changes = figure_changes(figures(old), figures(new))
-    return tuple(change for change in changes if abs(change.loss) >= _VISIBLE[FIGURES[change.figure].unit])
-
-
 def _tensor_change(old: TensorResult, new: TensorResult, values: ValueChange | None) -> TensorChange | None:
     properties = {
         name: (_as_text(getattr(old, name)), _as_text(getattr(new, name)))
         for name in ("dtype", "granularity", "shape", "axis", "levels")
         if getattr(old, name) != getattr(new, name)
     }
-    before = {parameter.name: parameter for parameter in _compared(old)}
-    parameters = tuple(
-        change for p in _compared(new) if p.name in before and (change := _parameter_change(before[p.name], p))
-    )
-    changes = _visible_changes(old, new)
+    parameters = parameter_changes(old, new)
+    changes = visible_changes(old, new)
     if not (properties or parameters or changes or values):
         return None
     return TensorChange(name=new.name, properties=properties, parameters=parameters, figures=changes, values=values)
@@ -275,43 +188,3 @@ def _tensor_change(old: TensorResult, new: TensorResult, values: ValueChange | N
 
 def _as_text(value: object) -> str:
     return "none" if value is None else str(value)
-
-
-def _compared(tensor: TensorResult) -> list[Parameter]:
-    """The tensor's parameters and, for a measured constant, figures that move when a block's scale or a code does."""
-    summary = {}
-    if tensor.role != "activation" and tensor.observed:
-        summary["RMS"] = tensor.observed.rms
-    scales = tensor.storage.scales if tensor.storage else None
-    if scales:
-        summary |= {"median scale": scales.median, "largest scale": scales.maximum}
-    rounded = {name: float(f"{value:.6g}") for name, value in summary.items()}  # sums differ between CPUs
-    return [*tensor.parameters, *(Parameter(name, 1, x, x, 0, np.array([x])) for name, x in rounded.items())]
-
-
-def _parameter_change(old: Parameter, new: Parameter) -> ParameterChange | None:
-    if old.values is None or new.values is None or old.values.size != new.values.size:
-        summaries = [(p.minimum, p.maximum, p.count, p.non_finite) for p in (old, new)]
-        one_value = old.minimum == old.maximum == new.minimum == new.maximum and not old.non_finite + new.non_finite
-        if one_value or np.array_equal(summaries[0], summaries[1], equal_nan=True):
-            return None
-        return ParameterChange(name=new.name, old=summaries[0][:2], new=summaries[1][:2], count=new.count)
-    if old.values.dtype == new.values.dtype and old.values.tobytes() == new.values.tobytes():
-        return None
-    before, after = (values.astype(np.float64).ravel() for values in (old.values, new.values))
-    differs = (before != after) & ~(np.isnan(before) & np.isnan(after))
-    if not differs.any():
-        return None
-    with np.errstate(all="ignore"):
-        distances = np.abs(after - before) / np.maximum(np.abs(before), np.abs(after))
-    distances = np.where(differs, np.nan_to_num(distances, nan=2.0), 0.0)
-    worst = int(distances.argmax())
-    return ParameterChange(
-        name=new.name,
-        old=(float(before[worst]),) * 2,
-        new=(float(after[worst]),) * 2,
-        count=new.count,
-        changed=int(differs.sum()),
-        channel=worst if after.size > 1 else None,
-        distance=float(distances[worst]),
-    )

@@ -54,8 +54,6 @@ def spec_of(request: Request) -> StudySpec:
     reference = None if request.reference is None else Path(request.reference)
     imatrix = None if request.imatrix is None else Path(request.imatrix)
     encodings = None if request.encodings is None else Path(request.encodings)
-    if encodings is not None and request.scheduler is not None:
-        encodings = encodings.absolute()  # the workers have other working folders
     kinds = tuple(request.output_kinds.items())
     return StudySpec(Path(request.model), reference, request.resolver, kinds, imatrix, encodings)
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from qinspect import formats, rules
 from qinspect.engines import Engine, engine_for
@@ -36,6 +36,11 @@ class StudySpec:
     reference_encodings: Path | None = None
     """For a diff, in which the earlier build is the reference."""
 
+    def absolute(self) -> StudySpec:
+        """The same with absolute paths, for a process that has another working folder."""
+        paths: dict[str, Any] = {name: path.absolute() for name, path in vars(self).items() if isinstance(path, Path)}
+        return replace(self, **paths)
+
 
 class Study:
     """A model, its reference, their pairing, the engines that run them, and the inputs.
@@ -44,15 +49,9 @@ class Study:
     a process that only applies the rules never reads the reference.
     """
 
-    def __init__(
-        self,
-        spec: StudySpec,
-        inputs: Iterable[Batch] | None = None,
-        choose_engine: Callable[[Graph], Engine] | None = None,
-    ) -> None:
+    def __init__(self, spec: StudySpec, inputs: Iterable[Batch] | None = None) -> None:
         self.spec = spec
         self.inputs = inputs
-        self._choose_engine = choose_engine or partial(engine_for, resolver=spec.resolver)
         self._verdicts: dict[str, FileVerdict] = {}
 
     @cached_property
@@ -103,11 +102,11 @@ class Study:
 
     @cached_property
     def engine(self) -> Engine:
-        return self._choose_engine(self.graph)
+        return engine_for(self.graph, self.spec.resolver)
 
     @cached_property
     def reference_engine(self) -> Engine | None:
-        return None if self.reference is None else self._choose_engine(self.reference)
+        return None if self.reference is None else engine_for(self.reference, self.spec.resolver)
 
     def original_values(self, tensor: Tensor) -> Array | None:
         """A quantized constant's values before rounding, in the model's own arrangement and scaling.
@@ -131,7 +130,7 @@ class EditedStudy(Study):
 
     def __init__(self, original: Study, path: Path) -> None:
         spec = replace(original.spec, encodings=path) if original.spec.encodings else replace(original.spec, model=path)
-        super().__init__(spec, original.inputs, original._choose_engine)
+        super().__init__(spec, original.inputs)
         self.graph = formats.read_copy(original.graph, path)
         self.reference = original.reference
         self._original = original

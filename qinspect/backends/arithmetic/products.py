@@ -49,7 +49,7 @@ class IntegerProduct:
 
         window = layer.window
         rank = len(weights.shape or ())
-        self.channel_axis = 1 if window and not window.channels_last else -1
+        self.channel_axis = layer.channel_axis
         batched = window is None and (rank != 2 or not weights.is_constant)
         self._has_fixed_filters = weights.is_constant and not batched
         if grid.block is not None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from qinspect.backends.limits import micro
 from qinspect.backends.limits.support import (
+    CONVERT_TO_INT8,
     REPLACE_OPERATOR,
     Limit,
     Support,
@@ -49,7 +50,7 @@ _MOST_MEAN_AXIS = 4096
 _MOST_ARG_MAX_DEPTH = 127
 _RESIZE_FACTORS = (2, 4, 8)
 
-_INT8 = "convert the float model again with int8 weights and activations, so that no operator stays in float"
+_INT8 = f"{CONVERT_TO_INT8}, so that no operator stays in float"
 _RESHAPE = "change the layer to fit the limit; `vela --supported-ops-report` lists them all"
 
 

@@ -1,6 +1,7 @@
 """What TFLite Micro's reference kernels refuse, as found by running its interpreter of October 2026."""
 
 from qinspect.backends.limits.support import (
+    CONVERT_TO_INT8,
     REPLACE_OPERATOR,
     Limit,
     Support,
@@ -63,7 +64,7 @@ _QUANTIZE_RESULTS = {
 }
 _MOST_JOINED = 10  # kMaxInputNum in its concatenation kernel
 _LEAST_SOFTMAX_STEP = 2.0**-26  # the kernel scales differences by step x 2^26, which must be over 1
-_INT8 = "convert the float model again with int8 weights and activations, from a representative data set"
+_INT8 = f"{CONVERT_TO_INT8}, from a representative data set"
 
 
 def data_type(layer: Layer) -> str:

@@ -3,7 +3,7 @@
 It ran on the HTP emulator, as a Snapdragon 8 Gen 2.
 """
 
-from qinspect.backends.limits.qdq import PRODUCT_OPS, quantized_input, quantized_result
+from qinspect.backends.limits.qdq import PRODUCT_OPS, quantized_input
 from qinspect.backends.limits.support import (
     EXPORT_AS_QDQ,
     REPLACE_OPERATOR,
@@ -19,6 +19,7 @@ from qinspect.backends.limits.support import (
     tensors_of,
 )
 from qinspect.model.graph import Graph, Layer
+from qinspect.model.walks import quantized_result
 
 _RUN_TIME_RANGES = "ConvInteger DynamicQuantizeMatMul MatMulInteger MatMulIntegerToFloat"
 """The provider fuses these with the DynamicQuantizeLinear before them, into a float layer."""

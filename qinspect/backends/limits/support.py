@@ -14,6 +14,7 @@ Remedy = Literal["symmetric", "other sign", "per tensor", "float", "pair"]
 gives it one scale, leaves it in float, or has the layer read it through a Q/DQ pair."""
 
 EXPORT_AS_QDQ = "quantize the model again in QDQ form, with static ranges"
+CONVERT_TO_INT8 = "convert the float model again with int8 weights and activations"
 REPLACE_OPERATOR = "replace the operator with ones that the target has, or move it out of the model"
 
 

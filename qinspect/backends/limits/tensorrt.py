@@ -4,7 +4,7 @@ The sources are onnx-tensorrt 10.15 (`docs/operators.md` and `QuantDequantLinear
 Q/DQ pairs in NVIDIA's developer guide.
 """
 
-from qinspect.backends.limits.qdq import PRODUCT_OPS, quantized_input, quantized_result
+from qinspect.backends.limits.qdq import PRODUCT_OPS, quantized_input
 from qinspect.backends.limits.support import (
     EXPORT_AS_QDQ,
     REPLACE_OPERATOR,
@@ -16,6 +16,7 @@ from qinspect.backends.limits.support import (
 )
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Affine
+from qinspect.model.walks import quantized_result
 
 _TYPES = ("int8", "int4", "float8_e4m3fn", "float4_e2m1fn")
 _OTHER_QUANTIZED_OPS = """BipolarQuant ConvInteger DynamicQuantizeLinear DynamicQuantizeLSTM DynamicQuantizeMatMul

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from qinspect.engines.base import Engine, RunOptions, Session
 from qinspect.errors import FileError
-from qinspect.model.graph import Graph, Layer, Tensor, Values
+from qinspect.model.graph import Graph, Layer, Values
 from qinspect.wording import FORMAT_NAMES
 
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
@@ -51,12 +51,6 @@ class DeviceEngine(Engine):
 
         A tensor is left out if capturing it would take a layer off its integer kernel.
         """
-
-
-def computed_tensors(graph: Graph, keys: Collection[str]) -> list[Tensor]:
-    """The main graph's layers' results that have these keys. A resource handle has no storage type, and is left out."""
-    results = (tensor for layer in graph.layers for tensor in layer.outputs)
-    return [tensor for tensor in results if tensor.key in keys and tensor.storage and not tensor.scope]
 
 
 def shapes_of(feed: Values, keys: Iterable[str]) -> Shapes:

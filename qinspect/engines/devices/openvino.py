@@ -14,8 +14,8 @@ from qinspect.engines.base import RunOptions
 from qinspect.engines.devices.base import KEPT_SHAPES, DeviceEngine, DeviceSession, Shapes, diverted_output, shapes_of
 from qinspect.engines.devices.fusion import capturable, scaled_sums
 from qinspect.engines.devices.openvino_models import tapped_model
-from qinspect.engines.openvino.session import cpu_settings, refusal
-from qinspect.errors import FileError, QinspectError, missing_extra
+from qinspect.engines.openvino.session import cpu_settings, imported_runtime, refusal, runtime_name
+from qinspect.errors import FileError, QinspectError
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect_kernels import formulas
 from qinspect_kernels.number_types import Array
@@ -47,11 +47,8 @@ class PluginSession:
     arithmetic = "openvino"
 
     def __init__(self, graph: Graph, keys: Collection[str], options: RunOptions, plugin: str) -> None:
-        try:
-            import openvino
-        except ImportError:
-            raise missing_extra(graph.path, "the device openvino", "openvino") from None
-        self.runtime = f"OpenVINO {openvino.__version__.split('-')[0]}, {plugin}"
+        openvino = imported_runtime(graph, "the device openvino")
+        self.runtime = f"{runtime_name(openvino)}, {plugin}"
         self._graph = graph
         self._on_cpu = plugin == "CPU"
         wanted = {*keys, *(tensor.key for tensor in graph.outputs)}

@@ -13,7 +13,7 @@ from xml.etree.ElementTree import tostring
 
 import numpy as np
 
-from qinspect.engines.devices.base import computed_tensors
+from qinspect.engines.base import computed_tensors
 from qinspect.engines.openvino.session import at_float32, mapped_weights, port_keys, tapped_net
 from qinspect.errors import FileError
 from qinspect.model.encoded import EncodedGraph

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from qinspect.engines.base import RunOptions
-from qinspect.engines.devices.base import DeviceEngine, DeviceSession, computed_tensors, diverted_output
+from qinspect.engines.base import RunOptions, computed_tensors, keeps_state
+from qinspect.engines.devices.base import DeviceEngine, DeviceSession, diverted_output
 from qinspect.errors import RunError, missing_extra
 from qinspect.formats.tflite.cutting import Cut, Whole
 from qinspect.formats.tflite.reader import location
@@ -54,8 +54,7 @@ class MicroSession:
             raise RunError(f"TFLite Micro cannot load {graph.path}: {cause}")
         self._model = _with_outputs(model, self._results) if self._taps else graph.path.read_bytes()
         self._arena_bytes = _arena_bytes(graph)
-        # A reset does not give resource variables their first values again, so such a model needs a new interpreter.
-        self._keeps_state = any(layer.op == "ASSIGN_VARIABLE" for layer in graph.layers)
+        self._keeps_state = keeps_state(graph)
         with self._refusing("load"):
             self._interpreter = self._load()
         details = map(self._interpreter.get_input_details, range(len(graph.inputs)))

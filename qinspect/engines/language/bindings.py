@@ -25,6 +25,7 @@ from transformers.pytorch_utils import Conv1D
 from qinspect.engines.language.configs import FAMILIES, ROPE_FACTORS, architecture_of
 from qinspect.engines.language.failures import cannot_run
 from qinspect.engines.language.weights import LazyWeight, Matrix, Part
+from qinspect.model.constants import is_vector
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.packed import Packed, Undecodable
 from qinspect.wording import listed
@@ -73,15 +74,14 @@ def _parameter(
 ) -> torch.Tensor:
     """A vector's values, or a stand-in for a larger parameter."""
     first = sources[0][0]
-    is_vector = sum(size > 1 for size in shape) < 2
     inputs_along_rows = is_conv1d and graph.format != "gguf" and not _is_transposed(first)
-    columns = shape[-2] if is_conv1d and not inputs_along_rows and not is_vector else shape[-1] if shape else 1
+    columns = shape[-2] if is_conv1d and not inputs_along_rows and not is_vector(shape) else shape[-1] if shape else 1
     count = sum(tensor.value_count for source in sources for tensor in source)
-    fits = is_vector or all(Part.whole(tensor).columns == columns for source in sources for tensor in source)
+    fits = is_vector(shape) or all(Part.whole(tensor).columns == columns for source in sources for tensor in source)
     if count != prod(shape) or not fits:
         stored = list(first.static_shape or ())
         raise cannot_run(graph.path, f"{first.name} has shape {stored}, but its settings call for {list(shape)}")
-    if is_vector:
+    if is_vector(shape):
         values = [restore(each.name, Part.whole(each).values().numpy().ravel()) for (each,) in sources]
         return torch.from_numpy(np.concatenate(values)).reshape(shape)
     if len(shape) == 3:

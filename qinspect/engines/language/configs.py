@@ -9,6 +9,7 @@ from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING, PreTrained
 from transformers.integrations.ggml import GGUF_CONFIG_DEFAULTS_MAPPING, GGUF_CONFIG_MAPPING
 
 from qinspect.engines.language.failures import cannot_run
+from qinspect.formats.gguf.metadata import DEFAULT_ROPE_BASE
 from qinspect.model.graph import Graph, Tensor
 
 
@@ -53,7 +54,6 @@ _MORE_KEYS = {
 """What llama.cpp reads, and Transformers' own table leaves at its default."""
 ROPE_FACTORS = ("rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight")
 """Tensors that divide RoPE's frequencies. llama.cpp takes the first that a file has, for a short context."""
-_DEFAULT_ROPE_BASE = 10000.0
 _GEMMA_27B_BLOCKS = {"gemma2": 46, "gemma3": 62}
 """llama.cpp knows these models by their depth, and scales their attention by the width over the heads."""
 _NOT_FOR_THE_MODEL = ("quantization_config", "compression_config", "quantization", "auto_map")
@@ -118,14 +118,14 @@ def _gguf_settings(graph: Graph) -> dict[str, Any]:
         is_27b = keys["block_count"] == _GEMMA_27B_BLOCKS[architecture]
         settings["query_pre_attn_scalar"] = width_of_a_head if is_27b else settings["head_dim"]
     if architecture == "gemma3":
-        sliding = {"rope_type": "default", "rope_theta": keys.get("rope.freq_base_swa", _DEFAULT_ROPE_BASE)}
+        sliding = {"rope_type": "default", "rope_theta": keys.get("rope.freq_base_swa", DEFAULT_ROPE_BASE)}
         settings["rope_parameters"] = {"full_attention": settings["rope_parameters"], "sliding_attention": sliding}
     return settings
 
 
 def _rope(keys: dict[str, Any], tensors: dict[str, Tensor], head_size: int) -> dict[str, Any]:
     """RoPE's settings as llama.cpp takes them."""
-    rope = {"rope_type": "default", "rope_theta": keys.get("rope.freq_base", _DEFAULT_ROPE_BASE)}
+    rope = {"rope_type": "default", "rope_theta": keys.get("rope.freq_base", DEFAULT_ROPE_BASE)}
     if keys.get("rope.dimension_count", head_size) != head_size:
         rope["partial_rotary_factor"] = keys["rope.dimension_count"] / head_size
     original = {

@@ -17,6 +17,7 @@ from onnx import ModelProto, NodeProto, helper
 from qinspect.engines.base import ONE_DEPLOYED_THREAD, Kernel, Step
 from qinspect.engines.onnxruntime.session import OnnxSession, imported_runtime, loaded, with_settings
 from qinspect.model.graph import Graph, Layer
+from qinspect.model.operators import SUBGRAPH_OPS
 from qinspect.model.walks import PRODUCTS, walk_back
 
 _ZERO_POINTS = {
@@ -32,7 +33,6 @@ _ZERO_POINTS = {
 _INT8_ACCURACY_LEVEL = 4
 """The `accuracy_level` at which MatMulNBits rounds its input to int8."""
 MARK = re.compile(r"<node (\d+)>")
-_RUN_SUBGRAPHS = ("If", "Loop", "Scan")
 
 
 class Marked:
@@ -129,7 +129,7 @@ class ProfiledOnnxSession(OnnxSession):
         least: dict[Any, float] = {}
         this_run: dict[Any, float] = defaultdict(float)  # a node in a loop runs many times
         for event in events:
-            if event.name.endswith("_kernel_time") and event.args.op_name not in _RUN_SUBGRAPHS:
+            if event.name.endswith("_kernel_time") and event.args.op_name not in SUBGRAPH_OPS:
                 name = event.name.removesuffix("_kernel_time")
                 this_run[name, event.args.op_name, event.args.node_index] += event.dur
             elif event.name == "model_run":

@@ -2,16 +2,14 @@
 
 from pathlib import Path
 
-from qinspect.errors import RunError, missing_extra
+from qinspect.engines.openvino.session import imported_runtime
+from qinspect.errors import RunError
 from qinspect.model.graph import Graph
 
 
 def save_as_ir(graph: Graph, path: Path) -> None:
     """Write the .xml and the .bin, with the weights as they are. Raises RunError."""
-    try:
-        import openvino
-    except ImportError:
-        raise missing_extra(graph.path, "converting it", "openvino") from None
+    openvino = imported_runtime(graph, "converting it")
     try:
         openvino.save_model(openvino.convert_model(graph.path), path, compress_to_fp16=False)
     except Exception as error:  # each of its frontends has its own types, which are not RuntimeErrors

@@ -25,6 +25,19 @@ _KEPT_REQUESTS = 3
 _SOURCE_LOCATION = re.compile(r"(?:Exception from|Check '.*?' failed at) \S+:\d+:?")
 
 
+def imported_runtime(graph: Graph, job: str) -> Any:
+    """The `openvino` module. Raises MissingExtra, which names the job."""
+    try:
+        import openvino
+    except ImportError:
+        raise missing_extra(graph.path, job, "openvino") from None
+    return openvino
+
+
+def runtime_name(openvino: Any) -> str:
+    return f"OpenVINO {openvino.__version__.split('-')[0]}"
+
+
 def refusal(graph: Graph, error: Exception) -> RunError:
     return RunError(f"OpenVINO cannot run {graph.path}: {' '.join(_SOURCE_LOCATION.sub('', str(error)).split())}")
 
@@ -83,11 +96,8 @@ class OpenVinoSession:
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         """`settings` are further properties of the plugin."""
-        try:
-            import openvino
-        except ImportError:
-            raise missing_extra(graph.path, "running it", "openvino") from None
-        self.runtime = f"OpenVINO {openvino.__version__.split('-')[0]}"
+        openvino = imported_runtime(graph, "running it")
+        self.runtime = runtime_name(openvino)
         self._graph = graph
         self._requests: deque[tuple[Any, list[ref[Array]]]] = deque(maxlen=_KEPT_REQUESTS)
         wanted = {*keys, *(tensor.key for tensor in graph.outputs)}

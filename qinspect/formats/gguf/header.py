@@ -19,6 +19,8 @@ _U32, _U64 = Struct("<I"), Struct("<Q")
 _SCALARS = {kind: Struct(f"<{code}") for kind, code in enumerate("BbHhIif?..Qqd") if code != "."}
 STRING_TYPE, ARRAY_TYPE = 8, 9
 _SHAPES = [Struct(f"<{rank}QIQ") for rank in range(MAX_RANK + 1)]
+DEFAULT_ALIGNMENT = 32
+"""Of the tensors' data, in a file without `general.alignment`."""
 _MAX_ITEMS = 20_000_000
 """Of the metadata's keys and strings together."""
 _MAX_NESTING = 8
@@ -78,7 +80,7 @@ class Parser:
             raise FileError(self.path, f"the header lists {tensor_count:,} tensors; the limit is {MAX_TENSORS:,}")
         metadata = {self.string(): self.value(self.take(_U32)[0], depth=0) for _ in self.items_up_to(key_count)}
         listed = [self.entry() for _ in range(tensor_count)]
-        alignment = metadata.get("general.alignment", 32)
+        alignment = metadata.get("general.alignment", DEFAULT_ALIGNMENT)
         if not isinstance(alignment, int) or alignment < 1 or alignment & (alignment - 1):
             raise FileError(self.path, f"general.alignment is {alignment!r}, not a power of two")
         start = -(-self.position // alignment) * alignment

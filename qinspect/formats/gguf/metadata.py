@@ -54,7 +54,7 @@ _NEEDED = (
 _TOKENIZER = "tokenizer.ggml."
 _TOKENS = f"{_TOKENIZER}tokens"
 _EMBEDDING = "token_embd.weight"
-_DEFAULT_ROPE_BASE = 10000.0
+DEFAULT_ROPE_BASE = 10000.0
 """llama.cpp's, for a file that states none."""
 _MIXES = {
     1: "F16", 2: "Q4_0", 3: "Q4_1", 7: "Q8_0", 8: "Q5_0", 9: "Q5_1", 10: "Q2_K", 11: "Q3_K_S", 12: "Q3_K_M",
@@ -127,7 +127,7 @@ def _rope_settings(keys: dict[str, Any], architecture: str, shapes: Shapes) -> d
     kind = "llama3" if "rope_freqs.weight" in shapes else keys.get(f"{scaling}.type", "linear")
     factor = keys.get(f"{scaling}.factor", keys.get(f"{architecture}.rope.scale_linear"))
     return {
-        "RoPE base": Setting(f"{architecture}.rope.freq_base (absent)", _DEFAULT_ROPE_BASE, is_decisive=is_known),
+        "RoPE base": Setting(f"{architecture}.rope.freq_base (absent)", DEFAULT_ROPE_BASE, is_decisive=is_known),
         "RoPE scaling" if is_known else "GGUF RoPE scaling": rope_scaling(scaling, kind, factor),
     }
 

@@ -12,14 +12,13 @@ import numpy as np
 
 from qinspect.files import mapped
 from qinspect.formats.gguf.block_types import TYPE_SIZES
-from qinspect.formats.gguf.header import ARRAY_TYPE, STRING_TYPE, Entry, Header, Parser
+from qinspect.formats.gguf.header import ARRAY_TYPE, DEFAULT_ALIGNMENT, STRING_TYPE, Entry, Header, Parser
 from qinspect_kernels.number_types import Array
 
 _START = struct.Struct("<4sIQQ")
 """The letters GGUF, the version, and the counts of tensors and of keys."""
 _VERSION = 3
 _UINT32 = 4
-_DEFAULT_ALIGNMENT = 32
 _REMIXED = "qinspect.remixed"
 _OF_ONE_BUILD = ("split.", "quantize.imatrix.", _REMIXED)
 """The keys that say how one file was made, and would be untrue of another."""
@@ -49,7 +48,7 @@ class Envelope:
 
     records: tuple[bytes, ...]
     """Each key with its value, as stored."""
-    alignment: int = _DEFAULT_ALIGNMENT
+    alignment: int = DEFAULT_ALIGNMENT
 
     @staticmethod
     def with_keys(keys: Mapping[str, int | str | list[str]]) -> Envelope:
@@ -71,7 +70,7 @@ class Envelope:
             if not key.startswith(_OF_ONE_BUILD):
                 records.append(parser.data[start : parser.position])
         records.append(_string(_REMIXED) + _typed(1))
-        return Envelope(tuple(records), header.metadata.get("general.alignment", _DEFAULT_ALIGNMENT))
+        return Envelope(tuple(records), header.metadata.get("general.alignment", DEFAULT_ALIGNMENT))
 
     def padded(self, size: int) -> int:
         return size + -size % self.alignment

@@ -9,8 +9,8 @@ from qinspect.formats.excerpt import Excerpt
 from qinspect.formats.layers.document import save
 from qinspect.formats.layers.writer import DocumentCopy, Table
 from qinspect.model.graph import Graph, Layer
-from qinspect.model.parts import layers_between
 from qinspect.model.quantizers import FakeRange
+from qinspect.model.walks import layers_between
 
 
 def write_cut(graph: Graph, excerpt: Excerpt, path: Path) -> None:

@@ -17,6 +17,7 @@ import numpy as np
 from qinspect.errors import FileError
 from qinspect.formats.layers import schema
 from qinspect.model.graph import unique_name
+from qinspect.wording import place_and_problem
 from qinspect_kernels.grids import Rounding
 from qinspect_kernels.integer.configs import CONFIGS
 
@@ -78,8 +79,7 @@ def load(path: Path) -> schema.Document:
     try:
         return msgspec.convert(_tidy(table, schema.Document, ""), schema.Document, strict=False)
     except msgspec.ValidationError as error:
-        problem, _, where = str(error).partition(" - at `$.")
-        raise Invalid(where.rstrip("`"), problem.replace(" | null", "")) from None
+        raise Invalid(*place_and_problem(error)) from None
 
 
 def _parse(path: Path) -> Any:

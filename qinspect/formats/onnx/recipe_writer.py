@@ -14,7 +14,8 @@ from qinspect.formats.onnx.nesting import all_nodes
 from qinspect.formats.onnx.rewrite import at_opset
 from qinspect.formats.onnx.writer import gather_external_data
 from qinspect.model.graph import Graph, Tensor, unique_name
-from qinspect.model.recipe import Codes, Intake, Product, Range, Recipe, Table, is_swished
+from qinspect.model.recipe import Codes, Intake, Product, Range, Recipe, Table
+from qinspect.model.walks import is_swished
 from qinspect_kernels.number_types import Array
 
 _DYNAMIC_OPSET, _AXIS_OPSET, _AXES_INPUT_OPSET = 11, 13, 18

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Collection, Hashable, Iterator
 from copy import copy
 from dataclasses import dataclass
@@ -12,9 +11,9 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.formats.excerpt import refuse_too_large
+from qinspect.formats.tflite.generated import Aligned, generated_schema, packed_model, unpacking
 from qinspect.formats.tflite.reader import location
 from qinspect.formats.tflite.schema import OPERATORS
-from qinspect.formats.tflite.writer import Aligned, generated_schema, packed_model
 from qinspect.model.graph import Graph, Tensor
 
 _ONLY_READ_STATE = {OPERATORS.index(op) for op in ("READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE")}
@@ -43,14 +42,12 @@ class Whole:
         self.graph = graph
         self.schema = generated_schema(graph.path)
         self.file = np.memmap(graph.path, np.uint8, "r")
-        try:
+        with unpacking(graph.path):
             self.model = self.schema.ModelT.InitFromPackedBuf(self.file.data, 0)
             self._main = self.model.subgraphs[0]
             self._operators = self._main.operators or []
             self._producers = {index: at for at, each in enumerate(self._operators) for index in _used(each.outputs)}
             self._states = [self._state_of(operator) for operator in self._operators]
-        except (struct.error, ValueError, TypeError, IndexError) as error:
-            raise FileError(graph.path, f"the model is truncated or damaged: {error}") from error
 
     def cut(self, given: Collection[Tensor], wanted: Collection[Tensor]) -> Cut:
         """The part that computes `wanted` from `given` and the model's inputs, which are not among its outputs."""

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import struct
 import zipfile
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from importlib import util
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from qinspect.errors import FileError, missing_extra
+from qinspect.errors import FileError
 from qinspect.files import staged
 from qinspect.formats.encoding import checked_grid, encode
+from qinspect.formats.tflite.generated import Aligned, generated_schema, packed_model, unpacking
 from qinspect.formats.tflite.reader import location
-from qinspect.formats.tflite.schema import IDENTIFIER, TYPES
+from qinspect.formats.tflite.schema import TYPES
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Affine
@@ -28,26 +27,12 @@ from qinspect_kernels.unpack import pack_values, unpacked_type
 _ALIGNMENT = 64
 
 
-@dataclass
-class Aligned:
-    """Packs a buffer on 16 bytes, as the schema demands and microcontrollers need. The generated code does not."""
-
-    buffer: Any
-
-    def Pack(self, builder: Any) -> int:
-        if self.buffer.data is not None:
-            builder.Prep(16, len(self.buffer.data))
-        return self.buffer.Pack(builder)
-
-
 def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
     changes = [(*_checked(graph, edit), edit.reals) for edit in edits]
     schema = generated_schema(graph.path)
     original = np.memmap(graph.path, np.uint8, "r")
-    try:
+    with unpacking(graph.path):
         model = schema.ModelT.InitFromPackedBuf(original.data, 0)
-    except (struct.error, ValueError, TypeError, IndexError) as error:
-        raise FileError(graph.path, f"the model is truncated or damaged: {error}") from error
     editor = _Editor(graph, schema, model)
     for tensor, quantizer, reals in changes:
         editor.apply(tensor, quantizer, reals)
@@ -78,18 +63,6 @@ def _may_regroup(graph: Graph, tensor: Tensor, new: Affine) -> bool:
     )
     plain = not any(isinstance(each, Affine) and each.granularity == "block" for each in (tensor.quantizer, new))
     return tensor.is_constant and tensor.storage.startswith("int") and (takes_both or new.scale.size == 1) and plain
-
-
-def generated_schema(path: Path) -> ModuleType:
-    """LiteRT's schema module alone. Importing its package would, on Windows, set off OpenVINO's telemetry."""
-    package = util.find_spec("ai_edge_litert")
-    if package is None or package.origin is None:
-        raise missing_extra(path, "writing a TFLite model", "litert")
-    spec = util.spec_from_file_location("tflite_schema", Path(package.origin).with_name("schema_py_generated.py"))
-    assert spec is not None and spec.loader is not None
-    module = util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 class _Editor:
@@ -158,14 +131,6 @@ def _save(model: Any, original: Array, path: Path) -> None:
     with path.open("wb") as file:
         file.write(head)
         file.write(original[start:end].data)
-
-
-def packed_model(model: Any) -> bytearray:
-    import flatbuffers
-
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), IDENTIFIER)
-    return builder.Output()
 
 
 def _copy_associated_files(original: Path, copy: Path) -> None:

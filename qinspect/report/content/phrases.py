@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from qinspect.analysis.results.diff import FIGURES, FigureChange, TensorChange
+from qinspect.analysis.results.diff import TensorChange
+from qinspect.analysis.results.figures import FIGURES, FigureChange
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, Parameter, TensorResult
 from qinspect.report.content.makeup import makeup

@@ -7,7 +7,8 @@ from math import inf
 
 import msgspec
 
-from qinspect.analysis.results.diff import Diff, ParameterChange, TensorChange
+from qinspect.analysis.results.diff import Diff, TensorChange
+from qinspect.analysis.results.parameters import ParameterChange
 from qinspect.model import judge
 from qinspect.model.builds import ValueChange
 from qinspect.report.content.phrases import brief_place, change_status, figure_change

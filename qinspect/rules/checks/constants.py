@@ -12,13 +12,13 @@ from qinspect.model.findings import Severity
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.packed import Packed, row_slices
 from qinspect.model.walks import MOVES_AND_CASTS, PRODUCTS, computed_from, masked_layers, walk_back, walk_forward
+from qinspect.rules.facts.finite import all_finite
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Evidence, Subject
 from qinspect.wording import number, out_of
 from qinspect_kernels.number_types import Array
 
 _VALUES_AT_ONCE = 1 << 18
-_INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 _MULTIPLYING = frozenset({*PRODUCTS, "scale", "mul"})
 _WITH_WEIGHTS = re.compile(r"norm|lstm|gru|rnn|prelu|einsum|attention|gemm|conv|matmul|fully|embed", re.IGNORECASE)
 """Operators of no known kind that compute with their constants."""
@@ -49,7 +49,7 @@ def non_finite_constant(model: Subject) -> Iterator[Hit]:
         if tensor.load is None or not _is_float(tensor):
             continue
         values = tensor.load().reshape(-1)
-        if _all_finite(values):
+        if all(all_finite(values[piece]) for piece in row_slices(values.size, 1, _VALUES_AT_ONCE)):
             continue
         values = values.astype(np.float32)
         if any(np.array_equal(values, scale.ravel(), equal_nan=True) for scale in bad_scales):
@@ -64,15 +64,6 @@ def non_finite_constant(model: Subject) -> Iterator[Hit]:
 
 def _is_float(tensor: Tensor) -> bool:
     return "float" in tensor.storage and not tensor.storage.startswith("float4")
-
-
-def _all_finite(values: Array) -> bool:
-    infinity = _INFINITY_BITS.get(values.dtype.name)  # NumPy has no vector code for these types
-    for piece in row_slices(values.size, 1, _VALUES_AT_ONCE):
-        part = values[piece]
-        if not (np.isfinite(part).all() if infinity is None else (part.view(np.uint16) & 0x7FFF).max() < infinity):
-            return False
-    return True
 
 
 def _harmful(graph: Graph, tensor: Tensor, values: Array) -> Array:

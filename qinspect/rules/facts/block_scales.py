@@ -7,12 +7,11 @@ import numpy as np
 
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.packed import Packed, RowReader, row_slices
+from qinspect.rules.facts.finite import all_finite
 from qinspect.wording import number, out_of
-from qinspect_kernels.number_types import Array
 
 _WEIGHTS_AT_ONCE = 1 << 23
 _MOST_ROWS_NAMED = 1024
-_FLOAT16_INF = 0x7C00
 
 
 class BadScales(NamedTuple):
@@ -35,12 +34,6 @@ def _first_fault(tensor: Tensor, packed: Packed) -> BadScales | None:
     return next(filter(None, (_scan(tensor, what, read) for what, read in readers.items())), None)
 
 
-def _all_finite(values: Array) -> bool:
-    if values.dtype == np.float16:  # NumPy has no vector code for this type
-        return (values.view(np.uint16) & 0x7FFF).max(initial=0) < _FLOAT16_INF
-    return bool(np.isfinite(values).all())
-
-
 def _scan(tensor: Tensor, what: str, read: RowReader) -> BadScales | None:
     shape = tensor.static_shape or (1,)
     first = ""
@@ -50,7 +43,7 @@ def _scan(tensor: Tensor, what: str, read: RowReader) -> BadScales | None:
     for rows in row_slices(prod(shape[:-1]), shape[-1], _WEIGHTS_AT_ONCE):
         values = read(rows)
         total += values.size
-        if _all_finite(values):
+        if all_finite(values):
             continue
         faulty = ~np.isfinite(values)
         count += int(faulty.sum())

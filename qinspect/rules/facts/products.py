@@ -51,6 +51,11 @@ class Product:
     def names(self) -> tuple[str, ...]:
         return tuple(tensor.name for tensor in (self.x, self.weights, self.layer.input(2)) if tensor)
 
+    @property
+    def unrounded(self) -> Tensor | None:
+        """The float tensor that a dynamic quantizer rounds for a layer that gives raw accumulators."""
+        return self._graph.unrounded(self.x) if self.x.grid is None and self.layer.accumulates else None
+
     @cached_property
     def may_run_in_integers(self) -> bool:
         """Whether the file states an integer layer, or a float one with quantized inputs, which runtimes fuse."""

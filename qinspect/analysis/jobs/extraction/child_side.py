@@ -14,7 +14,6 @@ from qinspect.analysis.jobs.extraction.device import describe_run_alone, worst_s
 from qinspect.analysis.jobs.extraction.folder import STEM, Small, write_beside
 from qinspect.analysis.jobs.extraction.region import Region, find_region
 from qinspect.analysis.jobs.extraction.values import (
-    OPTIONS,
     Sample,
     before_rounding,
     first_sample,
@@ -24,14 +23,14 @@ from qinspect.analysis.jobs.extraction.values import (
 from qinspect.analysis.jobs.messages import Progress
 from qinspect.analysis.study.study import Study
 from qinspect.engines import engine_for
-from qinspect.engines.base import CutSession
+from qinspect.engines.base import ONE_THREAD, CutSession
 from qinspect.errors import FileError
 from qinspect.formats.excerpt import Excerpt
 from qinspect.inputs.arrays import storage_type
 from qinspect.model.extraction import Extraction
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.parts import layers_between
 from qinspect.model.quantizers import Fixed
+from qinspect.model.walks import layers_between
 from qinspect_kernels.number_types import Array
 
 _FLOAT_NOISE = 2.0**-17
@@ -62,7 +61,7 @@ def extract(link: Link, spec: ExtractSpec) -> None:
 
 
 def _open(study: Study, given: Iterable[Tensor], wanted: Iterable[Tensor]) -> CutSession:
-    return study.engine.open_cut([tensor.key for tensor in given], [tensor.key for tensor in wanted], OPTIONS)
+    return study.engine.open_cut([tensor.key for tensor in given], [tensor.key for tensor in wanted], ONE_THREAD)
 
 
 def _tensors_read(graph: Graph, part: CutSession) -> list[Tensor]:
@@ -93,7 +92,7 @@ def _write(study: Study, excerpt: Excerpt, sample: Sample, spec: ExtractSpec) ->
     ends = zip(small.inputs, excerpt.inputs, strict=True)
     feed = {end.key: _as_input(graph, source, excerpt.values[source], end) for end, source in ends}
     result = small.outputs[0]
-    session = engine_for(small, study.spec.resolver).open_cut((), [result.key], OPTIONS)
+    session = engine_for(small, study.spec.resolver).open_cut((), [result.key], ONE_THREAD)
     expected = session.run(feed)[result.key]
     notes = list(sample.notes)
     if spec.device is not None:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from itertools import chain
 
 from qinspect.analysis.jobs.extraction.command import ExtractSpec
-from qinspect.analysis.jobs.extraction.values import OPTIONS, Sample
+from qinspect.analysis.jobs.extraction.values import Sample
 from qinspect.analysis.measure.device.steps import Difference, difference, stored_as
 from qinspect.analysis.measure.device.witness import Witness, open_witness
 from qinspect.analysis.study.study import Study
-from qinspect.engines import RunOptions
-from qinspect.engines.base import CutSession
+from qinspect.engines.base import ONE_DEPLOYED_THREAD, ONE_THREAD, CutSession
 from qinspect.engines.devices import device_engine
 from qinspect.errors import FileError, RunError
 from qinspect.formats.excerpt import Excerpt
@@ -77,7 +76,7 @@ def _runs(
             return
         known = {**tensors, **batch.arrays}
         if before is None and (missing := part.needs - known.keys()):
-            before = study.engine.open_cut(known.keys(), missing, OPTIONS)
+            before = study.engine.open_cut(known.keys(), missing, ONE_THREAD)
         values = known | dict(before.run(known) if before else {})
         expected = part.run(values)[output.key]
         got = _device_output(study.graph, witness, tensors, output, expected)
@@ -102,7 +101,7 @@ def describe_run_alone(device: str, small: Graph, feed: Values, excerpt: Excerpt
     """A sentence on whether the small model, by itself, shows the difference on the device."""
     result = small.outputs[0]
     try:
-        got = device_engine(small, device).open((), RunOptions(OPTIONS.threads, optimize=True)).run(feed)[result.key]
+        got = device_engine(small, device).open((), ONE_DEPLOYED_THREAD).run(feed)[result.key]
     except RunError as error:
         return f"The device refuses the small model: {str(error).replace(str(small.path), small.path.name)}"
     expected = excerpt.values[excerpt.output]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qinspect.analysis.study.study import Study
-from qinspect.engines import RunOptions
+from qinspect.engines.base import ONE_THREAD
 from qinspect.errors import FileError
 from qinspect.inputs.arrays import storage_type
 from qinspect.model.graph import Graph, Tensor, Values
@@ -18,7 +18,6 @@ from qinspect_kernels import formulas
 from qinspect_kernels.grids import Grid, RangeGrid
 from qinspect_kernels.number_types import Array
 
-OPTIONS = RunOptions(threads=1)
 SEED = 0
 _IMAGE_SIZE = 224
 """For the open sizes of an input of rank 4 or more. Classifiers pool an image of ImageNet's size down to 7 x 7."""
@@ -45,7 +44,7 @@ def first_sample(study: Study, tensors: Sequence[Tensor]) -> Sample:
 def _completed(study: Study, known: Values, tensors: Collection[Tensor]) -> Values:
     """The known values, and those of the other tensors as the CPU computes them from these."""
     missing = [tensor.key for tensor in tensors if tensor.key not in known]
-    return {**known, **study.engine.open_cut(known.keys(), missing, OPTIONS).run(known)} if missing else known
+    return {**known, **study.engine.open_cut(known.keys(), missing, ONE_THREAD).run(known)} if missing else known
 
 
 def made_up_sample(study: Study, tensors: Sequence[Tensor], inputs: Collection[Tensor]) -> Sample:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import lru_cache, partial
 from uuid import uuid4
 
@@ -40,6 +39,5 @@ def _tally(spec: StudySpec, plan: OutputPlan, job: str, batches: list[Batch]) ->
 
 def tallies(spec: StudySpec, plan: OutputPlan, batches: Iterable[Batch], scheduler: str) -> Iterator[Tally]:
     """Yield a tally for each share of the batches, in their order. The workers read the models from shared storage."""
-    absolute = replace(spec, model=spec.model.absolute(), reference=spec.reference and spec.reference.absolute())
     shares = in_groups(iter(batches), _SHARE_BATCHES, _SHARE_BYTES, lambda batch: batch.nbytes)
-    return run_tasks(partial(_tally, absolute, plan, uuid4().hex), shares, scheduler)
+    return run_tasks(partial(_tally, spec.absolute(), plan, uuid4().hex), shares, scheduler)

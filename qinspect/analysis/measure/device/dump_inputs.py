@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from qinspect.analysis.measure.device.dump_settling import OPTIONS, is_clearly_nearer, nearest_dumped
+from qinspect.analysis.measure.device.dump_settling import is_clearly_nearer, nearest_dumped
 from qinspect.analysis.measure.device.dump_source import AGREES, Source, distance, spaced
 from qinspect.analysis.study.study import Study
-from qinspect.engines.base import CutSession
+from qinspect.engines.base import ONE_THREAD, CutSession
 from qinspect.errors import FileError
 from qinspect.inputs import Batch
 from qinspect.inputs.images import image_layout
@@ -119,7 +119,7 @@ class InputCheck:
     @cached_property
     def _session(self) -> CutSession | None:
         keys = [each.tensor.key for each in self._witnesses if each.tensor not in self._study.graph.inputs]
-        return self._study.engine.open_cut((), keys, OPTIONS) if keys else None
+        return self._study.engine.open_cut((), keys, ONE_THREAD) if keys else None
 
     def _expected(self, feed: Values) -> Values:
         return feed if self._session is None else {**feed, **self._session.run(feed)}
@@ -193,11 +193,8 @@ def _is_another_sample(graph: Graph, tensor: Tensor, dumped: Array, expected: Ar
     """
     *_, result = walk_back(graph, tensor, CASTS_AND_CLAMPS)
     layer = graph.producer(result)
-    channels_first = layer is not None and layer.window is not None and not layer.window.channels_last
     x, y = (
-        (np.moveaxis(each, 1 if channels_first else -1, 0) if layer and each.ndim > 1 else each[None]).astype(
-            np.float64
-        )
+        (np.moveaxis(each, layer.channel_axis, 0) if layer and each.ndim > 1 else each[None]).astype(np.float64)
         for each in (dumped, expected)
     )
     x = x.reshape(len(x), -1)

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from qinspect.analysis.measure.device.dump_names import Match, Names, quantized_forms
 from qinspect.analysis.measure.device.dump_records import Cursor
-from qinspect.analysis.measure.device.dump_settling import OPTIONS, Settling, is_clearly_nearer
+from qinspect.analysis.measure.device.dump_settling import Settling, is_clearly_nearer
 from qinspect.analysis.measure.device.dump_source import AGREES, Source, possible_samples, wrong_size
 from qinspect.analysis.measure.outputs.compared import reordered_tensors
 from qinspect.analysis.study.study import Study
+from qinspect.engines.base import ONE_THREAD
 from qinspect.errors import FileError
 from qinspect.inputs import Batch
 from qinspect.inputs.dumps import Dumps, RawArray, ways_to_open
@@ -84,7 +85,7 @@ class Matcher:
         self._order = {tensor: position for position, tensor in enumerate((*graph.inputs, *computed))}
         self._ranks = {name: self._with_quantized_forms(match) for name, match in matches.items()}
         keys = {tensor.key for ranks in self._ranks.values() for tensor in ranks if not tensor.is_constant}
-        self.plain: Values = {**study.engine.open(keys, OPTIONS).run(first.arrays), **first.arrays}
+        self.plain: Values = {**study.engine.open(keys, ONE_THREAD).run(first.arrays), **first.arrays}
         """The CPU's run of the first batch."""
 
     def settle(self) -> tuple[Matching, Settling]:
@@ -149,7 +150,7 @@ class Matcher:
                 return matching, settling
             given = [source.tensor.key for source in matching.sources if source.tensor not in self._graph.inputs]
             wanted = {source.tensor.key for rivals in waiting.values() for source in rivals} - set(self._first.arrays)
-            session = self._study.engine.open_cut(given, wanted, OPTIONS)
+            session = self._study.engine.open_cut(given, wanted, ONE_THREAD)
             expected = {**self.plain, **session.run(settling.values(settling.choice))}
             told = self._told_apart(waiting, chosen, expected, is_last=False)
             chosen |= told or self._told_apart(waiting, chosen, expected, is_last=True)

@@ -16,14 +16,13 @@ from qinspect.analysis.measure.device.dump_codings import CODINGS, REALS
 from qinspect.analysis.measure.device.dump_layouts import LAYOUTS
 from qinspect.analysis.measure.device.dump_source import AGREES, FAR, Reading, Source
 from qinspect.analysis.study.study import Study
-from qinspect.engines.base import CutSession, RunOptions
+from qinspect.engines.base import ONE_THREAD, CutSession
 from qinspect.errors import RunError
 from qinspect.model.graph import Graph, Tensor, Values
 
 Choice = dict[Source, Reading]
 Distances = dict[Source, dict[Reading, float]]
 
-OPTIONS = RunOptions(threads=1)
 _NEGLIGIBLE = 0.01
 """A `distance` that rounding explains, even within one layer."""
 _MANY = 4
@@ -139,7 +138,7 @@ class Settling:
     @cached_property
     def _session(self) -> CutSession:
         keys = [source.tensor.key for source in self._sources]
-        return self._study.engine.open_cut(keys, keys, OPTIONS)
+        return self._study.engine.open_cut(keys, keys, ONE_THREAD)
 
     def _recomputed(self, choice: Choice, only: Sequence[Source] | None = None) -> Distances:
         session = self._session

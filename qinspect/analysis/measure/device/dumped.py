@@ -20,11 +20,11 @@ from qinspect.analysis.measure.device.dump_layouts import LAYOUTS
 from qinspect.analysis.measure.device.dump_matching import Matcher, open_dumps, rows_of
 from qinspect.analysis.measure.device.dump_names import dequantized_from
 from qinspect.analysis.measure.device.dump_records import Cursor
-from qinspect.analysis.measure.device.dump_settling import OPTIONS, Settling
+from qinspect.analysis.measure.device.dump_settling import Settling
 from qinspect.analysis.measure.device.dump_source import Source, wrong_size
 from qinspect.analysis.measure.readout import Readout
 from qinspect.analysis.study.study import Study
-from qinspect.engines.base import CutSession, Session
+from qinspect.engines.base import ONE_THREAD, CutSession, Session
 from qinspect.errors import FileError
 from qinspect.inputs import Batch
 from qinspect.model.graph import Tensor, Values
@@ -117,12 +117,12 @@ class DumpedDevice:
 
     @cached_property
     def _plain_session(self) -> Session:
-        return self._study.engine.open([source.tensor.key for source in self._computed], OPTIONS)
+        return self._study.engine.open([source.tensor.key for source in self._computed], ONE_THREAD)
 
     @cached_property
     def _cut_session(self) -> CutSession:
         keys = [source.tensor.key for source in self._computed]
-        return self._study.engine.open_cut(keys, keys, OPTIONS)
+        return self._study.engine.open_cut(keys, keys, ONE_THREAD)
 
     def _with_gaps_shown(self, batch: Batch, values: Values, not_finite: dict[Source, Array]) -> dict[str, Array]:
         """The codes of the sources that have a NaN or an infinity, changed to differ from the expected there."""

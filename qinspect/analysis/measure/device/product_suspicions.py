@@ -34,7 +34,7 @@ class SuspectProduct:
     def __init__(self, graph: Graph, product: Product, values: Values) -> None:
         layer = self._layer = product.layer
         self._like = values[layer.outputs[0].key]
-        unrounded = graph.unrounded(product.x) if product.x.grid is None and layer.accumulates else None
+        unrounded = product.unrounded
         if unrounded is not None and unrounded.key in values:
             x = Levels(product.x, 1, dynamic_grid(values[unrounded.key], NUMBER_TYPES["uint8"]).zero_point.item())
         else:
@@ -94,8 +94,7 @@ class SuspectProduct:
         return self._unit * sums + self._bias
 
     def _arranged(self, reals: Array) -> Array:
-        window = self._layer.window
-        return np.moveaxis(reals, -1, 1) if window and not window.channels_last else reals
+        return np.moveaxis(reals, -1, self._layer.channel_axis)
 
     def _of_bias(self) -> Guesses:
         if self._bias.any():

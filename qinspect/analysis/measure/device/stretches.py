@@ -8,15 +8,14 @@ from functools import cached_property
 
 from qinspect.analysis.measure.outputs.compared import is_real, selects
 from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.operators import SHAPE_OPS, SUBGRAPH_OPS
 from qinspect.model.walks import CASTS, KEEPS_GRID, PRODUCTS, computed_from
 
-_READS_ONLY_SIZES = ("shape", "shapeof", "size")
 _ONLY_MOVES = KEEPS_GRID | {"pick", "pad"}
 _EXACT_IN_INTEGERS = _ONLY_MOVES | PRODUCTS | {"add", "sub", "mul", "concat", "minimum", "maximum", "where", "scale"}
 _APPROXIMATED_STEPS = 3
 _RUN_TIME_RANGE_STEPS = 6
 """A layer that quantizes its own input as it runs does so on one device, and not on another."""
-_HAVE_SUBGRAPHS = ("if", "loop", "scan", "tensoriterator", "while")
 _SUBGRAPH_STEPS = 25
 """The roundings inside a subgraph cannot be flipped to see what they do, so a tenth of the range is allowed."""
 _LEVELS_PER_STEP = 256
@@ -66,7 +65,7 @@ class Stretch:
             steps = _APPROXIMATED_STEPS
         if any(layer.dynamic for layer in self.layers):
             steps = _RUN_TIME_RANGE_STEPS
-        if any(layer.op.lower() in _HAVE_SUBGRAPHS for layer in self.layers):
+        if any(layer.op in SUBGRAPH_OPS for layer in self.layers):
             steps = _SUBGRAPH_STEPS
         return steps * (max(grid.levels // _LEVELS_PER_STEP, 1) if grid and grid.dtype.is_integer else 1)
 
@@ -93,7 +92,7 @@ def _walk_to(graph: Graph, end: Tensor, given: set[Tensor], varying: set[Tensor]
     waiting = [end]
     while waiting:
         layer = graph.producer(waiting.pop())
-        if layer is None or layer in layers or layer.op.lower() in _READS_ONLY_SIZES:
+        if layer is None or layer in layers or layer.op in SHAPE_OPS:
             continue
         layers[layer] = None
         for tensor in filter(None, layer.inputs):

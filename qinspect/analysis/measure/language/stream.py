@@ -10,13 +10,12 @@ import torch
 from qinspect.engines.language.network import Network
 from qinspect.model.language import BlockResult, OutlierChannel, Overflow
 from qinspect.model.measurements import Accumulated
+from qinspect.model.storage import OUTLIER_RATIO
 from qinspect_kernels.number_types import FLOAT16_MAX
 from qinspect_kernels.statistics import Distance
 
 _STRIDE = 4
 """The error is measured at every fourth scored position, since the reference's stream is kept for all blocks."""
-_OUTLIER_RATIO = 8
-"""As for a weight's outlier rows."""
 _MOST_OUTLIERS = 8
 _UNRELATED = 0.5
 """A rotation leaves a cosine near 0, and a working quantizer one near 1."""
@@ -51,7 +50,7 @@ class StreamMeter:
     @staticmethod
     def _result(block: int, peaks: torch.Tensor, distance: Distance | None) -> BlockResult:
         ratios = peaks / peaks.median()
-        count = int((ratios > _OUTLIER_RATIO).sum())
+        count = int((ratios > OUTLIER_RATIO).sum())
         largest = peaks.topk(min(count, _MOST_OUTLIERS)).indices.tolist()
         return BlockResult(
             block=block,

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.operators import CAST_OPS
 from qinspect.model.request import OutputKind
 from qinspect.model.walks import PRODUCTS
 from qinspect_kernels.number_types import Array
@@ -20,7 +21,6 @@ STATED = "as you stated"
 _CLASS_NAMES = re.compile(r"logit|class|cls_score", re.IGNORECASE)
 _NORMS = re.compile(r"(layer|rms|lp)_?norm|mvn|normalizel2", re.IGNORECASE)
 _KEEPS_MEANING = ("quantize", "identity", "reshape", "transpose", "pick", "resize")
-_CASTS = ("Cast", "Convert", "CAST")
 _SUM_TOLERANCE = 1e-2
 _NARROWEST_EMBEDDING = 32
 _SMALLEST_VOCABULARY = 256
@@ -135,7 +135,7 @@ def _lineage(graph: Graph, tensor: Tensor | None) -> Iterator[Layer]:
     seen = set()
     while tensor is not None and (layer := graph.producer(tensor)) is not None and layer not in seen:
         seen.add(layer)
-        if layer.op not in _CASTS:
+        if layer.op not in CAST_OPS:
             yield layer
         tensor = next((source for source in layer.inputs if source and not source.is_constant), None)
 

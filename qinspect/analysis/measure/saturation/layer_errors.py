@@ -52,8 +52,7 @@ class LayerErrors:
         if product.filters is None and (layer.window or product.weights.is_constant):
             raise Unsupported("the weights are not one constant matrix or set of filters")
         self._product = product
-        self._unrounded = graph.unrounded(product.x) if product.x.grid is None and layer.accumulates else None
-        """The float tensor that a dynamic quantizer rounds. Its scale does not matter to raw accumulators."""
+        self._unrounded = product.unrounded
         self._x = Levels(product.x, 1, 0) if self._unrounded else Levels.of(graph, product.x)
         self._weights = None if product.filters else Levels.of(graph, product.weights)
         self._exact = compile_layer(layer, "onnxruntime") if layer.outputs[0].holds_codes else None
@@ -80,8 +79,7 @@ class LayerErrors:
             grid = self.layer.outputs[0].grid
             assert reals is not None and grid is not None
             errors = (codes_of(reals + errors, grid) - codes_of(reals, grid).astype(np.float32)).astype(np.float32)
-        window = self.layer.window
-        return np.ascontiguousarray(np.moveaxis(errors, -1, 1) if window and not window.channels_last else errors)
+        return np.ascontiguousarray(np.moveaxis(errors, -1, self.layer.channel_axis))
 
     def result(self) -> SaturatedLayer | None:
         """The figures of the counted batches, if any pair saturated in them."""

@@ -6,11 +6,10 @@ import numpy as np
 
 from qinspect.analysis.study.constants.rows import Rows
 from qinspect.model.packed import row_slices
-from qinspect.model.storage import OutlierRow, ScaleSpread, Storage, WorstBlock
+from qinspect.model.storage import OUTLIER_RATIO, OutlierRow, ScaleSpread, Storage, WorstBlock
 from qinspect_kernels.blocks.rows import RUN, widen
 from qinspect_kernels.number_types import Array
 
-_OUTLIER_RATIO = 8
 _LISTED = 3
 _CODE_BINS = 32
 _VALUES_AT_ONCE = 1 << 22
@@ -35,7 +34,7 @@ def storage_of(rows: Rows, row_figures: Array, rmse: float | None) -> tuple[Stor
 
     peaks = row_figures["peak"]
     usual = _median(peaks[(peaks > 0) & (peaks < inf)])
-    outliers = np.flatnonzero(peaks > _OUTLIER_RATIO * usual)
+    outliers = np.flatnonzero(peaks > OUTLIER_RATIO * usual)
     storage = Storage(
         bits_per_weight=rows.bits_per_weight,
         code_entropy_bits=entropy,

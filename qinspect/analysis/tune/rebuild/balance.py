@@ -32,8 +32,6 @@ class Choice(NamedTuple):
     """Over the energy of the layer's result."""
     gain: Array
     strength: float
-    noise_without: float = 0.0
-    """The noise if every gain were 1."""
 
 
 @dataclass
@@ -73,7 +71,7 @@ class Balance:
                 squared_width = np.mean((moved.max(1, initial=0) - moved.min(1, initial=0)) ** 2)
             input_noise = squared_width / _STEPS**2 * np.sum(self._energy / gain**2)
             choices.append(Choice(float(input_noise + self._weight_noise(gain)) / 12 / signal, gain, strength))
-        return min(choices, key=lambda choice: choice.noise)._replace(noise_without=choices[0].noise)
+        return min(choices, key=lambda choice: choice.noise)
 
     def _gains(self, shift: Array | float) -> Iterator[tuple[Array, float]]:
         yield np.ones(len(self.mean), np.float32), 0.0

@@ -8,7 +8,7 @@ from qinspect.analysis.tune.rebuild.sites import sole_reader
 from qinspect.analysis.tune.rebuild.statistics import Channels
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
-from qinspect.model.recipe import is_swished
+from qinspect.model.walks import is_swished
 from qinspect_kernels.number_types import Array
 
 _STEPS = 255

@@ -1,0 +1,8 @@
+"""The operators that have no kind but that analysis must know, by their names in ONNX, OpenVINO and TFLite."""
+
+SHAPE_OPS = frozenset({"Shape", "Size", "ShapeOf", "SHAPE", "RANK"})
+"""These read only their input's sizes."""
+CAST_OPS = frozenset({"Cast", "Convert", "CAST"})
+"""These change a tensor's type. Only a cast between float types has the kind "identity"."""
+SUBGRAPH_OPS = frozenset({"If", "Loop", "Scan", "TensorIterator", "IF", "WHILE"})
+"""These run a subgraph."""
