@@ -55,6 +55,10 @@ class Subject:
         quantized = self.fitted.get(first_quantized(walk))
         return quantized if quantized and quantized.is_valid else None
 
+    def kernel_result_of(self, layer: Layer) -> Quantized | None:
+        """The codes that an integer kernel would write for the layer. None if the runtime keeps it in float."""
+        return self.result_of(layer) if layer.integer or layer.fusable else None
+
     def proved(self) -> dict[str, tuple[float, float]]:
         if all(tensor.role != "activation" for tensor in self.graph.quantized.values()):
             return {}

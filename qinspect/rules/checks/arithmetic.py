@@ -149,7 +149,7 @@ def _refused_multipliers(model: Subject) -> Iterator[Hit]:
     if target.max_multiplier is None:
         return
     for product in model.products.values():
-        result = model.result_of(product.layer)
+        result = model.kernel_result_of(product.layer)
         if result is None or result.step.ndim or product.unit is None:
             continue
         multiplier = np.atleast_1d(product.unit / result.step)
@@ -168,7 +168,8 @@ def _slow_multipliers(model: Subject) -> Iterator[Hit]:
     target = model.target
     largest = max((_fewest_values(quantized.tensor) for quantized in model.activations), default=0)
     for layer in model.graph.layers:
-        if layer.kind in target.fast_multipliers and (result := model.result_of(layer)) and result.levels <= 256:
+        result = model.kernel_result_of(layer) if layer.kind in target.fast_multipliers else None
+        if result and result.levels <= 256:
             if _fewest_values(result.tensor) < _SMALL_SHARE * largest:
                 continue
             low, high = target.fast_multipliers[layer.kind]

@@ -33,7 +33,7 @@ def shared_params_required(model: Subject) -> Iterator[Hit]:
     """
     for layer in model.graph.layers:
         demanded = layer.kind in model.target.shared_parameters
-        result = model.result_of(layer) if layer.passes_codes or demanded else None
+        result = model.kernel_result_of(layer) if layer.passes_codes or demanded else None
         if result is None or result.affine is None or not _whole(result):
             continue
         is_int8 = result.affine.dtype.name == "int8"
@@ -69,7 +69,7 @@ def fixed_output_params(model: Subject) -> Iterator[Hit]:
     kinds = {kind for kind, _ in model.target.fixed_outputs}
     for layer in model.graph.layers:
         source = model.fitted.get(layer.input(0)) if layer.kind in kinds else None
-        result = model.result_of(layer) if source else None
+        result = model.kernel_result_of(layer) if source else None
         if source is None or result is None or result.affine is None or not _whole(result):
             continue
         grid = result.affine

@@ -20,6 +20,7 @@ from qinspect.analysis.tune.repair.offers import Offers, make_offers
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.analysis.tune.repair.rebuilding import UNCHECKED_INPUTS, has_unchecked_inputs, why_no_rebuild
+from qinspect.analysis.tune.repair.retuning import can_retune
 from qinspect.analysis.tune.repair.trials import Trials, observe, open_float_model
 from qinspect.analysis.tune.repair.verify import HELD_OUT, verify
 from qinspect.analysis.tune.repair.wrong_weights import restore_weights
@@ -104,6 +105,11 @@ def settle(contest: Contest, offers: Offers, options: RepairOptions) -> tuple[Pl
         notes.append(f"No range was fitted, since {misfit}. Mend the inputs or, {TRUST_INPUTS}.")
     elif repair.shortfall and plan.pinned and plan.steps:
         notes.append(f"The inputs' own ranges were kept. To let them move, {TRUST_INPUTS}.")
+    if can_retune(study) and not misfit and repair.after and judge.worst_grade(repair.after.outputs) != "close":
+        notes.append(
+            "In a TFLite model, fix changes no operator and no type. To keep the activations in float between layers, "
+            "quantize the float model again with dynamic ranges."
+        )
     if repair.shortfall and plan.steps and _meets_goal_in_search(plan, contest, options):
         notes.append(
             "It met the goal on the search's own samples, so the search went no further. "

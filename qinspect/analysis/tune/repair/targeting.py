@@ -160,7 +160,7 @@ def tied_tensors(plan: Plan, start: Tensor) -> list[Tensor]:
     tied = [start]
     for tensor in tied:
         for layer in filter(None, [graph.origin(tensor), *graph.consumers(tensor)]):
-            if layer.passes_codes or layer.kind in plan.target.shared_parameters:
+            if layer.passes_codes or (layer.fusable and layer.kind in plan.target.shared_parameters):
                 walks = (walk_forward(graph, result, CASTS_AND_CLAMPS, past_branches=True) for result in layer.outputs)
                 sides = dict.fromkeys((*layer.inputs, *map(first_quantized, walks)))
                 tied += [side for side in sides if side and side.grid and side not in tied]
