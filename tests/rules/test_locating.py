@@ -59,6 +59,15 @@ def test_the_lasting_jump_is_named_before_the_output(levels, severity, named):
     assert review(chain(5), levels) == [("leaves-reference", severity, named), ("output-mismatch", severity, "t4")]
 
 
+@pytest.mark.parametrize(("constant", "is_named"), [(np.float32([1, 4]), True), (np.int64([1, 4]), False)])
+def test_a_shape_at_the_jump_is_not_taken_for_weights(constant, is_named):
+    net = Net()
+    net.layer("other", [net.input("x", affine(0.02)), net.constant("operand", constant)], "y", affine(0.02))
+    measured = {"tensors": {"x": at(40), "y": at(0)}, "outputs": output("y", 0), "unoptimized": output("y", 0)}
+    (jump,) = (finding for finding in net.findings(**measured) if finding.rule == "leaves-reference")
+    assert ("operand" in jump.message) == ("weights" in jump.help) == is_named
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_jump_is_found_wherever_it_is(seed):
     random = np.random.default_rng(seed)

@@ -108,13 +108,21 @@ def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequenc
     local = evidence.of(jump.tensor).local
     if local is not None and _is_own_error(evidence, jump):
         message += f", and its quantizer alone leaves {decibels(local.sqnr_db)}"
-    if constants := [tensor.name for tensor in place if tensor.is_constant and tensor.role != "activation"]:
-        message += f"; it is computed with {listed(constants, 3)}"
     advice = "check this layer's scales, zero points, weights and bias against the float model, and quantize it again"
+    if constants := [tensor.name for tensor in place if _holds_parameters(tensor)]:
+        message += f"; it is computed with {listed(constants, 3)}"
+    else:
+        advice = "check the scales and zero points of its inputs and its result; if they are right, leave it in float"
     if amplified := _amplified_input(evidence, jump.tensor, place):
         message += f"; the rounding of its input {amplified} has far more impact than its own quantizers"
         advice = f"give {amplified} more bits, even out its channels or leave it in float; if that fails, {advice}"
     return Hit(severity, jump.tensor.name, message, advice, related=tuple(t.name for t in place), explains=())
+
+
+def _holds_parameters(tensor: Tensor) -> bool:
+    """Whether it is a constant that stands for real values, as a shape or a list of axes does not."""
+    is_real = tensor.quantizer is not None or "float" in tensor.storage
+    return tensor.is_constant and tensor.role != "activation" and is_real
 
 
 def _amplified_input(evidence: Evidence, result: Tensor, place: Sequence[Tensor]) -> str | None:
