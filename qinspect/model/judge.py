@@ -192,6 +192,16 @@ GOAL_AGREEMENT = 0.95
 """Under this top-1 agreement, a repair goes on with the changes that cost no time."""
 
 
+FAULTLESS = 0.001
+"""An error of 30 dB. A model with less, and with a KL under `HEALTHY_KL`, has nothing to gain from a repair."""
+HEALTHY_KL = KL.worse / 10
+
+
+def is_within(outputs: Sequence[OutputResult], error: float) -> bool:
+    """Whether no output has a larger error than this, or a KL over `HEALTHY_KL`."""
+    return largest_error(outputs) <= error and all((output.kl or 0) <= HEALTHY_KL for output in graded(outputs))
+
+
 def largest_error(outputs: Sequence[OutputResult]) -> float:
     """The worst output's squared error over its squared signal."""
     return max((_output_loss(output, "sqnr") for output in graded(outputs)), default=0.0)

@@ -72,6 +72,13 @@ def is_level(before: Score, after: Score) -> bool:
     return True
 
 
+def is_as_useful(before: Score, after: Score) -> bool:
+    """Whether `after` is level with `before`, or else keeps its right answers and has too little error to repair."""
+    pairs = ((old, _named(after.outputs, old.name)) for old in before.outputs)
+    keeps_answers = all(new is not None and _fallen_share(old, new) is None for old, new in pairs)
+    return is_level(before, after) or (keeps_answers and judge.is_within(after.outputs, judge.FAULTLESS))
+
+
 def is_ahead(before: Score, after: Score) -> bool:
     """Whether `after` is no worse in any figure on these very samples, which may be luck."""
     pairs = ((old, _named(after.outputs, old.name)) for old in before.outputs)

@@ -1,11 +1,13 @@
 """The candidates of a repair: how they are listed, chosen among, and saved."""
 
 import tempfile
+from types import SimpleNamespace
 
 import onnx
 import psutil
 import pytest
 from msgspec import structs
+from onnxruntime.quantization import QuantType, quantize_static
 
 import qinspect
 from qinspect.analysis.jobs.candidates import CandidateSearch
@@ -17,8 +19,8 @@ from qinspect.errors import FileError
 from qinspect.model import judge
 from qinspect.model.measurements import OutputResult
 from qinspect.model.repair import Cost, Repair, Score
-from qinspect.model.setbacks import is_close_on_few_rows, is_level
-from tests.rebuild.models import sqnr_db
+from qinspect.model.setbacks import is_as_useful, is_close_on_few_rows, is_level
+from tests.rebuild.models import separable, sqnr_db
 from tests.rebuild.test_fix import case, fix, is_rebuilt, latencies, options_for  # noqa: F401
 
 
@@ -153,6 +155,23 @@ def score(*sqnrs_db, agreement=1.0):
 )
 def test_level_means_no_steady_loss_and_no_large_one(after, expected):
     assert is_level(score(*[30] * 8), after) == expected
+
+
+@pytest.mark.parametrize(("db", "agreement", "expected"), [(31, 1, True), (28, 1, False), (31, 0.97, False)])
+def test_a_model_that_needs_no_repair_is_as_useful_as_a_closer_one(db, agreement, expected):
+    assert is_as_useful(score(*[45] * 8), score(*[db] * 8, agreement=agreement)) == expected
+
+
+def test_a_slow_original_with_less_error_gives_way_to_a_rebuild_that_needs_no_repair(tmp_path, monkeypatch):
+    reference, inputs = separable(tmp_path)
+    slow = tmp_path / "slow.onnx"
+    sixteen_bits = {"activation_type": QuantType.QUInt16, "weight_type": QuantType.QInt16}
+    samples = ({name: array[row, None] for name, array in inputs.items()} for row in range(len(*inputs.values())))
+    quantize_static(reference, slow, SimpleNamespace(get_next=lambda: next(samples, None)), **sixteen_bits)
+    monkeypatch.setattr(costs.Costs, "of", lambda _, study: Cost(1, 40 if study.graph.path == slow else 5, 10))
+    repair = fix(slow, reference, inputs)
+    assert repair.passed and is_rebuilt(repair) and "too little to need a repair" in repair.notes[0]
+    assert sqnr_db(slow, reference, inputs) > sqnr_db(tmp_path / "fixed.onnx", reference, inputs) > 30
 
 
 def test_the_samples_that_are_asked_for_are_just_enough(tmp_path):

@@ -27,10 +27,6 @@ _WORTH_A_ROUND = 0.7
 _SAFETY = 0.6
 """It aims at this share of the error that would just do, so that the result also holds on the held-out samples."""
 _LEAST_GOAL = 1e-7
-_HEALTHY_KL = judge.KL.worse / 10
-"""Class scores over this are close, but have much to gain from a rebuild."""
-_FAULTLESS = 0.001
-"""An error of 30 dB. A close model with more is worth trying to rebuild, if that is quick."""
 _QUICK_BYTES = 2**29
 """A reference of this size is rebuilt in about half a minute."""
 
@@ -115,11 +111,10 @@ def _wants_rebuild(mended: Plan, trials: Trials, held_out: Trials, costs: Costs,
         return True  # the starved channels may matter on other inputs, and mending them costs no time
     # A few samples can hold most of a loss, so all are looked at. No candidate is chosen by the held-out ones.
     outputs = [output for each in (trials, held_out) for output in each.score(mended.built).outputs]
-    diverges = any((output.kl or 0) > _HEALTHY_KL for output in judge.graded(outputs))
     assert study.reference is not None
     is_quick = study.reference.file_bytes <= _QUICK_BYTES and not can_retune(study)
-    goal = _FAULTLESS if is_quick and options.thresholds == Thresholds() else judge.goal(options.thresholds)
-    return diverges or judge.largest_error(outputs) > goal
+    goal = judge.FAULTLESS if is_quick and options.thresholds == Thresholds() else judge.goal(options.thresholds)
+    return not judge.is_within(outputs, goal)
 
 
 def _is_worthwhile(rebuilt: Plan, mended: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> bool:

@@ -34,6 +34,7 @@ from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.model.quantizers import Dynamic
 from qinspect.model.recipe import Codes, Recipe
 from qinspect.model.repair import Action, Change
+from qinspect.model.setbacks import is_as_useful
 from qinspect.wording import counted, file_size
 from qinspect_kernels.cores import CORES
 
@@ -132,7 +133,8 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
             score = trials.score(plan.built)
             if best is None or score.loss < trials.score(best.built).loss:
                 best = plan
-            if judge.describe_shortfall(score.outputs, options.thresholds) is None:
+            meets_goal = judge.describe_shortfall(score.outputs, options.thresholds) is None
+            if meets_goal and not _falls_behind(plan, trials, costs):
                 return plan, []
             if options.is_out_of_time():
                 return best, []
@@ -186,6 +188,14 @@ def _slowdown(plan: Plan, trials: Trials, costs: Costs, options: RepairOptions) 
     if score is None or judge.describe_shortfall(score.outputs, options.thresholds):
         return None
     return None if plan.target.pair_saturation and trials.saturated_score(original) else slowdown
+
+
+def _falls_behind(plan: Plan, trials: Trials, costs: Costs) -> bool:
+    """Whether the original misses a limit, and the plan is still too far behind it to take its place."""
+    original = plan.editor.study
+    before = trials.score_if_it_runs(original) if costs.excess(original) else None
+    after = trials.score(plan.built)
+    return before is not None and after.loss > before.loss and not is_as_useful(before, after)
 
 
 def _obstacle(plan: Plan, costs: Costs, most_bytes: float, best: Plan | None) -> str | None:

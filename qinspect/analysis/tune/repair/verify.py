@@ -12,7 +12,15 @@ from qinspect.model import judge
 from qinspect.model.measurements import OutputResult
 from qinspect.model.repair import Repair, Score
 from qinspect.model.request import Thresholds
-from qinspect.model.setbacks import MOST_GROUPS, clear_losses, is_ahead, is_close_on_few_rows, is_level, setbacks
+from qinspect.model.setbacks import (
+    MOST_GROUPS,
+    clear_losses,
+    is_ahead,
+    is_as_useful,
+    is_close_on_few_rows,
+    is_level,
+    setbacks,
+)
 
 HELD_OUT = slice(1, None, 4)
 """The batches that the search does not use."""
@@ -24,7 +32,7 @@ def verify(
     """The best offer that is shown to be no worse than the original, with its scores.
 
     If there is none, it is `valid`, which mends only invalid parameters, unless that is shown to be worse. Then it is
-    the plan with no steps. An original that misses a limit also gives way to a rebuild that is level with it.
+    the plan with no steps. An original that misses a limit also gives way to a rebuild that is as useful.
     """
     before = held_out.score_if_it_runs(valid.editor.study)
     notes = [] if before else [f"The original has no score: {held_out.refusal}"]
@@ -44,10 +52,12 @@ def verify(
     for after, plan in scored:
         excess = None if costs.excess(plan.built) else costs.excess(valid.built)
         if before and excess and _is_a_fair_trade(before, after, held_out, plan, thresholds):
-            notes.append(
-                f"The rebuild is close, and within noise of the original, but not shown to be better. "
-                f"The original was replaced since {excess}."
+            standing = (
+                "is close, and within noise of the original, but not shown to be better"
+                if is_level(before, after)
+                else "has more error than the original, but too little to need a repair"
             )
+            notes.append(f"The rebuild {standing}. The original was replaced since {excess}.")
             return plan, _judged(before, after, held_out, thresholds, notes)
     plan = valid
     fallback = held_out.score_if_it_runs(valid.built) if offers else held_out.score(valid.built)
@@ -80,7 +90,7 @@ def why_in_doubt(valid: Plan, plan: Plan, held_out: Trials) -> str | None:
 
 
 def _is_a_fair_trade(before: Score, after: Score, held_out: Trials, offer: Plan, thresholds: Thresholds) -> bool:
-    """Whether a rebuild meets the goal, and is level with the original.
+    """Whether a rebuild meets the goal, and is as useful as the original.
 
     On few rows it must have no static range, which other inputs could overflow, and be close in each group.
     """
@@ -90,7 +100,7 @@ def _is_a_fair_trade(before: Score, after: Score, held_out: Trials, offer: Plan,
     if any(map(judge.has_too_few_rows, after.outputs)) and (offer.fits_ranges or not is_close_everywhere):
         return False
     is_compared = all(any(output.name == name for output in before.outputs) for name in held_out.output_names)
-    return is_compared and is_level(before, after) and not _own_score_falls(before, after, held_out)
+    return is_compared and is_as_useful(before, after) and not _own_score_falls(before, after, held_out)
 
 
 def _beaten_without_vnni(valid: Plan, offer: Plan, after: Score, held_out: Trials) -> Score | None:
