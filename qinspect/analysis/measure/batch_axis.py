@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from qinspect.analysis.measure.outputs.compared import reordered_tensors
+from qinspect.analysis.measure.outputs.compared import random_tensors, reordered_tensors
 from qinspect.analysis.measure.outputs.plan import FloatRun
 from qinspect.analysis.study.study import Study
 from qinspect.errors import FileError, RunError, WrongReference
@@ -39,8 +39,8 @@ def _rows_mix(study: Study, run: FloatRun, rows: Sequence[Batch]) -> bool:
     except (RunError, WrongReference):
         return False  # the model takes one row at a time, whatever its input's shape says
     apart = [run(row) for row in rows]
-    unordered = {tensor.key for tensor in reordered_tensors(study.graph)}
-    keys = [key for key, x in together.items() if key not in unordered and x.dtype.kind == "f" and x.size]
+    unsteady = {tensor.key for tensor in reordered_tensors(study.graph) | random_tensors(study.graph)}
+    keys = [key for key, x in together.items() if key not in unsteady and x.dtype.kind == "f" and x.size]
     is_float = study.reference is not None and not study.reference.quantized
     tolerance = noise(_SAME_DB if is_float else _SAME_DB_IF_QUANTIZED)
     by_row = {key: joined for key in keys if (joined := _side_by_side(apart, key, together[key].shape)) is not None}

@@ -55,14 +55,14 @@ def output_not_compared(evidence: Evidence) -> Iterator[Hit]:
 
     It passes no limit such as `--min-cosine`.
 
-    Example: the reference was exported without one of the model's two heads.
+    Example: the reference was exported without one of the model's two heads, or the model adds random noise.
 
-    Remedy: give the float model that was quantized, with the same outputs.
+    Remedy: give the float model that was quantized, with the same outputs, and set any noise to 0.
 
     Source: the model and its reference, run on your inputs.
     """
     for name, reason in evidence.measurements.uncompared.items():
-        advice = "give the float model that was quantized, with the same outputs"
+        advice = "give the float model that was quantized, with the same outputs, and set any noise to 0"
         yield Hit("warning", name, f"it was not compared with the float model's: {reason}", advice, explains=())
 
 

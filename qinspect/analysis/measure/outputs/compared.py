@@ -15,6 +15,9 @@ _SELECTING = (
     "topk", "nonmaxsuppression", "nms", "detectionoutput", "detectionpostprocess", "proposal", "nonzero", "unique",
 )  # fmt: skip
 """Parts of the names that ONNX, OpenVINO and TFLite give to operators which sort or choose among their inputs."""
+_DRAWING = ("random", "bernoulli", "multinomial")
+"""The same for those that draw random numbers."""
+_SIZING = ("Shape", "Size", "ShapeOf")
 
 
 def selects(layer: Layer) -> bool:
@@ -23,13 +26,34 @@ def selects(layer: Layer) -> bool:
 
 
 def reordered_tensors(graph: Graph) -> set[Tensor]:
-    """The tensors after a layer that sorts or chooses among computed values. One rounding can change their order."""
-    selectors = list(filter(selects, graph.layers))
-    if not selectors:
+    """The tensors after a layer that sorts or chooses among computed values. One rounding can change their order.
+
+    A scatter that puts the chosen values back in their places ends that, as in `x[mask] = f(x[mask])`.
+    """
+    if not any(map(selects, graph.layers)):
         return set()
     computed = computed_from(graph, set(graph.quantized.values()))
-    chosen = {output for layer in selectors if not computed.isdisjoint(layer.inputs) for output in layer.outputs}
-    return chosen | computed_from(graph, chosen)
+    reordered: set[Tensor] = set()
+    places: set[Tensor] = set()  # these say where the chosen values lay in a tensor of fixed order
+    for layer in graph.layers:
+        follows_a_choice = not reordered.isdisjoint(layer.inputs)
+        if layer.op.startswith("Scatter") and layer.input(0) not in reordered and layer.input(1) in places:
+            continue
+        if selects(layer) and not computed.isdisjoint(layer.inputs):
+            reordered.update(layer.outputs)
+            places.update(() if follows_a_choice else layer.outputs)
+        elif follows_a_choice:
+            reordered.update(layer.outputs)
+            if layer.op not in _SIZING and not places.isdisjoint(layer.inputs):
+                places.update(layer.outputs)
+    return reordered
+
+
+def random_tensors(graph: Graph) -> set[Tensor]:
+    """The tensors that are random numbers, or are computed from some."""
+    drawing = [layer for layer in graph.layers if any(part in layer.op.lower() for part in _DRAWING)]
+    drawn = {tensor for layer in drawing for tensor in layer.outputs}
+    return drawn | computed_from(graph, drawn)
 
 
 def compared_tensors(study: Study) -> dict[Tensor, tuple[Tensor, ...]]:

@@ -18,6 +18,7 @@ class OutputComparison:
 
     def __init__(self, plan: OutputPlan) -> None:
         self._padding = plan.padding
+        self._random = plan.random
         self._meters = {name: [OutputMeter(each) for each in readings] for name, readings in plan.readings.items()}
 
     def update(self, batch: Batch, got: Values, expected: Values) -> None:
@@ -45,7 +46,9 @@ class OutputComparison:
         """By name, why each of the other outputs was not compared."""
         reasons = {}
         for name, meters in self._meters.items():
-            if not meters:
+            if name in self._random:
+                reasons[name] = "the float model draws random numbers, and gives other values on each run"
+            elif not meters:
                 reasons[name] = "the reference has no such output that holds numbers"
             elif _result(name, meters) is None:
                 reasons[name] = next((meter.gap for meter in meters if meter.gap), "it held no values")

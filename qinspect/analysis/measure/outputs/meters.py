@@ -20,6 +20,8 @@ _WHOLE = ""
 _CENTRED = "the centred logits"
 _SENTINEL = 1e8
 """Values this large stand for "never", as masked logits do. Where both runs agree on them, they are no signal."""
+_MOST_FIELDS = 8
+"""Of one detection: a box, an angle, a score, a class and a sample's index."""
 _HARMLESS_PROBABILITY = 0.03
 """A sigmoid whose error stays under this is right, however small its values are on these inputs."""
 
@@ -235,8 +237,12 @@ def _judged_db(distance: Distance, is_probability: bool) -> float:
 
 
 def _as_rows(x: Array) -> Array:
-    """Detections have their fields on the last axis. Scores or classes alone have one field."""
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) if x.ndim > 1 and 0 < x.shape[-1] <= 8 else x.reshape(-1, 1)
+    """Detections have their fields on the last axis. Scores or classes alone, as [samples, detections], have one field.
+
+    Among many single values each finds a near one, whatever the model does, so longer rows are never taken apart.
+    """
+    has_fields = x.ndim > 1 and x.shape[-1] > 0 and (x.ndim > 2 or x.shape[-1] <= _MOST_FIELDS)
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) if has_fields else x.reshape(-1, 1)
 
 
 def _without_sentinels(got: Array, expected: Array) -> tuple[Array, Array]:

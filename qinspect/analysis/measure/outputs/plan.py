@@ -7,7 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from qinspect.analysis.measure.outputs.compared import compared_tensors, reordered_tensors
+import numpy as np
+
+from qinspect.analysis.measure.outputs.compared import compared_tensors, random_tensors, reordered_tensors
 from qinspect.analysis.measure.outputs.kinds import Clues, Reading, least_probability, reading_of
 from qinspect.analysis.measure.outputs.padding import Padding, find_padding
 from qinspect.analysis.study.study import Study
@@ -33,12 +35,15 @@ class OutputPlan:
     padding: Padding | None = None
     notes: tuple[str, ...] = ()
     """A sentence for each thing that users would not expect of the comparison."""
+    random: tuple[str, ...] = ()
+    """The outputs that change from one run of the float model to the next. They have no readings."""
 
 
 def plan_outputs(study: Study, run: FloatRun, batches: Sequence[Batch]) -> OutputPlan:
     graph = study.graph
     stated = _stated_kinds(graph, dict(study.spec.output_kinds))
     first = run(batches[0])
+    random = _random_keys(graph, run, batches[0], first)
     padding = None
     with suppress(RunError):  # a model that refuses a made-up mask has shown no padding
         padding = find_padding(graph, run, batches[0], first)
@@ -71,13 +76,17 @@ def plan_outputs(study: Study, run: FloatRun, batches: Sequence[Batch]) -> Outpu
             )
         return replace(reading, key=tensor.key, name=tensor.name)
 
-    readings = {}
+    readings: dict[str, tuple[Reading, ...]] = {}
+    random_outputs = []
     reordered = reordered_tensors(graph)
     for output, tensors in compared_tensors(study).items():
         if output in stated and stated[output] != "boxes":
             tensors = (output,)
         if not all(tensor.key in first and first[tensor.key].dtype.kind not in "OSU" for tensor in tensors):
             found: list[Reading] = []
+        elif any(tensor.key in random for tensor in tensors):
+            found = []
+            random_outputs.append(output.name)
         elif tensors != (output,):
             basis = "it is sorted or selected, so the tensors before that are compared"
             found = [replace(read(tensor, "values"), kind="boxes", basis=basis) for tensor in tensors]
@@ -87,9 +96,17 @@ def plan_outputs(study: Study, run: FloatRun, batches: Sequence[Batch]) -> Outpu
             found = [read(output, stated.get(output))]
         readings[output.name] = tuple(found)
     if padding is None or study.reference is None:
-        return OutputPlan(readings, padding)
+        return OutputPlan(readings, padding, random=tuple(random_outputs))
     note = f"Positions where {padding.name} is {padding.value} proved to be padding, and are not compared."
-    return OutputPlan(readings, padding, (note,))
+    return OutputPlan(readings, padding, (note,), tuple(random_outputs))
+
+
+def _random_keys(graph: Graph, run: FloatRun, batch: Batch, first: Values) -> set[str]:
+    """The compared tensors that differ on a second run. Only a model that can draw random numbers is run again."""
+    if not random_tensors(graph):
+        return set()
+    again = run(batch)
+    return {key for key, x in first.items() if not np.array_equal(x, again[key], equal_nan=x.dtype.kind == "f")}
 
 
 def _stated_kinds(graph: Graph, by_name: dict[str, OutputKind]) -> dict[Tensor, OutputKind]:

@@ -1,0 +1,57 @@
+"""Outputs that follow a choice or a random draw, and are no detections."""
+
+import numpy as np
+import pytest
+
+import qinspect
+from qinspect import formats
+from qinspect.analysis.measure.outputs.compared import reordered_tensors
+from qinspect.model import judge
+from tests.outputs.models import noisy, normal, pair, run
+from tests.outputs.test_judge import compared
+
+X = normal(32, 16)
+SIGNATURE = "(float[n, 16] x) => (float[n, 40] y)"
+CHOICE = """
+    h = MatMul(x, w)
+    mask = Greater(h, zero)
+    found = NonZero(mask)
+    at = Transpose(found)
+    chosen = GatherND(h, at)
+    bent = Tanh(chosen)
+"""
+
+
+def test_values_that_are_put_back_are_compared_in_their_places(tmp_path):
+    constants = {"w": normal(16, 40), "zero": np.float32(0)}
+    paths = pair(tmp_path, SIGNATURE, CHOICE + "y = ScatterND(h, at, bent)", constants, noisy(0.05))
+    got, expected = (run(path, x=X) for path in paths)
+    (output,) = qinspect.inspect(*paths, X).outputs
+    assert output.kind == "values"
+    assert output.sqnr_db == pytest.approx(10 * np.log10(np.sum(expected**2) / np.sum((got - expected) ** 2)), abs=0.01)
+
+
+def test_values_that_are_only_packed_into_a_buffer_stay_out_of_order(tmp_path):
+    packing = "count = Size(bent)\nfirst = Range(start, count, step)\ny = ScatterElements(buffer, first, bent)"
+    constants = {"w": normal(16, 40), "zero": np.float32(0), "buffer": np.zeros(40, np.float32)}
+    constants |= {"start": np.int64(0), "step": np.int64(1)}
+    model, _ = pair(tmp_path, "(float[1, 16] x) => (float[40] y)", CHOICE + packing, constants)
+    graph = formats.read(model)
+    assert graph.outputs[0] in reordered_tensors(graph)
+
+
+def test_long_rows_are_not_matched_value_by_value():
+    expected = normal(1, 20, 80)
+    assert judge.worst_grade(compared("boxes", "unordered", (expected[:, ::-1], expected)).results()) == "close"
+    assert judge.worst_grade(compared("boxes", "unordered", (normal(1, 20, 80, seed=1), expected)).results()) == "far"
+
+
+@pytest.mark.parametrize(("noise", "rules"), [(5, ["output-not-compared"]), (0, [])])
+def test_a_random_output_is_compared_only_with_its_noise_off(tmp_path, noise, rules):
+    body = "h = MatMul(x, w)\ndrawn = RandomNormalLike(h)\nscaled = Mul(drawn, noise)\ny = Add(h, scaled)"
+    paths = pair(tmp_path, SIGNATURE, body, {"w": normal(16, 40), "noise": np.float32(noise)})
+    inspection = qinspect.inspect(*paths, X)
+    assert [finding.rule for finding in inspection.findings] == rules
+    assert all("random numbers" in finding.message for finding in inspection.findings)
+    assert len(inspection.outputs) == (noise == 0)
+    assert inspection.coverage.samples == len(X)
