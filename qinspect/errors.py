@@ -12,7 +12,8 @@ class FileError(QinspectError):
 
     def __init__(self, path: Path | str, cause: str) -> None:
         super().__init__(path, cause)
-        self.path, self.cause = path, cause
+        self.path = path
+        self.cause = cause
 
     def __str__(self) -> str:
         return about(self.path, self.cause)

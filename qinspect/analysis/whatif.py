@@ -79,7 +79,8 @@ def _limits(
     tensor: TensorResult, settings: Settings, grid: Grid, dtype: NumberType, symmetric: bool
 ) -> tuple[Array, Array]:
     """The low and high limits that the settings give: scalars for a tensor, or arrays with a value for each channel."""
-    sketch, channels = tensor.sketch, tensor.channels
+    sketch = tensor.sketch
+    channels = tensor.channels
     assert sketch is not None
     if settings.limits is not None:
         return np.asarray(settings.limits[0]), np.asarray(settings.limits[1])
@@ -115,7 +116,8 @@ def _noise_over_channels(sketch: Sketch, squares: Array, clipped: Array, steps: 
     A few wide channels can cause most of the error, and the sketch has few points of theirs. So wherever a channel's
     step is small against the values, its rounding counts as step² / 12 for each value.
     """
-    sizes, count = np.abs(sketch.values), sketch.weights.sum()
+    sizes = np.abs(sketch.values)
+    count = sketch.weights.sum()
     if sketch.weights[sizes == 0].sum() > 0.01 * count:  # zeros have no error, and their channels are unknown
         return float(squares.sum())
     fine = steps < 3 * np.percentile(sizes, 50, weights=sketch.weights, method="inverted_cdf")
@@ -150,11 +152,17 @@ def preview(tensor: TensorResult, settings: Settings) -> Preview:
     if settings != Settings():
         grid = quantizer.grid(None)
     low, high = grid.output_range
-    limits, steps = (float(low.min()), float(high.max())), (high - low) / (dtype.levels - 1)
-    x, weights, grid = sketch.values, sketch.weights, _point_grid(grid, sketch.channels)
-    y, (low, high) = formulas.outputs_of(x, grid), grid.output_range
-    error, step = y.astype(np.float64) - x, (high - low) / (dtype.levels - 1)
-    clipped, squares = (x < low - step / 2) | (x > high + step / 2), weights * np.square(error)
+    limits = (float(low.min()), float(high.max()))
+    steps = (high - low) / (dtype.levels - 1)
+    x = sketch.values
+    weights = sketch.weights
+    grid = _point_grid(grid, sketch.channels)
+    y = formulas.outputs_of(x, grid)
+    low, high = grid.output_range
+    error = y.astype(np.float64) - x
+    step = (high - low) / (dtype.levels - 1)
+    clipped = (x < low - step / 2) | (x > high + step / 2)
+    squares = weights * np.square(error)
     rounds_evenly = settings != Settings() and dtype.is_integer and settings.rounding.startswith("half")
     thin_channels = tensor.role == "activation" and steps.size > 1
     noise = _noise_over_channels(sketch, squares, clipped, steps) if rounds_evenly and thin_channels else squares.sum()

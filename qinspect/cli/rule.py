@@ -11,7 +11,8 @@ def rule(name: Annotated[str | None, Argument(metavar="[NAME]", autocompletion=c
     from qinspect.gate.config import known_name
     from qinspect.report.content.rulebook import rule_docs
 
-    ink, docs = style(), rule_docs()
+    ink = style()
+    docs = rule_docs()
     if name is not None:
         doc = docs[known_name("rule", name, docs)]
         emit(ink.line(doc.summary, "bold", label=f"{doc.name}:") + f"\n{doc.text}\n")

@@ -99,7 +99,10 @@ class LlamaQuantize:
         return built
 
     def _call(self, arguments: Sequence[str], on_progress: OnProgress) -> None:
-        """If this process is killed, the program ends too, as soon as it writes its next line."""
+        """Run the program, and raise RunError if it fails.
+
+        If this process is killed, the program ends too, as soon as it writes its next line.
+        """
         complaint = last = ""
         with subprocess.Popen(
             [self.program, *arguments], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT

@@ -59,7 +59,10 @@ class Decoder:
         return Conflict("blocks", self.name(block, min(self.blocks[block])), message)
 
     def absent_tensors(self, count: int, required: Mapping[str, tuple[str, ...]]) -> Iterator[Conflict]:
-        """`required` gives each tensor that a block needs, with those that can stand in for it."""
+        """A conflict for each tensor that a block lacks.
+
+        `required` gives each tensor that a block needs, with those that can stand in for it.
+        """
         for block, parts in self.blocks.items():
             for part, substitutes in required.items():
                 if block < count and parts.keys().isdisjoint((part, *substitutes)):
@@ -79,7 +82,10 @@ class Decoder:
                 yield Conflict("missing", self.name(block, part), message, is_certain=False)
 
     def wrong_shapes(self, roles: Mapping[str, str]) -> Iterator[Conflict]:
-        """`roles` gives the role of each of a block's tensors."""
+        """A conflict for each size that the metadata contradicts.
+
+        `roles` gives the role of each of a block's tensors.
+        """
         for block, parts in self.blocks.items():
             for part, role in roles.items():
                 yield from self._wrong_shape(self.name(block, part), parts.get(part), _AXES[role])

@@ -76,7 +76,7 @@ class Table:
         self._fields = struct.unpack_from(f"<{count}H", buffer.data, layout + 4) + (0,) * (_MAX_FIELDS - count)
 
     def scalar(self, field: int, code: str, default: int = 0) -> Any:
-        """`code` is the struct module's, with its byte order."""
+        """A field's number. `code` is the struct module's, with its byte order."""
         offset = self._fields[field]
         return struct.unpack_from(code, self._data, self._start + offset)[0] if offset else default
 

@@ -164,7 +164,8 @@ def _regressions(
     ]
     worse.sort(key=lambda pair: pair[1].rank)
     unmeasured = tuple(name for name, old in before.items() if old.keys() - now.get(name, {}).keys())
-    kind, findings = "output" if all_needed else "tensor", []
+    kind = "output" if all_needed else "tensor"
+    findings = []
     if worse:
         names = tuple(dict.fromkeys(name for name, _ in worse))
         message = f"{figure_change(worse[0][1])}; {counted(len(names), kind)} worse than in the baseline"

@@ -241,7 +241,10 @@ def open_inputs(
     labels: Any = None,
     processor: Path | str | None = None,
 ) -> Inputs:
-    """`inputs` is a path or glob, an array, a mapping of arrays, an iterable of any of these, or "random"."""
+    """The user's data as batches for this model.
+
+    `inputs` is a path or glob, an array, a mapping of arrays, an iterable of any of these, or "random".
+    """
     return Inputs(graph, inputs, max_samples, preprocessing, labels, processor)
 
 

@@ -30,7 +30,10 @@ _FILE_AND_LABEL = re.compile(r'^([^\t;,"]+\.[A-Za-z]\w*) +([^\W\d][^\t\d"]*|-?\d
 
 
 class Labels:
-    """`source` is the name of an array among the inputs, a file, a folder of class folders, or an array."""
+    """The right class of each sample.
+
+    `source` is the name of an array among the inputs, a file, a folder of class folders, or an array.
+    """
 
     def __init__(self, source: Any, folder: Folder, outputs: Sequence[Tensor]) -> None:
         self._folder = folder

@@ -135,7 +135,10 @@ class Finder:
         return (self.processor.text_record(path, texts, fields) for texts, fields in samples)
 
     def _from_files(self, files: list[Path]) -> Iterator[Record]:
-        """With several inputs, files whose paths differ only in the input's name make one record."""
+        """The records in these files.
+
+        With several inputs, files whose paths differ only in the input's name make one record.
+        """
         groups: dict[str, dict[Tensor, Any]] = defaultdict(dict)
         for path in files:
             self.files[path] = None

@@ -17,7 +17,10 @@ class Flaw(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EncodedGraph(Graph):
-    """`path` is the float model. If the encodings are opened alone, it is their file, and there are no layers."""
+    """A float model under its encodings.
+
+    `path` is the float model. If the encodings are opened alone, it is their file, and there are no layers.
+    """
 
     encodings: Path
     meant_for: str

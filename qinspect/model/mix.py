@@ -24,7 +24,10 @@ class TypeShare(Struct, frozen=True):
 
 
 class Mix(Repair, frozen=True, kw_only=True):
-    """Its `advice` gives each tensor's type for GGUF, and llm-compressor's settings for safetensors."""
+    """The repair of a checkpoint.
+
+    Its `advice` gives each tensor's type for GGUF, and llm-compressor's settings for safetensors.
+    """
 
     types_before: dict[str, TypeShare]
     types_after: dict[str, TypeShare]

@@ -30,7 +30,8 @@ class Setback(NamedTuple):
 def setbacks(before: Score, after: Score, outputs: Sequence[str]) -> Iterator[Setback]:
     """Each of these outputs at which `after` is not shown to be as good as `before`. Both ran on the same samples."""
     for name in outputs:
-        old, new = _named(before.outputs, name), _named(after.outputs, name)
+        old = _named(before.outputs, name)
+        new = _named(after.outputs, name)
         if old is None or new is None:
             yield Setback(name, f"{name} could not be compared")
         elif figure := _worse_figure(old, new):

@@ -49,7 +49,7 @@ class TitleBar(Bar):
 
 class TabBar(Bar):
     def show_tabs(self, tabs: Mapping[str, str], current: str, counts: str) -> None:
-        """`tabs` are by their keys. The counts of findings show only where there is room."""
+        """Draw the tabs, which are by their keys. The counts of findings show only where there is room."""
         labels = []
         for key, tab in tabs.items():
             style = "bold underline $text-primary" if tab == current else "$foreground 60%"

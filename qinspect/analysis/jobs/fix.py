@@ -105,7 +105,10 @@ def _fix_checkpoint(
     read: list[Path],
     on_update: Callable[[Update], object] | None,
 ) -> Mix:
-    """Scratch files are as large as the model, so they go beside the output."""
+    """Choose a checkpoint's types, and write the model or the advice.
+
+    Scratch files are as large as the model, so they go beside the output.
+    """
     from qinspect.analysis.jobs.mixing import mix_spec
 
     if output is not None:

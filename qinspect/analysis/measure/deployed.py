@@ -41,7 +41,10 @@ class DeployedOutputs:
 
 
 class DeployedRunner:
-    """Batches wait here until their other measurements are safe, since optimizers crash on some faulty models."""
+    """Runs the optimized model.
+
+    Batches wait here until their other measurements are safe, since optimizers crash on some faulty models.
+    """
 
     def __init__(self, study: Study) -> None:
         self._study = study

@@ -25,7 +25,7 @@ class Levels(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph, tensor: Tensor) -> Levels:
-        """Raises Unsupported."""
+        """The reader of this activation. Raises Unsupported unless it has one valid scale, on up to 16 bits."""
         source = rounded_source(graph, tensor)
         if source is None or source.grid is None:
             raise Unsupported("an operand's parameters are known only at run time")

@@ -39,7 +39,8 @@ class Assembly:
         self.weight_types = weight_types(self.graph.tensors) if self.graph.format in CHECKPOINT_FORMATS else ()
 
     def inspection(self, measured: Measurements, *, final: bool, failure: str | None = None) -> Inspection:
-        graph, request = self.graph, self.request
+        graph = self.graph
+        request = self.request
         thresholds = request.thresholds if final else Thresholds()
         if final and failure is None and request.labels is not None and measured.samples:
             failure = _why_no_accuracy(measured)

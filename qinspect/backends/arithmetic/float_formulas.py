@@ -34,7 +34,7 @@ def _gelu(x: Array, approximate: bool) -> Array:
 
 
 def _matmul(a: Array, b: Array, bias: Array | None = None, *, axes: Axes, transposed: Axes, alpha: float = 1) -> Array:
-    """`transposed` has the positions of the operands whose two `axes` are swapped first."""
+    """alpha * (a @ b) + bias. `transposed` has the positions of the operands whose two `axes` are swapped first."""
     a, b = (x.swapaxes(*axes) if position in transposed else x for position, x in enumerate((a, b)))
     return alpha * (a @ b) + (0 if bias is None else bias)
 
@@ -46,7 +46,10 @@ def _resampled(x: Array, axis: int, sources: Array, weights: Array) -> Array:
 
 
 def _padding_before(padding: Sequence[int] | str, index: int, size: int, kernel: int, stride: int) -> int:
-    """`padding` is "same_upper", "same_lower", or the amount before each spatial axis."""
+    """How many values are padded before one spatial axis.
+
+    `padding` is "same_upper", "same_lower", or the amount before each spatial axis.
+    """
     if not isinstance(padding, str):
         return padding[index]
     total = max((size - 1) // stride * stride + kernel - size, 0)
@@ -77,7 +80,7 @@ def _resize_linear(x: Array, shape: Axes, axes: Axes, align_corners: bool, half_
 def _transposed_conv(
     x: Array, filters: Array, bias: Array | None = None, *, shape: Axes, strides: Axes, padding: Axes | str
 ) -> Array:
-    """The channels are last, and `filters` is [outputs, *kernel, inputs]."""
+    """A transposed convolution. The channels are last, and `filters` is [outputs, *kernel, inputs]."""
     kernel = filters.shape[1:-1]
     room = [size * stride + taps for size, stride, taps in zip(x.shape[1:-1], strides, kernel, strict=True)]
     sums = np.zeros((len(x), *np.maximum(room, np.add(shape[1:-1], kernel)), len(filters)), np.float32)

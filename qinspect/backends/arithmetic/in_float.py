@@ -73,7 +73,7 @@ class InFloat:
         return self._without_rounding_noise(result) if name == "mean" else result
 
     def _finite(self, reals: Array) -> Array:
-        """Codes hold no NaN or Inf. So NaN becomes 0, and a division by 0 saturates by one step."""
+        """The values without NaN or Inf, which codes cannot hold. NaN becomes 0, and Inf saturates by one step."""
         reals = np.atleast_1d(reals).astype(np.float32, copy=False)
         if np.isfinite(reals).all():
             return reals

@@ -169,7 +169,8 @@ def _window(layer: Layer) -> tuple[int, ...]:
 
 def _is_padded(layer: Layer) -> bool:
     """Whether a window reaches past the input. With SAME padding, it may not."""
-    before, after = sizes(layer.input(0), 4)[-3:-1], sizes(layer.outputs[0], 4)[-3:-1]
+    before = sizes(layer.input(0), 4)[-3:-1]
+    after = sizes(layer.outputs[0], 4)[-3:-1]
     axes = zip(before, after, layer.settings()["strides"], _window(layer), strict=True)
     return any((count - 1) * stride + window > size for size, count, stride, window in axes)
 
@@ -200,7 +201,8 @@ def _transposed_stride(layer: Layer, graph: Graph) -> str | None:
 
 
 def _resize_factor(layer: Layer, graph: Graph) -> str | None:
-    before, after = sizes(layer.input(0), 4)[-3:-1], sizes(layer.outputs[0], 4)[-3:-1]
+    before = sizes(layer.input(0), 4)[-3:-1]
+    after = sizes(layer.outputs[0], 4)[-3:-1]
     if before in ((1, 1), after):
         return None
     settings = layer.settings()

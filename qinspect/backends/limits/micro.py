@@ -81,7 +81,8 @@ def _no_kernel(layer: Layer, graph: Graph) -> str | None:
 
 
 def _wrong_data(layer: Layer, graph: Graph) -> str | None:
-    taken, given = _KERNELS.get(layer.op), data_type(layer)
+    taken = _KERNELS.get(layer.op)
+    given = data_type(layer)
     if not taken or given in taken:
         return None
     if given == "uint8":
@@ -90,7 +91,8 @@ def _wrong_data(layer: Layer, graph: Graph) -> str | None:
 
 
 def _wrong_weights(layer: Layer, graph: Graph) -> str | None:
-    data, weights = data_type(layer), storage(layer.input(1))
+    data = data_type(layer)
+    weights = storage(layer.input(1))
     if weights and weights not in _WEIGHTS[layer.op][data]:
         return f"TFLite Micro has no kernel for {data} inputs with {weights} weights"
     return None

@@ -104,7 +104,8 @@ def _channels_with_float(layer: Layer, graph: Graph) -> str | None:
 
 
 def _gain_sign(layer: Layer, graph: Graph) -> str | None:
-    x, gain = _input_type(layer, graph), code_type(layer.input(1))
+    x = _input_type(layer, graph)
+    gain = code_type(layer.input(1))
     is_mixed = x != "float" and bool(gain) and x.startswith("u") != gain.startswith("u")
     return f"the NPU does not normalize {x} with a gain in {gain}" if is_mixed else None
 
@@ -120,7 +121,10 @@ def _pool_on_codes(layer: Layer, graph: Graph) -> str | None:
 
 
 def _open_size(layer: Layer, graph: Graph) -> str | None:
-    """Where the model's inputs are fixed, onnxruntime works out sizes that the file leaves open."""
+    """The reason if a size is open.
+
+    Where the model's inputs are fixed, onnxruntime works out sizes that the file leaves open.
+    """
     has_open_input = any(tensor.static_shape is None for tensor in graph.inputs)
     is_open = has_open_input and any(tensor.static_shape is None for tensor in tensors_of(layer))
     return "the NPU needs fixed sizes, and the model's inputs leave some open" if is_open else None
@@ -161,7 +165,8 @@ def _wrong_axis(layer: Layer, graph: Graph) -> str | None:
 
 
 def _wide_operands(layer: Layer, graph: Graph) -> str | None:
-    x, weights = _input_type(layer, graph), code_type(quantized_input(graph, layer, 1))
+    x = _input_type(layer, graph)
+    weights = code_type(quantized_input(graph, layer, 1))
     is_left = weights.endswith("int16") and (x in ("uint8", "int16") or (layer.op, x) == ("Gemm", weights))
     return f"the NPU does not multiply {x} by {weights}" if is_left else None
 

@@ -42,7 +42,7 @@ def _wrong_type(tensor: Tensor) -> str | None:
 
 
 def _scale_not_positive(tensor: Tensor) -> str | None:
-    """FP4's block scales are computed, and the parser checks only stored ones."""
+    """The reason if a stored scale is not positive. FP4's block scales are computed, so the parser passes them."""
     quantizer = tensor.quantizer
     if not isinstance(quantizer, Affine) or quantizer.type_name == "float4_e2m1fn":
         return None
@@ -50,7 +50,7 @@ def _scale_not_positive(tensor: Tensor) -> str | None:
 
 
 def _half_quantized(layer: Layer, graph: Graph) -> str | None:
-    """Weights of 4 bits are meant for float inputs."""
+    """The reason if only one operand has a Q/DQ pair. Weights of 4 bits are meant for float inputs."""
     x, weights = (quantized_input(graph, layer, position) for position in (0, 1))
     if x is None and weights is not None and weights.is_constant and code_type(weights) == "int8":
         return "its weights are quantized, and its input has no Q/DQ pair"
@@ -77,7 +77,8 @@ def _bare_skip(position: int) -> Limit:
     """The limit that a residual addition's skip input, at this position, be quantized."""
 
     def why(layer: Layer, graph: Graph) -> str | None:
-        skip, branch = layer.input(position), layer.input(1 - position)
+        skip = layer.input(position)
+        branch = layer.input(1 - position)
         if skip is None or skip.is_constant or not _is_from_quantized_conv(graph, branch):
             return None
         is_bare = quantized_input(graph, layer, position) is None and quantized_result(graph, layer) is not None

@@ -32,7 +32,7 @@ class DeviceSession(Session, Protocol):
 
 
 class DeviceEngine(Engine):
-    """A device always optimizes, so `RunOptions.optimize` changes nothing."""
+    """A way to run one model on a device. A device always optimizes, so `RunOptions.optimize` changes nothing."""
 
     optimizes = False
     formats: tuple[str, ...]

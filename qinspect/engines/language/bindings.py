@@ -127,7 +127,7 @@ def _gguf_restorer(model: PreTrainedModel, graph: Graph) -> Callable[[str, Array
 
 
 def _gguf_sources(model: PreTrainedModel, graph: Graph) -> dict[str, Sources]:
-    """By the names from which llama.cpp's converter makes its own. Raises RunError if a tensor is left over."""
+    """Each parameter's tensors, found by llama.cpp's table of names. Raises RunError if a tensor is left over."""
     architecture = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture_of(graph))
     name_map = gguf.get_tensor_name_map(architecture, model.config.num_hidden_layers)
     tensors = {tensor.name: tensor for tensor in graph.tensors}
@@ -155,7 +155,7 @@ def _gguf_sources(model: PreTrainedModel, graph: Graph) -> dict[str, Sources]:
 
 
 def _safetensors_sources(model: PreTrainedModel, graph: Graph) -> dict[str, Sources]:
-    """By the renamings and the stacking of experts that Transformers applies when it loads a checkpoint."""
+    """Each parameter's tensors, after the renamings and the stacking of experts that Transformers applies."""
     transforms = get_model_conversion_mapping(model)
     renamings = [each for each in transforms if isinstance(each, WeightRenaming)]
     converters = [each for each in transforms if isinstance(each, WeightConverter)]

@@ -28,7 +28,10 @@ OnLayer = Callable[[str, torch.Tensor], object]
 
 
 class Network:
-    """It runs in two steps, so that the logits of only a few positions exist at a time: `hidden`, then `logits`."""
+    """A checkpoint that is ready to run.
+
+    It runs in two steps, so that the logits of only a few positions exist at a time: `hidden`, then `logits`.
+    """
 
     def __init__(self, graph: Graph) -> None:
         """Raises RunError if the checkpoint cannot be run."""

@@ -38,7 +38,7 @@ class Tokenizer:
 
 
 def tokenizer_of(graph: Graph) -> Tokenizer | None:
-    """None if the checkpoint has no tokenizer. Raises RunError if it has one that cannot be built."""
+    """The checkpoint's tokenizer, or None if it has none. Raises RunError if it cannot be built."""
     with failing_as(graph.path, "its tokenizer cannot be read"):
         if graph.format == "gguf":
             return _from_gguf(graph.source.path) if "tokenizer.ggml.tokens" in graph.source.metadata else None

@@ -38,7 +38,8 @@ def _taps(graph: Graph, model: ModelProto, keys: Collection[str]) -> tuple[Model
     source = model.graph
     edges = {name for node in source.node for name in node.output}
     present = {output.name for output in source.output}
-    fragment, names = ModelProto(), {}
+    fragment = ModelProto()
+    names = {}
     for tensor in graph.tensors:
         if (tensor.key not in keys and tensor not in graph.outputs) or tensor.scope:
             continue
@@ -59,11 +60,13 @@ def _without_links(graph: Graph, model: ModelProto) -> tuple[ModelProto, Path]:
 
     A download cache links each file into one store, and onnxruntime follows no link out of the folder it is given.
     """
-    folder, files = graph.path.parent, [file.resolve() for file in graph.files]
+    folder = graph.path.parent
+    files = [file.resolve() for file in graph.files]
     if all(file.is_relative_to(folder.resolve()) for file in files):
         return model, folder
     folder = Path(commonpath([file.parent for file in (graph.path.resolve(), *files)]))
-    model, constants = deepcopy(model), Constants(graph.path)
+    model = deepcopy(model)
+    constants = Constants(graph.path)
     for tensor in external_tensors(model.graph):
         extent = constants.external(tensor)
         set_external(tensor, str(extent.path.resolve().relative_to(folder)), extent.offset, extent.nbytes)

@@ -35,7 +35,8 @@ def _feed_constant(rewrite: Rewrite, tensor: Tensor, float_type: np.dtype) -> Va
 
 def _switch_activation(rewrite: Rewrite, tensor: Tensor, float_type: np.dtype, clamp: Limits | None) -> ValueInfoProto:
     """Put its quantizer in an If, and describe the new input that chooses."""
-    key, (first, *others) = switch_key(tensor.name), rewrite.dequantizers(tensor)
+    key = switch_key(tensor.name)
+    (first, *others) = rewrite.dequantizers(tensor)
     quantizer = rewrite.quantizer(first)
     assert quantizer is not None
     x = quantizer.input[0]

@@ -31,7 +31,10 @@ def u8s8_layers(layers: Sequence[Layer], kernels: Mapping[Layer, Kernel]) -> lis
 
 
 def _is_u8s8(layer: Layer) -> bool:
-    """ConvInteger puts the weights first, so that its product is s8 x u8, which MLAS does not saturate."""
+    """Whether an integer layer's input is unsigned.
+
+    ConvInteger puts the weights first, so that its product is s8 x u8, which MLAS does not saturate.
+    """
     x = layer.input(0)
     return x is not None and x.storage != "int8" and layer.op != "ConvInteger"
 

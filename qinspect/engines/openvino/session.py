@@ -108,7 +108,8 @@ class OpenVinoSession:
             detours = [*detours, *((tensor, _spelled_out) for tensor in reachable if _plugin_departs(tensor))]
         self._weights = mapped_weights(graph)
         try:
-            core, weights = openvino.Core(), openvino.Tensor(self._weights, shared_memory=True)
+            core = openvino.Core()
+            weights = openvino.Tensor(self._weights, shared_memory=True)
             net = self._net([*graph.inputs, *(tensor for tensor, _ in detours)], tapped)
             model = core.read_model(tostring(net), weights)
             _take_detours(openvino.opset13, model, detours)
@@ -148,7 +149,10 @@ class OpenVinoSession:
 
 
 def _plugin_departs(tensor: Tensor) -> bool:
-    """The plugin drops a 16-bit FakeQuantize, and gives NaN or a constant for an empty or inverted input range."""
+    """Whether the CPU plugin computes this FakeQuantize otherwise than its specification says.
+
+    The plugin drops a 16-bit FakeQuantize, and gives NaN or a constant for an empty or inverted input range.
+    """
     grid = tensor.grid
     if not isinstance(grid, RangeGrid) or tensor.is_constant:
         return False
@@ -174,13 +178,17 @@ def _take_detours(ops: Any, model: Any, detours: Sequence[Detour]) -> None:
     }
     for tensor, detour in detours:
         if (layer := layers.get(tensor.key)) is not None:  # absent if no result depends on it
-            readers, replacement = layer.output(0).get_target_inputs(), detour(ops, model, layer)
+            readers = layer.output(0).get_target_inputs()
+            replacement = detour(ops, model, layer)
             for reader in readers:
                 reader.replace_source_output(replacement.output(0))
 
 
 def at_float32(openvino: Any, model: Any) -> Any:
-    """The plugin computes a float16 model in float32, but would round what goes in and comes out."""
+    """The model with float32 inputs and outputs.
+
+    The plugin computes a float16 model in float32, but would round what goes in and comes out.
+    """
     steps = openvino.preprocess.PrePostProcessor(model)
     for side, ports in ((steps.input, model.inputs), (steps.output, model.outputs)):
         for index, port in enumerate(ports):

@@ -167,7 +167,7 @@ class Method:
         return Stored(extra.text(1) if extra else "", storage, sizes, load, is_external and not is_mutable)
 
     def _loader(self, span: Span, storage: str, sizes: tuple[int, ...], order: list[int]) -> Callable[[], Array]:
-        """`order` lists the axes as they lie in memory, the outermost first."""
+        """A function that reads a constant. `order` lists the axes as they lie in memory, the outermost first."""
         if sorted(order) != list(range(len(sizes))):
             raise Damaged("a constant's order of dimensions does not fit its shape")
         load = self._program.loader(span, storage, tuple(sizes[axis] for axis in order))

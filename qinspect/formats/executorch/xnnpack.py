@@ -188,7 +188,10 @@ class _Delegate:
         return Affine(dtype, scale, _ZERO, **fields)
 
     def _scales(self, table: Table, scheme: int, layer: str) -> Array | None:
-        """Those of groups are bfloat16. Older programs list the scales in the table itself."""
+        """A weight's scales as float32, if the file has them.
+
+        Those of groups are bfloat16. Older programs list the scales in the table itself.
+        """
         field, storage = (4, "bfloat16") if scheme == _PER_GROUP else (2, "float32")
         number = table.scalar(field, "<I")
         if not number:

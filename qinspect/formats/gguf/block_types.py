@@ -24,7 +24,7 @@ class BlockType:
 
     @cached_property
     def level_of(self) -> Array:
-        """By code."""
+        """For each code, its level, from 0 for the lowest value."""
         assert self.layout is not None
         codes = self.layout.codes
         if codes.signed:  # Q8 is symmetric, and leaves -128 out
@@ -66,14 +66,16 @@ def _six_bits(byte: int, nibble: int) -> Numbers:
     The first four fill the low 6 bits of four bytes. The others have a nibble in bytes 12..15, and their top 2 bits in
     what the first four leave free.
     """
-    own, shared = range(8 * byte, 8 * byte + 32, 8), range(8 * 12, 8 * 16, 8)
+    own = range(8 * byte, 8 * byte + 32, 8)
+    shared = range(8 * 12, 8 * 16, 8)
     low = (*own, *(bit + 4 * nibble for bit in shared))
     return Numbers((Plane(4, low), Plane(2, tuple(bit + shift for shift in (4, 6) for bit in own))))
 
 
 def _plain(*planes: Plane, zero: int = 0, table: tuple[int, ...] = ()) -> BlockType:
     """A float16 scale, and a float16 minimum after it unless the codes have a fixed zero."""
-    codes, has_minimum = Numbers(planes, zero, table), not zero and not table
+    codes = Numbers(planes, zero, table)
+    has_minimum = not zero and not table
     layout = BlockLayout(codes, has_minimum=has_minimum)
     return BlockType(2**codes.bits, _half(0), layout, _half(2) if has_minimum else None)
 

@@ -15,7 +15,8 @@ from qinspect.formats.decoder import summary
 from qinspect.formats.extents import MAX_TENSORS
 from qinspect.model.sizes import MAX_RANK
 
-_U32, _U64 = Struct("<I"), Struct("<Q")
+_U32 = Struct("<I")
+_U64 = Struct("<Q")
 _SCALARS = {kind: Struct(f"<{code}") for kind, code in enumerate("BbHhIif?..Qqd") if code != "."}
 STRING_TYPE, ARRAY_TYPE = 8, 9
 _SHAPES = [Struct(f"<{rank}QIQ") for rank in range(MAX_RANK + 1)]
@@ -69,7 +70,10 @@ def read_header(path: Path) -> Header:
 
 class Parser:
     def __init__(self, path: Path, data: mmap.mmap | bytes) -> None:
-        self.path, self.data, self.position, self.items = path, data, 4, 0
+        self.path = path
+        self.data = data
+        self.position = 4
+        self.items = 0
 
     def header(self) -> Header:
         version, tensor_count, key_count = self.take(Struct("<IQQ"))
@@ -112,14 +116,17 @@ class Parser:
             return self.string()
         if kind != ARRAY_TYPE or depth == _MAX_NESTING:
             raise error
-        (kind,), (count,) = self.take(_U32), self.take(_U64)
+        (kind,) = self.take(_U32)
+        (count,) = self.take(_U64)
         start = self.position
         if kind in _SCALARS and count <= _MOST_NUMBERS_KEPT:
             return tuple(self.take(_SCALARS[kind])[0] for _ in self.items_up_to(count))
         if kind in _SCALARS:
             self.position += count * _SCALARS[kind].size
         elif kind == STRING_TYPE:
-            data, position, length_at = self.data, self.position, _U64.unpack_from
+            data = self.data
+            position = self.position
+            length_at = _U64.unpack_from
             for _ in self.items_up_to(count):
                 position += 8 + length_at(data, position)[0]
             self.position = position
@@ -131,7 +138,8 @@ class Parser:
         return LongArray(count, summary(f"{count:,} items", memoryview(self.data)[start : self.position]))
 
     def entry(self) -> tuple[str, tuple[int, ...], int, int]:
-        name, (rank,) = self.string(), self.take(_U32)
+        name = self.string()
+        (rank,) = self.take(_U32)
         if rank > MAX_RANK:
             raise FileError(self.path, f"tensor {name!r} has {rank:,} dimensions; the limit is {MAX_RANK}")
         fields = self.take(_SHAPES[rank])

@@ -196,7 +196,8 @@ def _llama_conflicts(decoder: Decoder, keys: dict[str, Any], shapes: Shapes, arc
         if name not in shapes:
             yield Conflict("missing", name, "the architecture needs it, but it is absent")
         yield from decoder.wrong_width(name, shapes.get(name))
-    rotated, head_size = decoder.size("RoPE dimensions"), decoder.size("head size")
+    rotated = decoder.size("RoPE dimensions")
+    head_size = decoder.size("head size")
     if architecture == "llama" and rotated and head_size and rotated != head_size:
         message = f"llama.rope.dimension_count is {rotated}, but a head has {head_size}, so llama.cpp refuses the file"
         yield Conflict("setting", "", message)

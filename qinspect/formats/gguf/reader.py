@@ -54,7 +54,8 @@ class _Blocks:
     def decode(self, rows: slice) -> Array:
         from qinspect_kernels.blocks.decode import decode_blocks
 
-        kind, stored = BLOCK_TYPES[self.type_name], self.extent.array()[rows]
+        kind = BLOCK_TYPES[self.type_name]
+        stored = self.extent.array()[rows]
         blocks = stored.reshape(-1, stored.shape[-1])
         if kind.layout is None:
             import gguf
@@ -190,7 +191,8 @@ def _extent(path: Path, entry: Entry) -> Extent:
 
 
 def _tensor(entry: Entry, extent: Extent, metadata: dict[str, Any]) -> Tensor:
-    name, shape = entry.name, entry.shape
+    name = entry.name
+    shape = entry.shape
     type_name, values, size = TYPE_SIZES[entry.type_id]
     if type_name in _PLAIN:
         return plain_tensor(name, extent)

@@ -65,7 +65,7 @@ def _letters(name: str) -> str:
 
 
 def load(path: Path) -> schema.Document:
-    """Raises Invalid."""
+    """The layer file at this path, checked against the schema. Raises Invalid."""
     table = _parse(path)
     top = {_letters(key): value for key, value in table.items()} if isinstance(table, dict) else {}
     if "layers" not in top:
@@ -161,7 +161,7 @@ def save(document: dict[str, Any], path: Path) -> None:
 
 
 def _toml(table: dict[str, Any]) -> str:
-    """With each tensor on one line."""
+    """The document as TOML, with each tensor on one line."""
     import tomlkit
 
     def inline(value: Any) -> Any:

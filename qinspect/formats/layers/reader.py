@@ -80,13 +80,15 @@ class _Builder:
         return self.add(where, activation(stated.name, shape, self._affine(where, stated, name), name or "float32"))
 
     def add_layer(self, where: str, stated: schema.AnyLayer, previous: str) -> None:
-        op, names = schema.kind_of(stated), previous if stated.inputs is None else stated.inputs
+        op = schema.kind_of(stated)
+        names = previous if stated.inputs is None else stated.inputs
         inputs = tuple(self.named(f"{where}.inputs", name) for name in ([names] if isinstance(names, str) else names))
         if len(inputs) != (count := _INPUT_COUNTS.get(op, 1)):
             raise Invalid(f"{where}.inputs", f"{op} takes {count}, not {len(inputs)}")
         if [tensor.storage == "bool" for tensor in inputs] != [op == "select", *[False] * (count - 1)]:
             raise Invalid(f"{where}.inputs", "select's first input must have type bool, and no other input may")
-        x, clamp = inputs[0], schema.ACTIVATIONS.get(getattr(stated, "activation", None) or op)
+        x = inputs[0]
+        clamp = schema.ACTIVATIONS.get(getattr(stated, "activation", None) or op)
         layer = Layer(stated.name, op, "identity", inputs, (), clamp=clamp)
         match stated:
             case schema.FakeQuantize():
@@ -127,7 +129,8 @@ class _Builder:
         return quantizer
 
     def _output(self, where: str, stated: schema.Stated | None, default: str | None = None) -> Affine | None:
-        where, stated = f"{where}.output", stated or schema.Stated()
+        where = f"{where}.output"
+        stated = stated or schema.Stated()
         name = type_name(where, stated, default)
         if name == "bool":
             raise Invalid(f"{where}.type", "no layer gives bool")
@@ -139,7 +142,8 @@ class _Builder:
         return self.add(where, self.arrays.constant(f"{where}.{key}", f"{layer.name}.{key}", stated, **defaults))
 
     def _product(self, where: str, stated: schema.Product, layer: Layer) -> None:
-        x, types = layer.inputs[0], [dtype.name for dtype in CONFIGS[stated.config]] if stated.config else [None] * 4
+        x = layer.inputs[0]
+        types = [dtype.name for dtype in CONFIGS[stated.config]] if stated.config else [None] * 4
         weights = self._constant(where, stated, "weights", default_type=types[1], axis=0)
         assert x is not None and weights is not None
         if isinstance(stated, schema.Windowed):
@@ -172,7 +176,10 @@ class _Builder:
             self._append(where, replace(layer, accumulates=True), activation(layer.name, shape, plain="int32"))
 
     def _move(self, where: str, stated: schema.Computed, layer: Layer, shape: Shape) -> None:
-        """These keep their input's codes and parameters, unless the file states others."""
+        """Add a layer that only moves values.
+
+        It keeps its input's codes and parameters, unless the file states others.
+        """
         x = layer.inputs[0]
         assert x is not None
         kept = x.quantizer if x.holds_codes and isinstance(x.quantizer, Affine) and _is_plain(x.quantizer) else None

@@ -57,7 +57,8 @@ def convolution(where: str, stated: schema.Windowed, x: Shape, weights: Shape) -
         raise Invalid(
             where, f"the input {format_shape(x)} and weights {format_shape(weights)} need one rank, 3 or more"
         )
-    rank, channels = len(x) - 2, x[-1 if stated.channels_last else 1]
+    rank = len(x) - 2
+    channels = x[-1 if stated.channels_last else 1]
     groups = stated.groups if isinstance(stated, schema.Convolution) else channels.exact or weights[0].low
     if weights[1].low * groups not in channels or weights[0].low % groups:
         raise Invalid(
@@ -103,7 +104,7 @@ def max_pool(where: str, stated: schema.MaxPool, x: Shape) -> Shape:
 
 
 def pool_window(where: str, stated: schema.MaxPool, rank: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The sizes and the strides."""
+    """A pool's size and stride on each spatial axis."""
     strides = stated.size if stated.strides is None else stated.strides
     return per_dimension(f"{where}.size", stated.size, rank), per_dimension(f"{where}.strides", strides, rank)
 
@@ -119,8 +120,9 @@ def _slide(x: Shape, channels: Size, kernel: Sequence[int], window: Window) -> S
 
 
 def reshape(where: str, sizes: list[int], x: Shape) -> Shape:
-    """-1 stands for what is left over."""
-    known, open_sizes = prod(size for size in sizes if size != -1), [size for size in x if size.exact is None]
+    """The shape after a reshape to these sizes, where -1 stands for what is left over."""
+    known = prod(size for size in sizes if size != -1)
+    open_sizes = [size for size in x if size.exact is None]
     count = prod(size.exact or 1 for size in x)
     if sizes.count(-1) > 1 or not known or (not open_sizes and (count % known if -1 in sizes else count != known)):
         raise Invalid(f"{where}.shape", f"{format_shape(x)} cannot be reshaped to {sizes}")

@@ -92,7 +92,10 @@ class Arrays:
     def affine(
         self, where: str, stated: schema.Stated, name: str | None, axis: int | None = None, scale: Array | None = None
     ) -> Affine | None:
-        """`name` is the type's. `axis` and `scale` apply where the file gives none. None for a plain type."""
+        """The stated quantizer, or None for a plain type.
+
+        `name` is the type's. `axis` and `scale` apply where the file gives none.
+        """
         if name is None or name in PLAIN_TYPES:
             if has_parameters(stated):
                 raise Invalid(where, 'a scale and zero point need an integer `type`, such as "int8"')
@@ -123,17 +126,15 @@ class Arrays:
         axis: int | None = None,
         scale: Array | None = None,
     ) -> Tensor:
-        """The last three apply where the file is silent."""
+        """The stated constant. `default_type`, `axis` and `scale` apply where the file gives none."""
         if not isinstance(stated, schema.Constant):
             return _constant(name, self.floats(where, stated), role)
         if (stated.codes is None) == (stated.values is None):
             raise Invalid(where, "give either `codes`, as the integers that are stored, or real `values`")
         if stated.values is not None:
             kind = type_name(where, stated, None if stated.scale is None else default_type)
-            values, affine = (
-                self.floats(f"{where}.values", stated.values),
-                self.affine(where, stated, kind, axis, scale),
-            )
+            values = self.floats(f"{where}.values", stated.values)
+            affine = self.affine(where, stated, kind, axis, scale)
             if stated.fake_quantize is None:
                 return _constant(name, values.astype(bool) if kind == "bool" else values, role, affine)
             if kind in (None, "float32"):

@@ -25,7 +25,10 @@ _MOVES = ("reshape", "transpose", "max_pool")
 
 
 def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
-    """Every tensor is stated in full, so that no default changes its meaning when another tensor is edited."""
+    """Write the edited copy.
+
+    Every tensor is stated in full, so that no default changes its meaning when another tensor is edited.
+    """
     copy = DocumentCopy(graph, {edit.tensor: edit for edit in edits})
     with staged(path, (graph.path, *graph.files)) as file:
         save(copy.document(), file)
@@ -38,7 +41,9 @@ def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
 
 class DocumentCopy:
     def __init__(self, graph: Graph, edits: dict[str, Edit]) -> None:
-        self._graph, self._edits, self._tensors = graph, edits, {tensor.name: tensor for tensor in graph.tensors}
+        self._graph = graph
+        self._edits = edits
+        self._tensors = {tensor.name: tensor for tensor in graph.tensors}
         for name in edits.keys() - graph.quantized.keys():
             raise FileError(graph.path, f"cannot change {name!r}: the model has no such quantized tensor")
 
@@ -76,8 +81,10 @@ class DocumentCopy:
         return table if quantizer.rounding == "half_even" else table | {"rounding": quantizer.rounding}
 
     def _constant(self, name: str) -> Table:
-        tensor, edit = self._tensors[name], self._edits.get(name)
-        quantizer, reals = self._quantizer(tensor), edit.reals if edit else None
+        tensor = self._tensors[name]
+        edit = self._edits.get(name)
+        quantizer = self._quantizer(tensor)
+        reals = edit.reals if edit else None
         assert tensor.load is not None
         if isinstance(quantizer, Affine) and tensor.holds_codes:
             stated = self.stated(name)
@@ -92,7 +99,8 @@ class DocumentCopy:
         return self.stated(name) | {"values": reals}
 
     def _layer(self, layer: Table) -> Table:
-        name, kind = layer["name"], layer["kind"]
+        name = layer["name"]
+        kind = layer["kind"]
         quantizer = self._quantizer(self._tensors[name])
         if kind == "fake_quantize":
             head = {key: layer[key] for key in ("kind", "name", "inputs") if key in layer}
@@ -111,7 +119,7 @@ def _bounds(quantizer: FakeRange) -> Table:
 
 
 def _check_accumulators(graph: Graph, written: Graph) -> None:
-    """The layers after raw accumulators rely on their unit, which is the input's scale times the weights'."""
+    """Raise FileError if an edit changes the unit of raw accumulators, on which the layers after them rely."""
     new = {layer.name: layer for layer in written.layers if layer.accumulates}
     for layer in graph.layers:
         pairs = zip(layer.inputs[:2], new[layer.name].inputs, strict=False) if layer.accumulates else ()

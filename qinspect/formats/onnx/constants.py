@@ -70,7 +70,7 @@ def set_internal(tensor: TensorProto, values: Array) -> None:
 
 
 def _data_file(model: Path, location: str) -> Path:
-    """It must lie in the model's folder."""
+    """The path of an external data file. Raises FileError unless it lies in the model's folder."""
     file = model.parent / location
     # A download cache links each file of a model into one store, so the model's real folder counts too.
     folders = model.parent.resolve(), model.resolve().parent

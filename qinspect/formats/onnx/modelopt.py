@@ -34,7 +34,10 @@ def _dequantize(*types: str) -> Callable[[Builder, Node], bool]:
 
 
 def dynamic_fp4(builder: Builder, node: Node) -> bool:
-    """Its second result has the blocks' scales, which are float8 codes under one fixed scale."""
+    """Read ModelOpt's dynamic FP4 quantizer, and return whether that worked.
+
+    Its second result has the blocks' scales, which are float8 codes under one fixed scale.
+    """
     of_scales = qdq.affine(builder, node.input(1), "", _FP8.name)
     if of_scales is None:
         return False
@@ -65,7 +68,10 @@ def dequantize_mxfp8(builder: Builder, node: Node) -> bool:
 
 @np.errstate(all="ignore")
 def round_to_nvfp4(builder: Builder, node: Node) -> bool:
-    """It marks a float weight, whose scales ModelOpt derives from its peaks when it compresses the file."""
+    """Read the operator that marks a float weight for NVFP4, and return whether that worked.
+
+    ModelOpt derives the scales from the weight's peaks when it compresses the file.
+    """
     weights = builder.constants.get(node.inputs[0])
     if weights is None:
         return False

@@ -102,7 +102,10 @@ class Rewrite:
         return helper.make_node("Clip", [x, *bounds], [result])
 
     def clamped_in_place(self, x: str, clamp: Limits, dtype: Any) -> NodeProto:
-        """Its result takes over the name `x`, by which users know the tensor, unless other nodes read that too."""
+        """A node that clamps `x`.
+
+        Its result takes over the name `x`, by which users know the tensor, unless other nodes read that too.
+        """
         producer = self._producers.get(x)
         if producer is None or self._readers[x] > 1 or producer.op_type == "DequantizeLinear":
             return self.clamped(x, self.fresh(f"{x}_clamped"), clamp, dtype)

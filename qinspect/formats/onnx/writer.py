@@ -148,7 +148,7 @@ def _in_float(
 
 
 def _as_stored(graph: Graph, tensor: Tensor, quantizer: Affine, float_type: Any) -> Affine:
-    """With the scale in the model's float type, and both parameters in one shape: a scalar, 1-D, or blocks."""
+    """The quantizer as ONNX stores it: the scale in the model's float type, and both parameters in one shape."""
     checked_grid(graph, tensor, quantizer)
     scale, zero_point = (p.reshape(()) if p.size == 1 else p for p in (quantizer.scale, quantizer.zero_point))
     scale, zero_point = np.broadcast_arrays(scale, zero_point)

@@ -77,7 +77,10 @@ def _unindented(text: bytes) -> bytes:
 
 
 def _refuse_entities(path: Path, text: bytes) -> None:
-    """Only a DOCTYPE can declare entities, and it precedes the root. So the rest can go to the faster C parser."""
+    """Raise FileError if the XML has a DOCTYPE.
+
+    Only a DOCTYPE can declare entities, and it precedes the root. So the rest can go to the faster C parser.
+    """
 
     def refuse(*_: object) -> None:
         raise FileError(path, "the XML has a DOCTYPE, which can declare entities; an OpenVINO IR has none")

@@ -39,7 +39,10 @@ def layer_of(
     node: Node, inputs: Sequence[Tensor], outputs: tuple[Tensor, ...], constants: Mapping[Node, Constant]
 ) -> Layer:
     def layer(kind: Kind, *positions: int, **fields: Any) -> Layer:
-        """Only the inputs at `positions` are data. The rest are shapes, axes and indices."""
+        """The node as a layer of this kind.
+
+        Only the inputs at `positions` are data. The rest are shapes, axes and indices.
+        """
         data = tuple([inputs[position] for position in positions] if positions else inputs)
         return Layer(node.name, node.type, kind, data, outputs, **fields)
 

@@ -167,7 +167,7 @@ class _Reader:
         self.scopes.pop()
 
     def layer(self, node: Node, role: Role = "weight") -> None:
-        """`role` is that of the constants which it reads."""
+        """Add the node's layer. `role` is that of the constants which it reads."""
         if node.type == "Add" and any(source.type in _WEIGHTED for source, _ in node.inputs):
             role = "bias"
         inputs = [self.tensor(port, role) for port in node.inputs]
@@ -288,7 +288,10 @@ def _known_names(layer_name: str, tensor_names: Sequence[str]) -> list[str]:
 
 
 def _constant_names(constant: Constant) -> list[str]:
-    """`save_model` gives a weight's name to the Convert behind it, and calls the Const NAME_compressed."""
+    """Every name of a constant.
+
+    `save_model` gives a weight's name to the Convert behind it, and calls the Const NAME_compressed.
+    """
     names = [constant.node.name, *port_names(constant.node.output_ports[0].get("names"))]
     if constant.node.type != "Convert":
         return names

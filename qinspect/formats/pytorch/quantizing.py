@@ -83,7 +83,7 @@ def code_storage(node: Node) -> str:
 
 
 def rounding_of(node: Node) -> Rounding | None:
-    """None unless the node quantizes to integers, or dequantizes them."""
+    """The node's rounding, or None unless it quantizes to integers or dequantizes them."""
     found = _ROUNDING.fullmatch(node.target)
     storage = code_storage(node)
     given = node.arguments
@@ -108,7 +108,7 @@ class Choice:
     qmax: int
 
     def block(self, rank: int) -> list[int | None]:
-        """As for a Rounding."""
+        """On each axis, how many values share their parameters. None stands for all of them."""
         layout = _CHOOSERS[self.node.op]
         if layout == "affine":
             return _block_of(self.node)

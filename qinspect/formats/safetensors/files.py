@@ -58,7 +58,10 @@ class Checkpoint:
 
 
 def open_checkpoint(path: Path) -> Checkpoint:
-    """`path` is a folder, an index, or a file. A shard stands for its whole checkpoint, as a weight may span two."""
+    """The checkpoint's arrays and settings.
+
+    `path` is a folder, an index, or a file. A shard stands for its whole checkpoint, as a weight may span two.
+    """
     folder = path if path.is_dir() else path.parent
     main = folder / "config.json"
     config = _read_json(main) if main.is_file() else {}

@@ -89,7 +89,10 @@ class Module:
         return self.name if self.is_stacked else f"{self.name}.weight".removeprefix(".")
 
     def part(self, name: str, types: Iterable[np.dtype], shape: tuple[int, ...] | None = None) -> Extent:
-        """With a shape, the part has that shape apart from dimensions of size 1."""
+        """One of the module's arrays.
+
+        Raises Disagreement unless it has one of these types, and this shape apart from dimensions of size 1.
+        """
         if name not in self.parts:
             raise Disagreement(f"{name} is missing")
         found = self.parts[name]
@@ -174,7 +177,7 @@ class Scheme(Struct, dict=True):
     reads_stacked_experts: ClassVar[bool] = False
 
     def read(self, module: Module) -> Weight:
-        """Raises Disagreement or UnreadScheme."""
+        """The module's weight. Raises Disagreement or UnreadScheme."""
         raise NotImplementedError
 
     def is_quantized(self, module: Module) -> bool:
@@ -189,7 +192,7 @@ class Scheme(Struct, dict=True):
         return False
 
     def input_rounding(self, module: Module) -> InputRounding | None:
-        """None if this quantized module takes its input in float."""
+        """How this quantized module rounds its input, or None if it takes it in float."""
         return None
 
 

@@ -47,8 +47,11 @@ def _sparse_positions(name: str, sparsity: Table, shape: tuple[int, ...], allowa
     The tensor is cut into blocks, whose axes follow its own. Each level, in traversal order, runs along one of these
     axes, either over all of it or over the indices that a CSR pair lists.
     """
-    order, blocked = sparsity.integers(SparsityField.TRAVERSAL_ORDER), sparsity.integers(SparsityField.BLOCK_MAP)
-    levels, rank, size = sparsity.tables(SparsityField.LEVELS), len(shape), math.prod(shape)
+    order = sparsity.integers(SparsityField.TRAVERSAL_ORDER)
+    blocked = sparsity.integers(SparsityField.BLOCK_MAP)
+    levels = sparsity.tables(SparsityField.LEVELS)
+    rank = len(shape)
+    size = math.prod(shape)
     damaged = Damaged(f"the sparse layout of {name!r} does not fit its shape {list(shape)}")
     allowance.take(size)
     most_positions = min(size, 8 * allowance.file_bytes)  # the file has a value or a segment for each
@@ -63,7 +66,8 @@ def _sparse_positions(name: str, sparsity: Table, shape: tuple[int, ...], allowa
     positions = np.zeros(1, np.int64)
     for axis, level in zip(order, levels, strict=True):
         if level.scalar(LevelField.IS_SPARSE, "<b"):
-            segments, indices = _indices(level, LevelField.SEGMENTS), _indices(level, LevelField.INDICES)
+            segments = _indices(level, LevelField.SEGMENTS)
+            indices = _indices(level, LevelField.INDICES)
             counts = np.diff(segments)
             if len(counts) != len(positions) or (counts < 0).any() or counts.sum() != len(indices):
                 raise damaged
@@ -79,8 +83,9 @@ def _sparse_positions(name: str, sparsity: Table, shape: tuple[int, ...], allowa
 
 
 def _indices(level: Table, field: int) -> Array:
-    """A union of three vector types, whose tag is the field before it."""
-    vector, dtype = level.table(field), _INDEX_TYPES.get(level.scalar(field - 1, "<B"))
+    """A sparse level's segments or indices. They are a union of three vector types, whose tag is the field before."""
+    vector = level.table(field)
+    dtype = _INDEX_TYPES.get(level.scalar(field - 1, "<B"))
     if vector is None or dtype is None:
         raise Damaged("a sparse constant lacks its indices")
     return vector.array(0, dtype).astype(np.int64)

@@ -68,7 +68,8 @@ def formula(layer: Layer, options: Table | None) -> Formula | None:
 
 def _axes(layer: Layer) -> tuple[int, ...] | None:
     """The axes that the second input names, each once, if it is a constant."""
-    x, axes = layer.input(0), layer.input(1)
+    x = layer.input(0)
+    axes = layer.input(1)
     if x is None or not x.shape or axes is None or axes.load is None or axes.storage not in ("int32", "int64"):
         return None
     return tuple({axis % len(x.shape) for axis in axes.load().ravel().tolist()})

@@ -94,7 +94,8 @@ def settings(op: str, options: Table | None) -> dict[str, Any]:
 
 def describe(bare: Layer, options: Table | None) -> Layer:
     """Give an "other" layer its kind and fields, if they describe it exactly."""
-    op, inputs = bare.op, bare.inputs
+    op = bare.op
+    inputs = bare.inputs
     if op in _OPERAND_ORDER:
         inputs = tuple(bare.input(position) for position in _OPERAND_ORDER[op])
     rescales = op in ("CONCATENATION", "PACK") and bare.outputs[0].storage == "uint8"
@@ -138,7 +139,8 @@ def _with_fields(layer: Layer, options: Table | None) -> Layer | None:
 
 
 def _convolution(layer: Layer, options: Table | None) -> Layer | None:
-    x, weights = _sizes(layer.inputs[0]), _sizes(layer.inputs[1])
+    x = _sizes(layer.inputs[0])
+    weights = _sizes(layer.inputs[1])
     strides = _height_and_width(options, _STRIDE_WIDTH_FIELD, 0)
     dilations = _height_and_width(options, _DILATION_WIDTH_FIELD[layer.op], 1)
     if len(x) != 4 or len(weights) != 4 or min(*strides, *dilations, *weights, x[3]) < 1:
@@ -154,7 +156,8 @@ def _convolution(layer: Layer, options: Table | None) -> Layer | None:
 
 
 def _transpose(layer: Layer) -> Layer:
-    order, rank = layer.input(1), len(_sizes(layer.inputs[0]))
+    order = layer.input(1)
+    rank = len(_sizes(layer.inputs[0]))
     if order is not None and order.load is not None and order.storage in ("int32", "int64"):
         permutation = tuple(axis + rank if axis < 0 else axis for axis in order.load().ravel().tolist())
         if rank and sorted(permutation) == list(range(rank)):
@@ -175,5 +178,5 @@ def _height_and_width(options: Table | None, width_field: int, default: int) -> 
 
 
 def _sizes(tensor: Tensor | None) -> list[int]:
-    """With 0 for a size that is not fixed."""
+    """The tensor's sizes, with 0 for one that is not fixed."""
     return [size.exact or 0 for size in (tensor and tensor.shape) or ()]

@@ -104,7 +104,8 @@ def location(key: str) -> tuple[int, int]:
 
 
 def _buffer(table: Table, data: mmap.mmap | bytes) -> Array:
-    offset, size = table.scalar(BufferField.OFFSET, "<Q"), table.scalar(BufferField.SIZE, "<Q")
+    offset = table.scalar(BufferField.OFFSET, "<Q")
+    size = table.scalar(BufferField.SIZE, "<Q")
     if offset <= 1:
         return table.array(BufferField.DATA, np.uint8)
     if offset + size > len(data):
@@ -127,9 +128,11 @@ def _add_subgraph(model: _Model, number: int, table: Table) -> tuple[tuple[Tenso
     inputs, outputs = (_indices(table, end, len(entries)) for end in (SubgraphField.INPUTS, SubgraphField.OUTPUTS))
     operators = [_operator(model, each, len(entries)) for each in table.tables(SubgraphField.OPERATORS)]
     _check_order(entries, inputs, operators)
-    aliases, biases = _aliases(model, number, entries, operators), _biases(operators)
+    aliases = _aliases(model, number, entries, operators)
+    biases = _biases(operators)
     scope = (table.text(SubgraphField.NAME) or f"subgraph {number}") if number else ""
-    fed, returned = set(inputs), set(outputs)
+    fed = set(inputs)
+    returned = set(outputs)
     tensors = []
     for index, entry in enumerate(entries):
         name = unique_name(f"{entry.name}#{index}" if entry.name in model.names else entry.name, model.names)
@@ -181,10 +184,8 @@ def _operator(model: _Model, table: Table, count: int) -> _Operator:
     code = table.scalar(OperatorField.CODE, "<I")
     if code >= len(model.ops):
         raise Damaged(f"it uses operator code {code}, and lists {len(model.ops)}")
-    inputs, outputs = (
-        _indices(table, OperatorField.INPUTS, count, -1),
-        _indices(table, OperatorField.OUTPUTS, count, -1),
-    )
+    inputs = _indices(table, OperatorField.INPUTS, count, -1)
+    outputs = _indices(table, OperatorField.OUTPUTS, count, -1)
     return _Operator(model.ops[code], inputs, tuple(i for i in outputs if i >= 0), table.table(OperatorField.OPTIONS))
 
 
@@ -234,7 +235,10 @@ def _biases(operators: Sequence[_Operator]) -> set[int]:
 
 
 def _aliases(model: _Model, number: int, entries: list[Entry], operators: list[_Operator]) -> dict[int, list[str]]:
-    """The converter gives the float model's name to only one side of a QUANTIZE or DEQUANTIZE, or adds a suffix."""
+    """Each tensor's other names, by index.
+
+    The converter gives the float model's name to only one side of a QUANTIZE or DEQUANTIZE, or adds a suffix.
+    """
     aliases = {index: [_CONVERTER_SUFFIX.sub("", entry.name)] for index, entry in enumerate(entries)}
     for signature in model.signatures:
         if signature.scalar(SignatureField.SUBGRAPH, "<I") == number:

@@ -36,7 +36,8 @@ class Entry:
     @classmethod
     def read(cls, table: Table, index: int, buffers: Sequence[Array], allowance: Allowance) -> Entry:
         name = table.text(TensorField.NAME) or f"tensor_{index}"
-        sizes, code = table.integers(TensorField.SHAPE), table.scalar(TensorField.TYPE, "<B")
+        sizes = table.integers(TensorField.SHAPE)
+        code = table.scalar(TensorField.TYPE, "<B")
         type_name = TYPES[code] if code < len(TYPES) else ""
         buffer = table.scalar(TensorField.BUFFER, "<I")
         if len(sizes) > MAX_RANK:
@@ -49,7 +50,7 @@ class Entry:
         return cls(table, name, type_name, sizes, load, allowance)
 
     def shape(self, is_input: bool) -> Shape | None:
-        """Older converters leave an unknown shape empty, so that alone does not mean a scalar."""
+        """The tensor's shape, or None if it is unknown. Older converters leave that empty, as a scalar's is."""
         if self.load is not None:
             return shape_of(*self.sizes)
         signature = self.table.integers(TensorField.SHAPE_SIGNATURE)
@@ -62,7 +63,7 @@ class Entry:
         return NUMBER_TYPES.get(self.type_name)
 
     def quantizer(self, entries: Sequence[Entry]) -> Affine | None:
-        """Raises Unreadable."""
+        """The tensor's quantizer, or None if it has none. Raises Unreadable."""
         parameters = self.table.table(TensorField.QUANTIZATION)
         if parameters is None:
             return None
@@ -86,10 +87,8 @@ class Entry:
         """The schemes whose scales and zero points are tensors of their own."""
         if details is None or scheme not in (BLOCKWISE, MULTI_AXIS) or not self.sizes:
             raise Unreadable("its quantization scheme is not one that qinspect knows")
-        block_size, dimensions = (
-            details.scalar(DetailsField.BLOCK_SIZE, "<i"),
-            details.integers(DetailsField.DIMENSIONS),
-        )
+        block_size = details.scalar(DetailsField.BLOCK_SIZE, "<i")
+        dimensions = details.integers(DetailsField.DIMENSIONS)
         scale = self._parameter(details.scalar(DetailsField.SCALES, "<i"), entries).astype(np.float32)
         zero_points = details.scalar(DetailsField.ZERO_POINTS, "<i")
         zero_point = np.zeros((), np.int64) if zero_points < 0 else self._parameter(zero_points, entries)
@@ -97,7 +96,8 @@ class Entry:
             shape = [size if axis in dimensions else 1 for axis, size in enumerate(self.sizes)]
             return Affine(dtype, _shaped(scale, shape), _shaped(zero_point, shape))
         if scheme == BLOCKWISE and dimensions and math.prod(dimensions) == dimensions[-1]:
-            block_size, dimensions = dimensions[-1], ()
+            block_size = dimensions[-1]
+            dimensions = ()
         if scheme == MULTI_AXIS or dimensions or block_size <= 0:
             raise Unreadable("its blocks do not run along its last axis alone")
         shape = [*self.sizes[:-1], -(-self.sizes[-1] // block_size)]
@@ -114,5 +114,5 @@ class Entry:
 
 
 def _shaped(parameter: Array, shape: list[int]) -> Array:
-    """A parameter with the wrong count stays flat, for the rules to report."""
+    """The parameter in this shape. One with the wrong count stays flat, for the rules to report."""
     return parameter.reshape(shape) if min(shape) > 0 and parameter.size == math.prod(shape) else parameter.ravel()

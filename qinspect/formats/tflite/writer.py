@@ -42,7 +42,8 @@ def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
 
 
 def _checked(graph: Graph, edit: Edit) -> tuple[Tensor, Affine]:
-    tensor, new = graph.quantized.get(edit.tensor), edit.quantizer
+    tensor = graph.quantized.get(edit.tensor)
+    new = edit.quantizer
     if tensor is None or not isinstance(old := tensor.quantizer, Affine):
         reason = "the model has no such quantized tensor"
     elif not isinstance(new, Affine):
@@ -57,7 +58,10 @@ def _checked(graph: Graph, edit: Edit) -> tuple[Tensor, Affine]:
 
 
 def _may_regroup(graph: Graph, tensor: Tensor, new: Affine) -> bool:
-    """Only the signed weights and the biases of these operators can have a scale for each channel."""
+    """Whether the tensor may change between one scale and one for each channel.
+
+    Only the signed weights and the biases of convolutions and FULLY_CONNECTED can have the second.
+    """
     takes_both = all(
         layer.op in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED") for layer in graph.consumers(tensor)
     )
@@ -67,14 +71,17 @@ def _may_regroup(graph: Graph, tensor: Tensor, new: Affine) -> bool:
 
 class _Editor:
     def __init__(self, graph: Graph, schema: ModuleType, model: Any) -> None:
-        self._graph, self._schema, self._model = graph, schema, model
+        self._graph = graph
+        self._schema = schema
+        self._model = model
         tensors = [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors or ()]
         self._users = Counter(user.buffer for user in tensors + (model.metadata or []))
 
     def apply(self, tensor: Tensor, quantizer: Affine, reals: Array | None) -> None:
         subgraph, index = location(tensor.key)
         tensors = self._model.subgraphs[subgraph].tensors
-        stored, parameters = tensors[index], tensors[index].quantization
+        stored = tensors[index]
+        parameters = tensors[index].quantization
         if parameters.details is not None:
             quantizer = self._set_details(tensor, quantizer, parameters.details, tensors)
         else:
@@ -88,7 +95,8 @@ class _Editor:
 
     def _set_details(self, tensor: Tensor, quantizer: Affine, details: Any, tensors: list[Any]) -> Affine:
         """Store the parameters in their own tensors, and return the quantizer with its scales as they were rounded."""
-        old, scales = tensor.quantizer, tensors[details.scales]
+        old = tensor.quantizer
+        scales = tensors[details.scales]
         assert isinstance(old, Affine)
         same_blocks = (quantizer.block_size, quantizer.scale.shape) == (old.block_size, old.scale.shape)
         others = [each.quantization.details for each in tensors if each.quantization is not None]
@@ -114,7 +122,7 @@ class _Editor:
 
 
 def _save(model: Any, original: Array, path: Path) -> None:
-    """What lay past the flatbuffer follows the new one, moved as a whole."""
+    """Write the model. What lay past the flatbuffer follows the new one, moved as a whole."""
     operators = [operator for subgraph in model.subgraphs for operator in subgraph.operators or ()]
     outside = [(buffer, "offset", buffer.size) for buffer in model.buffers]
     outside += [(operator, "largeCustomOptionsOffset", operator.largeCustomOptionsSize) for operator in operators]
@@ -134,7 +142,7 @@ def _save(model: Any, original: Array, path: Path) -> None:
 
 
 def _copy_associated_files(original: Path, copy: Path) -> None:
-    """Label maps and vocabularies are a zip archive at the end of the model."""
+    """Copy the label maps and vocabularies, which are a zip archive at the end of the model."""
     if zipfile.is_zipfile(original):
         try:
             with zipfile.ZipFile(original) as source, zipfile.ZipFile(copy, "a") as target:

@@ -53,7 +53,7 @@ class Processor:
         return self._record(path, tokens, ("mask", "segments"), lambda: _as_made(process(path, *texts)), others)
 
     def image_record(self, path: Path) -> Record | None:
-        """None if no preprocessor applies, so that the image is only stretched and scaled."""
+        """An image as its preprocessor prepares it. None if none applies, so that it is only stretched and scaled."""
         process = self._for_images
         if process is None:
             return None

@@ -48,7 +48,10 @@ class _Whisper(_Waveform, frozen=True):
 
 
 class SoundProcessor:
-    """`length` is the size of the input's axis of time. Without a file, sound is fed as it is, at its own rate."""
+    """Turns sound into a model's input.
+
+    `length` is the size of the input's axis of time. Without a file, sound is fed as it is, at its own rate.
+    """
 
     def __init__(self, folder: Folder, file: Path | None, length: Size) -> None:
         self._settings = _Waveform(do_normalize=False) if file is None else _read_settings(folder, file)

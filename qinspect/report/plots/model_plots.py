@@ -164,7 +164,10 @@ _Key = tuple[Axis, Callable[[Sequence[float]], np.ndarray]]
 
 
 def _share_key(heat: HeatMap, shares: Sequence[float]) -> _Key:
-    """It holds square roots, since one large share would leave the rest one colour. The largest is darkest."""
+    """The colour key of a map of shares.
+
+    It holds square roots, since one large share would leave the rest one colour. The largest is darkest.
+    """
     largest = finite_span(tuple(shares))[1] or 1.0
     ticks = [(math.sqrt(share), f"{100 * share:g}%") for share in round_values(0, largest, 4)]
     return Axis(heat.metric, math.sqrt(largest), 0, ticks), lambda values: np.sqrt(np.maximum(values, 0))

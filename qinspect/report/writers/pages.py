@@ -234,7 +234,7 @@ def _characters(size: float, width: float, em: float) -> int:
 
 
 def _wrapped(text: str, size: float, width: float, em: float = 0.56) -> list[str]:
-    """`em` is the mean width of a character, with a little to spare."""
+    """The text as lines that fit this width. `em` is the mean width of a character, with a little to spare."""
     return wrap(drawable(text), _characters(size, width, em), max_lines=_MOST_LINES, break_on_hyphens=False)
 
 

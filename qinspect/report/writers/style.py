@@ -19,7 +19,7 @@ class Style:
         return f"\x1b[{_INKS[ink]}m{text}\x1b[0m" if self.colour and ink and text else text
 
     def line(self, text: str, ink: str = "", *, label: str = "", indent: int = 0) -> str:
-        """`label` starts the line, and takes the ink in place of `text`."""
+        """The text as one painted and wrapped line. `label` starts the line, and takes the ink in place of `text`."""
         whole = inert(f"{label} {text}" if label else text)
         margin = " " * indent
         rows = [margin + whole]

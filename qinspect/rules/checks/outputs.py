@@ -116,7 +116,10 @@ def _before_dequantizing(evidence: Evidence, tensor: Tensor) -> Tensor:
 
 
 def _rounding_noise_db(evidence: Evidence, output: Tensor) -> float | None:
-    """None for indices or sorted detections, which one flipped rounding can change at will."""
+    """The SQNR that rounding alone leaves at an output.
+
+    None for indices or sorted detections, which one flipped rounding can change at will.
+    """
     if output.quantizer is None and "int" in output.storage:
         return None
     for result in evidence.measurements.unoptimized:

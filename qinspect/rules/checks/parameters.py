@@ -18,7 +18,7 @@ _FIND_THE_NAN = "look for NaN or Inf in the float weights and the calibration da
 
 
 def _precedence(quantized: Quantized) -> float:
-    """A bias's scale is derived from others, so its fault is usually theirs."""
+    """The harm by which a hit is ordered. A bias comes last, as its scale is derived from others."""
     return float(quantized.tensor.role != "bias")
 
 

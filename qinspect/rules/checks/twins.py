@@ -126,7 +126,10 @@ def _has_pattern(mismatch: Mismatch) -> bool:
 def _severity(
     each: _Compared, mismatch: Mismatch, is_moved: bool, usual_output: float, grade: judge.Grade | None
 ) -> Severity | None:
-    """`usual_output` is the size of a typical layer's result, for inputs of size 1."""
+    """How grave a constant's mismatch is, or None if it is not reported.
+
+    `usual_output` is the size of a typical layer's result, for inputs of size 1.
+    """
     assert each.fit.sqnr_db is not None
     is_whole = 2 * mismatch.count > each.fit.rows
     is_beyond_methods = mismatch.rounding_sqnr_db - mismatch.sqnr_db > _BEYOND_METHODS_DB

@@ -24,7 +24,7 @@ class Knob:
 def _choice(
     label: str, field: str, values: Mapping[str, Any], read: Callable[[Settings, Preview], Any], **also: Any
 ) -> Knob:
-    """`values` are the field's, by their words. `also` resets other fields."""
+    """A knob that steps through a field's `values`, which are by their words. `also` resets other fields."""
 
     def text(settings: Settings, preview: Preview) -> str:
         now = read(settings, preview)

@@ -72,7 +72,7 @@ def made_up_sample(study: Study, tensors: Sequence[Tensor], inputs: Collection[T
 
 
 def _made_up_input(graph: Graph, tensor: Tensor, generator: np.random.Generator) -> Array:
-    """Integers are all 1, which is a valid token, mask and index."""
+    """Random values for one of the model's inputs. Integers are all 1, which is a valid token, mask and index."""
     if tensor.shape is None or not tensor.storage:
         raise FileError(graph.path, f"it does not state the type and rank of {tensor.name!r}; give --inputs")
     usual = _IMAGE_SIZE if len(tensor.shape) >= 4 else _SEQUENCE_SIZE

@@ -17,7 +17,8 @@ from qinspect.analysis.study.study import Study, StudySpec
 from qinspect.inputs import Batch
 from qinspect.telemetry import disable_telemetry
 
-_SHARE_BATCHES, _SHARE_BYTES = 32, 2**25
+_SHARE_BATCHES = 32
+_SHARE_BYTES = 2**25
 
 
 @lru_cache(maxsize=4)

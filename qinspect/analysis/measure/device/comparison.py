@@ -22,7 +22,10 @@ _UNTOUCHED_EVERY = 4
 
 
 class DeviceComparison:
-    """A device that refuses the model costs no other measurement: its error waits in `failure`."""
+    """A device's comparison over all batches.
+
+    A device that refuses the model costs no other measurement: its error waits in `failure`.
+    """
 
     def __init__(self, study: Study, plan: OutputPlan, device: str | None, dumps: Path | None) -> None:
         self.failure: RunError | None = None
@@ -40,7 +43,7 @@ class DeviceComparison:
         self._samples_left_out = 0
 
     def add(self, batch: Batch, on_cpu: Values) -> None:
-        """`on_cpu` holds the real values of the CPU's outputs for the batch."""
+        """Compare the device on one batch. `on_cpu` holds the real values of the CPU's outputs for the batch."""
         try:
             if self.failure is None:
                 self._add(batch, on_cpu)

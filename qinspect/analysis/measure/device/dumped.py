@@ -150,7 +150,10 @@ class DumpedDevice:
                 yield source.values(cursor.numbers(source, spans, self._rows, reading.layout.sample_axis), reading)
 
     def _refuse_odd_widths(self, settling: Settling) -> None:
-        """A raw file of half or twice the right size passes for another type, but then nothing agrees with it."""
+        """Raise FileError for a raw file of the wrong size.
+
+        A raw file of half or twice the right size passes for another type, but then nothing agrees with it.
+        """
         widths = Counter(source.raw_width for source in self._computed if source.raw_width)
         for source in self._computed:
             if source.raw_width in (None, source.dtype.itemsize, *(width for width, _ in widths.most_common(1))):

@@ -111,7 +111,8 @@ class Explainer:
         rests: dict[str, Session] = {}
         for layer in stretch.layers:
             for suspicion in self._suspicions(layer, values):
-                key, stored = suspicion.tensor.key, suspicion.stored
+                key = suspicion.tensor.key
+                stored = suspicion.stored
                 if key in aliases or np.array_equal(stored, values[key]):
                     continue
                 if key != end.key:
@@ -138,7 +139,8 @@ def _shows_through_noise(suspicion: Suspicion, found: Difference, left: Differen
     most = _LEFT_BY_TRUNCATION if suspicion.kind == "truncation" else _LEFT_IN_NOISE
     if suspicion.kind == "rounding" or left.mean_square > most * found.mean_square:
         return False
-    before, after = found.dense(), left.dense()
+    before = found.dense()
+    after = left.dense()
     gains = np.square(before) - np.square(after)
     fit = gains.sum() / np.square(before - after).sum()
     return bool(_FITS[0] < fit < _FITS[1] and gains.sum() > _DEVIATIONS * np.linalg.norm(gains))

@@ -84,7 +84,7 @@ class LayerJudge:
         return NoisyModel(self._engine, [case.stretch for case in self._cases], self._known)
 
     def add(self, values: Values, first_sample: int) -> None:
-        """`values` holds one batch's inputs, and the device's tensors for it."""
+        """Judge each stretch on one batch. `values` holds one batch's inputs, and the device's tensors for it."""
         expected = self._session.run(values) if self._cases else {}
         found = {}
         for case in self._cases:

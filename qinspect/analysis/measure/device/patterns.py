@@ -59,7 +59,7 @@ def channel_axis_of(graph: Graph, rank: int) -> int:
 
 
 def _few_channels(channels: Array, count: int) -> tuple[int, ...]:
-    """Those with errors, the most first, if they are under half of all and each has several."""
+    """The channels with errors, worst first. Empty unless they are under half of all, and each has several."""
     errors = np.bincount(channels, minlength=count)
     hit = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)]
     return tuple(hit.tolist()) if 2 * len(hit) <= count and len(channels) >= 4 * len(hit) else ()
@@ -77,7 +77,8 @@ def _on_the_borders(indices: tuple[Array, ...], shape: tuple[int, ...], channel_
 
 def _as_a_line(device: Array, model: Array) -> str:
     unclamped = (device > device.min()) & (device < device.max()) & (model > model.min()) & (model < model.max())
-    x, y = model[unclamped].astype(np.float64), device[unclamped].astype(np.float64)
+    x = model[unclamped].astype(np.float64)
+    y = device[unclamped].astype(np.float64)
     if len(x) < _FEWEST_ERRORS or not x.var():
         return ""
     gain, offset = np.polyfit(x, y, 1)

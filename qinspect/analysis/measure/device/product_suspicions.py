@@ -122,7 +122,7 @@ class SuspectProduct:
             yield "other-parameters", description, self._result(sums * (written.step / self._step))
 
     def _of_input_rounding(self) -> Guesses:
-        """Levels of 16 bits stand in for the float input."""
+        """The results if the layer takes its input in float, for which levels of 16 bits stand in."""
         if self._unrounded is not None and 0 < (peak := float(np.abs(self._unrounded).max(initial=0))) < np.inf:
             fine_step = peak / _INT16_TOP
             levels = (np.rint(self._unrounded / fine_step) + _INT16_TOP).astype(np.uint16)
@@ -144,7 +144,10 @@ class SuspectProduct:
             yield "dropped-zero-point", "ignores the zero point of its weights", self._result(sums)
 
     def _of_pairs(self) -> Guesses:
-        """Kernels pair neighbouring channels at one tap, or neighbours in a row of all taps or of all channels."""
+        """The results if pairs of products saturate.
+
+        Kernels pair neighbouring channels at one tap, or neighbours in a row of all taps or of all channels.
+        """
         if self._x.dtype != np.uint8 or self._codes.dtype != np.int8:
             return
         no_zero = np.zeros(1, np.int64)
@@ -196,7 +199,7 @@ class SuspectProduct:
             yield "float16", "computes it in float16, which its results overflow", spilled
 
     def _of_layout(self) -> Guesses:
-        """Here only this layer misreads its input, and a skip connection still reads it rightly."""
+        """The results if this layer alone misreads a layout, and a skip connection reads it rightly."""
         for order, x in other_layouts(self._x):
             if not np.array_equal(x, self._x):
                 sums = self._summed(x, self._zero).exact()

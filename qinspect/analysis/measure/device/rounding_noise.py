@@ -57,7 +57,7 @@ class NoisyModel:
         return ends
 
     def _nudged(self, tensors: Iterable[Tensor], values: Values, leaning: float) -> dict[str, Array]:
-        """A tensor's lowest and highest value stay, since those are mostly clamped and not rounded."""
+        """The tensors with some values moved by a step. The lowest and highest stay, as they are mostly clamped."""
         nudged = {}
         for tensor in tensors:
             stored = nudged[tensor.key] = values[tensor.key]

@@ -28,7 +28,7 @@ _EDGES = np.concatenate([-_UPPER_EDGES[::-1], _UPPER_EDGES])
 
 @dataclass(frozen=True, eq=False)
 class Difference:
-    """Only the values that differ are kept, as most are equal on a healthy device."""
+    """Where two runs' values of a tensor differ, and by how many steps. Most are equal on a healthy device."""
 
     shape: tuple[int, ...]
     size: int
@@ -78,7 +78,8 @@ def difference(tensor: Tensor, got: Array, expected: Array) -> Difference:
         expected = expected.astype(np.float32, copy=False)
         whole = np.rint((got - expected) / step_of(tensor, expected)).ravel()
         places = np.flatnonzero(whole)
-        one, other = got.ravel()[places], expected.ravel()[places]
+        one = got.ravel()[places]
+        other = expected.ravel()[places]
         alike = (one == other) | (np.isnan(one) & np.isnan(other)) | ((one < _MASKED) & (other < _MASKED))
         places = places[~alike]
         steps = np.nan_to_num(whole[places], nan=MOST_STEPS).clip(-MOST_STEPS, MOST_STEPS)
@@ -141,7 +142,7 @@ class StepMeter:
         return self._sum / self.size
 
     def histogram(self) -> Histogram:
-        """It is centred on 0, and reaches as far as the largest difference, or one step."""
+        """The histogram of the differences, centred on 0. It reaches as far as the largest, or one step."""
         middle = len(self._counts) // 2
         counts = self._counts.copy()
         counts[middle] = self.size - counts.sum()

@@ -40,7 +40,10 @@ class Stretch:
 
     @cached_property
     def is_comparable(self) -> bool:
-        """Indices and sorted values are not, since one rounding can change them at will."""
+        """Whether its end can be compared.
+
+        Indices and sorted values cannot, since one rounding changes them at will.
+        """
         return is_real(self.end) and not any(map(selects, self.layers))
 
     @cached_property

@@ -60,7 +60,7 @@ class PredictionMeter:
         return surprise
 
     def _add(self, position: int, logits: torch.Tensor, expected: torch.Tensor | None) -> None:
-        """`position` is that of the token which the first row predicts."""
+        """Score some rows of logits. `position` is that of the token which the first row predicts."""
         actual = self._chunks.tokens[self.count, position : position + len(logits), None]
         ours = logits.log_softmax(1)
         self._surprise[0] -= ours.gather(1, actual).sum()

@@ -42,7 +42,10 @@ class StreamMeter:
             self._distances[block].update(got.contiguous().numpy(), expected.contiguous().numpy())
 
     def results(self, outputs_agree: bool) -> tuple[BlockResult, ...]:
-        """If the outputs agree though no block's stream is like the reference's, it was rotated, and has no error."""
+        """A result for each block.
+
+        If the outputs agree though no block's stream is like the reference's, it was rotated, and has no error.
+        """
         is_rotated = outputs_agree and all(abs(each.cosine) < _UNRELATED for each in self._distances.values())
         distances = {} if is_rotated else self._distances
         return tuple(self._result(block, peaks, distances.get(block)) for block, peaks in self._peaks.items())

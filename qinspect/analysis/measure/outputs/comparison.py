@@ -14,7 +14,10 @@ from qinspect_kernels.number_types import Array
 
 
 class OutputComparison:
-    """It streams, pickles and merges. Runs hold real values under the model's keys, as an OutputReader gives them."""
+    """The meters of all of a model's outputs.
+
+    It streams, pickles and merges. Runs hold real values under the model's keys, as an OutputReader gives them.
+    """
 
     def __init__(self, plan: OutputPlan) -> None:
         self._padding = plan.padding

@@ -167,7 +167,7 @@ class OutputMeter:
 
     @np.errstate(all="ignore")
     def result(self, name: str) -> OutputResult | None:
-        """None if nothing was compared."""
+        """The output's figures, or None if nothing was compared."""
         sums, reading = self._sums, self.reading
         count = sums["rows"]
         if self.gap or not (count or self._distances):

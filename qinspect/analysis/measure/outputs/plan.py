@@ -28,7 +28,7 @@ FloatRun = Callable[[Batch], Values]
 
 @dataclass(frozen=True)
 class OutputPlan:
-    """It holds no Tensor, so that it pickles."""
+    """How each output is compared. It holds no Tensor, so that it pickles."""
 
     readings: dict[str, tuple[Reading, ...]]
     """By output name, the tensors that stand for it. There are none if the float model gives no such output."""

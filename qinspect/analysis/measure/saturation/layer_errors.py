@@ -165,5 +165,8 @@ class LayerErrors:
 
 
 def _packed(codes: Array, window: Window | None = None) -> PackedFilters:
-    """Kernels multiply the raw codes, and correct for a zero point afterwards, so it has no part in the error."""
+    """The codes as filters with no zero point.
+
+    Kernels multiply the raw codes, and correct for a zero point afterwards, so it has no part in the error.
+    """
     return PackedFilters(codes, np.zeros(1, np.int64), None, window, _UINT8)

@@ -33,9 +33,10 @@ def rank_by_importance(study: Study, tick: Callable[[], object]) -> tuple[dict[s
 
 @np.errstate(all="ignore")
 def _relative_error(weight: PairedWeight, importance: Array) -> float:
-    """Inputs are taken to be uncorrelated. A weight that is not finite gets Inf.
+    """The mean over a weight's rows of the squared error over the squared result.
 
-    Each row counts alike and at most as lost, since a few outlier rows would otherwise hide the rest.
+    Inputs are taken to be uncorrelated. A weight that is not finite gets Inf. Each row counts alike and at most as
+    lost, since a few outlier rows would otherwise hide the rest.
     """
     assert weight.open is not None
     rows = weight.open()

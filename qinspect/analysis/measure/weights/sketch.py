@@ -27,7 +27,8 @@ def weight_sketch(values: Array, channels: Channels) -> Sketch:
         values, axis = values.T, values.ndim - 1 - axis
     cube = values.reshape(int(np.prod(values.shape[:axis])), values.shape[axis], -1)
     if cube.size <= 2 * _POINTS:
-        places, weights = np.arange(cube.size), np.ones(cube.size)
+        places = np.arange(cube.size)
+        weights = np.ones(cube.size)
     else:
         places, weights = _draw_points(cube, np.nan_to_num(np.maximum(-channels.minimum, channels.maximum), neginf=0))
     # The extremes are already counted, so they weigh next to nothing.
@@ -35,7 +36,8 @@ def weight_sketch(values: Array, channels: Channels) -> Sketch:
     points = np.append(cube.take(places), [channels.minimum[ends[0]], channels.maximum[ends[1]]]).astype(np.float32)
     order = np.argsort(points)
     order = order[np.isfinite(points[order])]
-    weights, owners = np.append(weights, [1e-6, 1e-6]), np.append(_channels_of(places, cube), ends)
+    weights = np.append(weights, [1e-6, 1e-6])
+    owners = np.append(_channels_of(places, cube), ends)
     return Sketch(points[order], weights[order], owners[order].astype(np.int32))
 
 
@@ -49,7 +51,8 @@ def _draw_points(cube: Array, reach: Array) -> tuple[Array, Array]:
     odds = _mean_odds(np.ones(count), np.square(reach, dtype=np.float64))
     channels = _systematic_sample(odds * _POINTS)
     outer, inner = np.divmod((_scattered(channels.size) * before * after).astype(np.intp), after)
-    body, body_weights = (outer * count + channels) * after + inner, before * after / (odds[channels] * _POINTS)
+    body = (outer * count + channels) * after + inner
+    body_weights = before * after / (odds[channels] * _POINTS)
 
     sizes = np.abs(cube.take(body))
     in_own_channel = reach * np.quantile(np.nan_to_num(sizes / reach[channels]), 1 - _TAIL_SHARE)
@@ -58,7 +61,8 @@ def _draw_points(cube: Array, reach: Array) -> tuple[Array, Array]:
     in_body = sizes <= edge[channels]
     tail = np.flatnonzero((cube > edge[:, None]) | (cube < -edge[:, None]))
     sizes = np.nan_to_num(np.abs(cube.take(tail), dtype=np.float64), posinf=0)
-    squares, shares = np.square(sizes), np.nan_to_num(np.square(sizes / reach[_channels_of(tail, cube)]))
+    squares = np.square(sizes)
+    shares = np.nan_to_num(np.square(sizes / reach[_channels_of(tail, cube)]))
     chances = np.minimum(_mean_odds(squares, squares * shares * shares, np.square(squares * squares)) * _POINTS, 1)
     chosen = _systematic_sample(chances)
     return np.append(body[in_body], tail[chosen]), np.append(body_weights[in_body], 1 / chances[chosen])

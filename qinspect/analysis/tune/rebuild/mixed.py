@@ -72,7 +72,7 @@ class MixedConvolutions:
 
 
 def _intake(seen: Channels, readers: Sequence[Site]) -> Intake:
-    """It has no shift, since a convolution pads its input with zeros."""
+    """How these convolutions round their input. It has no shift, since a convolution pads its input with zeros."""
     peaks = seen.likely_peak
     is_depthwise = all(groups_of(site) == len(peaks) > 1 for site in readers)
     if is_depthwise and seen.peak.any():

@@ -75,7 +75,10 @@ class Rounder:
         return Codes(codes, scale)
 
     def _round(self, exact: Array, feedback: Array) -> Array:
-        """`exact` is [inputs, outputs], in steps."""
+        """The weights' codes, each rounded with the errors of those before it fed back.
+
+        `exact` is [inputs, outputs], in steps.
+        """
         top = _PAIR_TOP // 2 if self._headroom == "half" else _TOP
         codes = np.empty_like(exact)
         errors = np.empty_like(exact)

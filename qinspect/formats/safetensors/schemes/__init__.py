@@ -72,7 +72,7 @@ _SCHEMES: dict[str, type[Scheme]] = {
 
 
 def scheme_of(checkpoint: Checkpoint) -> Scheme:
-    """Raises UnreadScheme, or msgspec.ValidationError."""
+    """The scheme that the checkpoint's config declares. Raises UnreadScheme, or msgspec.ValidationError."""
     settings = checkpoint.settings
     method = checkpoint.method
     if not settings:

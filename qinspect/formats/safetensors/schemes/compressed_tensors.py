@@ -106,7 +106,7 @@ class CompressedTensors(Scheme):
 
     @cached_property
     def _named(self) -> dict[str, _Group]:
-        """By target. Of two groups with the same target, the later wins."""
+        """The group of each target. Of two groups with the same target, the later wins."""
         return {target: group for group in self._groups for target in group.targets}
 
     @cached_property

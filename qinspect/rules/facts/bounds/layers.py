@@ -37,7 +37,10 @@ Transfer = Callable[["Bounds", Layer], Interval]
 
 
 def _pair(operation: Callable[[Interval, Interval], Interval], first: int = 0, limits: bool = False) -> Transfer:
-    """Unless one operand `limits` the other, an unbounded one settles the result, and constants need not be read."""
+    """The transfer of a layer with two operands.
+
+    Unless one operand `limits` the other, an unbounded one settles the result, and constants need not be read.
+    """
 
     def transfer(bounds: Bounds, layer: Layer) -> Interval:
         a = bounds.of(layer.input(first))
@@ -75,7 +78,10 @@ def _scale(bounds: Bounds, layer: Layer) -> Interval:
 
 
 def _pool(bounds: Bounds, layer: Layer) -> Interval:
-    """A pool does not say which axis holds channels, so it is taken to be that of the model's convolutions."""
+    """Bounds on a pool's result.
+
+    A pool does not say which axis holds channels, so it is taken to be that of the model's convolutions.
+    """
     x = _same(bounds, layer)
     if x.shape and (axis_of(x) != bounds.channel_axis or size_on(layer.outputs[0], axis_of(x)) != x.shape[0]):
         x = x.hull()
@@ -83,7 +89,10 @@ def _pool(bounds: Bounds, layer: Layer) -> Interval:
 
 
 def _mean(bounds: Bounds, layer: Layer) -> Interval:
-    """The channels survive if no other dimension of the input has their size, and one of the output does."""
+    """Bounds on a mean.
+
+    The channels survive if no other dimension of the input has their size, and one of the output does.
+    """
     x = _same(bounds, layer)
     source = layer.input(0)
 
@@ -162,7 +171,7 @@ def _product(bounds: Bounds, layer: Layer) -> Interval:
 
 
 def _wrapped(product: Product) -> Interval:
-    """A sum that overflows changes its sign, but does not grow."""
+    """Bounds on sums that overflow. They change their sign, but do not grow."""
     assert product.overflow is not None
     unit = 1.0 if product.layer.accumulates else inf if product.unit is None else float(product.unit.max())
     has_float_bias = product.bias is None and product.layer.input(2) is not None
@@ -171,7 +180,10 @@ def _wrapped(product: Product) -> Interval:
 
 
 def _sums(bounds: Bounds, product: Product, x: Interval, error: float) -> Interval:
-    """`error` covers float32 sums in any order, the runtime's and ours, as a share of the terms' magnitudes."""
+    """Bounds on a layer's sums of products.
+
+    `error` covers float32 sums in any order, the runtime's and ours, as a share of the terms' magnitudes.
+    """
     x = x.widened(x.magnitude * error)
     if product.filters:
         return product.filters.products(x)
