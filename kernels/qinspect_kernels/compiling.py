@@ -12,9 +12,13 @@ from zlib import crc32
 import numpy as np
 from numba import from_dtype, njit, types
 from numba.core.caching import FunctionCache
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 
-OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+from qinspect_kernels.pipelines import HelperCompiler, KernelCompiler
+
+_KERNEL: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
+OPTIONS: Any = _KERNEL | {"pipeline_class": HelperCompiler}
+"""Numba's options for a function that only kernels call."""
 
 helper: Any = register_jitable(forceinline=True, **OPTIONS)
 """Makes a function callable from kernels. It may not allocate, which spares it all reference counting."""
@@ -22,6 +26,12 @@ stage = register_jitable(**OPTIONS)
 """The same for a function that holds a whole loop, and is not worth inlining."""
 
 Kernel = Callable[..., Any]
+
+
+def specialised(function: Any) -> Any:
+    """Returns the function, made a `stage` that is compiled apart for each set of constant arguments."""
+    overload(function, prefer_literal=True, jit_options=OPTIONS, strict=False)(lambda *_: function)
+    return function
 
 
 @cache
@@ -40,7 +50,7 @@ def compile_kernel(function: Any, variant: str, *arguments: Any) -> Kernel:
     try:
         return _compile_cached(own, arguments)
     except (OSError, RuntimeError):  # the cache is full or unwritable
-        return njit(arguments, nogil=True, **OPTIONS)(own)
+        return njit(arguments, nogil=True, **_KERNEL)(own)
 
 
 def _compile_cached(function: Any, arguments: tuple[Any, ...]) -> Kernel:
@@ -55,7 +65,7 @@ def _compile_cached(function: Any, arguments: tuple[Any, ...]) -> Kernel:
     if not record.is_file() or record.read_bytes() != _checksum(files):
         for file in files:
             file.unlink(missing_ok=True)
-    compiled = njit(arguments, cache=True, nogil=True, **OPTIONS)(function)
+    compiled = njit(arguments, cache=True, nogil=True, **_KERNEL)(function)
     if compiled.stats.cache_misses:
         with suppress(OSError):  # the next run then compiles again
             record.write_bytes(_checksum(sorted(folder.glob(pattern))))

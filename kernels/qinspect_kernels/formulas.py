@@ -134,8 +134,13 @@ def by_side(x: Any, p: Any, below: Any, above: Any, inside: Any) -> Any:
     return select(x <= low, below, select(x > high, above, inside))
 
 
+def range_nearest(x: Any, ratio: Any, p: Any, form: Any) -> Any:
+    """The code of an x inside the input range, which is all that `range_output` needs."""
+    return np.rint(ratio)
+
+
 def range_round(x: Any, ratio: Any, p: Any, form: Any) -> Any:
-    return by_side(x, p, form.qmin, form.top, np.rint(ratio))
+    return by_side(x, p, form.qmin, form.top, range_nearest(x, ratio, p, form))
 
 
 def range_real(code: Any, p: Any, form: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Sixteen numbers as one Numba value, so that a kernel is vectorised by construction.
+"""A register of numbers as one Numba value, so that a kernel is vectorised by construction.
 
 Lanes take Python's operators, `abs`, `min`, `max`, `astype`, NumPy's roundings and `select`, so one formula serves
 arrays and kernels. A scalar operand is repeated in the lanes' type. LLVM maps them to whatever registers the CPU has.
@@ -18,9 +18,13 @@ from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, bou
 from numba.extending import lower_builtin, models, register_model
 
 from qinspect_kernels.compiling import helper
+from qinspect_kernels.cpu import VECTOR_BYTES
 from qinspect_kernels.formulas import binade, select
 
-LANES = 16
+LANES = VECTOR_BYTES // 4
+"""As many as one register holds of float32: 16 with AVX-512, and otherwise 8."""
+MOST_LANES = 16
+"""What is pickled has room for this many, so that it means the same on every CPU."""
 INT32 = ir.IntType(32)
 intrinsic: Any = extending.intrinsic  # its type hints count the typing context as an argument of each call
 
@@ -116,6 +120,10 @@ def bits_of(value: Any) -> Any:
     """Float32 lanes' bit patterns, as int32."""
 
 
+def from_bits(bits: Any) -> Any:
+    """The float32 lanes that have these bit patterns."""
+
+
 def float64_bits(value: Any) -> Any:
     return np.asarray(value, np.float64).view(np.int64)
 
@@ -143,6 +151,7 @@ _define(select, 3, ir.IRBuilder.select, masks=1)
 _define(multiply_add, 3, _llvm("fmuladd"))
 _define(binade, 1, _binade)
 _define(bits_of, 1, lambda builder, a: builder.bitcast(a, vector_of(INT32)), types.int32)
+_define(from_bits, 1, lambda builder, a: builder.bitcast(a, vector_of(ir.FloatType())), types.float32)
 _define(float64_bits, 1, lambda builder, a: builder.bitcast(a, vector_of(ir.IntType(64))), types.int64)
 
 

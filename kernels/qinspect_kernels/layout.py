@@ -1,6 +1,7 @@
 """Lining a grid's parameters up with a flat tensor, so that one compiled loop serves every granularity.
 
-A kernel walks the tensor in chunks that stay in the L1 cache, and first spreads each chunk's parameters, one per value.
+A kernel walks the tensor in chunks that stay in the L1 cache, and reads each chunk's parameters where they lie.
+Only if their runs do not line up with the lanes are they first spread out, one per value.
 """
 
 from collections.abc import Sequence
@@ -13,17 +14,21 @@ import numpy as np
 from qinspect_kernels.compiling import helper, stage
 from qinspect_kernels.formulas import form_of, scheme_of
 from qinspect_kernels.grids import Grid
-from qinspect_kernels.lanes import LANES
-from qinspect_kernels.memory import load, load_floats, store
+from qinspect_kernels.lanes import LANES, MOST_LANES
+from qinspect_kernels.memory import address_of, load_floats, load_from, store
 from qinspect_kernels.number_types import Array
 
 CHUNK = 512
-PADDED = CHUNK + LANES
+PADDED = CHUNK + MOST_LANES
 """A chunk's buffers have room for one load or store that starts at their last value."""
-SPREAD = np.dtype([("values", "f4", 4 * PADDED), ("until", "i8")], align=True)
-"""`values` hold good for any chunk that ends by index `until`, which starts at 0."""
-SHORT_RUN = 2 * LANES
+SPREAD = np.dtype([("values", "f4", 4 * PADDED)], align=True)
+"""Room for a copy of each parameter for each of a chunk's values."""
+SHORT_RUN = 32
 """Fewer values in a row than this waste most of the work on a set of lanes."""
+_SHORTEST_CUT = CHUNK // 4
+"""A chunk ends with its row if rows are at least this long. Shorter chunks would cost more than spreading does."""
+_PACE_BITS = 20
+"""With this many bits of 1 / run, multiplying divides exactly for runs of up to a chunk and places of up to two."""
 _LONG_ROW = 4 * CHUNK
 _LOADABLE = frozenset(map(np.dtype, ("int8", "uint8", "int16", "uint16", "int32")))
 
@@ -58,7 +63,7 @@ class Broadcast:
         self._block = block
 
     def over(self, shape: Shape) -> tuple[Array, Array]:
-        """The parameters and the layout that `spread_parameters` takes for a tensor of this shape."""
+        """The parameters and the layout that `next_chunk` takes for a tensor of this shape."""
         picks, layout = _long_plan(shape, self._entries, self._block)
         return self.parameters if picks is None else self.parameters.take(picks, 1), layout
 
@@ -76,6 +81,15 @@ class PreparedGrid(Broadcast):
     def rescales(self) -> bool:
         """Whether some entry of a FakeQuantize has an output range other than its input range."""
         return self.scheme == "range" and not np.array_equal(self.parameters[:2], self.parameters[2:], True)
+
+
+def rows_over(grid: Grid, shape: Shape) -> tuple[tuple[Array, ...], Array]:
+    """The same as `PreparedGrid(grid).over(shape)` for a single use, with each parameter left where it is."""
+    if len({np.shape(values) for values in grid.parameters}) > 1:
+        raise ValueError(f"a grid's parameters need one shape, not {[np.shape(values) for values in grid.parameters]}")
+    picks, layout = _long_plan(shape, np.shape(grid.parameters[0]), grid.block)
+    rows = map(flat, map(np.asarray, grid.parameters))
+    return tuple(rows if picks is None else (row.take(picks) for row in rows)), layout
 
 
 @lru_cache(512)
@@ -124,35 +138,77 @@ def _plan(shape: Shape, entries: Shape, block: tuple[int, int] | None) -> Array:
 
 
 @stage
-def spread_parameters(spread: Any, parameters: Any, layout: Any, first: int, count: int) -> None:
-    """Give each of `count` values, from index `first` on, its own copy of its parameters."""
-    if first + count <= spread.until:
-        return
+def next_chunk(spread: Any, parameters: Any, layout: Any, first: int, stop: int) -> Any:
+    """The length of the chunk that begins at index `first`, and the cursor with which `parameters_at` reads for it.
+
+    The cursor is (addresses, phase, pace). With a pace of 0, each value has an entry of its own. Otherwise a set of
+    lanes shares one, which is `(at + phase) * pace >> _PACE_BITS` entries on.
+    """
     columns, run, starts = layout[0], layout[1], layout.size - 2
-    first_row, first_column = first // columns, first % columns
-    first_start, first_entry, first_left = first_row % starts, first_column // run, run - first_column % run
-    spread.until = first + min(first_left, columns - first_column)
-    for which in range(parameters.shape[0]):
-        values, start, column, entry, left = parameters[which], first_start, first_column, first_entry, first_left
-        at, end = which * PADDED, which * PADDED + count
-        while at < end:
-            row_end = min(end, at + columns - column)
-            entry += layout[2 + start]
-            if run == 1:
-                for to in range(at, row_end, LANES):
-                    store(spread.values, to, load_floats(values, entry + to - at, values.size))
-            else:
-                while at < row_end:
-                    run_end, value = min(at + left, row_end), values[entry]
-                    while at < run_end:
-                        store(spread.values, at, value)
-                        at += LANES
-                    at, entry, left = run_end, entry + 1, run
-            at, column, entry, left = row_end, 0, 0, run
-            start = start + 1 if start + 1 < starts else 0
+    count = CHUNK if first + CHUNK < stop else stop - first
+    start, column, entry, left = 0, first, 0, run - first
+    if left < count:
+        start, column = first // columns % starts, first % columns
+        entry, left = column // run, run - column % run
+    if (column + count > columns) & (columns >= _SHORTEST_CUT) & (columns % MOST_LANES == 0):
+        count = columns - column
+    period = run if run < CHUNK else CHUNK
+    if count <= left:
+        phase, pace = 0, 1
+    elif (run | left) % LANES == 0:
+        phase, pace = period - left, (1 << _PACE_BITS) // period + 1
+    else:
+        phase = pace = 0
+    if (column + count <= columns) & ((pace > 0) | ((run == 1) & (count % LANES == 0))):
+        return count, (_addresses_of(parameters, layout[2 + start] + entry), phase, pace)
+    for which in range(len(parameters)):
+        _spread_out(spread.values, which * PADDED, count, parameters[which], layout, start, column, entry, left)
+    address, pitch = address_of(spread.values, 0), 4 * PADDED
+    return count, ((address, address + pitch, address + 2 * pitch, address + 3 * pitch), 0, 0)
 
 
 @helper
-def parameters_at(spread: Any, at: int) -> Any:
-    values = spread.values
-    return load(values, at), load(values, PADDED + at), load(values, 2 * PADDED + at), load(values, 3 * PADDED + at)
+def _addresses_of(parameters: Any, entry: int) -> Any:
+    """The address of an entry in each of four parameters. Two parameters are taken twice."""
+    last = len(parameters) - 1
+    return (
+        address_of(parameters[0], entry),
+        address_of(parameters[1], entry),
+        address_of(parameters[last - 1], entry),
+        address_of(parameters[last], entry),
+    )
+
+
+@helper
+def _spread_out(
+    copies: Any, at: int, count: int, values: Any, layout: Any, start: int, column: int, entry: int, left: int
+) -> None:
+    """Write one parameter for each of `count` values. The first lies in this column, with `left` to go in its run."""
+    columns, run, end = layout[0], layout[1], at + count
+    while at < end:
+        row_end = at + columns - column
+        row_end = row_end if row_end < end else end
+        entry += layout[2 + start]
+        while at < row_end:
+            if run == 1:
+                store(copies, at, load_floats(values, entry, values.size))
+                at, entry = at + LANES, entry + LANES
+            else:
+                store(copies, at, values[entry])
+                step = left if left < LANES else LANES
+                at, entry, left = at + step, entry + (step == left), run if step == left else left - step
+        at, column, entry, left = row_end, 0, 0, run
+        start = start + 1 if start + 3 < layout.size else 0
+
+
+@helper
+def shares_one_entry(cursor: Any) -> bool:
+    """Whether all of the chunk's values have the same parameters."""
+    return cursor[2] == 1
+
+
+@helper
+def parameters_at(cursor: Any, at: int) -> Any:
+    """Four sets of lanes, for the values from `at` on in the chunk. Those beyond the grid's own hold anything."""
+    addresses, phase, pace = cursor
+    return load_from(addresses, (at + phase) * pace >> _PACE_BITS if pace else at, pace != 0)

@@ -11,7 +11,7 @@ from qinspect_kernels.lanes import INT32, LANES, Lanes, as_lanes, call_llvm, int
 _CACHE_LINE = 64
 
 
-def _address(context: Any, builder: Any, kind: Any, values: Any, count: Any) -> Any:
+def pointer_to(context: Any, builder: Any, kind: Any, values: Any, count: Any) -> Any:
     """The address of `count` elements, from an intrinsic's arguments, which begin with the array and the start."""
     array = context.make_array(kind)(context, builder, values[0])
     start = values[1]
@@ -30,17 +30,17 @@ def _first(context: Any, builder: Any, count: Any) -> Any:
 @intrinsic
 def load(typing: Any, array: Any, start: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, values, cgutils.intp_t(LANES)), align=1)
+        return builder.load(pointer_to(context, builder, array, values, cgutils.intp_t(LANES)), align=1)
 
     return Lanes(array.dtype)(array, types.intp), emit
 
 
 @intrinsic
 def store(typing: Any, array: Any, start: Any, value: Any) -> Any:
-    """Write lanes of the array's type, or a scalar sixteen times."""
+    """Write lanes of the array's type, or a scalar in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, array, values, cgutils.intp_t(LANES))
+        address = pointer_to(context, builder, array, values, cgutils.intp_t(LANES))
         builder.store(as_lanes(context, builder, values[2], value, array.dtype), address, align=1)
 
     return types.void(array, types.intp, value), emit
@@ -62,10 +62,10 @@ def load_floats(typing: Any, array: Any, start: Any, stop: Any) -> Any:
 
         with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (whole, part):
             with whole:
-                address = _address(context, builder, array, values, count.type(LANES))
+                address = pointer_to(context, builder, array, values, count.type(LANES))
                 builder.store(converted(builder.load(address, align=1)), result)
             with part:
-                address, mask = _address(context, builder, array, values, count), _first(context, builder, count)
+                address, mask = pointer_to(context, builder, array, values, count), _first(context, builder, count)
                 name = f"llvm.masked.load.{suffix_of(stored)}.p0"
                 value = converted(call_llvm(builder, name, stored, address, INT32(1), mask, stored(None)))
                 builder.store(builder.select(mask, value, floats([float("nan")] * LANES)), result)
@@ -76,7 +76,7 @@ def load_floats(typing: Any, array: Any, start: Any, stop: Any) -> Any:
 
 @intrinsic
 def store_floats(typing: Any, array: Any, start: Any, stop: Any, value: Any) -> Any:
-    """Write float32 lanes up to `stop`, in the array's type. They must fit it."""
+    """Write float lanes up to `stop`, in the array's type. They must fit it."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         lanes, count = values[3], builder.sub(values[2], values[1])
@@ -85,13 +85,46 @@ def store_floats(typing: Any, array: Any, start: Any, stop: Any, value: Any) -> 
             lanes = (builder.fptosi if array.dtype.signed else builder.fptoui)(lanes, stored)
         with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (whole, part):
             with whole:
-                builder.store(lanes, _address(context, builder, array, values, count.type(LANES)), align=1)
+                builder.store(lanes, pointer_to(context, builder, array, values, count.type(LANES)), align=1)
             with part:
-                address, mask = _address(context, builder, array, values, count), _first(context, builder, count)
+                address, mask = pointer_to(context, builder, array, values, count), _first(context, builder, count)
                 name = f"llvm.masked.store.{suffix_of(stored)}.p0"
                 call_llvm(builder, name, ir.VoidType(), lanes, address, INT32(1), mask)
 
     return types.void(array, types.intp, types.intp, value), emit
+
+
+@intrinsic
+def address_of(typing: Any, array: Any, index: Any) -> Any:
+    """The address of an element, as an integer."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(pointer_to(context, builder, array, values, cgutils.intp_t(1)), cgutils.intp_t)
+
+    return types.intp(array, types.intp), emit
+
+
+@intrinsic
+def load_from(typing: Any, addresses: Any, index: Any, repeats: Any) -> Any:
+    """Float32 lanes from `index` on at each address, or with `repeats` that one value in all. No bounds are checked."""
+    floats = vector_of(ir.FloatType())
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        firsts = [
+            builder.gep(builder.inttoptr(address, floats.element.as_pointer()), [values[1]])
+            for address in cgutils.unpack_tuple(builder, values[0])
+        ]
+        result = cgutils.alloca_once(builder, ir.ArrayType(floats, len(firsts)))
+        with builder.if_else(values[2]) as (one, many):
+            with one:
+                lanes = [as_lanes(context, builder, builder.load(at), types.float32, types.float32) for at in firsts]
+                builder.store(cgutils.pack_array(builder, lanes), result)
+            with many:
+                lanes = [builder.load(builder.bitcast(at, floats.as_pointer()), align=1) for at in firsts]
+                builder.store(cgutils.pack_array(builder, lanes), result)
+        return builder.load(result)
+
+    return types.UniTuple(Lanes(types.float32), len(addresses))(addresses, types.intp, types.boolean), emit
 
 
 @intrinsic
@@ -106,18 +139,29 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), emit
 
 
+def _stack_space(context: Any, builder: Any, record: Any) -> Any:
+    with builder.goto_entry_block():  # alloca_once would clear it, in a way that takes LLVM many seconds
+        space = builder.alloca(ir.IntType(8), record.size)
+    space.align = _CACHE_LINE
+    return builder.bitcast(space, context.get_value_type(record))
+
+
 @intrinsic
 def on_stack(typing: Any, dtype: Any) -> Any:
     """An uninitialised record of a structured dtype, which lives until the calling function returns."""
-    record = dtype.dtype
+    return dtype.dtype(dtype), lambda context, builder, *_: _stack_space(context, builder, dtype.dtype)
+
+
+@intrinsic
+def copied(typing: Any, record: Any) -> Any:
+    """A copy of a record on the stack. No store can change it, so LLVM keeps its fields in registers through a loop."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        with builder.goto_entry_block():  # alloca_once would clear it, in a way that takes LLVM many seconds
-            space = builder.alloca(ir.IntType(8), record.size)
-        space.align = _CACHE_LINE
-        return builder.bitcast(space, context.get_value_type(record))
+        space = _stack_space(context, builder, record)
+        cgutils.raw_memcpy(builder, space, values[0], cgutils.intp_t(record.size), 1)
+        return space
 
-    return record(dtype), emit
+    return record(record), emit
 
 
 @intrinsic

@@ -11,19 +11,20 @@ from numpy.typing import ArrayLike
 
 from qinspect_kernels.compiling import OPTIONS, array_of, compile_kernel, input_of
 from qinspect_kernels.cores import CORES
-from qinspect_kernels.formulas import FORM, STEPS, saturate
+from qinspect_kernels.formulas import FORM, STEPS, form_of, range_nearest, range_round, saturate, scheme_of
 from qinspect_kernels.grids import Grid, RangeGrid
 from qinspect_kernels.lanes import LANES
 from qinspect_kernels.layout import (
     CHUNK,
     SPREAD,
-    PreparedGrid,
     flat,
     flat_codes,
+    next_chunk,
     parameters_at,
-    spread_parameters,
+    rows_over,
+    shares_one_entry,
 )
-from qinspect_kernels.memory import load_floats, on_stack, prefetch, store_floats
+from qinspect_kernels.memory import copied, load_floats, on_stack, prefetch, store_floats
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.schemes import SCHEMES
 from qinspect_kernels.threads import in_threads, shares
@@ -40,18 +41,30 @@ class InvalidRangeError(ValueError):
         self.channels = channels
 
 
-def _convert(*arguments: Any) -> Any:
-    """One step for one set of lanes. The first two arguments are constant indices into `SCHEMES` and `_JOBS`."""
+def _convert_at(*arguments: Any) -> Any:
+    """Convert one set of lanes. The first two arguments are constant indices into `SCHEMES` and `_JOBS`."""
 
 
-@overload(_convert, prefer_literal=True, jit_options={**OPTIONS, "forceinline": True})
-def _convert_lanes(scheme, job, x, p, form):  # type: ignore[no-untyped-def]
+@overload(_convert_at, prefer_literal=True, jit_options={**OPTIONS, "forceinline": True})
+def _convert_lanes(scheme, job, values, out, start, stop, p, form):  # type: ignore[no-untyped-def]
     ratio_of, rounded, real_of, output_of = STEPS[SCHEMES[scheme.literal_value]]
-    return (
-        lambda scheme, job, x, p, form: rounded(x, ratio_of(x, p, form), p, form),
-        lambda scheme, job, x, p, form: real_of(x, p, form),
-        lambda scheme, job, x, p, form: output_of(x, rounded(x, ratio_of(x, p, form), p, form), p, form),
-    )[job.literal_value]
+    takes_codes = _JOBS[job.literal_value] == "dequantize"
+    gives_codes = _JOBS[job.literal_value] == "quantize"
+    if rounded is range_round and not gives_codes:
+        rounded = range_nearest
+
+    def convert_lanes(scheme, job, values, out, start, stop, p, form):  # type: ignore[no-untyped-def]
+        prefetch(values, start + 2 * CHUNK)
+        prefetch(out, start + 2 * CHUNK)
+        x = load_floats(values, start, stop)
+        if takes_codes:
+            result = real_of(x, p, form)
+        else:
+            code = rounded(x, ratio_of(x, p, form), p, form)
+            result = code if gives_codes else output_of(x, code, p, form)
+        store_floats(out, start, stop, result)
+
+    return convert_lanes
 
 
 @cache
@@ -61,29 +74,33 @@ def _kernel(scheme: str, job: _Call, source: np.dtype, target: np.dtype) -> Call
 
     def convert(values, out, start, stop, parameters, layout, forms):  # type: ignore[no-untyped-def]
         spread = on_stack(SPREAD)
-        spread.until = 0
-        for first in range(start, stop, CHUNK):
-            count = min(CHUNK, stop - first)
-            spread_parameters(spread, parameters, layout, first, count)
-            for at in range(0, count, LANES):
-                prefetch(values, first + at + 2 * CHUNK)
-                prefetch(out, first + at + 2 * CHUNK)
-                x = load_floats(values, first + at, stop)
-                p = parameters_at(spread, at)
-                store_floats(out, first + at, stop, _convert(scheme_index, job_index, x, p, forms[0]))
+        form = copied(forms[0])
+        first = start
+        while first < stop:
+            count, cursor = next_chunk(spread, parameters, layout, first, stop)
+            at = 0
+            if shares_one_entry(cursor):  # what depends on the parameters alone is then worked out once
+                p = parameters_at(cursor, 0)
+                while at + LANES <= count:
+                    _convert_at(scheme_index, job_index, values, out, first + at, first + at + LANES, p, form)
+                    at += LANES
+            while at < count:
+                p = parameters_at(cursor, at)
+                _convert_at(scheme_index, job_index, values, out, first + at, first + count, p, form)
+                at += LANES
+            first += count
 
     arrays = input_of(source), array_of(target)
-    grid = array_of(np.float32, 2), array_of(np.int64), array_of(FORM)
+    grid = types.UniTuple(input_of(np.float32), 4 if scheme == "range" else 2), array_of(np.int64), array_of(FORM)
     return compile_kernel(convert, f"{scheme}_{job}", *arrays, types.intp, types.intp, *grid)
 
 
 def _run(job: _Call, x: Array, grid: Grid, out: Array, threads: int | None) -> Array:
-    prepared = PreparedGrid(grid)
     if out.size:
         values = flat_codes(x) if job == "dequantize" else flat(x)
-        kernel = _kernel(prepared.scheme, job, values.dtype, out.dtype)
+        kernel = _kernel(scheme_of(grid), job, values.dtype, out.dtype)
         results = out.reshape(-1)
-        arguments = *prepared.over(x.shape), prepared.form
+        arguments = *rows_over(grid, x.shape), form_of(grid)
         in_threads(
             lambda start, stop: kernel(values, results, start, stop, *arguments), shares(x.size, threads or CORES)
         )

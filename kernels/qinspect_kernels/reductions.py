@@ -34,6 +34,12 @@ def count_of(typing: Any, mask: Any) -> Any:
     return types.intp(mask), emit
 
 
+@intrinsic
+def ones_in(typing: Any, bits: Any) -> Any:
+    """How many bits of an integer are set."""
+    return types.intp(types.intp), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
 def _fold(combine: Callable[[Any, Any, Any], Any]) -> Any:
     """An intrinsic that combines the two halves of its lanes, again and again, until one value is left."""
 

@@ -27,6 +27,7 @@ for _formula in {
     formulas.in_precision,
     formulas.real_value,
     formulas.by_side,
+    formulas.range_nearest,
     formulas.nearest_integer,
 }:
     helper(_formula)

@@ -10,6 +10,8 @@ from qinspect_kernels.cores import CORES
 
 _SMALLEST_SHARE = 1 << 19
 """A thread with fewer values than this costs more than it saves."""
+_GRAIN = 1 << 10
+"""Shares begin at a multiple of this, so that their sets of lanes line up with blocks and cache lines."""
 
 T = TypeVar("T")
 
@@ -17,7 +19,8 @@ T = TypeVar("T")
 def shares(size: int, threads: int) -> list[tuple[int, int]]:
     """The start and stop of each thread's share of `size` values, for at most `threads` threads."""
     count = max(1, min(threads, size // _SMALLEST_SHARE))
-    return [(size * index // count, size * (index + 1) // count) for index in range(count)]
+    starts = [size * index // count // _GRAIN * _GRAIN for index in range(count)]
+    return list(zip(starts, [*starts[1:], size], strict=True))
 
 
 @lru_cache(1)

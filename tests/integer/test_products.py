@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from qinspect_kernels import convolution, inner_product, pack_weights
 from qinspect_kernels.integer.accumulate import Staged
 from qinspect_kernels.integer.configs import CONFIGS
-from qinspect_kernels.integer.cpu import uses_vnni
+from qinspect_kernels.integer.cpu import multiplies_bytes
 from qinspect_kernels.integer.pairs import can_saturate, rows_at_risk
 from qinspect_kernels.integer.selftest import operands, selftest
 from qinspect_kernels.integer.transpose import to_channels_last
@@ -22,8 +22,8 @@ SHAPES = [(1, 1, 1), (1, 64, 64), (2, 3, 17), (5, 130, 65), (7, 13, 83), (13, 32
 def path(request, monkeypatch):
     if request.param == "portable":
         monkeypatch.setenv("QINSPECT_PORTABLE", "1")
-    elif not uses_vnni():
-        pytest.skip("not on this platform: the native path needs a CPU with VNNI")
+    elif not multiplies_bytes():
+        pytest.skip("not on this platform: the native path needs a CPU with AVX2")
     return request.param
 
 
@@ -200,3 +200,11 @@ def test_a_cpu_with_no_vector_extensions(path, tmp_path):
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert printed.strip() == "portable (256-bit vectors) True"
+
+
+@pytest.mark.parametrize("last_pair", [(64, 64), (-64, -64), (127, -128), (127, 1), (127, 2), (-128, -1)])
+def test_weights_at_the_limit_of_saturating_stay_exact(last_pair, draw):
+    src, weights = draw(np.uint8, 9, 130), draw(np.int8, 131, 130) // 2
+    src[:, -2:], weights[-1, -2:] = 255, last_pair
+    assert can_saturate(weights) == (abs(sum(last_pair)) > 128)
+    assert_array_equal(inner_product(src, weights), plain_product(src, weights))

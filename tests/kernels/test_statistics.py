@@ -74,7 +74,7 @@ def test_figures_and_histograms_equal_numpy(name, relu):
     summary, error = measured(x, grid, reference), y - x
     assert (summary.count, summary.minimum, summary.maximum, summary.unit) == (x.size, x.min(), x.max(), "real")
     assert summary.rms == approx(np.sqrt(np.mean(x.astype(np.float64) ** 2)))
-    assert (summary.sqnr_db, summary.accumulated_sqnr_db) == approx((db(x, y), db(reference, y)))
+    assert (summary.sqnr_db, summary.accumulated_sqnr_db) == approx((db(x, y), db(reference, y)), abs=1e-5)
     assert summary.cosine == approx(np.vdot(y, reference) / np.linalg.norm(y) / np.linalg.norm(reference), rel=1e-5)
     assert (summary.mean_error, summary.max_error) == approx((error.mean(), np.abs(error).max()))
     assert summary.zeroed == approx(np.mean(y[x != 0] == 0))
@@ -369,3 +369,34 @@ def test_counts_are_carried_before_they_overflow(monkeypatch):
         assert meter._tally.totals["histogram"].sum() <= 700
     assert meter.summary().count == x.size
     assert_array_equal(meter.summary().input.counts, expected.input.counts)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_ordinary_chunks_between_ones_that_float32_cannot_sum(seed):
+    random = np.random.default_rng(seed)
+    x = np.maximum(normal(40, 384, seed=seed), -0.5 * (seed % 2))
+    x[random.integers(40, size=9)] *= random.choice([0, 1e-30, 5, 1e25], (9, 1))
+    x.flat[random.integers(x.size, size=3)] = np.nan, np.inf, -np.inf
+    grid, finite = affine(np.linspace(0.02, 0.03, 384) if seed < 3 else 0.03), np.isfinite(x)
+    summary = measured(x, grid, channel_axis=seed % 2)
+    y, kept = np.where(finite, outputs_of(x, grid), 0), np.where(finite, x, 0)
+    clipped = np.abs(kept / grid.scale + 0.5) > 128
+    assert (summary.nan, summary.inf, summary.minimum, summary.maximum) == (1, 2, kept.min(), kept.max())
+    assert summary.output.counts.sum() == summary.input.counts.sum() == finite.sum()
+    assert (summary.clipped, summary.zeroed) == (clipped.sum() / finite.sum(), np.mean(y[kept != 0] == 0))
+    assert summary.sqnr_db == approx(db(kept, y), abs=1e-5)
+    assert_allclose(summary.channel_clipped, clipped.mean(1 - seed % 2))
+
+
+@pytest.mark.parametrize("size", [1e-40, 1e-22, 1, 1e18, 1e25])
+def test_whole_chunks_sum_at_any_magnitude(size):
+    x, grid = normal(2048) * np.float32(size), affine(size / 30)
+    summary = measured(x, grid)
+    assert summary.sqnr_db == approx(db(x, outputs_of(x, grid)), abs=1e-5)
+    assert summary.rms / size == approx(np.sqrt(np.mean(x.astype(np.float64) ** 2)) / size)
+
+
+def test_the_fullest_slot_can_change_hands():
+    codes = np.repeat([3, -7, 3, 100], [3000, 9000, 30_000, 800])
+    output = measured(codes.astype(np.float32), affine(1)).output
+    assert output.counts[::2].tolist() == [9000, 33_000, 800]

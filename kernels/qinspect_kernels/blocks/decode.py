@@ -1,4 +1,4 @@
-"""One decoder for every `BlockLayout`. The layout is compiled into vector code, 16 values at a time."""
+"""One decoder for every `BlockLayout`. The layout is compiled into vector code, a set of lanes at a time."""
 
 from collections.abc import Callable, Sequence
 from functools import cache

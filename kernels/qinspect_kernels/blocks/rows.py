@@ -10,7 +10,7 @@ from qinspect_kernels.memory import lane_numbers, load_floats, repeated
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.reductions import highest, total
 
-RUN = 2 * LANES
+RUN = 32
 """How many neighbouring values' error is summed to find a row's worst place."""
 ROW = np.dtype([("peak", np.float32), ("column", np.int32), ("noise", np.float64)])
 """A row's largest magnitude, and the start and squared error of its worst run. An error of NaN counts as Inf."""

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from qinspect_kernels.cpu import VECTOR_BYTES
 from qinspect_kernels.integer.core import sum_products
-from qinspect_kernels.integer.cpu import VECTOR_BYTES
 from qinspect_kernels.integer.packing import PackedWeights
 from qinspect_kernels.number_types import Array
 

@@ -5,7 +5,7 @@
 The two tables of offsets make a matrix, or a window sliding over a padded image, look the same. A step takes four
 bytes of weights for each column, so the weights' type decides how many products it has and how they are summed:
 
-    int8     4 products with uint8, by VNNI
+    int8     4 products with uint8, by VNNI or else by PMADDUBSW, which saturates
     int16    2 products with int16, in portable vector code
     int32    1 product, summed in the output's type; with uint8, the weights must fit int16
     float32  1 product
@@ -22,7 +22,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from qinspect_kernels.compiling import array_of, input_of, kernel
-from qinspect_kernels.integer.cpu import HAS_AVX512, VECTOR_BYTES
+from qinspect_kernels.cpu import HAS_AVX512, VECTOR_BYTES
+from qinspect_kernels.integer.cpu import HAS_VNNI
 from qinspect_kernels.lanes import call_llvm
 from qinspect_kernels.number_types import Array
 
@@ -74,11 +75,14 @@ class _Vectors:
 
     def add_quads(self, total: ir.Value, x: ir.Value, w: ir.Value, saturate: bool) -> ir.Value:
         bits = 8 * VECTOR_BYTES
-        if not saturate:
+        if HAS_VNNI and not saturate:
             return self.call(f"llvm.x86.avx512.vpdpbusd.{bits}", self.sum_type, total, x, w)
         name = "llvm.x86.avx512.pmaddubs.w.512" if HAS_AVX512 else "llvm.x86.avx2.pmadd.ub.sw"
         pairs = self.call(name, ir.VectorType(_I16, 2 * self.lanes), self.split(x, _I8), self.split(w, _I8))
         ones = self.constant(0x10001)
+        if not HAS_VNNI:
+            name = "llvm.x86.avx512.pmaddw.d.512" if HAS_AVX512 else "llvm.x86.avx2.pmadd.wd"
+            return self.builder.add(total, self.call(name, self.sum_type, pairs, self.split(ones, _I16)))
         return self.call(
             f"llvm.x86.avx512.vpdpwssd.{bits}", self.sum_type, total, self.builder.bitcast(pairs, ones.type), ones
         )
@@ -165,9 +169,16 @@ def _tile(height: int, width: int) -> Any:
                 for x, w, total in zip(inputs, weights, row_totals, strict=True):
                     builder.store(add(builder.load(total), x, w, saturate), total)
 
-        for row_targets, row_totals in zip(targets, totals, strict=True):
-            for target, total in zip(row_targets, row_totals, strict=True):
-                vectors.store(builder.load(total), target, last_count if total is row_totals[-1] else None)
+        def store_sums(last: ir.Value | None) -> None:
+            for row_targets, row_totals in zip(targets, totals, strict=True):
+                for target, total in zip(row_targets, row_totals, strict=True):
+                    vectors.store(builder.load(total), target, last if total is row_totals[-1] else None)
+
+        with builder.if_else(builder.icmp_signed("==", last_count, whole), likely=True) as (plain, masked):
+            with plain:  # a masked store is many times slower on AMD's CPUs, whatever its mask
+                store_sums(None)
+            with masked:
+                store_sums(last_count)
 
     @intrinsic
     def tile(_: Any, operands: Any, row: Any, offset: Any, panel: Any, column: Any, count: Any) -> Any:

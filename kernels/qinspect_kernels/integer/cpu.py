@@ -1,21 +1,27 @@
-"""What the CPU that Numba compiles for can do. Numba's cache is keyed on the same features."""
+"""Which instructions the integer kernels multiply bytes with."""
 
 import os
 
-from numba.core.registry import cpu_target
+from qinspect_kernels.cpu import FEATURES, HAS_AVX512, VECTOR_BYTES
 
-_FEATURES = {name[1:] for name in cpu_target.target_context.codegen().magic_tuple()[2].split(",") if name[:1] == "+"}
+HAS_VNNI = ("avx512vnni" if HAS_AVX512 else "avxvnni") in FEATURES
 
-HAS_AVX512 = "avx512f" in _FEATURES
-VECTOR_BYTES = 64 if HAS_AVX512 else 32
+
+def multiplies_bytes() -> bool:
+    """Whether kernels may use PMADDUBSW, which multiplies uint8 by int8 and holds each pair's sum to int16.
+
+    The portable path takes operands of other types, so it is compiled and cached apart.
+    """
+    return ("avx512bw" if HAS_AVX512 else "avx2") in FEATURES and os.environ.get("QINSPECT_PORTABLE") != "1"
 
 
 def uses_vnni() -> bool:
-    """The two paths take operands of different types, so each is compiled and cached apart from the other."""
-    return ("avx512vnni" if HAS_AVX512 else "avxvnni") in _FEATURES and os.environ.get("QINSPECT_PORTABLE") != "1"
+    return HAS_VNNI and multiplies_bytes()
 
 
 def path_name() -> str:
-    if not uses_vnni():
+    if not multiplies_bytes():
         return f"portable ({8 * VECTOR_BYTES}-bit vectors)"
-    return "AVX-512 VNNI" if HAS_AVX512 else "AVX-VNNI"
+    if HAS_VNNI:
+        return "AVX-512 VNNI" if HAS_AVX512 else "AVX-VNNI"
+    return "AVX-512" if HAS_AVX512 else "AVX2"

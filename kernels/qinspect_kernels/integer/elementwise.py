@@ -12,7 +12,7 @@ from qinspect_kernels.formulas import saturate
 from qinspect_kernels.integer.roundings import REQUANTIZINGS, Parameters, Requantizing, requantized
 from qinspect_kernels.integer.tables import every_code, look_up
 from qinspect_kernels.lanes import LANES
-from qinspect_kernels.layout import CHUNK, SPREAD, Broadcast, parameters_at, spread_parameters
+from qinspect_kernels.layout import SPREAD, Broadcast, next_chunk, parameters_at
 from qinspect_kernels.memory import load_floats, on_stack, store_floats
 from qinspect_kernels.number_types import Array
 
@@ -96,14 +96,14 @@ def _requantize(
             scale, zero_point = parameters[row, entry], parameters[row + 1, entry]
             is_plain &= (scale > 0) & (scale < np.inf) & (abs(zero_point) < 2**24) & (zero_point == np.rint(zero_point))
     spread = on_stack(SPREAD)
-    spread.until = 0
-    for first in range(0, codes.size if is_plain else 0, CHUNK):
-        count = min(CHUNK, codes.size - first)
-        spread_parameters(spread, parameters, layout, first, count)
+    first = 0
+    while is_plain and first < codes.size:
+        count, cursor = next_chunk(spread, parameters, layout, first, codes.size)
         for at in range(0, count, LANES):
-            p = parameters_at(spread, at)
+            p = parameters_at(cursor, at)
             whole = requantized(load_floats(codes, first + at, codes.size), p[:2], p[2:], rounding)
             store_floats(out, first + at, codes.size, saturate(whole, low, high).astype(np.float32))
+        first += count
     return is_plain
 
 

@@ -1,7 +1,7 @@
 """Inner product and convolution, in benchdnn's ten configurations."""
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,12 +9,10 @@ from numpy.typing import ArrayLike
 from qinspect_kernels.grids import Rounding
 from qinspect_kernels.integer.accumulate import Padding, Staged
 from qinspect_kernels.integer.configs import Config, config_named
-from qinspect_kernels.integer.output_stage import OutputStage
+from qinspect_kernels.integer.output_stage import ROUNDINGS, OutputStage
 from qinspect_kernels.integer.packing import PackedWeights, pack
 from qinspect_kernels.integer.transpose import to_channels_last
 from qinspect_kernels.number_types import Array
-
-_ROUNDINGS = get_args(Rounding)
 
 
 def pack_weights(
@@ -87,19 +85,25 @@ def convolution(
     rank = len(weights.shape) - 2
     if src.ndim != rank + 2:
         raise ValueError(f"src {list(src.shape)} and weights {list(weights.shape)} must have the same rank")
-    if not isinstance(padding, str):
+    if isinstance(padding, int):
+        padding = ((padding, padding),) * rank
+    elif not isinstance(padding, str):
         padding = tuple((before, after) for before, after in np.broadcast_to(padding, (rank, 2)).tolist())
     output = _output(types, weights, bias, scales, dst_zero_point, rounding)
     staged = Staged(
         src if channels_last else to_channels_last(src),
         weights,
         int(_zero_point(src_zero_point, types.src, "src")),
-        tuple(np.broadcast_to(strides, rank).tolist()),
-        tuple(np.broadcast_to(dilations, rank).tolist()),
+        _per_dimension(strides, rank),
+        _per_dimension(dilations, rank),
         padding,
     )
     out = output.run(staged, saturate_pairs)
-    return out if channels_last else np.moveaxis(out, -1, 1)
+    return out if channels_last else out.transpose(0, -1, *range(1, rank + 1))
+
+
+def _per_dimension(values: int | Sequence[int], rank: int) -> tuple[int, ...]:
+    return (values,) * rank if isinstance(values, int) else tuple(np.broadcast_to(values, rank).tolist())
 
 
 def _packed(weights: Any, config: str, zero_point: Any, groups: int | None) -> PackedWeights:
@@ -114,8 +118,8 @@ def _packed(weights: Any, config: str, zero_point: Any, groups: int | None) -> P
 def _output(
     config: Config, weights: PackedWeights, bias: Any, scales: Any, zero_point: int, rounding: Rounding
 ) -> OutputStage:
-    if rounding not in _ROUNDINGS:
-        raise ValueError(f"unknown rounding {rounding!r}; choose from {', '.join(_ROUNDINGS)}")
+    if rounding not in ROUNDINGS:
+        raise ValueError(f"unknown rounding {rounding!r}; choose from {', '.join(ROUNDINGS)}")
     return OutputStage(
         config,
         None if bias is None else _per_output(bias, weights.shape[0], "bias"),

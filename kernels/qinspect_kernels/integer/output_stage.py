@@ -1,17 +1,22 @@
 """benchdnn's output stage: bias, scale, rounding and saturation."""
 
+from functools import cache
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from numba import types
 
 import qinspect_kernels.schemes  # noqa: F401  # lets kernels call the formulas
-from qinspect_kernels.compiling import array_of, kernel
+from qinspect_kernels.compiling import Kernel, array_of, compile_kernel
 from qinspect_kernels.formulas import nearest_integer
 from qinspect_kernels.grids import Rounding
 from qinspect_kernels.integer.accumulate import Staged
 from qinspect_kernels.integer.configs import Config
+from qinspect_kernels.lanes import LANES, wide
+from qinspect_kernels.memory import load, load_floats, store_floats
 from qinspect_kernels.number_types import Array
+
+ROUNDINGS = get_args(Rounding)
 
 
 class OutputStage(NamedTuple):
@@ -43,46 +48,39 @@ class OutputStage(NamedTuple):
                 accumulators += self.zero_point
             return accumulators
         out = np.empty(accumulators.shape, dst)
-        low, high = (0, 0) if dst == np.float32 else (np.iinfo(dst).min, np.iinfo(dst).max)
         if out.size:
-            rows = (
-                _long_row(0 if bias is None else bias, columns),
-                _long_row(1 if self.scales is None else self.scales, columns),
-            )
-            rounding = get_args(Rounding).index(self.rounding)
+            rings = np.empty((2, -(-LANES // columns) + 1, columns), np.float32)
+            rings[0] = 0 if bias is None else bias
+            rings[1] = 1 if self.scales is None else self.scales
+            rounding = ROUNDINGS.index(self.rounding)
             finish = _finish(accumulators.dtype, dst)
-            finish(accumulators.ravel(), *rows, rounding, float(self.zero_point), float(low), float(high), out.ravel())
+            finish(accumulators.ravel(), rings.ravel(), columns, rounding, self.zero_point, out.ravel())
         return out
 
 
-def _long_row(per_column: Any, columns: int) -> Array:
-    """A value for each column, repeated until a loop over them is long enough to be worth vectorising."""
-    rows = np.empty((-(-512 // columns), columns), np.float32)
-    rows[:] = per_column
-    return rows.ravel()
+@cache
+def _finish(accumulator: np.dtype[Any], dst: np.dtype[Any]) -> Kernel:
+    """The kernel that gives (accumulator + bias) * scale in float32, rounded and saturated if `dst` is an integer."""
+    rounds = dst.kind != "f"
+    low, high = (float(np.iinfo(dst).min), float(np.iinfo(dst).max)) if rounds else (0.0, 0.0)
+    is_wide = dst.itemsize == 4  # float32 does not hold int32's limits
 
+    def finish(accumulators: Array, rings: Array, columns: int, rounding: int, zero_point: float, out: Array) -> None:
+        """`rings` has the biases and then the scales, each repeated so that lanes can be read from any column."""
+        advance = LANES % columns
+        column = 0
+        for at in range(0, out.size, LANES):
+            value = (load_floats(accumulators, at, out.size) + load(rings, column)) * load(
+                rings, rings.size // 2 + column
+            )
+            if not rounds:
+                store_floats(out, at, out.size, value)
+            elif is_wide:
+                store_floats(out, at, out.size, nearest_integer(wide(value), zero_point, low, high, rounding))
+            else:
+                store_floats(out, at, out.size, nearest_integer(value, zero_point, low, high, rounding))
+            column += advance
+            column -= columns if column >= columns else 0
 
-def _signature(accumulator: Any, dst: Any) -> tuple[Any, ...]:
-    limit = types.float64 if dst == np.int32 else types.float32  # float32 does not hold int32's limits
-    return array_of(accumulator), *[array_of(np.float32)] * 2, types.intp, *[limit] * 3, array_of(dst)
-
-
-@kernel(_signature)
-def _finish(
-    accumulators: Array,
-    bias: Array,
-    scales: Array,
-    rounding: int,
-    zero_point: float,
-    low: float,
-    high: float,
-    out: Array,
-) -> None:
-    """(accumulator + bias) * scale in float32, then rounded and saturated if low < high."""
-    for first in range(0, accumulators.size, bias.size):
-        left = accumulators.size - first
-        for i in range(np.uint64(bias.size if bias.size < left else left)):
-            at = np.uint64(first) + i
-            value = (np.float32(accumulators[at]) + bias[i]) * scales[i]
-            whole = nearest_integer(value, zero_point, low, high, rounding)
-            out[at] = whole if low < high else value
+    arguments = array_of(accumulator), array_of(np.float32), types.intp, types.intp, types.float64, array_of(dst)
+    return compile_kernel(finish, "for", *arguments)

@@ -8,9 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qinspect_kernels.integer.cpu import VECTOR_BYTES, uses_vnni
+from qinspect_kernels.cpu import VECTOR_BYTES
+from qinspect_kernels.integer.cpu import multiplies_bytes, uses_vnni
+from qinspect_kernels.integer.weight_pairs import are_safe
 from qinspect_kernels.layout import aligned_zeros
 from qinspect_kernels.number_types import Array
+
+_FEWEST_SAFE_WEIGHTS = 1 << 14
+"""Without VNNI, smaller layers are not worth compiling one more kernel for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +62,7 @@ def pack(
     staged: DTypeLike
     if accumulator == np.float32:
         stored = staged = np.float32
-    elif bytewise and not depthwise and uses_vnni():
+    elif bytewise and not depthwise and _stay_bytes(filters):
         stored = np.int8
         staged = np.uint8
     elif accumulator == np.int64 or not (np.can_cast(source, np.int16) and np.can_cast(filters.dtype, np.int16)):
@@ -71,6 +76,11 @@ def pack(
     by_tap = filters.reshape(outputs, inputs, prod(shape[2:])).transpose(0, 2, 1)
     panels = _panels(by_tap, 1 if depthwise else groups, VECTOR_BYTES // accumulator.itemsize, np.dtype(stored))
     return PackedWeights(panels, shape, groups, depthwise, bytewise, source, np.dtype(staged), accumulator)
+
+
+def _stay_bytes(filters: Array) -> bool:
+    """Whether this CPU multiplies these int8 weights exactly, without widening them."""
+    return uses_vnni() or (multiplies_bytes() and filters.size >= _FEWEST_SAFE_WEIGHTS and are_safe(filters))
 
 
 def _panels(by_tap: Array, groups: int, lanes: int, dtype: np.dtype[Any]) -> Array:

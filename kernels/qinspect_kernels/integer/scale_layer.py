@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from qinspect_kernels.compiling import array_of, input_of, kernel
 from qinspect_kernels.integer.scale_shapes import scale_misfit
 from qinspect_kernels.lanes import LANES
-from qinspect_kernels.layout import CHUNK, SPREAD, Broadcast, parameters_at, spread_parameters
+from qinspect_kernels.layout import SPREAD, Broadcast, next_chunk, parameters_at
 from qinspect_kernels.memory import load_floats, on_stack, store_floats
 from qinspect_kernels.number_types import Array
 
@@ -35,10 +35,10 @@ def scale(x: ArrayLike, scale: ArrayLike, bias: ArrayLike | None = None, *, laye
 @kernel(lambda: (input_of(np.float32), array_of(np.float32, 2), array_of(np.int64), array_of(np.float32)))
 def _scale(x: Array, parameters: Array, layout: Array, out: Array) -> None:
     spread = on_stack(SPREAD)
-    spread.until = 0
-    for first in range(0, x.size, CHUNK):
-        count = min(CHUNK, x.size - first)
-        spread_parameters(spread, parameters, layout, first, count)
+    first = 0
+    while first < x.size:
+        count, cursor = next_chunk(spread, parameters, layout, first, x.size)
         for at in range(0, count, LANES):
-            p = parameters_at(spread, at)
+            p = parameters_at(cursor, at)
             store_floats(out, first + at, x.size, load_floats(x, first + at, x.size) * p[0] + p[1])
+        first += count

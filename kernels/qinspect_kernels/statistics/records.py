@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qinspect_kernels.lanes import LANES
-from qinspect_kernels.layout import PADDED
+from qinspect_kernels.lanes import MOST_LANES
+from qinspect_kernels.layout import CHUNK, PADDED
 
 CELLS = 4096
 """The fine histogram: a row for each level (or group of levels), split by how far from that level a value was."""
@@ -15,20 +15,24 @@ ABOVE = CELLS + (1 << 11)
 """A clipped value's slot is the top of the bits of its distance in steps, sign included: eight slots to an octave."""
 DISCARD = BELOW + TAIL
 SPARE = DISCARD + 1
-"""The fullest slot is counted in sixteen spare ones, or each of its increments would wait for the one before."""
+"""The fullest slot is counted in a spare one for each lane, or each of its increments would wait for the one before."""
+IDLE = SPARE + MOST_LANES
+"""From here on, each lane has a slot that it counts in while no value waits to be counted."""
 PAIR_BINS = 512
 """A pair uses three even histograms instead, for input, output and error. Each has a slot for overflow at both ends."""
 
 SUMS = ("energy", "signal", "noise", "error", "clipped_noise", "steps")
 COUNTS = ("finite", "inf", "non_finite_out", "zeros", "zeroed", "clipped", "rectified")
 
-DISTANCE = np.dtype([(name, "f8", LANES) for name in ("signal", "noise", "energy", "product", "max_error")], align=True)
+DISTANCE = np.dtype(
+    [(name, "f8", MOST_LANES) for name in ("signal", "noise", "energy", "product", "max_error")], align=True
+)
 TALLY = np.dtype(
     [
         ("histogram", "u4", ABOVE + TAIL),
-        *((name, "f8", LANES) for name in (*SUMS, "max_error")),
-        ("minimum", "f4", LANES),
-        ("maximum", "f4", LANES),
+        *((name, "f8", MOST_LANES) for name in (*SUMS, "max_error")),
+        ("minimum", "f4", MOST_LANES),
+        ("maximum", "f4", MOST_LANES),
         *((name, "i8") for name in (*COUNTS, "fullest")),
     ],
     align=True,
@@ -51,8 +55,12 @@ BUFFERS = np.dtype(
     [
         *((name, "f4", PADDED) for name in ("x", "ideal", "y", "steps", "clipped", "levels")),
         ("picks", "i4", PADDED),
-        ("slots", "i4", 3 * PADDED),
+        ("slots", "i4", 3 * CHUNK),
+        ("has_clipped", "?"),
     ],
     align=True,
 )
-"""One chunk on its way through the stages. `x` is NaN past the end, so stages skip that as they skip any NaN."""
+"""One chunk on its way through the stages. `x` is NaN past the end, so stages skip that as they skip any NaN.
+
+`clipped` is 1 or 0, and is written only near a clipped value. `has_clipped` says that it needs clearing.
+"""

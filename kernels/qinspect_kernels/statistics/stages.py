@@ -1,4 +1,4 @@
-"""The stages of the fused pass that all schemes share. Each is one loop over a chunk's buffers.
+"""The stages of the fused pass that follow its main loop. Each is one loop over a chunk's buffers.
 
 Sums are float64, in which no float32's square overflows or vanishes.
 """
@@ -6,143 +6,46 @@ Sums are float64, in which no float32's square overflows or vanishes.
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from qinspect_kernels.compiling import helper, stage
 from qinspect_kernels.formulas import real_value, saturate, select
 from qinspect_kernels.lanes import LANES, multiply_add, to_int, wide
-from qinspect_kernels.layout import CHUNK, PADDED
+from qinspect_kernels.layout import CHUNK
 from qinspect_kernels.memory import lane_numbers, load, load_floats, prefetch, repeated, store
 from qinspect_kernels.reductions import count_of, highest, lowest, mask_bits, total
 from qinspect_kernels.sketch import LARGEST, LARGEST_START, LOWEST_STRATUM, SAMPLE, SAMPLE_START, STRATA, STRATUM_SHIFT
-from qinspect_kernels.statistics.records import SPARE
 
 
 @helper
-def _count_slots(histogram: Any, slots: Any, at: int) -> None:
-    for lane in range(LANES):
-        histogram[np.uint32(slots[np.uint64(at + lane)])] += 1
+def add_distance(sums: Any, codes: Any, scale: Any, zero_point: Any, reference: Any, first: int, count: int) -> None:
+    """Add the distance of `count` codes' real values from the reference's values, which begin at index `first`.
 
-
-@helper
-def add_totals(
-    tally: Any,
-    sums: Any,
-    chunk: Any,
-    reference: Any,
-    first: int,
-    count: int,
-    pairs: bool,
-    rescales: bool,
-    threshold: Any,
-) -> int:
-    """Add to the sums and the histogram, in one loop so that the vector and scalar units work side by side.
-
-    Where x is not finite it becomes NaN, for the later stages. Indices of the values beyond `threshold` go to
-    `chunk.picks`, and their number is returned.
+    NaN and Inf are not left out: they spoil the sums, as they would the results.
     """
-    histogram, slots, distance = tally.histogram, chunk.slots, _load_distance(sums)
-    energy, signal, noise = load(tally.energy, 0), load(tally.signal, 0), load(tally.noise, 0)
-    errors, clipped_noise, steps = load(tally.error, 0), load(tally.clipped_noise, 0), load(tally.steps, 0)
-    minimum, maximum, max_error = load(tally.minimum, 0), load(tally.maximum, 0), load(tally.max_error, 0)
-    finite = zeros = zeroed = clipped = large = 0
+    signal, noise, energy, product = (
+        load(sums.signal, 0),
+        load(sums.noise, 0),
+        load(sums.energy, 0),
+        load(sums.product, 0),
+    )
+    max_error = load(sums.max_error, 0)
     for at in range(0, count, LANES):
-        x, y, offset = load(chunk.x, at), load(chunk.y, at), load(chunk.steps, at)
-        ideal, is_clipped = load(chunk.ideal, at) if rescales else x, load(chunk.clipped, at) != 0
-        if not pairs and reference.size:
-            distance, _ = _add_distance(distance, y, reference, first + at, first + count)
-        _count_slots(histogram, slots, at)
-        if pairs:
-            _count_slots(histogram, slots, PADDED + at)
-            _count_slots(histogram, slots, 2 * PADDED + at)
-        zeros += count_of(x == 0)
-        if count_of(abs(x) + abs(y) < np.inf) == LANES:
-            finite += LANES
-            value = x
-        else:
-            is_finite = abs(x) < np.inf
-            finite += count_of(is_finite)
-            tally.inf += count_of(abs(x) == np.inf)
-            tally.non_finite_out += count_of(is_finite & (y - y != 0))
-            value, x, is_clipped = select(is_finite, x, 0), select(is_finite, x, np.nan), is_clipped & is_finite
-            ideal, y, offset = select(is_finite, ideal, 0), select(is_finite, y, 0), select(is_finite, offset, 0)
-            store(chunk.x, at, x)
-        is_zeroed = (y == 0) & (ideal != 0)
-        if rescales:
-            energy, is_zeroed = multiply_add(wide(value), wide(value), energy), is_zeroed & (value != 0)
-        zeroed += count_of(is_zeroed)
-        clipped += count_of(is_clipped)
-        beyond = mask_bits(abs(x) > threshold)
-        while beyond:
-            chunk.picks[np.uint64(large)] = at + trailing_zeros(beyond)  # type: ignore[call-arg]
-            large, beyond = large + 1, beyond & (beyond - 1)
-        minimum, maximum = min(minimum, x), max(maximum, x)
-        ideal64, offset64 = wide(ideal), wide(offset)
-        error = wide(y) - ideal64
-        signal = multiply_add(ideal64, ideal64, signal)
-        noise, steps = multiply_add(error, error, noise), multiply_add(offset64, offset64, steps)
-        clipped_noise = select(is_clipped, multiply_add(error, error, clipped_noise), clipped_noise)
-        errors, max_error = errors + error, max(max_error, abs(error))
-    _store_distance(sums, distance)
-    store(tally.energy, 0, energy if rescales else signal)
-    store(tally.signal, 0, signal)
-    store(tally.noise, 0, noise)
-    store(tally.error, 0, errors)
-    store(tally.clipped_noise, 0, clipped_noise)
-    store(tally.steps, 0, steps)
-    store(tally.minimum, 0, minimum)
-    store(tally.maximum, 0, maximum)
-    store(tally.max_error, 0, max_error)
-    tally.finite += finite
-    tally.zeros += zeros
-    tally.zeroed += zeroed
-    tally.clipped += clipped
-    histogram[tally.fullest] += total(load(histogram, SPARE))
-    store(histogram, SPARE, 0)
-    rival = slots[min(first // CHUNK * 61 % CHUNK, count - 1)]  # a fixed place would always be one column
-    if histogram[rival] > histogram[tally.fullest]:
-        tally.fullest = rival
-    return large
-
-
-@stage
-def add_distance(sums: Any, codes: Any, scale: Any, zero_point: Any, reference: Any) -> None:
-    """The distance alone, for a whole tensor, and with its largest error."""
-    distance, max_error = _load_distance(sums), load(sums.max_error, 0)
-    for at in range(0, codes.size, LANES):
-        got = real_value(load_floats(codes, at, codes.size), scale, zero_point)
-        distance, error = _add_distance(distance, got, reference, at, codes.size)
+        prefetch(reference, first + at + 2 * CHUNK)
+        got = real_value(load_floats(codes, at, count), scale, zero_point)
+        wanted = load_floats(reference, first + at, first + count)
+        if count - at < LANES:
+            counts = lane_numbers() < count - at
+            got, wanted = select(counts, got, 0), select(counts, wanted, 0)
+        got64, wanted64 = wide(got), wide(wanted)
+        error = got64 - wanted64
+        signal, energy = multiply_add(wanted64, wanted64, signal), multiply_add(got64, got64, energy)
+        noise, product = multiply_add(error, error, noise), multiply_add(got64, wanted64, product)
         max_error = max(max_error, abs(error))
-    _store_distance(sums, distance)
+    store(sums.signal, 0, signal)
+    store(sums.noise, 0, noise)
+    store(sums.energy, 0, energy)
+    store(sums.product, 0, product)
     store(sums.max_error, 0, max_error)
-
-
-@helper
-def _load_distance(sums: Any) -> Any:
-    return load(sums.signal, 0), load(sums.noise, 0), load(sums.energy, 0), load(sums.product, 0)
-
-
-@helper
-def _store_distance(sums: Any, distance: Any) -> None:
-    store(sums.signal, 0, distance[0])
-    store(sums.noise, 0, distance[1])
-    store(sums.energy, 0, distance[2])
-    store(sums.product, 0, distance[3])
-
-
-@helper
-def _add_distance(distance: Any, got: Any, reference: Any, at: int, stop: int) -> Any:
-    """The new sums, and the errors. NaN and Inf are not left out: they spoil the sums, as they would the results."""
-    signal, noise, energy, product = distance
-    prefetch(reference, at + 2 * CHUNK)
-    wanted = load_floats(reference, at, stop)
-    if stop - at < LANES:
-        got, wanted = select(lane_numbers() < stop - at, got, 0), select(lane_numbers() < stop - at, wanted, 0)
-    got64, wanted64 = wide(got), wide(wanted)
-    error = got64 - wanted64
-    signal, energy = multiply_add(wanted64, wanted64, signal), multiply_add(got64, got64, energy)
-    noise, product = multiply_add(error, error, noise), multiply_add(got64, wanted64, product)
-    return (signal, noise, energy, product), error
 
 
 @stage
@@ -156,20 +59,21 @@ def tick_levels(seen: Any, chunk: Any, count: int) -> None:
             seen[np.uint32(chunk.picks[np.uint64(at + lane)])] = True
 
 
-@helper
+@stage
 def add_channels(
     extremes: Any,
     sums: Any,
     clipped: Any,
     chunk: Any,
+    ideals: Any,
     first: int,
     count: int,
     inner: int,
     channels: int,
-    rescales: bool,
 ) -> None:
     """Add to each channel's minimum and maximum, its signal and noise, and its clipped count.
 
+    `ideals` is the chunk's buffer of outputs without error.
     A channel comes in runs of `inner` values. The arrays hold their figures end to end, each with LANES to spare.
     With runs of one, lanes are neighbouring channels, and few channels are repeated so that they fill the lanes.
     """
@@ -182,7 +86,7 @@ def add_channels(
         if inner == 1:
             for start in range(at, stop, LANES):
                 to = channel + start - at
-                x, ideal, error, is_clipped = _channel_terms(chunk, start, stop, rescales)
+                x, ideal, error, is_clipped = _channel_terms(chunk, ideals, start, stop)
                 low, high = load(extremes, to), load(extremes, pitch + to)
                 if mask_bits((x < low) | (x > high) | is_clipped):  # seldom, and stores are the bottleneck
                     store(extremes, to, min(low, x))
@@ -195,7 +99,7 @@ def add_channels(
             low, high, clips = repeated(extremes[channel]), repeated(extremes[pitch + channel]), 0
             signal = noise = repeated(0.0)
             for start in range(at, stop, LANES):
-                x, ideal, error, is_clipped = _channel_terms(chunk, start, stop, rescales)
+                x, ideal, error, is_clipped = _channel_terms(chunk, ideals, start, stop)
                 low, high, clips = min(low, x), max(high, x), clips + count_of(is_clipped)
                 signal, noise = multiply_add(ideal, ideal, signal), multiply_add(error, error, noise)
             extremes[channel], extremes[pitch + channel] = lowest(low), highest(high)
@@ -207,12 +111,13 @@ def add_channels(
 
 
 @helper
-def _channel_terms(chunk: Any, at: int, stop: int, rescales: bool) -> Any:
-    x = select(lane_numbers() < stop - at, load(chunk.x, at), np.nan)
-    counts = x == x
-    ideal = wide(select(counts, load(chunk.ideal, at) if rescales else x, 0))
-    error = wide(select(counts, load(chunk.y, at), 0)) - ideal
-    return x, ideal, error, counts & (load(chunk.clipped, at) != 0)
+def _channel_terms(chunk: Any, ideals: Any, at: int, stop: int) -> Any:
+    x, ideal, y, clipped = load(chunk.x, at), load(ideals, at), load(chunk.y, at), load(chunk.clipped, at)
+    if stop - at < LANES:
+        counts = lane_numbers() < stop - at
+        x, ideal, y = select(counts, x, np.nan), select(counts, ideal, 0), select(counts, y, 0)
+        clipped = select(counts, clipped, 0)
+    return x, wide(ideal), wide(y) - wide(ideal), clipped != 0
 
 
 @stage
