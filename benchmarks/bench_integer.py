@@ -48,25 +48,34 @@ def _row(job: str, peer: str, ours: Callable[[], Array], theirs: Callable[[], Ar
     return Row(job, peer, ours_s, peer_s, target)
 
 
-def _inner_products() -> Iterator[Row]:
-    for shape in (LARGE, *SMALL):
-        rows, inputs, outputs = shape
-        src, weights = _draw(np.uint8, rows, inputs), _draw(np.int8, outputs, inputs)
-        job, operands = f"inner_product u8s8 {rows}x{inputs}x{outputs}", [src, weights.T.copy()]
-        ours, theirs = (
-            partial(inner_product, src, pack_weights(weights)),
-            onnxruntime_node("MatMulInteger", operands, 1, np.int32),
-        )
-        yield _row(f"{job}, packed", "onnxruntime MatMulInteger", ours, theirs, 1.0 if shape == LARGE else 0.7)
-        if shape in (LARGE, (33, 257, 129)):
-            theirs = onnxruntime_node("MatMulInteger", operands, 2, np.int32)
-            yield _row(
-                f"{job}, plain call",
-                "the same, weights as an input",
-                partial(inner_product, src, weights),
-                theirs,
-                None,
-            )
+def _onnxruntime_saturates() -> bool:
+    """Whether its uint8 x int8 kernel holds each pair's sum to int16 here, as it does without VNNI."""
+    product = onnxruntime_node(
+        "MatMulInteger", [np.full((4, 4), 255, np.uint8), np.full((4, 4), 127, np.int8)], 1, np.int32
+    )
+    return bool((product() != 4 * 255 * 127).any())
+
+
+def _inner_product_rows(shape: tuple[int, int, int], bits: int) -> Iterator[Row]:
+    """The peer is onnxruntime's fastest kernel that is exact for the weights. Those of 7 bits cannot saturate."""
+    rows, inputs, outputs = shape
+    src = _draw(np.uint8, rows, inputs)
+    weights = _draw(np.int8, outputs, inputs) >> 8 - bits
+    job = f"inner_product u8s8 {rows}x{inputs}x{outputs}, {bits}-bit weights"
+    peer = "onnxruntime MatMulInteger"
+    operands = [src, weights.T.copy()]
+    if bits == 8 and _onnxruntime_saturates():
+        peer += ", u8 x u8"
+        operands = [src, operands[1].view(np.uint8) ^ 128, np.array(0, np.uint8), np.array(128, np.uint8)]
+    packed = partial(inner_product, src, pack_weights(weights))
+    theirs = onnxruntime_node("MatMulInteger", operands, 1, np.int32)
+    np.testing.assert_array_equal(packed(), theirs())
+    yield _row(f"{job}, packed", peer, packed, theirs, 1.0 if shape == LARGE else 0.7)
+    if shape in (LARGE, (33, 257, 129)):
+        plain = partial(inner_product, src, weights)
+        theirs = onnxruntime_node("MatMulInteger", operands, 2, np.int32)
+        target = 0.85 if shape == LARGE else None
+        yield _row(f"{job}, plain call", "the same, weights as an input", plain, theirs, target)
 
 
 def _convolutions() -> Iterator[Row]:
@@ -77,9 +86,11 @@ def _convolutions() -> Iterator[Row]:
         theirs = onnxruntime_node("QLinearConv", operands, 1, np.uint8, pads=[1] * 4, group=groups)
         packed = pack_weights(weights, groups=groups)
         ours = partial(convolution, src, packed, config="u8s8u8s32", padding=1, scales=step)
-        yield _row(f"convolution {name}, 56x56", "onnxruntime QLinearConv", ours, theirs, None)
+        yield _row(f"convolution {name}, 56x56", "onnxruntime QLinearConv", ours, theirs, 0.9 if groups > 1 else None)
 
 
 def rows() -> Iterator[Row]:
-    yield from _inner_products()
+    yield from _inner_product_rows(LARGE, bits=7)
+    for shape in (LARGE, *SMALL):
+        yield from _inner_product_rows(shape, bits=8)
     yield from _convolutions()

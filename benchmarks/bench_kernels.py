@@ -10,6 +10,8 @@ import numpy as np
 import qinspect_kernels as kernels
 from benchmarks.bench_integer import onnxruntime_node
 from benchmarks.harness import Row, time_calls
+from qinspect_kernels.cores import CORES
+from qinspect_kernels.cpu import HAS_AVX512
 from qinspect_kernels.grids import AffineGrid
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 
@@ -17,6 +19,9 @@ BLOCK = 32
 SIZES = {"1K": (16, 64), "128K": (128, 1024), "4M": (2048, 2048), "64M": (8192, 8192)}
 LAYOUTS = {"per tensor": None, "first axis": 0, "last axis": 1, "blocked": None}
 """Each layout's channel axis."""
+PER_TENSOR_TARGET = 30 if HAS_AVX512 else 20
+LAYOUT_TARGET = 14
+"""How many times faster than NumPy the fused pass should be: per tensor, and in any other layout."""
 
 Calls = tuple[Callable[[], object], Callable[[], object]]
 """Ours, and the peer's."""
@@ -61,16 +66,17 @@ def compare(x: Array, grid: AffineGrid, axis: int | None) -> Calls:
     return partial(kernels.compare, x, stored, channel_axis=axis, grid=grid), partial(numpy_figures, x, stored)
 
 
-def fake_quantize(x: Array, grid: AffineGrid, axis: int | None) -> Calls:
-    """Both sides use every core, read the input in place and reuse their output."""
+def fake_quantize(x: Array, grid: AffineGrid, axis: int | None, threads: int = CORES) -> Calls:
+    """Both sides use this many threads, read the input in place and reuse their output."""
     import openvino
     from openvino import opset13
 
     x, scale = broadcasting(x, grid)
     bounds, source = (np.asarray(-127 * scale), np.asarray(127 * scale)) * 2, opset13.parameter(x.shape, np.float32)
     model = openvino.Model([opset13.fake_quantize(source, *map(opset13.constant, bounds), 255)], [source])
-    request = openvino.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
-    ours = partial(kernels.fake_quantize, x, *bounds, 255, out=np.empty_like(x))
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    request = openvino.compile_model(model, "CPU", settings).create_infer_request()
+    ours = partial(kernels.fake_quantize, x, *bounds, 255, out=np.empty_like(x), threads=threads)
     return ours, partial(request.infer, [x], share_inputs=True, share_outputs=True)
 
 
@@ -126,9 +132,11 @@ def over_sizes(name: str, peer: str, calls: Callable[..., Calls], layout: str, t
 def special_fused_rows() -> Iterator[Row]:
     x = normal("4M")
     grid = grid_for(x, "per tensor")
-    yield timed("fused pass, channels in runs of 4, 4M", "NumPy", fused(x.reshape(-1, 512, 4), grid, 1), 12.5)
+    yield timed("fused pass, channels in runs of 4, 4M", "NumPy", fused(x.reshape(-1, 512, 4), grid, 1), LAYOUT_TARGET)
     rows = x.reshape(-1, 4)
-    yield timed("fused pass, 1M channels of 4 values", "NumPy", fused(rows, grid_for(rows, "first axis"), 0), 12.5)
+    yield timed(
+        "fused pass, 1M channels of 4 values", "NumPy", fused(rows, grid_for(rows, "first axis"), 0), LAYOUT_TARGET
+    )
     two, one = (fused(normal("64M"), grid, None, threads)[0] for threads in (2, 1))
     yield timed("fused pass, two threads, 64M", "one thread", (two, one), 1.7)
 
@@ -138,7 +146,7 @@ def headline_rows() -> Iterator[Row]:
     x = np.random.default_rng(0).standard_normal((4096, 4096), np.float32)
     grid = grid_for(x, "per tensor")
     for name, values in (("normal", x), ("post-ReLU", np.maximum(x, 0))):
-        yield timed(f"fused pass, one thread, {name}, 16M", "NumPy", fused(values, grid, None), 25)
+        yield timed(f"fused pass, one thread, {name}, 16M", "NumPy", fused(values, grid, None), PER_TENSOR_TARGET)
     for layout in ("per tensor", "first axis"):
         calls = fake_quantize(x, grid_for(x, layout), None)
         yield timed(f"fake_quantize, {layout}, 16M", "OpenVINO CPU plugin", calls, 1, rounds=15)
@@ -147,11 +155,14 @@ def headline_rows() -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     yield from headline_rows()
     for layout in LAYOUTS:
-        yield over_sizes("fused pass", "NumPy", fused, layout, 25 if layout == "per tensor" else 12.5)
+        yield over_sizes(
+            "fused pass", "NumPy", fused, layout, PER_TENSOR_TARGET if layout == "per tensor" else LAYOUT_TARGET
+        )
     yield from special_fused_rows()
     others: tuple[tuple[str, str, Any, float | None], ...] = (
         ("compare", "NumPy", compare, None),
         ("fake_quantize", "OpenVINO CPU plugin", fake_quantize, 1),
+        ("fake_quantize, one thread", "OpenVINO CPU plugin", partial(fake_quantize, threads=1), 1),
         *((name, "onnxruntime", partial(linear, name), None) for name in ("quantize", "dequantize")),
         *((calls.__name__, "NumPy", calls, None) for calls in (apply, scale, requantize)),
     )
