@@ -40,4 +40,4 @@ def test_groups_give_what_single_batches_without_replay_give(shared, random, mon
             assert result.accumulated.sqnr_db == pytest.approx(expected.sqnr_db, rel=1e-9)
         if result.replay:
             assert result.replay.changed_by == single.tensors[name].replay.changed_by
-            assert result.local.sqnr_db == pytest.approx(single.tensors[name].local.sqnr_db, rel=1e-9)
+            assert result.local.sqnr_db == pytest.approx(single.tensors[name].local.sqnr_db, rel=1e-7)

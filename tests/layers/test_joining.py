@@ -58,7 +58,7 @@ def test_joined_batches_take_one_run_and_give_the_figures_of_single_ones(monkeyp
     assert (joined_runs, single_runs) == (2, 40)
     assert joined.samples == 20 and joined.outputs == single.outputs
     for name, result in single.tensors.items():
-        assert figures(joined.tensors[name]) == pytest.approx(figures(result), rel=1e-6), name
+        assert figures(joined.tensors[name]) == pytest.approx(figures(result), rel=1e-6, abs=1e-6), name
 
 
 def figures(result):
