@@ -151,6 +151,15 @@ def test_only_known_operators_run(tmp_path, target):
         engine_for(formats.read(program.save(tmp_path / "model.pt2"))).open((), ONE_THREAD)
 
 
+def test_a_power_of_an_open_size_is_a_size(tmp_path):
+    class Squared(torch.nn.Module):
+        def forward(self, x):
+            return x.new_ones(x.shape[0] ** 2) * x.sum()
+
+    samples = torch.arange(6.0).reshape(3, 2)
+    assert run(saved(Squared(), samples, tmp_path / "float.pt2"), samples).tolist() == [15] * 9
+
+
 def test_a_network_in_training_mode_is_refused(tmp_path):
     network, samples = seeded(Residual)
     with pytest.raises(RunError, match="training mode"):

@@ -27,8 +27,11 @@ from qinspect.errors import QinspectError, RunError
 from qinspect.files import replace_unwritable_caches, scratch_in_use
 from qinspect.telemetry import disable_telemetry
 
-_TUNING = {"OPENBLAS_NUM_THREADS": "1"}
-"""BLAS threads would only compete with the runtime's, and each costs memory."""
+_TUNING = {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
+"""BLAS threads would only compete with the runtime's, and each costs memory.
+
+Torch's OpenMP threads spin as they wait for each other, which on a busy machine makes small layers 20 times slower.
+"""
 _LAZY_IN_NUMPY = ("numpy.ma", "numpy.random")
 """NumPy imports these at first use, and recurses without end if two threads get there at once."""
 

@@ -37,17 +37,18 @@ class RunValues:
 
     def __init__(self, lasting: Mapping[str, torch.Tensor]) -> None:
         self.by_name: dict[str, Any] = dict(lasting)
-        self._lasting = list(lasting.values())
+        self._lasting = {_address(tensor): tensor for tensor in lasting.values()}
+        """By address. Holding a tensor keeps its address from being given to another."""
 
     def keep(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tensor, whose values now stay as they are."""
-        self._lasting.append(tensor)
+        self._lasting[_address(tensor)] = tensor
         return tensor
 
     def prepare_to_change(self, name: str) -> None:
         """If the value shares its memory with one that lasts, move it and all its views to a copy of that memory."""
         address = _address(self.by_name[name])
-        if address not in map(_address, self._lasting):
+        if address not in self._lasting:
             return
         copy = self.by_name[name].untyped_storage().clone()
         for other, view in self.by_name.items():
