@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from msgspec import Struct, structs
 
 from qinspect.model.findings import Finding, Severity
@@ -154,6 +156,10 @@ class Inspection(Struct, frozen=True, kw_only=True):
     def _repr_html_(self) -> str:
         """The report, which a notebook shows for a cell that ends with an Inspection."""
         return VIEWS["text/html"](self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """The text that IPython prints, and that a notebook stores beside the report. All fields take megabytes."""
+        printer.text(f"<Inspection of {self.model}: {'passed' if self.passed else 'failed'}>")
 
     def refuses(self, tensor: TensorResult) -> bool:
         return self.strict and tensor.invalid is not None

@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -138,6 +139,14 @@ def test_advice_names_the_modules(path):
 def test_extract_says_which_formats_it_takes(path):
     with pytest.raises(FileError, match=r"takes ONNX, .* and not PyTorch"):
         qinspect.extract(convolution()[0].save(path), "stem.conv", path.parent / "layer")
+
+
+def test_a_notebook_stores_one_line_of_text(path):
+    lines = []
+    qinspect.inspect(convolution()[0].save(path), measure=False)._repr_pretty_(
+        SimpleNamespace(text=lines.append), False
+    )
+    assert lines == [f"<Inspection of {path}: passed>"]
 
 
 def test_a_notebook_shows_the_report_in_a_frame(path):
