@@ -60,10 +60,11 @@ def exported(module, samples):
     return torch.export.export(module, (samples[:2],), dynamic_shapes=({0: torch.export.Dim.AUTO},))
 
 
-def converted(module, samples, fold_quantize=True, **config):
+def converted(module, samples, fold_quantize=True, adjust=lambda prepared: None, **config):
     with warnings.catch_warnings(action="ignore"):
         quantizer = XNNPACKQuantizer().set_global(get_symmetric_quantization_config(**config))
         prepared = prepare_pt2e(exported(module, samples).module(), quantizer)
+        adjust(prepared)
         prepared(samples)
         return convert_pt2e(prepared, fold_quantize=fold_quantize)
 

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
+from qinspect.formats.pytorch.builder import PyTorchSource
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Affine
 from qinspect.model.walks import CASTS_AND_CLAMPS, MOVES, walk_back
+
+_NAME_IN_MODULE = re.compile(r'"name": "(\w+)"[^{}]{0,500}"pass_name": "ExportedProgram\.module\(\)"')
+"""In a node's history, its name in a module that was made of a program. `prepare_pt2e` got the oldest one."""
 
 
 def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:
@@ -15,6 +20,7 @@ def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:
 
     A layer that is not a module of its own, such as a residual addition, is named as an operator.
     """
+    edits = list(edits)
     skipped: list[Layer] = []
     widened: dict[Layer, str] = {}
     per_channel: list[Layer] = []
@@ -42,7 +48,38 @@ def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:
         "operators_to_skip": list(dict.fromkeys(layer.name for layer in skipped if layer not in modules)),
         "operators_to_widen": {layer.name: name for layer, name in widened.items() if layer not in modules},
         "ranges": ranges,
+        "observers": _observers(graph, edits),
     }
+
+
+def _observers(graph: Graph, edits: Sequence[Edit]) -> dict[str, dict[str, object]]:
+    """The arguments of each changed tensor's observer, by the name of what it observes. Biases follow their layers."""
+    changed = ((graph.quantized[edit.tensor], edit.quantizer) for edit in edits)
+    return {
+        _observed_name(graph.source, tensor): _observer(new if isinstance(new, Affine) else None)
+        for tensor, new in changed
+        if tensor.role != "bias"
+    }
+
+
+def _observed_name(source: PyTorchSource, tensor: Tensor) -> str:
+    """A weight's name in the module's state, or the name that an activation's node had before it was converted."""
+    if tensor.is_constant or not source.quantizers[tensor.name]:
+        return tensor.name
+    value = source.quantizers[tensor.name][0].reads[0]
+    maker = source.program.makers.get(value)
+    names = _NAME_IN_MODULE.findall(maker.history) if maker and len(maker.results) == 1 else []
+    return names[-1] if names else value
+
+
+def _observer(quantizer: Affine | None) -> dict[str, object]:
+    if quantizer is None:
+        return {"dtype": "float32"}
+    dtype = quantizer.dtype
+    codes = {"dtype": dtype.container.name, "quant_min": int(dtype.qmin), "quant_max": int(dtype.qmax)}
+    if quantizer.scale.size > 1:
+        return codes | {"ch_axis": quantizer.axis}
+    return codes | {"scale": float(quantizer.scale.item()), "zero_point": int(quantizer.zero_point.item())}
 
 
 def _layers_around(graph: Graph, tensor: Tensor) -> list[Layer]:

@@ -51,6 +51,8 @@ class Node:
     """Its place among the file's nodes, or None if it is from a subgraph."""
     is_added: bool
     """A repair has written it, so the float program has no such node."""
+    history: str
+    """Torch's `from_node`: JSON of the nodes that it was made from, in the programs before this one."""
 
     @property
     def op(self) -> str:
@@ -143,7 +145,9 @@ class Program:
             arguments = dict(zip(names, map(scope.argument, given), strict=True))
             module = _module_of(node["metadata"].get("nn_module_stack", ""))
             place = None if scope.prefix else position
-            self.nodes.append(Node(target, arguments, tuple(results), module, place, node["metadata"] == ADDED))
+            history = _text(node["metadata"].get("from_node", ""))
+            is_added = node["metadata"] == ADDED
+            self.nodes.append(Node(target, arguments, tuple(results), module, place, is_added, history))
 
     def _add_block(self, given: list[Any], results: list[str], outer: _Scope) -> None:
         """Add the nodes of a subgraph that runs once, reading the outer values and giving the outer results."""

@@ -60,7 +60,7 @@ def make_offers(
         _add_evidence(rebuilt, mended, trials, held_out, costs, options)
     plans = [mended]
     if not any(_spares_a_search(plan, mended, trials, costs, options) for plan in offers.plans):
-        improved, unwritable = _search(mended, trials, seen, options)
+        improved, unwritable = _search(mended, trials, held_out, seen, options)
         options.on_plans("searched", [improved])
         offers.notes += [f"Some changes could not be written: {why}." for why in unwritable[:1]]
         plans += [] if improved.steps == mended.steps else [improved]
@@ -148,14 +148,14 @@ def _is_accurate(plan: Plan, trials: Trials, options: RepairOptions) -> bool:
 
 
 def _search(
-    plan: Plan, trials: Trials, seen: Mapping[str, Measurement], options: RepairOptions
+    plan: Plan, trials: Trials, held_out: Trials, seen: Mapping[str, Measurement], options: RepairOptions
 ) -> tuple[Plan, list[str]]:
     """The improved plan, and why changes could not be written. A model that the judge passes is left as it is."""
     before = trials.score_if_it_runs(plan.editor.study)
-    shortfall = judge.describe_shortfall(trials.score(plan.built).outputs, options.thresholds)
     was_close = before is not None and judge.worst_grade(before.outputs) == "close"
     goal = judge.goal(options.thresholds)
-    if was_close and not shortfall:  # only what mending cost is left to win back, and a narrower range may clip
+    if was_close and not _falls_short(plan, trials, held_out, options):
+        # Only what mending cost is left to win back, and a narrower range may clip.
         goal = math.inf
         plan = replace(plan, pinned=frozenset(plan.editor.graph.quantized))
     unwritable: list[str] = []
@@ -171,6 +171,17 @@ def _search(
             break
         goal = max(needed, _LEAST_GOAL)
     return plan, unwritable
+
+
+def _falls_short(plan: Plan, trials: Trials, held_out: Trials, options: RepairOptions) -> bool:
+    """Whether it misses a limit or is not close, on either share of the samples.
+
+    A close model is left to a rebuild. PyTorch programs have none, so there it must also meet the goal.
+    """
+    scores = [each.score(plan.built).outputs for each in (trials, held_out)]
+    if any(judge.describe_shortfall(outputs, options.thresholds) for outputs in scores):
+        return True
+    return plan.editor.graph.format == "pytorch" and judge.largest_error(scores[0]) > judge.goal(options.thresholds)
 
 
 def _error_needed(before: Score | None, now: Score, thresholds: Thresholds) -> float:
