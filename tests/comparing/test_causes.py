@@ -128,6 +128,36 @@ def test_a_float_layer_that_takes_its_input_unclipped_is_named(tmp_path):
     assert verdict(small) == ("rounding", None)
 
 
+def test_a_fused_silu_that_skips_the_sigmoids_clipping_is_named(tmp_path):
+    text = """<ir_version: 8, opset_import: ["" : 17]> silu (float[1, 64] x) => (float[1, 64] y)
+    <float wide = {0.03}, float narrow = {0.002}, int8 zero = {0}> {
+        x_codes = QuantizeLinear(x, wide, zero)
+        x_rounded = DequantizeLinear(x_codes, wide, zero)
+        gate = Sigmoid(x_rounded)
+        gate_codes = QuantizeLinear(gate, narrow, zero)
+        gate_rounded = DequantizeLinear(gate_codes, narrow, zero)
+        product = Mul(x_rounded, gate_rounded)
+        product_codes = QuantizeLinear(product, wide, zero)
+        y = DequantizeLinear(product_codes, wide, zero)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "silu.onnx")
+    study = Study(StudySpec(tmp_path / "silu.onnx"))
+    codes = np.arange(-128, 128, 4, dtype=np.int8)[np.newaxis]
+    x = codes * np.float32(0.03)
+    gate = 1 / (1 + np.exp(-x))
+    gate_codes = np.rint(gate / 0.002).clip(-128, 127).astype(np.int8)
+
+    def verdict(product):
+        layers = LayerJudge(study.engine, list(study.graph.quantized.values()))
+        product_codes = np.rint(product / 0.03).astype(np.int8)
+        layers.add({"x": x, "x_codes": codes, "gate_codes": gate_codes, "product_codes": product_codes}, 0)
+        found = dict(layers.results())[study.graph.quantized["product"]]
+        return found.verdict, found.cause and found.cause.kind
+
+    assert verdict(x * gate) == ("wrong", "skipped-quantizer")
+    assert verdict(x * gate / 2) == ("wrong", None)
+
+
 def test_a_few_saturated_pairs_show_on_an_exact_device(tmp_path):
     network = Network()
     weights = network.layers[2][0]

@@ -15,7 +15,7 @@ from qinspect.backends.arithmetic import Unsupported, compile_layer
 from qinspect.backends.records import ARITHMETICS
 from qinspect.model.device import CauseKind
 from qinspect.model.graph import Graph, Layer, Tensor, Values
-from qinspect.model.walks import CASTS, CASTS_AND_CLAMPS, MOVES, PRODUCTS, walk_forward
+from qinspect.model.walks import CASTS, CASTS_AND_CLAMPS, MOVES, PRODUCTS, walk_back, walk_forward
 from qinspect_kernels.grids import AffineGrid
 from qinspect_kernels.number_types import FLOAT16_MAX, Array
 
@@ -69,6 +69,8 @@ def of_any_layer(graph: Graph, layer: Layer, values: Values) -> Iterator[Suspici
         alone = finished(layer, reals_in(values, operands[0]), values[output.key])
         yield Suspicion("dropped-bias", "leaves out the bias", output, alone)
     yield from _dropped_zero_points(layer, operands, values)
+    if layer.kind == "mul" and len(operands) == 2:
+        yield from _fused_silu(graph, layer, operands, values)
     if layer.kind in PRODUCTS and len(operands) > 1:
         yield from _clipped_operand(operands[1], values)
     if layer.kind not in MOVES:
@@ -115,6 +117,19 @@ def _clipped_operand(operand: Tensor, values: Values) -> Iterator[Suspicion]:
         stored = stored_as(operand, reals_in(values, operand).clip(-128 * step, 127 * step), values[operand.key])
         description = f"clips {operand.name} to 8 signed bits around its zero point"
         yield Suspicion("clipped-operand", description, operand, stored)
+
+
+def _fused_silu(graph: Graph, layer: Layer, operands: list[Tensor], values: Values) -> Iterator[Suspicion]:
+    """Qualcomm's NPU computes x * sigmoid(x) in one step, without the quantizer on the sigmoid."""
+    output = layer.outputs[0]
+    for x, gate in (operands, operands[::-1]):
+        *_, source = walk_back(graph, gate, CASTS)
+        maker = graph.producer(source)
+        if gate.quantizer is not None and maker is not None and maker.kind == "sigmoid" and maker.input(0) is x:
+            reals = reals_in(values, x)
+            stored = finished(layer, reals / (1 + np.exp(-reals)), values[output.key])
+            description = f"fuses it with the {maker.op} before it, so {gate.name} is neither rounded nor clipped"
+            yield Suspicion("skipped-quantizer", description, output, stored)
 
 
 def _offset(tensor: Tensor) -> Array | None:
