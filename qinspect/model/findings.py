@@ -25,6 +25,8 @@ class Finding(Struct, frozen=True):
     """It is in the baseline, so it does not fail the check."""
     channel_counts: dict[str, int] = {}
     """How many channels are affected in each tensor, unless the whole tensor is meant."""
+    needs_new_export: bool = False
+    """The fault lies in the operators or the format, which `fix` does not change."""
 
     def fails(self, strict: bool) -> bool:
         return not self.known and (self.severity == "error" or (strict and self.severity == "warning"))

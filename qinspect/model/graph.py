@@ -203,6 +203,18 @@ class Layer(Struct, frozen=True, eq=False):
         return weights
 
 
+@dataclass(frozen=True)
+class NewerFeature:
+    """Something that a tensor's quantizing operator uses, and that the file's opset does not have yet."""
+
+    tensor: str
+    op: str
+    feature: str
+    """Such as "the attribute axis"."""
+    needed_opset: int
+    declared_opset: int
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """One model as its reader found it: tensors, the layers between them, and the files that hold them."""
@@ -230,6 +242,7 @@ class Graph:
 
     Unlike `layers`, they include the dequantize steps. Their kind is always "other".
     """
+    newer_features: tuple[NewerFeature, ...] = ()
 
     @property
     def all_files(self) -> tuple[Path, ...]:

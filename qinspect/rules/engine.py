@@ -146,4 +146,13 @@ def _merge(name: str, group: list[Hit], place: set[str]) -> Finding:
     worst = group[0]
     tensors = tuple(dict.fromkeys(hit.tensor for hit in group if hit.tensor))
     counts = {hit.tensor: len(hit.channels) for hit in reversed(group) if hit.channels}
-    return Finding(name, worst.severity, tensors, worst.channels, worst.message, worst.help, channel_counts=counts)
+    return Finding(
+        name,
+        worst.severity,
+        tensors,
+        worst.channels,
+        worst.message,
+        worst.help,
+        channel_counts=counts,
+        needs_new_export=any(hit.needs_new_export for hit in group),
+    )

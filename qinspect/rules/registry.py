@@ -47,6 +47,8 @@ class Hit(NamedTuple):
     """Other tensors whose parameters or measurements went into the verdict."""
     explains: tuple[str, ...] | None = None
     """The tensors at which other rules' hits may be symptoms of this one. None stands for its own."""
+    needs_new_export: bool = False
+    """The fault lies in the operators or the format, which `fix` does not change."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from qinspect.formats.onnx.decoding import decoding, read_decoding
 from qinspect.formats.onnx.float_operators import CODE_PASSING, meaning
 from qinspect.formats.onnx.parsing import parse
 from qinspect.formats.onnx.shapes import with_shapes
+from qinspect.formats.onnx.versions import newer_features
 from qinspect.formats.unread import compiled_error, looks_quantized, unread_parts
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.metadata import Metadata
@@ -49,7 +50,12 @@ def graph_of(path: Path, builder: Builder) -> Graph:
     check_constants(graph)
     unread = tuple(f"{listed(names)}: {reason}" for reason, names in builder.unread.items())
     named = {name for names in builder.unread.values() for name in names}
-    return replace(graph, unread=unread + unread_parts(graph, named), metadata=_metadata(builder, graph))
+    return replace(
+        graph,
+        unread=unread + unread_parts(graph, named),
+        metadata=_metadata(builder, graph),
+        newer_features=tuple(newer_features(builder)),
+    )
 
 
 def _metadata(builder: Builder, graph: Graph) -> Metadata:

@@ -63,7 +63,8 @@ def target_format(model: Subject) -> Iterator[Hit]:
         wanted = " or ".join(FORMAT_NAMES[name] for name in target.formats)
         given = FORMAT_NAMES[graph.format]
         message = f"{target.name} loads {wanted} models and this one is {given}, so only its parameters were checked"
-        yield Hit("warning", "", message, f"convert the model to {wanted}, and check the result", explains=())
+        advice = f"convert the model to {wanted}, and check the result"
+        yield Hit("warning", "", message, advice, explains=(), needs_new_export=True)
 
 
 def _hits(severity: Severity, model: Subject, found: Iterable[Breach]) -> Iterator[Hit]:
@@ -74,7 +75,8 @@ def _hits(severity: Severity, model: Subject, found: Iterable[Breach]) -> Iterat
     for advice, group in by_advice.items():
         message = f"{model.target.name} {_described(group)}"
         for breach in group:
-            yield Hit(severity, breach.tensor.name if breach.tensor else "", message, advice, explains=())
+            name = breach.tensor.name if breach.tensor else ""
+            yield Hit(severity, name, message, advice, explains=(), needs_new_export=breach.remedy is None)
 
 
 def _described(group: Sequence[Breach]) -> str:
