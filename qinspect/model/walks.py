@@ -21,6 +21,8 @@ KEEPS_A_MASK = MOVES_AND_CASTS | {
 """Layers through which a huge value stays huge."""
 _PREPROCESSING = MOVES_AND_CASTS | {"scale", "add", "sub", "mul", "div", "pad", "resize"}
 
+SHAPE_OPS = frozenset({"Shape", "ShapeOf", "SHAPE", "Size", "RANK"})
+"""The operators that read a tensor's shape, and none of its values."""
 MAX_NEIGHBOURS = 8
 
 
@@ -111,11 +113,11 @@ def by_depth(graph: Graph) -> list[Tensor]:
 
 
 def nearest_producers(graph: Graph) -> dict[Tensor, tuple[str, ...]]:
-    """For each computed tensor, the nearest quantized tensors before it."""
+    """For each computed tensor, the nearest quantized tensors whose values reach it."""
     nearest: dict[Tensor, tuple[str, ...]] = {}
     for layer in graph.layers:
         names: tuple[str, ...] = ()
-        for tensor in layer.inputs:
+        for tensor in () if layer.op in SHAPE_OPS else layer.inputs:
             if tensor is not None:
                 names += (tensor.name,) if tensor.quantizer is not None else nearest.get(tensor, ())
         if len(names) > 1:

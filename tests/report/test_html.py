@@ -79,7 +79,7 @@ def test_the_broken_tensor_shows_its_finding_and_its_fault(show):
     page = show(made.masked(), "#tensor=scores")
     (text,) = page.texts("#viewed")
     assert "a mask set the range" in text and "leave it in float" in text
-    assert "The real ones lie in [-6, 6], and all become one number" in text
+    assert "Most others lie in [-6, 6], and all become one number" in text
     assert "764.0 dB, of the sentinels only" in text and "cosine" not in text and "Ideally" not in text
 
 

@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 from msgspec import structs
 
 from qinspect.model.checked import Checked
+from qinspect.model.measurements import Accumulated
 from qinspect.model.place import Place
 from qinspect.report.content.heat_map import heat_maps
-from qinspect.report.content.language import largest_falls, quoted
+from qinspect.report.content.language import largest_falls, quoted, stream_sentences
 from qinspect.report.content.order import order
 from qinspect.report.plots.figures import place_plot
 from qinspect.report.plots.model_plots import impact_plots, model_plots
@@ -144,3 +145,9 @@ def test_the_users_text_stays_text():
 @pytest.mark.parametrize("inspection", made_text.odd_runs())
 def test_runs_with_absent_or_non_finite_figures(inspection):
     assert all("stream" in face(inspection) for face in (in_text, in_markdown, in_html))
+
+
+def test_a_stream_that_is_lost_in_its_first_block_is_not_blamed_on_a_later_one():
+    run = made_text.ranked().text
+    first = structs.replace(run.blocks[0], accumulated=Accumulated(4.9, 0.8))
+    assert "down to 4.9 dB after block 0" in stream_sentences(structs.replace(run, blocks=(first, *run.blocks[1:])))

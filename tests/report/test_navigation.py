@@ -19,6 +19,8 @@ from qinspect.report.content.groups import groups
 from qinspect.report.content.neighbours import neighbours
 from qinspect.report.content.next_step import next_command
 from qinspect.report.content.shares import loss_shares
+from qinspect.report.writers.style import Style
+from qinspect.report.writers.text import report_text
 from qinspect_kernels.grids import AffineGrid
 from qinspect_kernels.number_types import NUMBER_TYPES
 from qinspect_kernels.statistics import Meter
@@ -51,6 +53,27 @@ def test_an_encoders_blocks_stay_apart_from_a_decoders(tmp_path):
     layers = [f"/model/{side}/layers.{block}/fc/MatMul" for side in ("encoder", "decoder") for block in range(2)]
     tensors = chain_of_products(tmp_path / "m.onnx", layers, "abcd")
     assert [tensor.block for tensor in tensors[1:3]] == ["encoder/layers.1", "decoder/layers.0"]
+
+
+def test_a_mask_that_takes_only_a_shape_from_a_block_is_not_computed_from_it(tmp_path):
+    text = """<ir_version: 8, opset_import: ["" : 17]> m (float[1, 4] x, float[1] m) => (float[1, 4] y)
+    <float scale = {0.1}> {
+        ["/embed/Relu"] a = Relu(x)
+        a_codes = QuantizeLinear(a, scale)
+        a_reals = DequantizeLinear(a_codes, scale)
+        ["/Shape"] size = Shape(a_reals)
+        ["/Expand"] mask = Expand(m, size)
+        mask_codes = QuantizeLinear(mask, scale)
+        y = DequantizeLinear(mask_codes, scale)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    tensors = qinspect.inspect(tmp_path / "m.onnx", measure=False).tensors
+    assert {each.name: (each.block, each.producers) for each in tensors} == {"a": ("embed", ()), "mask": ("", ())}
+
+
+def test_the_printed_table_names_a_weight_by_its_layer_too():
+    weight = made.tensor("onnx::MatMul_7", role="weight", label="layer.2/ffn weight")
+    assert "layer.2/ffn weight (onnx::MatMul_7)" in report_text(made.inspection(weight), Style(False))
 
 
 def test_a_repeated_rounding_is_counted_once():

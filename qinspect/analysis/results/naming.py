@@ -15,7 +15,7 @@ from msgspec import structs
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.place import layer_using
 from qinspect.model.speed import LayerSpeed, Speed
-from qinspect.model.walks import PRODUCTS
+from qinspect.model.walks import PRODUCTS, SHAPE_OPS
 
 ModulePath = tuple[str, ...]
 
@@ -70,7 +70,7 @@ class Naming:
         return path[len(list(shared)) :]
 
     def _blocks_of_layers(self) -> dict[Layer | None, str]:
-        """A layer whose name has no path, and every quantizer, belongs with the last named layer that feeds it."""
+        """A layer whose name has no path, and every quantizer, joins the last named layer whose values it gets."""
         blocks: dict[Layer | None, str] = {}
         order = {"": 0}
         for layer, path in self._paths.items():
@@ -78,7 +78,8 @@ class Naming:
                 blocks[layer] = _block_in(path)
                 order.setdefault(blocks[layer], len(order))
             else:
-                feeders = (blocks.get(self._graph.producer(tensor), "") for tensor in filter(None, layer.inputs))
+                producers = filter(None, map(self._graph.producer, filter(None, layer.inputs)))
+                feeders = (blocks.get(producer, "") for producer in producers if producer.op not in SHAPE_OPS)
                 blocks[layer] = max(feeders, key=order.__getitem__, default="")
         return blocks
 

@@ -41,7 +41,7 @@ def bulk_sentence(tensor: TensorResult) -> str:
     bulk = tensor.histograms.bulk
     where = span(*extent(close.input))
     if bulk.sentinels:
-        text = f"{percent(bulk.sentinels)} of the values are sentinels that set the range. The real ones lie in {where}"
+        text = f"{percent(bulk.sentinels)} of the values are sentinels that set the range. Most others lie in {where}"
     else:
         text = f"Outliers stretch the axis: {percent(bulk.share)} of the values lie in {where}"
     output = close.output

@@ -91,11 +91,11 @@ def group_columns(rows: Sequence[Group], folding: Folding) -> list[Column]:
     return [name, *filled((*_COLUMNS, _AT_THE_END) if folding == "block" else _COLUMNS, rows)]
 
 
-def missing_shares(inspection: Inspection) -> str:
-    """Sentences on how to get the shares that this result lacks."""
+def missing_shares(inspection: Inspection, ranking: str = "--rank") -> str:
+    """Sentences on how to get the shares that this result lacks. `ranking` is the way to rank where it is shown."""
     sentences = []
     if inspection.ranking is None:
-        sentences.append("--rank adds each one's share of the loss.")
+        sentences.append(f"{ranking} adds each one's share of the loss.")
     if not inspection.is_checkpoint and not inspection.coverage.samples:
         sentences.append("--inputs adds its share of the time.")
     return " ".join(sentences)

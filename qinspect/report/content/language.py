@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from qinspect.model import judge
 from qinspect.model.language import BlockResult, ChangedToken, Prediction, RoundedActivation, TextRun
 from qinspect.report.content.columns import Column, filled
 from qinspect.report.content.guide import GUIDE
@@ -69,6 +70,9 @@ def _error_sentence(rows: Sequence[BlockRow]) -> str:
         return ""
     steepest = min(compared, key=lambda row: row.change_db or 0)
     text = f"The residual stream ends at an SQNR of {decibels(compared[-1].sqnr_db)}"
+    first = compared[0]
+    if first.sqnr_db is not None and judge.SQNR_DB.grade(first.sqnr_db) == "far":
+        return f"{text}, and is down to {decibels(first.sqnr_db)} after block {first.name} already."
     if steepest.change_db is None or steepest.change_db >= 0:
         return f"{text}."
     return f"{text}, and falls most in block {steepest.name}, by {decibels(-steepest.change_db)}."

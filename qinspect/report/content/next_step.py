@@ -9,11 +9,15 @@ from typing import NamedTuple
 from qinspect.model import judge
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
+from qinspect.report.content.device import device_rows
 from qinspect.report.content.rulebook import DEVICE_MISMATCH, MISMATCH, THRESHOLD
+from qinspect.report.content.verdict import slowdown
 
 _SUFFIXES = {"onnx": ".onnx", "openvino": ".xml", "tflite": ".tflite", "layers": ".toml", "gguf": ".gguf"}
 """By format, the suffix of a repaired model. For the formats in `_ADVISED`, `fix` only writes advice."""
 _ADVISED = ("safetensors", "pytorch")
+_REBUILT = ("onnx", "openvino")
+"""The formats in which `fix` can gain speed, by quantizing the reference anew."""
 _ON_THE_DEVICE = ("--device", "--dumps")
 _NOT_FOR_EXTRACT = ("--reference", "--labels", "--target", "--imatrix")
 
@@ -29,11 +33,15 @@ class NextStep(NamedTuple):
 
 
 def next_command(inspection: Inspection) -> NextStep | None:
-    """What a reader of this result should run next. None if measuring failed, since the failure says what to do."""
+    """What a reader of this result should run next. None if only a failure to measure can say what to do."""
+    faults = [each for each in inspection.findings if each.severity != "note" and not each.known]
+    if beyond_fix := _beyond_fix(inspection, faults):
+        purpose = f"Follow the help of {beyond_fix.rule}, and then check the new file"
+        return NextStep(purpose, _command("check", inspection, []))
     if inspection.coverage.failure:
         return None
-    faults = [each for each in inspection.findings if each.severity != "note" and not each.known]
-    on_device = next((each for each in faults if each.rule == DEVICE_MISMATCH and each.tensors), None)
+    mismatches = [each for each in faults if each.rule == DEVICE_MISMATCH and each.tensors]
+    on_device = next((each for each in mismatches if not _is_a_fusion(inspection, each)), None)
     if on_device:
         words = [on_device.tensors[0], "-o", "layer"]
         return NextStep("To cut out the layer", _command("extract", inspection, words, _NOT_FOR_EXTRACT))
@@ -49,9 +57,26 @@ def next_command(inspection: Inspection) -> NextStep | None:
     is_inaccurate = judge.worst_grade(inspection.outputs) != "close" or len(faults) > len(causes)
     if is_inaccurate and not causes and inspection.ranking is None:
         return NextStep("To see which layers lose most", _command("report", inspection, ["--rank"]))
+    if causes and inspection.is_checkpoint and not is_inaccurate:  # other types are all that `fix` could offer
+        return _explaining(causes[0])
     if faults or is_inaccurate:
         return _repairing(inspection)
+    if slowdown(inspection) and inspection.format in _REBUILT:
+        return _repairing(inspection)._replace(purpose="To make it faster")
     return NextStep("To keep it so in CI", _command("check", inspection, ["--write-baseline", "baseline.json"]))
+
+
+def _beyond_fix(inspection: Inspection, faults: list[Finding]) -> Finding | None:
+    """The first fault that only a new export mends, if it is an error or all that is wrong with a measured model."""
+    stuck = [each for each in faults if each.needs_new_export]
+    is_all_that_is_left = bool(inspection.outputs) and stuck == faults
+    return next((each for each in stuck if each.severity == "error" or is_all_that_is_left), None)
+
+
+def _is_a_fusion(inspection: Inspection, mismatch: Finding) -> bool:
+    """Whether the device only skips a quantizer there, which a wider range mends and the layer alone may not show."""
+    causes = (row.found.cause for row in device_rows(inspection) if row.name == mismatch.tensors[0])
+    return any(cause is not None and cause.kind == "skipped-quantizer" for cause in causes)
 
 
 def _explaining(finding: Finding) -> NextStep:
@@ -66,7 +91,9 @@ def _repairing(inspection: Inspection) -> NextStep:
         purpose = "To repair it"
         edited = inspection.provenance.arguments.get("--encodings", inspection.model)
         output = ["-o", f"fixed{PurePath(edited).suffix or _SUFFIXES[inspection.format]}"]
-    return NextStep(purpose, _command("fix", inspection, [*_missing(inspection), *output], _ON_THE_DEVICE))
+    is_quick_look = any(map(judge.has_too_few_rows, inspection.outputs)) and not inspection.is_checkpoint
+    without = (*_ON_THE_DEVICE, "--max-samples") if is_quick_look else _ON_THE_DEVICE
+    return NextStep(purpose, _command("fix", inspection, [*_missing(inspection), *output], without))
 
 
 def _missing(inspection: Inspection) -> list[str]:

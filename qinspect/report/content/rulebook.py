@@ -6,6 +6,7 @@ THRESHOLD = "low-sqnr"
 DEVICE_MISMATCH = "device-mismatch"
 MISMATCH = "output-mismatch"
 REGRESSION = "metric-regression"
+REFUSALS = frozenset({"target-refuses", "opset-too-old"})
 
 _REGRESSION = RuleDoc(
     REGRESSION,

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from qinspect.model.repair import LEAST_JUDGED_MS
 from qinspect.model.speed import LayerSpeed, Speed
 from qinspect.report.content.columns import Column, filled
 from qinspect.wording import UNMEASURED, counted, listed, percent
+
+_LEAST_SLOWDOWN = 1.2
+"""On a busy machine, the ratio of two latencies moves by about a tenth from run to run."""
 
 
 def milliseconds(value: float | None) -> str:
@@ -22,12 +26,23 @@ def _multiply_adds(count: int | None) -> str:
     return f"{count / 1000**power:.{1 if power else 0}f} {' kMG'[power]}".rstrip()
 
 
+def times_slower(speed: Speed | None) -> float | None:
+    """The latency over the reference's, if it is longer by more than the noise of timing."""
+    if speed is None or speed.latency_ms is None or not speed.reference_latency_ms:
+        return None
+    ratio = speed.latency_ms / speed.reference_latency_ms
+    is_slower = ratio >= _LEAST_SLOWDOWN and speed.latency_ms - speed.reference_latency_ms >= LEAST_JUDGED_MS
+    return ratio if is_slower else None
+
+
 def speed_sentences(speed: Speed) -> str:
     """The latency beside the reference's, and the share of the work that is done in integers."""
     sentences = [_latency_sentence(speed)]
     if speed.integer_share is not None:
         without = f", not counting {listed(speed.uncounted, 1)}" if speed.uncounted else ""
         sentences.append(f"Integer kernels do {percent(speed.integer_share)} of its multiply-adds{without}.")
+    if times_slower(speed) and any(layer.kernel == "MatMulNBits" and not layer.integer for layer in speed.layers):
+        sentences.append("MatMulNBits decodes its weights to float on every run, unless it has accuracy_level=4.")
     return " ".join(filter(None, sentences)) or "Its speed was not measured."
 
 

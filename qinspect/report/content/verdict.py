@@ -10,17 +10,28 @@ from qinspect.model.measurements import OutputResult
 from qinspect.model.synthetic import without_synthetic_figures
 from qinspect.report.content.device import device_verdict
 from qinspect.report.content.phrases import new_by_severity
-from qinspect.report.content.rulebook import DEVICE_MISMATCH, REGRESSION, THRESHOLD
+from qinspect.report.content.rulebook import DEVICE_MISMATCH, REFUSALS, REGRESSION, THRESHOLD
+from qinspect.report.content.speed import times_slower
 from qinspect.wording import counted, decibels, listed, number, percent
 
 _DISTANCES = {"close": "is close to", "worse": "drifts from", "far": "is far from"}
+_ON_THIS_CPU = ("onnxruntime", "openvino", "litert", "x86-avx2")
+"""The targets whose kernels are those that were timed."""
 
 
 def verdict(inspection: Inspection) -> str:
     """A few sentences on whether the model is sound, and on what that rests."""
     sentences = [_opening(inspection), _what_was_left_out(inspection), accuracy_sentence(inspection)]
     sentences.insert(1, device_verdict(inspection))
+    if ratio := slowdown(inspection):
+        sentences.append(f"It is slow: on this CPU it takes {ratio:.1f} times as long as the float model.")
     return " ".join(filter(None, sentences))
+
+
+def slowdown(inspection: Inspection) -> float | None:
+    """The latency over the float model's, if that is clearly longer and the model is meant for a CPU like this one."""
+    is_for_this_cpu = inspection.target in _ON_THIS_CPU and inspection.device is None
+    return times_slower(inspection.speed) if is_for_this_cpu else None
 
 
 def _opening(inspection: Inspection) -> str:
@@ -30,13 +41,15 @@ def _opening(inspection: Inspection) -> str:
     failing = {each.rule for each in inspection.findings if each.severity == "error" and not each.known}
     if failing == {DEVICE_MISMATCH}:
         return f"This model is wrong on the device: {counted(errors, 'error')} found."
+    if failing and failing <= REFUSALS:
+        return f"This model will not run on {inspection.target}: {counted(errors, 'error')} found."
     if failing and failing <= {THRESHOLD, REGRESSION}:
         limit = "a limit that you set" if THRESHOLD in failing else "its baseline's figures"
         return f"This model misses {limit}: {counted(errors, 'error')} found."
     if errors:
         return f"This model is broken: {counted(errors, 'error')} found."
     if inspection.coverage.failure:
-        return "The model could not be measured in full. What was looked at shows no error."
+        return "Measuring failed, so this model does not pass. No rule found the cause."
     if grade != "close":  # the settings or the baseline may have accepted that
         return f"{'This model' if inspection.passed else 'Strict mode fails this model: it'} is inaccurate."
     if warnings:
@@ -53,6 +66,8 @@ def tone(inspection: Inspection) -> Literal["failed", "suspect", "unmeasured", "
     if not inspection.passed:
         return "failed"
     if new_by_severity(inspection.findings)["warning"] or judge.worst_grade(inspection.outputs) != "close":
+        return "suspect"
+    if slowdown(inspection):
         return "suspect"
     return "passed" if inspection.outputs and not inspection.coverage.unchecked else "unmeasured"
 

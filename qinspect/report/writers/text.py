@@ -11,7 +11,7 @@ from qinspect.model.inspection import Inspection
 from qinspect.model.language import TextRun
 from qinspect.model.speed import Speed
 from qinspect.report.content import language
-from qinspect.report.content.columns import Column, cells, output_columns, tensor_columns
+from qinspect.report.content.columns import Column, cells, full_name, output_columns, tensor_columns, with_full_names
 from qinspect.report.content.device import device_columns, device_rows, device_sentences, most_different
 from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.makeup import TYPE_COLUMNS, type_rows
@@ -103,8 +103,8 @@ def report_text(inspection: Inspection, style: Style, *, verbose: bool = False) 
     if verbose and (types := type_rows(inspection)):
         blocks.append(_table(TYPE_COLUMNS, types, style))
     shown = inspection.tensors if verbose else inspection.tensors[:_MOST_TENSORS]
-    columns = tensor_columns(inspection, brief=not verbose)
-    names = Shortener(tensor.name for tensor in inspection.tensors)
+    columns = with_full_names(tensor_columns(inspection, brief=not verbose))
+    names = Shortener(map(full_name, inspection.tensors))
     rows = [[name if verbose else names.fit(name, 64), *rest] for name, *rest in cells(columns, shown)]
     blocks.append(style.table(rows, left=sum(column.is_text for column in columns), names=names))
     hidden = len(inspection.tensors) - len(shown)

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from qinspect.model.graph import Graph, Layer, Tensor
-from qinspect.model.walks import CASTS, KEEPS_A_MASK, MOVES_AND_CASTS, walk_back
+from qinspect.model.walks import CASTS, KEEPS_A_MASK, MOVES_AND_CASTS, SHAPE_OPS, walk_back
 
 LIKELY_MASK = 9.9e3
 """The usual -1e4, less what rounding the zero point can take off it."""
-_READS_ONLY_THE_SHAPE = frozenset({"Shape", "ShapeOf", "SHAPE", "Size"})
 _POWERS = frozenset({"SQUARE", "Pow", "Power"})
 
 
@@ -17,7 +16,7 @@ def input_dependent(graph: Graph) -> set[Tensor]:
     """The tensors that change with the inputs' values. The rest are constants, or are made of constants and shapes."""
     varying = {tensor for tensor in graph.tensors if not tensor.is_constant and graph.producer(tensor) is None}
     for layer in graph.layers:
-        if layer.op not in _READS_ONLY_THE_SHAPE and (not layer.inputs or not varying.isdisjoint(layer.inputs)):
+        if layer.op not in SHAPE_OPS and (not layer.inputs or not varying.isdisjoint(layer.inputs)):
             varying.update(layer.outputs)
     return varying
 

@@ -172,7 +172,7 @@ class CloseUpChart(ValuesChart):
     def show_tensor(self, tensor: TensorResult, keep_view: bool) -> None:
         close = bulk_histograms(tensor)
         if close is None:
-            return self.show_nothing("No sentinel or outlier hides this tensor's values.")
+            return self.show_nothing("It needs no close-up: the Values pane hides nothing.")
         self.show_values(close, None, keep_view)
         self.guide = bulk_sentence(tensor)
 

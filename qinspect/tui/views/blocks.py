@@ -30,7 +30,8 @@ class Blocks(View):
 
     def show(self, shown: Shown) -> None:
         self.shown = shown
-        self._summary.update(Content(f"Enter lists a row's tensors. {missing_shares(shown.inspection)}"))
+        missing = missing_shares(shown.inspection, "Ranking (r)")
+        self._summary.update(Content(f"Enter lists a row's tensors. {missing}"))
         for folding, table in self._tables.items():
             rows = shown.groups[folding]
             table.names = Shortener(row.name for row in rows)

@@ -9,10 +9,9 @@ from difflib import get_close_matches
 from qinspect.errors import FileError
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Dynamic, Fixed
-from qinspect.model.walks import CASTS_AND_CLAMPS, PRODUCTS, computed_from, rereadings, walk_back
+from qinspect.model.walks import CASTS_AND_CLAMPS, PRODUCTS, SHAPE_OPS, computed_from, rereadings, walk_back
 from qinspect.wording import listed
 
-_SHAPE_OPS = ("Shape", "Size", "ShapeOf", "SHAPE", "RANK")
 """The operators of ONNX, OpenVINO and TFLite that read only their input's sizes."""
 _SCALINGS = ("mul", "scale")
 
@@ -86,7 +85,7 @@ def _finished(graph: Graph, result: Tensor) -> Tensor:
     layer = graph.producer(result)
     is_unscaled = layer is not None and layer.accumulates
     while not isinstance(result.quantizer, Fixed) and result not in graph.outputs and not result.scope:
-        readers = [layer for layer in graph.consumers(result) if layer.op not in _SHAPE_OPS]
+        readers = [layer for layer in graph.consumers(result) if layer.op not in SHAPE_OPS]
         if len(readers) != 1 or not _finishes_a_layer(readers[0], is_unscaled):
             break
         is_unscaled &= readers[0].kind not in _SCALINGS
@@ -116,7 +115,7 @@ def _fixed_in_advance(graph: Graph) -> tuple[set[Tensor], set[Tensor]]:
         is_plain = not _has_weights(layer) and all(each.quantizer is None for each in (*inputs, *layer.outputs))
         if inputs and inputs <= constants:
             constants.update(layer.outputs)
-        elif layer.op in _SHAPE_OPS or (inputs and is_plain and inputs - constants <= sizes):
+        elif layer.op in SHAPE_OPS or (inputs and is_plain and inputs - constants <= sizes):
             sizes.update(tensor for tensor in layer.outputs if not tensor.scope)
     return constants, sizes
 

@@ -52,7 +52,7 @@ def variation_sqnr_db(sums: Array, *, separately: bool) -> tuple[float, str] | N
     variation = squares - total**2 / rows
     signal = np.where(variation > _CONSTANT**2 * squares, variation, squares)
     if not separately or not 1 < len(rows) <= _MOST_SEPARATE:
-        return float(sqnr_db(signal.sum(), error.sum())), "its variation over the samples"
+        return float(sqnr_db(signal.sum(), error.sum())), "its variation from sample to sample"
     by_column = np.where(squares > _SILENT**2 * squares.max(), sqnr_db(signal, error), np.inf)
     column = int(by_column.argmin())
     return float(by_column[column]), f"the variation of its column {column}"

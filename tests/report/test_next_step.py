@@ -1,0 +1,66 @@
+"""The verdict and the next command lead to what helps, for each symptom."""
+
+import pytest
+from msgspec import structs
+
+import qinspect
+from qinspect.model.inspection import Coverage, Provenance
+from qinspect.model.measurements import OutputResult
+from qinspect.model.speed import LayerSpeed, Speed
+from qinspect.report.content.next_step import next_command
+from qinspect.report.content.speed import speed_sentences
+from qinspect.report.content.verdict import tone, verdict
+from tests.report import made
+
+CLOSE = OutputResult(name="y", sqnr_db=40.0, cosine=1.0, max_error=0.01)
+SOURCE = Provenance(reference="f.onnx", inputs="x.npz", arguments={"--reference": "f.onnx", "--inputs": "x.npz"})
+
+
+def measured(**fields):
+    return made.inspection(made.tensor("a"), **{"outputs": (CLOSE,), "provenance": SOURCE} | fields)
+
+
+def verb(inspection):
+    return next_command(inspection).command.split()[1]
+
+
+def test_a_model_that_is_right_but_slower_than_float_is_sent_to_fix():
+    layer = LayerSpeed(name="a", kernel="MatMulNBits", integer=False)
+    slow = measured(speed=Speed(latency_ms=16.0, reference_latency_ms=7.0, layers=(layer,)))
+    assert verdict(slow).endswith("it takes 2.3 times as long as the float model.")
+    assert (tone(slow), next_command(slow).purpose, verb(slow)) == ("suspect", "To make it faster", "fix")
+    assert "accuracy_level=4" in speed_sentences(slow.speed)
+
+
+@pytest.mark.parametrize(
+    ("latency_ms", "reference_ms", "target"),
+    [(7.5, 7.0, "onnxruntime"), (0.03, 0.01, "onnxruntime"), (16.0, 7.0, "qnn")],
+)
+def test_noise_and_another_targets_latency_are_not_called_slow(latency_ms, reference_ms, target):
+    inspection = measured(speed=Speed(latency_ms=latency_ms, reference_latency_ms=reference_ms), target=target)
+    assert ("slow" in verdict(inspection), tone(inspection), verb(inspection)) == (False, "passed", "check")
+
+
+@pytest.mark.parametrize("failure", [None, "the runtime cannot run it"])
+def test_fix_is_not_offered_for_what_only_a_new_export_mends(failure):
+    refused = structs.replace(made.finding("target-refuses", "error", "a"), needs_new_export=True)
+    inspection = measured(findings=(refused,), target="tflite-micro", coverage=Coverage(failure=failure))
+    assert verdict(inspection).startswith("This model will not run on tflite-micro")
+    assert verb(inspection) == "check"
+
+
+def test_fix_is_offered_for_what_a_target_refuses_in_the_parameters():
+    assert verb(qinspect.inspect("sample:digits-cnn", target="tensorrt", measure=False)) == "fix"
+
+
+def test_other_types_are_not_offered_to_a_checkpoint_whose_outputs_are_close():
+    inspection = measured(format="gguf", findings=(made.finding("metadata-mismatch", "warning"),))
+    assert next_command(inspection).command == "qinspect rule metadata-mismatch"
+
+
+@pytest.mark.parametrize(("samples", "is_kept"), [(4, False), (500, True)])
+def test_a_quick_look_does_not_starve_the_repair_of_samples(samples, is_kept):
+    source = structs.replace(SOURCE, arguments=SOURCE.arguments | {"--max-samples": str(samples)})
+    outputs = (structs.replace(CLOSE, samples=samples, rows=samples),)
+    inspection = measured(outputs=outputs, provenance=source, findings=(made.finding(),))
+    assert ("--max-samples" in next_command(inspection).command) == is_kept
