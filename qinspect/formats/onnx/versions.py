@@ -7,6 +7,7 @@ from functools import cache
 
 from onnx import TensorProto, defs
 
+from qinspect.formats.onnx import modelopt
 from qinspect.formats.onnx.builder import Builder, Node
 from qinspect.formats.onnx.constants import storage_name
 from qinspect.formats.onnx.qdq import code_storage
@@ -18,7 +19,12 @@ _CODES = {"QuantizeLinear": lambda schema: schema.outputs[0], "DequantizeLinear"
 
 
 def newer_features(builder: Builder) -> Iterator[NewerFeature]:
-    """Each attribute and type of a standard QuantizeLinear or DequantizeLinear that only a later opset has."""
+    """Each attribute and type of a standard QuantizeLinear or DequantizeLinear that only a later opset has.
+
+    A model with ModelOpt's operators has none. Only TensorRT runs it, and ModelOpt writes FP4 into older opsets.
+    """
+    if any(node.op in modelopt.READERS for node in builder.producers.values()):
+        return
     for edge, node in builder.producers.items():
         if node.op not in _CODES or node.proto.domain not in ("", "ai.onnx") or edge not in builder.edges:
             continue
