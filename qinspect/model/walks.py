@@ -169,6 +169,12 @@ def is_swished(graph: Graph, x: Tensor) -> bool:
     return list(graph.consumers(gate)) == [readers["mul"]] and {x, gate}.isdisjoint(graph.outputs)
 
 
+def is_hard_swished(graph: Graph, x: Tensor) -> bool:
+    """Whether a hard-swish, by its name in TFLite, ONNX or OpenVINO, is all that reads this tensor."""
+    readers = graph.consumers(x)
+    return len(readers) == 1 and readers[0].op in ("HARD_SWISH", "HardSwish", "HSwish") and x not in graph.outputs
+
+
 def quantized_result(graph: Graph, layer: Layer) -> Tensor | None:
     """The quantized tensor that the layer's result becomes, after any activation function."""
     result = layer.outputs[0] if layer.outputs else None

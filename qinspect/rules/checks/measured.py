@@ -13,7 +13,7 @@ from qinspect.model.walks import (
     masked_layers,
 )
 from qinspect.rules.facts.quantized import fit
-from qinspect.rules.facts.saturating import clips_only_the_flat_part
+from qinspect.rules.facts.saturating import clipping_sqnr_after_swish_db, clips_only_the_flat_part
 from qinspect.rules.facts.sources import zero_by_construction
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Evidence
@@ -50,13 +50,23 @@ def _severity_of_local_loss(evidence: Evidence) -> Severity:
     return "note" if is_harmless else "warning"
 
 
-def _clips_heavily(local: Local) -> bool:
-    """Whether clipping causes most of a large error.
+def _harmful_db(local: Local) -> float:
+    """A rare clipped peak can dominate the error of a model that works well, so it must cost more to count."""
+    return 20 if (local.clipped or 0) >= 0.01 else 12
 
-    A rare clipped peak can dominate the error of a model that works well, so it must cost more to count.
-    """
-    harmful_db = 20 if (local.clipped or 0) >= 0.01 else 12
-    return (local.clipping_share or 0) > 0.5 and local.sqnr_db < harmful_db
+
+def _clips_heavily(local: Local) -> bool:
+    """Whether clipping causes most of a large error."""
+    return (local.clipping_share or 0) > 0.5 and local.sqnr_db < _harmful_db(local)
+
+
+def _is_clipping_ignored(evidence: Evidence, tensor: Tensor, local: Local, seen: Observed) -> bool:
+    """Whether the function that reads the tensor makes little of the clipped values."""
+    sketch = evidence.of(tensor).sketch
+    after_db = None if sketch is None else clipping_sqnr_after_swish_db(evidence.graph, tensor, sketch)
+    if after_db is not None:
+        return after_db >= _harmful_db(local)
+    return clips_only_the_flat_part(evidence.graph, tensor, seen)
 
 
 @rule("non-finite-activation", needs_inputs=True, unless_after=("non-finite-range", "degenerate-range"))
@@ -110,8 +120,8 @@ def heavy_clipping(evidence: Evidence) -> Iterator[Hit]:
     """Clipping, not rounding, causes most of a tensor's error, and that error is large.
 
     The range is narrower than the values, so the largest ones, which often matter most, are cut off. A bound that does
-    a ReLU's job does not count as clipping, nor does one beyond which the sigmoid or tanh that follows is flat. Large
-    means an SQNR under 20 dB, or under 12 dB if less than 1% clip. For an activation, it is only a note if the
+    a ReLU's job does not count as clipping, nor does one beyond which the sigmoid, tanh or swish that follows is flat.
+    Large means an SQNR under 20 dB, or under 12 dB if less than 1% clip. For an activation, it is only a note if the
     reference shows that class scores or embeddings stay close.
 
     Example: a model calibrated on dark images has a range of [0, 1.2] where daylight gives values up to 6.
@@ -121,7 +131,7 @@ def heavy_clipping(evidence: Evidence) -> Iterator[Hit]:
     Source: the split of quantization error into clipping and rounding, as measured on your inputs.
     """
     for tensor, local, seen in _activations(evidence):
-        if _clips_heavily(local) and not clips_only_the_flat_part(evidence.graph, tensor, seen):
+        if _clips_heavily(local) and not _is_clipping_ignored(evidence, tensor, local, seen):
             message = (
                 f"the values span {span(seen.minimum, seen.maximum)}, so {_range(tensor)} clips "
                 f"{percent(local.clipped or 0)} of them; that is {percent(local.clipping_share or 0)} of the error "

@@ -1,4 +1,4 @@
-"""Functions that are flat outside a span of their input: sigmoid, tanh and clips."""
+"""Functions that are flat outside a span of their input: sigmoid, tanh, clips and, on one side, swishes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.measurements import Observed
+from qinspect.model.measurements import Observed, Sketch
 from qinspect.model.quantizers import Limits
-from qinspect.model.walks import MOVES
+from qinspect.model.walks import CASTS_AND_CLAMPS, MOVES, is_hard_swished, is_swished, walk_forward
 from qinspect.rules.facts.quantized import fit
+from qinspect_kernels.formulas import sqnr_db
 from qinspect_kernels.number_types import Array
 
 _FLAT = 0.01  # of a function's results, which is two or three steps of 8 bits
@@ -25,6 +26,10 @@ class Saturating(NamedTuple):
 
 def _sigmoid(x: Array) -> Array:
     return (1 + np.tanh(x / 2)) / 2
+
+
+def _hard_sigmoid(x: Array) -> Array:
+    return np.clip(x / 6 + 0.5, 0, 1)
 
 
 # Beyond these spans, each curve is within 1/2,500 of its height from its limit.
@@ -61,3 +66,16 @@ def clips_only_the_flat_part(graph: Graph, tensor: Tensor, seen: Observed) -> bo
     wanted = function.curve(extremes)
     given = function.curve(extremes.clip(*narrowest))
     return bool(np.abs(given - wanted).max() <= _FLAT * np.ptp(wanted))
+
+
+def clipping_sqnr_after_swish_db(graph: Graph, tensor: Tensor, sketch: Sketch) -> float | None:
+    """What clipping alone costs the swish or hard-swish that reads the tensor. Both ignore very negative values."""
+    *_, x = walk_forward(graph, tensor, CASTS_AND_CLAMPS)
+    gate = _sigmoid if is_swished(graph, x) else _hard_sigmoid if is_hard_swished(graph, x) else None
+    quantized = fit(tensor)
+    if gate is None or quantized is None:
+        return None
+    values = sketch.values.astype(np.float64)
+    clipped = values.clip(np.max(quantized.input_range.low), np.min(quantized.input_range.high))
+    wanted = values * gate(values)
+    return float(sqnr_db(sketch.weights @ wanted**2, sketch.weights @ (clipped * gate(clipped) - wanted) ** 2))

@@ -8,14 +8,12 @@ from qinspect.analysis.tune.rebuild.sites import sole_reader
 from qinspect.analysis.tune.rebuild.statistics import Channels
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
-from qinspect.model.walks import is_swished
+from qinspect.model.walks import is_hard_swished, is_swished
 from qinspect_kernels.number_types import Array
 
 _STEPS = 255
-_HARD_SWISH = ("HARD_SWISH", "HardSwish", "HSwish")
-"""In TFLite, ONNX and OpenVINO."""
 _HARD_SWISH_FLOOR = -3.0
-"""It gives 0 for this input and all below, so those need no codes."""
+"""A hard-swish gives 0 for this input and all below, so those need no codes."""
 _SIGMOID_REACH = 8.0
 """Further from 0, a sigmoid is within 0.0004 of 0 or 1. Below, a swish is within 0.003 of 0."""
 FEW_ROWS = 128
@@ -48,7 +46,7 @@ def without_ignored_values(graph: Graph, tensor: Tensor, limits: Limits) -> Limi
     reader = sole_reader(graph, tensor)
     if reader is not None and reader.kind == "sigmoid":
         return max(low, -_SIGMOID_REACH), min(high, _SIGMOID_REACH)
-    if reader is None or reader.op not in _HARD_SWISH:
+    if not is_hard_swished(graph, tensor):
         return limits
     step = (high - _HARD_SWISH_FLOOR) / _STEPS  # rounding the zero point moves the range by up to half of it
     return max(low, _HARD_SWISH_FLOOR - step), high
