@@ -51,7 +51,7 @@ class Product:
     """Float weights are those of a convolution that stays in float between equalized ones."""
     bias: Array
     bias_layer: Layer | None = None
-    """The addition after the layer, whose constant `bias` takes the place of."""
+    """The last of the steps after the layer that the new constants stand for, such as the addition of a bias."""
     correction: Array | float = 0
     """Added to the bias in integers, it makes up for the intake's shift and for the mean error of the codes."""
     intake: Intake | None = None

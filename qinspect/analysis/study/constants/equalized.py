@@ -13,8 +13,10 @@ from functools import partial
 
 import numpy as np
 
+from qinspect.analysis.study.constants.neighbours import Neighbours
 from qinspect.analysis.study.constants.pairing import PairedWeight
-from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.analysis.study.constants.rescaling import FOLDED
+from qinspect.model.graph import Layer, Tensor
 from qinspect.model.packed import RowReader
 from qinspect.model.ties import tied_groups
 from qinspect.model.walks import PRODUCTS
@@ -42,7 +44,7 @@ Gains = Mapping[Tensor, Array]
 class _Fit:
     """The sums that give a layer's squared error in steps, as [groups, outputs of one, inputs of one]."""
 
-    def __init__(self, layer: Layer, pairs: Mapping[Tensor, Tensor]) -> None:
+    def __init__(self, layer: Layer, neighbours: Neighbours, pairs: Mapping[Tensor, Tensor]) -> None:
         x, weights = layer.inputs[:2]
         assert x is not None and weights is not None
         self.layer = layer
@@ -50,6 +52,10 @@ class _Fit:
         self.y = layer.outputs[0]
         self.weights = weights
         stored, floats = (layer.filters(each.reals()).astype(np.float64) for each in (weights, pairs[weights]))
+        self.folded = neighbours.folded_gain(weights)
+        """The gains of the reference's steps after the layer, which its filters hold besides those that are fitted."""
+        if self.folded is not None:
+            floats *= self.folded.reshape(-1, *[1] * (floats.ndim - 1))
         step = _FLOAT_STEP * np.abs(stored).max() if weights.grid is None else np.abs(weights.grid.step)
         steps = layer.filters(np.broadcast_to(step + _TINY, weights.static_shape or ()))
         groups = layer.window.groups if layer.window else 1
@@ -60,7 +66,8 @@ class _Fit:
         self._bias_gains = np.zeros(groups * stored.shape[1])
         bias = layer.input(2)
         if (
-            bias in pairs
+            self.folded is None
+            and bias in pairs
             and bias
             and bias.is_constant
             and not bias.misfit
@@ -93,14 +100,15 @@ class _Fit:
 
 
 def equalized_weights(
-    weights: Mapping[Tensor, PairedWeight], graph: Graph, pairs: Mapping[Tensor, Tensor]
+    weights: Mapping[Tensor, PairedWeight], neighbours: Neighbours, pairs: Mapping[Tensor, Tensor]
 ) -> dict[Tensor, PairedWeight]:
     """The weights and biases that hold gains, with their factors. There are none unless most layers show them."""
+    graph = neighbours.graph
     twins = {layer: twin for layer in graph.layers if (twin := _twin(layer, weights, pairs))}
     convolutions = sorted((layer for layer in twins if layer.kind == "conv"), key=lambda each: twins[each].value_count)
-    if not any(_shows_gains(_Fit(layer, pairs)) for layer in convolutions[:_SURVEYED]):
+    if not any(_shows_gains(_Fit(layer, neighbours, pairs)) for layer in convolutions[:_SURVEYED]):
         return {}
-    fits = [_Fit(layer, pairs) for layer in twins]
+    fits = [_Fit(layer, neighbours, pairs) for layer in twins]
     gains = _fitted_gains(fits, tied_groups(graph, twins, dict.fromkeys(graph.tensors, 0), ()))
     touched = [fit for fit in fits if fit.x in gains or fit.y in gains]
     errors = [(fit.error(gains), fit.error({})) for fit in touched]
@@ -158,6 +166,8 @@ def _with_factors(
 ) -> Iterator[tuple[Tensor, PairedWeight]]:
     weight = weights[fit.weights]
     after, before = fit.sides(gains)
+    if fit.folded is not None:
+        after = after * fit.folded.reshape(after.shape)
     if before.shape[2] == 1:  # a depthwise filter reads one channel
         yield fit.weights, replace(weight, row_factors=np.float32(after * before).ravel())
     else:
@@ -167,7 +177,8 @@ def _with_factors(
         yield fit.weights, _with_columns(weight, columns.reshape(len(columns), -1))
     bias = fit.layer.input(2)
     if bias in weights and bias is not None and weights[bias].shape == (after.size,):
-        yield bias, replace(weights[bias], row_factors=np.float32(after).ravel())
+        scaled = replace(weights[bias], row_factors=np.float32(after).ravel())
+        yield bias, scaled if fit.folded is None else scaled.set_aside(FOLDED)
 
 
 def _with_columns(weight: PairedWeight, by_group: Array) -> PairedWeight:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qinspect.analysis.study.matching import stored_constant
+from qinspect.model.channel_steps import steps_after
 from qinspect.model.constants import is_vector
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.walks import CASTS, MOVES_AND_CASTS, PRODUCTS, walk_back, walk_forward
@@ -39,6 +40,21 @@ class Neighbours:
             yield from (Folded(1 / factors) for factors, _ in self._multipliers(self.graph, layer))
         for layer in self._beside(self._reference, twin):
             yield from self._multipliers(self._reference, layer)
+        if (gain := self.folded_gain(weight)) is not None:
+            yield Folded(gain, moves_bias=True)
+
+    def folded_gain(self, weight: Tensor) -> Array | None:
+        """What the reference multiplies each of a convolution's outputs by, in steps that the model does not have."""
+        twin = self._pairs.get(weight)
+        ours = _layer_of(self.graph, weight)
+        theirs = _layer_of(self._reference, twin)
+        if ours is None or theirs is None or twin is None or theirs.weight_layout != "OI*" or not twin.static_shape:
+            return None
+        channels = twin.static_shape[0]
+        gain = steps_after(self._reference, theirs, channels).gain
+        if (gain == 1).all() or (steps_after(self.graph, ours, channels).gain != 1).any():
+            return None
+        return gain.astype(np.float32)
 
     def follows_a_new_step(self, weight: Tensor) -> bool:
         """Whether the weight's layer takes its input from a product or a custom operator that the reference lacks."""

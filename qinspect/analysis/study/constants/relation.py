@@ -43,7 +43,7 @@ def related_weights(graph: Graph, reference: Graph | None, pairs: Mapping[Tensor
     neighbours = Neighbours(graph, reference, pairs)
     folded = folded_weights(weights, graph, reference, pairs)
     unfolded = {tensor: weight for tensor, weight in weights.items() if tensor not in folded}
-    equalized = equalized_weights(unfolded, graph, pairs)
+    equalized = equalized_weights(unfolded, neighbours, pairs)
     others = {tensor: weight for tensor, weight in unfolded.items() if tensor not in equalized}
     weights |= folded | equalized | with_factors(others, neighbours)
     if graph.layers:

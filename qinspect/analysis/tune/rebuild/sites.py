@@ -49,7 +49,7 @@ class Site:
 
 
 def find_sites(graph: Graph) -> list[Site]:
-    return [site for layer in graph.layers if (site := _site(graph, layer))]
+    return [site for layer in graph.layers if (site := site_of(graph, layer))]
 
 
 def find_tables(graph: Graph) -> list[Layer]:
@@ -119,7 +119,8 @@ def _shared(site: Site) -> tuple[object, object]:
     return site.x, (site.weights, site.turned)
 
 
-def _site(graph: Graph, layer: Layer) -> Site | None:
+def site_of(graph: Graph, layer: Layer) -> Site | None:
+    """The layer as a site, if it can run in integers."""
     x, weights, bias = (layer.input(position) for position in range(3))
     if layer.weight_layout not in _LAYOUTS.get(layer.kind, ()) or layer.clamp or layer.outputs[0].scope:
         return None

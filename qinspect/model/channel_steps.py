@@ -1,0 +1,83 @@
+"""Finds the steps after a convolution that only scale and shift each channel, such as a batch normalization.
+
+They can be folded into the convolution's weights and bias.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.walks import CASTS, walk_back, walk_forward
+from qinspect_kernels.number_types import Array
+
+_DEFAULT_EPSILON = 1e-5
+"""Of ONNX's BatchNormalization."""
+
+
+class Steps(NamedTuple):
+    """Layers that together give `x * gain + shift`. Both have a value for each channel."""
+
+    layers: tuple[Layer, ...]
+    gain: Array
+    shift: Array
+
+
+def steps_after(graph: Graph, layer: Layer, channels: int) -> Steps:
+    """The steps through which all of a convolution's result goes. There are none unless its channels come first."""
+    steps = Steps((), np.ones(channels), np.zeros(channels))
+    if layer.channel_axis != 1 or layer.window is None:
+        return steps
+    rank = 2 + len(layer.window.strides)
+    for x, reader in _sole_readers(graph, layer):
+        found = _gain_and_shift(graph, reader, x, rank, channels)
+        if found is None:
+            break
+        gain, shift = found
+        steps = Steps((*steps.layers, reader), steps.gain * gain, steps.shift * gain + shift)
+    return steps
+
+
+def _sole_readers(graph: Graph, layer: Layer) -> Iterator[tuple[Tensor, Layer]]:
+    """Each later result with the one layer that reads it, past any casts."""
+    while len(layer.outputs) == 1 and not layer.clamp:
+        *_, x = walk_forward(graph, layer.outputs[0], CASTS)
+        readers = graph.consumers(x)
+        if len(readers) != 1 or x in graph.outputs or len(readers[0].outputs) != 1 or readers[0].outputs[0].scope:
+            return
+        layer = readers[0]
+        yield x, layer
+
+
+def _gain_and_shift(graph: Graph, layer: Layer, x: Tensor, rank: int, channels: int) -> tuple[Array, Array] | None:
+    """What the layer does to each channel of `x`, if that is all that it does."""
+    if layer.op != "BatchNormalization" and layer.kind not in ("mul", "add"):
+        return None
+    operands = [tensor for tensor in layer.inputs if tensor is not x]
+    constants = [values for tensor in operands if (values := _values(graph, tensor)) is not None]
+    if not constants or len(constants) < len(operands):
+        return None
+    if layer.op == "BatchNormalization":
+        if [values.shape for values in constants] != [(channels,)] * 4:
+            return None
+        gamma, beta, mean, variance = constants
+        gain = gamma / np.sqrt(variance + layer.settings().get("epsilon", _DEFAULT_EPSILON))
+        return gain, beta - mean * gain
+    values = constants[0]
+    shape = (1,) * (rank - values.ndim) + values.shape
+    if len(shape) != rank or values.size != shape[1] or values.size not in (1, channels):
+        return None
+    return (values.ravel(), np.zeros(1)) if layer.kind == "mul" else (np.ones(1), values.ravel())
+
+
+def _values(graph: Graph, tensor: Tensor | None) -> Array | None:
+    """The values of a constant, which may have been reshaped."""
+    if tensor is None or tensor.static_shape is None:
+        return None
+    *_, stored = walk_back(graph, tensor, CASTS | {"reshape"})
+    if not stored.is_constant or stored.misfit or stored.value_count != tensor.value_count:
+        return None
+    return stored.reals().astype(np.float64).reshape(tensor.static_shape)
