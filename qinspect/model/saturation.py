@@ -38,5 +38,7 @@ class Saturation(Struct, frozen=True, kw_only=True):
     With a reference, these are the outputs without saturation. With none, they are the outputs with a small part of
     its error, which is enough to flip later roundings.
     """
+    deployed: tuple[OutputResult, ...] = ()
+    """This host's own outputs on the same batches, against the reference. They are taken only if `saturated` is off."""
     unmeasured: dict[str, str] = {}
     """By the name of its int8 operand, why a layer that may saturate was left exact."""

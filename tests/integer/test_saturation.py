@@ -198,7 +198,17 @@ def test_it_explains_what_a_cpu_without_vnni_does(exact_db, saturated_db, deploy
         outputs=output(deployed_db),
         unoptimized=output(exact_db),
         optimized=output(deployed_db if deployed_db != exact_db else 99),
-        saturation=structs.replace(saturation, against_exact=output(saturated_db)),
+        saturation=structs.replace(saturation, against_exact=output(saturated_db), deployed=output(deployed_db)),
     )
     findings = rules.review(study.graph, "onnxruntime", study.verdict("onnxruntime"), measurements, Thresholds())
     assert [(finding.severity, finding.rule) for finding in findings if finding.severity != "note"] == found
+
+
+def test_harder_samples_later_on_do_not_make_this_cpu_the_cause(weights, tmp_path):
+    study = Study(StudySpec(one_layer(tmp_path, "qdq", weights, [1, 24])))
+    layer = SaturatedLayer(weights="w", output="sums", share=0.5, error_share=0.1, channel=0)
+    saturation = Saturation(samples=2, layers=(layer,), saturated=output(5), baseline=output(12), deployed=output(12))
+    measurements = Measurements(samples=64, outputs=output(7), unoptimized=output(7), saturation=saturation)
+    findings = rules.review(study.graph, "onnxruntime", study.verdict("onnxruntime"), measurements, Thresholds())
+    assert [finding.severity for finding in findings if finding.rule == "u8s8-saturation"] == ["warning"]
+    assert not any("this CPU" in finding.help for finding in findings)

@@ -107,7 +107,7 @@ def _saturation_measured(hits: list[Hit], evidence: Evidence) -> Iterator[Hit]:
     worst = judge.worst_output(harmed_outputs(saturation)) if saturation else None
     if saturation is None or worst is None:
         return
-    here = [output for output in evidence.measurements.outputs if explains(saturation, output)]
+    here = [output for output in evidence.measurements.outputs if explains(saturation, output.name)]
     is_certain = evidence.target.pair_saturation == "error" or judge.worst_grade(here) == "far"
     against = "the float model's" if evidence.measurements.outputs else "what other CPUs give"
     cost = f"{worst.name} {'is far' if judge.grade(worst) == 'far' else 'drifts'} from {against}"

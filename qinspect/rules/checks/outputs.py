@@ -43,7 +43,7 @@ def output_mismatch(evidence: Evidence) -> Iterator[Hit]:
         advice = "see which quantizers cause that with --rank, and repair them with `qinspect fix`"
         if evidence.measurements.impacts:
             advice = "start with the tensors of the highest impact, or repair them with `qinspect fix`"
-        if explains(evidence.measurements.saturation, result):
+        if explains(evidence.measurements.saturation, result.name):
             advice = "this CPU saturates pairs of products: mend u8s8-saturation first"
         severity: Severity = "error" if grade == "far" else "warning"
         yield Hit(severity, result.name, message, advice, harm=judge.loss([result], "sqnr"), explains=())

@@ -34,8 +34,10 @@ def harmed_outputs(saturation: Saturation) -> list[OutputResult]:
     return harmed
 
 
-def explains(saturation: Saturation | None, deployed: OutputResult) -> bool:
-    """Whether saturation harms this output, and the deployed run is nearer to that than to an exact one."""
-    harmed = saturation and named(harmed_outputs(saturation), deployed.name)
-    baseline = saturation and named(saturation.baseline, deployed.name)
-    return bool(harmed and baseline and _loss(deployed) > sqrt(_loss(harmed) * _loss(baseline)))
+def explains(saturation: Saturation | None, name: str) -> bool:
+    """Whether saturation harms this output, and this host's run of the same batches is nearer to that than to exact."""
+    if saturation is None:
+        return False
+    runs = harmed_outputs(saturation), saturation.baseline, saturation.deployed
+    harmed, baseline, deployed = (named(outputs, name) for outputs in runs)
+    return bool(harmed and baseline and deployed and _loss(deployed) > sqrt(_loss(harmed) * _loss(baseline)))

@@ -83,6 +83,7 @@ class _Runs:
 
     def __init__(self, study: Study, layers: Sequence[LayerErrors]) -> None:
         self.layers = layers
+        self._engine = study.engine
         self._product_layers = sum(layer.kind in PRODUCTS for layer in study.graph.layers)
         self._read = model_reader(study)
         keys = self._read.inner_keys.union(*(layer.keys for layer in layers))
@@ -108,6 +109,11 @@ class _Runs:
         worst = max(result.error_share for result in self.results())
         offsets = self._offsets(self._run(batch, {}), part=_FAINT / sqrt(max(worst, 1)))
         return self._read(self._run(batch, offsets))
+
+    def deployed(self, batches: Sequence[Batch]) -> list[Values]:
+        """The compared tensors as this host computes them, with the runtime's optimizations on."""
+        session = self._engine.open(self._read.inner_keys, RunOptions(CORES, optimize=True))
+        return [self._read(session.run(batch.arrays)) for batch in batches]
 
     def results(self) -> tuple[SaturatedLayer, ...]:
         return tuple(filter(None, (layer.result() for layer in self.layers)))
@@ -139,8 +145,11 @@ def _measure(
     saturated = [trial.saturated for trial in trials]
     harm = compare(saturated, expected or exact)
     baseline: tuple[OutputResult, ...] = ()
+    deployed: tuple[OutputResult, ...] = ()
     if expected:
         baseline = compare(exact, expected)
+        if runs.results() and judge.worst_grade(harm) != "close":
+            deployed = compare(runs.deployed(batches[: len(trials)]), expected)
     elif runs.results() and judge.worst_grade(harm) != "close":
         baseline = compare([runs.faintly_saturated(trial.batch) for trial in trials], exact)
     return Saturation(
@@ -149,5 +158,6 @@ def _measure(
         against_exact=compare(saturated[:BATCHES_AGAINST_PLAIN], exact),
         saturated=harm,
         baseline=baseline,
+        deployed=deployed,
         unmeasured=dict(unmeasured),
     )
