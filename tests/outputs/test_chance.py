@@ -7,6 +7,7 @@ import qinspect
 from qinspect import formats
 from qinspect.analysis.measure.outputs.compared import reordered_tensors
 from qinspect.model import judge
+from qinspect.report.content.next_step import next_command
 from tests.outputs.models import noisy, normal, pair, run
 from tests.outputs.test_judge import compared
 
@@ -55,3 +56,4 @@ def test_a_random_output_is_compared_only_with_its_noise_off(tmp_path, noise, ru
     assert all("random numbers" in finding.message for finding in inspection.findings)
     assert len(inspection.outputs) == (noise == 0)
     assert inspection.coverage.samples == len(X)
+    assert (next_command(inspection).command == "qinspect rule output-not-compared") == bool(noise)

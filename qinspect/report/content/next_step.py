@@ -10,7 +10,7 @@ from qinspect.model import judge
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.device import device_rows
-from qinspect.report.content.rulebook import DEVICE_MISMATCH, MISMATCH, THRESHOLD
+from qinspect.report.content.rulebook import DEVICE_MISMATCH, MISMATCH, NOT_COMPARED, THRESHOLD
 from qinspect.report.content.verdict import slowdown
 
 _SUFFIXES = {"onnx": ".onnx", "openvino": ".xml", "tflite": ".tflite", "layers": ".toml", "gguf": ".gguf"}
@@ -53,6 +53,8 @@ def next_command(inspection: Inspection) -> NextStep | None:
     if not can_run:
         return None
     if not inspection.outputs and not errors:
+        if uncompared := next((each for each in faults if each.rule == NOT_COMPARED), None):
+            return _explaining(uncompared)
         return NextStep("To measure its accuracy", _command("report", inspection, _missing(inspection)))
     is_inaccurate = judge.worst_grade(inspection.outputs) != "close" or len(faults) > len(causes)
     if is_inaccurate and not causes and inspection.ranking is None:

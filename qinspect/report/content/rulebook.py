@@ -5,6 +5,7 @@ from qinspect.rules import RuleDoc, catalogue
 THRESHOLD = "low-sqnr"
 DEVICE_MISMATCH = "device-mismatch"
 MISMATCH = "output-mismatch"
+NOT_COMPARED = "output-not-compared"
 REGRESSION = "metric-regression"
 REFUSALS = frozenset({"target-refuses", "opset-too-old"})
 
