@@ -77,3 +77,5 @@ class Recipe:
     tables: tuple[Table, ...] = ()
     ranges: Mapping[Tensor, Range] = field(default_factory=dict)
     """The activations that all their readers get rounded."""
+    recurrent: Mapping[Tensor, Codes] = field(default_factory=dict)
+    """The weights of ONNX's recurrent layers, which run in float, as codes of [outputs, directions, inputs]."""

@@ -27,7 +27,7 @@ def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> N
     """The result has the inputs, outputs and metadata of `like`. Raises FileError if the reference's do not fit."""
     _check_interface(reference, like)
     is_static = bool(recipe.ranges) or any(each.intake and each.intake.range for each in recipe.products)
-    model = at_opset(reference, _AXIS_OPSET if is_static else _DYNAMIC_OPSET)
+    model = at_opset(reference, _AXIS_OPSET if is_static or recipe.recurrent else _DYNAMIC_OPSET)
     builder = _Builder(model, reference, recipe)
     builder.rebuild()
     _take_interface(model, like)
@@ -110,6 +110,8 @@ class _Builder:
         tables = {each.layer.outputs[0].key: each for each in self._recipe.tables}
         absorbed = {each.bias_layer.outputs[0].key for each in self._recipe.products if each.bias_layer}
         rounded = {info.name: self._rounded(info.name) for info in self._graph.input if info.name in self._ranges}
+        for weights, rows in self._recipe.recurrent.items():
+            rounded[weights.key] = self._dequantized(weights.key, rows.codes.swapaxes(0, 1), rows.scale, 1)
         for node in self._graph.node:
             node.input[:] = [rounded.get(name, name) for name in node.input]
             result = node.output[0]

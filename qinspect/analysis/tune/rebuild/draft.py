@@ -11,7 +11,7 @@ from qinspect.analysis.tune.rebuild.convolutions import Convolutions
 from qinspect.analysis.tune.rebuild.dense import Quantized, quantize_dense, quantize_weights
 from qinspect.analysis.tune.rebuild.mixed import MixedConvolutions
 from qinspect.analysis.tune.rebuild.rounding import round_nearest
-from qinspect.analysis.tune.rebuild.sites import Site, find_tables, sharing
+from qinspect.analysis.tune.rebuild.sites import Site, find_recurrent_weights, find_tables, sharing
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.recipe import Codes, Product, Recipe, Table
 from qinspect_kernels.number_types import Array
@@ -77,6 +77,7 @@ class Draft:
         self._spare_bytes += self._saved_bytes * _values(self.quantized)
         self._spare_bytes -= sum(_ADDED_BYTES + 13 * sum(site.filters().shape[:2]) for site in self.quantized)
         self.tables = tuple(self._tables(graph))
+        self._recurrent = dict(self._recurrent_codes(graph))
         slight = []
         allowance = _SLIGHT_WORK
         for site in sorted(dense, key=self.multiply_adds.__getitem__):
@@ -111,7 +112,7 @@ class Draft:
                 if not site.is_dense
             ]
         ranges = self._convolutions.ranges([site for site in integer if site in self._spatial])
-        return Recipe(tuple(products), self.tables, ranges)
+        return Recipe(tuple(products), self.tables, ranges, self._recurrent)
 
     def share_of_work(self, sites: Collection[Site]) -> float:
         return sum(self.multiply_adds[site] for site in sites) / (self.multiply_adds.total() or 1)
@@ -129,6 +130,14 @@ class Draft:
                 spare -= self._saved_bytes * site.size
                 chosen.append(site)
         return chosen
+
+    def _recurrent_codes(self, graph: Graph) -> Iterator[tuple[Tensor, Codes]]:
+        """Store the weights of recurrent layers as codes, the largest first, until the file fits."""
+        for weights in sorted(find_recurrent_weights(graph), key=lambda tensor: tensor.value_count, reverse=True):
+            if self._spare_bytes < 0:
+                rows = round_nearest(weights.reals().swapaxes(0, 1))
+                self._spare_bytes += self._saved_bytes * weights.value_count - rows.scale.nbytes
+                yield weights, rows
 
     def _tables(self, graph: Graph) -> Iterator[Table]:
         """Store tables as codes, the largest first, until the file fits. Only then does one share a layer's codes."""

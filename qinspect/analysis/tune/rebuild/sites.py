@@ -57,6 +57,13 @@ def find_tables(graph: Graph) -> list[Layer]:
     return [layer for layer in graph.layers if _gathers_rows(layer) and _is_constant(layer.inputs[0], 2)]
 
 
+def find_recurrent_weights(graph: Graph) -> list[Tensor]:
+    """The finite input and state weights of ONNX's recurrent layers, which are [directions, outputs, inputs]."""
+    layers = [layer for layer in graph.layers if layer.op in ("LSTM", "GRU", "RNN") and not layer.outputs[0].scope]
+    weights = dict.fromkeys(tensor for layer in layers for tensor in layer.inputs[1:3] if tensor)
+    return [tensor for tensor in weights if _is_constant(tensor, 3) and np.isfinite(tensor.reals()).all()]
+
+
 def _gathers_rows(layer: Layer) -> bool:
     """The axis is an attribute, or a third input."""
     if layer.op != "Gather" or layer.axis or layer.outputs[0].scope:

@@ -15,6 +15,8 @@ TRUST_INPUTS = "if they are like the real ones, pass --trust-inputs"
 
 _MOST_CLIPPED_ENERGY = 0.003
 """25 dB. Calibrating by percentile cuts off less than this, and inputs that are twice too large lose more."""
+_MOST_CLIPPED_SHARE = 0.005
+"""Fewer values are only the peaks of a long tail, as in sound. Of a bell curve that is twice too wide, 1 to 2% clip."""
 _LEAST_REACH = 0.55
 """The share of the range that samples must span. Pixels in 0..1 span half of a range that was meant for -1..1."""
 
@@ -33,6 +35,7 @@ def describe_misfit(plan: Plan, seen: Mapping[str, Measurement]) -> str | None:
         values = sketch.values.astype(np.float64)
         cut_off = sketch.weights @ np.square(values - values.clip(low, high))
         clips = cut_off > _MOST_CLIPPED_ENERGY * (sketch.weights @ np.square(values))
+        clips &= np.average((values < low) | (values > high), weights=sketch.weights) > _MOST_CLIPPED_SHARE
         reach = max(observed.maximum, 0) - min(observed.minimum, 0)
         if grid.is_symmetric and low < 0:  # such a range has two sides, even for values of one sign
             reach = 2 * max(observed.maximum, -observed.minimum)

@@ -283,6 +283,7 @@ def _changes(recipe: Recipe, draft: Draft, in_float: Sequence[Site], unranged: S
     yield change("recalibrate", dynamic, "activation", "ranged at run time", why)
     yield change("recalibrate", static, "activation", "ranged on these inputs", why)
     yield change("per-channel", tables, "table", "stored in 8 bits, with a scale for each row", "to keep the size")
+    yield change("per-channel", [*recipe.recurrent], "recurrent weight", "stored in 8 bits", "to keep the size")
     yield change(
         "float", [site.weights for site in draft.slight], "layer", "left in float", "too little work to gain time"
     )
