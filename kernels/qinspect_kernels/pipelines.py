@@ -1,4 +1,4 @@
-"""Numba's compiler, less the work that kernels do not need. That is a third of the time of a first run."""
+"""Numba's compiler, less the work that kernels do not need, so that a first run is shorter."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -6,14 +6,17 @@ from typing import Any
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes, WithLifting
+
+_UNUSED_PASSES = (NopythonRewrites, InlineClosureLikes, WithLifting)
 
 
 class KernelCompiler(CompilerBase):
-    """Skips the search for expressions on whole arrays, which would allocate."""
+    """Skips the searches for what kernels do not have: expressions on whole arrays, inner functions and `with`."""
 
     def define_pipelines(self) -> list[Any]:
         pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
-        pipeline.passes = [entry for entry in pipeline.passes if entry[0] is not NopythonRewrites]
+        pipeline.passes = [entry for entry in pipeline.passes if entry[0] not in _UNUSED_PASSES]
         pipeline.finalize()
         return [pipeline]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from qinspect_kernels.compiling import helper, stage
-from qinspect_kernels.formulas import real_value, saturate, select
+from qinspect_kernels.formulas import real_value, select
 from qinspect_kernels.lanes import LANES, multiply_add, to_int, wide
 from qinspect_kernels.layout import CHUNK
 from qinspect_kernels.memory import lane_numbers, load, load_floats, prefetch, repeated, store
@@ -137,7 +137,8 @@ def add_sample(
         value = np.float32(chunk.x[np.uint64(index)] if index < count else 0)
         weight = 1.0 if pick < large else stride if abs(value) <= threshold and value != 0 else 0.0
         bits = value.view(np.int32)
-        size = saturate(((bits & 0x7FFFFFFF) >> STRATUM_SHIFT) - LOWEST_STRATUM, 0, STRATA - 1)
+        size = ((bits & 0x7FFFFFFF) >> STRATUM_SHIFT) - LOWEST_STRATUM
+        size = 0 if size < 0 else size if size < STRATA else STRATA - 1
         stratum = np.uint64(size + STRATA * (bits < 0))
         sampler.weights[stratum] += weight
         if luck * sampler.weights[stratum] < weight:

@@ -162,14 +162,19 @@ def add_totals(
 
 
 @helper
+def _add_to(sums: Any, terms: Any) -> None:
+    store(sums, 0, load(sums, 0) + terms)
+
+
+@helper
 def _add_sums(tally: Any, sums: Any, max_error: Any) -> None:
     """`sums` are float64 lanes, in the order of `SUMS`."""
-    store(tally.energy, 0, load(tally.energy, 0) + sums[0])
-    store(tally.signal, 0, load(tally.signal, 0) + sums[1])
-    store(tally.noise, 0, load(tally.noise, 0) + sums[2])
-    store(tally.error, 0, load(tally.error, 0) + sums[3])
-    store(tally.clipped_noise, 0, load(tally.clipped_noise, 0) + sums[4])
-    store(tally.steps, 0, load(tally.steps, 0) + sums[5])
+    _add_to(tally.energy, sums[0])
+    _add_to(tally.signal, sums[1])
+    _add_to(tally.noise, sums[2])
+    _add_to(tally.error, sums[3])
+    _add_to(tally.clipped_noise, sums[4])
+    _add_to(tally.steps, sums[5])
     store(tally.max_error, 0, max(load(tally.max_error, 0), max_error))
 
 
