@@ -137,7 +137,7 @@ def _plan(shape: Shape, entries: Shape, block: tuple[int, int] | None) -> Array:
     return np.concatenate([[prod(shape[split:]), run], starts]).astype(np.int64)
 
 
-@stage
+@helper
 def next_chunk(spread: Any, parameters: Any, layout: Any, first: int, stop: int) -> Any:
     """The length of the chunk that begins at index `first`, and the cursor with which `parameters_at` reads for it.
 

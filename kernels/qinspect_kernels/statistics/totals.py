@@ -116,7 +116,7 @@ def add_totals(
             ideal = x
         error = y - ideal
         slot = to_int(cell_of(level, offset, settings))
-        if never_skips or mask_bits(is_clipped):
+        if mask_bits(is_clipped) | never_skips:
             slot = grid_slot(level, offset, is_clipped, settings, is_plain)
             store(chunk.clipped, at, select(is_clipped, 1, 0))
             clipped += count_of(is_clipped)
