@@ -134,17 +134,16 @@ def by_side(x: Any, p: Any, below: Any, above: Any, inside: Any) -> Any:
     return select(x <= low, below, select(x > high, above, inside))
 
 
-def range_nearest(x: Any, ratio: Any, p: Any, form: Any) -> Any:
-    """The code of an x inside the input range, which is all that `range_output` needs."""
-    return np.rint(ratio)
-
-
 def range_round(x: Any, ratio: Any, p: Any, form: Any) -> Any:
-    return by_side(x, p, form.qmin, form.top, range_nearest(x, ratio, p, form))
+    return by_side(x, p, form.qmin, form.top, np.rint(ratio))
+
+
+def along_output_range(share: Any, p: Any) -> Any:
+    return share * (p[3] - p[2]) + p[2]
 
 
 def range_real(code: Any, p: Any, form: Any) -> Any:
-    return code / form.top * (p[3] - p[2]) + p[2]
+    return along_output_range(code / form.top, p)
 
 
 def affine_output(x: Any, code: Any, p: Any, form: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from qinspect_kernels.compiling import helper, stage
+from qinspect_kernels.compiling import helper
 from qinspect_kernels.formulas import form_of, scheme_of
 from qinspect_kernels.grids import Grid
 from qinspect_kernels.lanes import LANES, MOST_LANES

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from qinspect_kernels.compiling import OPTIONS, array_of, compile_kernel, input_of
 from qinspect_kernels.cores import CORES
-from qinspect_kernels.formulas import FORM, STEPS, form_of, range_nearest, range_round, saturate, scheme_of
+from qinspect_kernels.formulas import FORM, STEPS, form_of, saturate, scheme_of
 from qinspect_kernels.grids import Grid, RangeGrid
 from qinspect_kernels.lanes import LANES
 from qinspect_kernels.layout import (
@@ -26,7 +26,7 @@ from qinspect_kernels.layout import (
 )
 from qinspect_kernels.memory import copied, load_floats, on_stack, prefetch, store_floats
 from qinspect_kernels.number_types import Array
-from qinspect_kernels.schemes import SCHEMES
+from qinspect_kernels.schemes import SCHEMES, fake_quantized
 from qinspect_kernels.threads import in_threads, shares
 
 _Call = Literal["quantize", "dequantize", "apply"]
@@ -50,8 +50,7 @@ def _convert_lanes(scheme, job, values, out, start, stop, p, form):  # type: ign
     ratio_of, rounded, real_of, output_of = STEPS[SCHEMES[scheme.literal_value]]
     takes_codes = _JOBS[job.literal_value] == "dequantize"
     gives_codes = _JOBS[job.literal_value] == "quantize"
-    if rounded is range_round and not gives_codes:
-        rounded = range_nearest
+    fake_quantizes = SCHEMES[scheme.literal_value] == "range" and not gives_codes
 
     def convert_lanes(scheme, job, values, out, start, stop, p, form):  # type: ignore[no-untyped-def]
         prefetch(values, start + 2 * CHUNK)
@@ -59,6 +58,8 @@ def _convert_lanes(scheme, job, values, out, start, stop, p, form):  # type: ign
         x = load_floats(values, start, stop)
         if takes_codes:
             result = real_of(x, p, form)
+        elif fake_quantizes:
+            result = fake_quantized(x, p, form)
         else:
             code = rounded(x, ratio_of(x, p, form), p, form)
             result = code if gives_codes else output_of(x, code, p, form)

@@ -8,8 +8,11 @@ from numba.extending import overload
 
 from qinspect_kernels import formulas
 from qinspect_kernels.compiling import helper
-from qinspect_kernels.formulas import Formula, float_step, saturate, select
-from qinspect_kernels.lanes import bits_of
+from qinspect_kernels.cpu import FEATURES
+from qinspect_kernels.formulas import Formula, along_output_range, by_side, float_step, range_ratio, saturate, select
+from qinspect_kernels.lanes import bits_of, multiply_add
+
+_FUSES = "fma" in FEATURES
 
 
 @overload(select)
@@ -27,10 +30,30 @@ for _formula in {
     formulas.in_precision,
     formulas.real_value,
     formulas.by_side,
-    formulas.range_nearest,
+    formulas.along_output_range,
     formulas.nearest_integer,
 }:
     helper(_formula)
+
+
+@helper
+def _share_of_top(level: Any, top: Any) -> Any:
+    """level / top, for whole levels from 0 to top, and bit for bit. Division is slow, so 1 / top is split in two.
+
+    The two products miss the quotient by under 2**-45 of it, and no such quotient is within 2**-25 / top of a tie.
+    """
+    if not (_FUSES and 1 <= top < 2**16):
+        return level / top
+    inverse = 1 / np.float64(top)
+    high = np.float32(inverse * (1 - 2.0**-23))  # the rest is then positive, which keeps the sign of a zero
+    return multiply_add(level, high, level * (inverse - high))
+
+
+@helper
+def fake_quantized(x: Any, p: Any, form: Any) -> Any:
+    """The same as `range_output` of `range_round`, in fewer instructions."""
+    share = _share_of_top(np.rint(range_ratio(x, p, form)), form.top)
+    return by_side(x, p, p[2], p[3], along_output_range(share, p))
 
 
 @helper

@@ -253,3 +253,15 @@ def test_threads_and_empty_and_scalar_inputs():
 def test_parameters_that_do_not_fit_are_refused(block):
     with pytest.raises(ValueError, match="do not fit"):
         apply(np.zeros((4, 5)), replace(affine(np.ones((4, 2), np.float32)), block=block))
+
+
+@pytest.mark.parametrize("bounds", [(0, 1, 0, 1), (1, 0, -0.0, 1), (-3e38, 3e38, -1, 1)])
+def test_every_level_of_a_fake_quantize_has_the_bits_that_division_gives(bounds):
+    low, high, out_low, out_high = np.float32(bounds)
+    for levels in (*range(1, 520), 1023, 4096, 65521, 65535, 65536, 65537):
+        x, top = np.linspace(0, 1, 2 * levels + 1, dtype=np.float32)[1:], np.float32(levels - 1)
+        with np.errstate(all="ignore"):
+            expected = np.rint((x - low) / (high - low) * top) / top * (out_high - out_low) + out_low
+        result = fake_quantize(x, *bounds, levels)
+        np.testing.assert_array_equal(result, expected)
+        assert (np.signbit(result) == np.signbit(expected))[~np.isnan(expected)].all()

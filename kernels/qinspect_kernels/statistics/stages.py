@@ -137,7 +137,7 @@ def add_sample(
         value = np.float32(chunk.x[np.uint64(index)] if index < count else 0)
         weight = 1.0 if pick < large else stride if abs(value) <= threshold and value != 0 else 0.0
         bits = value.view(np.int32)
-        size = ((bits & 0x7FFFFFFF) >> STRATUM_SHIFT) - LOWEST_STRATUM
+        size = int((bits & 0x7FFFFFFF) >> STRATUM_SHIFT) - LOWEST_STRATUM
         size = 0 if size < 0 else size if size < STRATA else STRATA - 1
         stratum = np.uint64(size + STRATA * (bits < 0))
         sampler.weights[stratum] += weight
