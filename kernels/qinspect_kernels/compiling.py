@@ -12,7 +12,7 @@ from zlib import crc32
 import numpy as np
 from numba import from_dtype, njit, types
 from numba.core.caching import FunctionCache
-from numba.extending import overload, register_jitable
+from numba.extending import register_jitable
 
 from qinspect_kernels.pipelines import HelperCompiler, KernelCompiler
 
@@ -26,12 +26,6 @@ stage = register_jitable(**OPTIONS)
 """The same for a function that holds a whole loop, and is not worth inlining."""
 
 Kernel = Callable[..., Any]
-
-
-def specialised(function: Any) -> Any:
-    """Returns the function, made a `stage` that is compiled apart for each set of constant arguments."""
-    overload(function, prefer_literal=True, jit_options=OPTIONS, strict=False)(lambda *_: function)
-    return function
 
 
 @cache

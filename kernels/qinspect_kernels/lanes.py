@@ -17,7 +17,6 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, bound_function, infer_getattr, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from qinspect_kernels.compiling import helper
 from qinspect_kernels.cpu import VECTOR_BYTES
 from qinspect_kernels.formulas import binade, select
 
@@ -128,6 +127,14 @@ def float64_bits(value: Any) -> Any:
     return np.asarray(value, np.float64).view(np.int64)
 
 
+def wide(value: Any) -> Any:
+    """Float32 lanes as float64."""
+
+
+def to_int(value: Any) -> Any:
+    """Float lanes as int32, rounded toward zero. The values must fit."""
+
+
 def multiply_add(a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the CPU can."""
 
@@ -149,6 +156,8 @@ _define(min, 2, lambda builder, a, b: builder.select(_comparison("<")(builder, b
 _define(max, 2, lambda builder, a, b: builder.select(_comparison(">")(builder, b, a), b, a))
 _define(select, 3, ir.IRBuilder.select, masks=1)
 _define(multiply_add, 3, _llvm("fmuladd"))
+_define(wide, 1, lambda builder, a: builder.fpext(a, vector_of(ir.DoubleType())), types.float64)
+_define(to_int, 1, lambda builder, a: builder.fptosi(a, vector_of(INT32)), types.int32)
 _define(binade, 1, _binade)
 _define(bits_of, 1, lambda builder, a: builder.bitcast(a, vector_of(INT32)), types.int32)
 _define(from_bits, 1, lambda builder, a: builder.bitcast(a, vector_of(ir.FloatType())), types.float32)
@@ -174,14 +183,3 @@ def _astype(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     else:
         convert = builder.sitofp if from_integer else builder.fpext if widens else builder.fptrunc
     return convert(values[0], context.get_value_type(signature.return_type))
-
-
-@helper
-def wide(value: Any) -> Any:
-    return value.astype(np.float64)
-
-
-@helper
-def to_int(value: Any) -> Any:
-    """Toward zero. The values must fit int32."""
-    return value.astype(np.int32)

@@ -1,10 +1,9 @@
 """The fused pass's step that depends on the scheme: it quantizes one set of lanes."""
 
+from functools import cache
 from typing import Any
 
-from numba.extending import overload
-
-from qinspect_kernels.compiling import OPTIONS, helper
+from qinspect_kernels.compiling import helper
 from qinspect_kernels.formulas import FLOOR, STEPS, saturate, select
 from qinspect_kernels.lanes import bits_of
 from qinspect_kernels.schemes import PLACES
@@ -21,7 +20,7 @@ def _quantizing(scheme: str) -> Any:
     is_affine = scheme != "range"
     is_plain = scheme == "plain"
 
-    def quantize_lanes(kind, x, y, p, form, settings, is_coarse):  # type: ignore[no-untyped-def]
+    def quantize_lanes(x, y, p, form, settings, is_coarse):  # type: ignore[no-untyped-def]
         if settings.takes_codes:
             level = saturate(place_of(x, x, x, p, form)[0], 0, form.top)
             offset = x - x
@@ -47,7 +46,7 @@ def _pairing(scheme: str) -> Any:
     ratio_of, rounded, _, _ = STEPS[scheme]
     place_of = PLACES[scheme]
 
-    def pair_lanes(kind, x, y, p, form, settings, is_coarse):  # type: ignore[no-untyped-def]
+    def pair_lanes(x, y, p, form, settings, is_coarse):  # type: ignore[no-untyped-def]
         if not settings.has_grid:
             return x, x, y, y, y, x < x
         ratio = ratio_of(x, p, form)
@@ -60,17 +59,11 @@ def _pairing(scheme: str) -> Any:
     return pair_lanes
 
 
-KINDS = [(scheme, pairs) for scheme in STEPS for pairs in (False, True)]
+@cache
+def filling(scheme: str, pairs: bool) -> Any:
+    """The helper that gives the input, the output without error, the output, the error in steps, the level, and which
+    lanes are clipped.
 
-
-def fill_lanes(*arguments: Any) -> Any:
-    """The input, the output without error, the output, the error in steps, the level, and which lanes are clipped.
-
-    The first argument is a constant index into `KINDS`. `is_coarse` says that quotients may often be subnormal.
+    It takes the output too, which only `pairs` reads. `is_coarse` says that quotients may often be subnormal.
     """
-
-
-@overload(fill_lanes, prefer_literal=True, jit_options={**OPTIONS, "forceinline": True})
-def _fill_lanes(kind, x, y, p, form, settings, is_coarse):  # type: ignore[no-untyped-def]
-    scheme, pairs = KINDS[kind.literal_value]
-    return _pairing(scheme) if pairs else _quantizing(scheme)
+    return helper(_pairing(scheme) if pairs else _quantizing(scheme))

@@ -12,11 +12,10 @@ from qinspect_kernels.formulas import FORM
 from qinspect_kernels.layout import CHUNK, SPREAD, next_chunk
 from qinspect_kernels.memory import on_stack
 from qinspect_kernels.sketch import SAMPLER
-from qinspect_kernels.statistics.filling import KINDS
 from qinspect_kernels.statistics.records import BUFFERS, DISTANCE, SETTINGS, TALLY
 from qinspect_kernels.statistics.slots import clear_slots, settle_slots
 from qinspect_kernels.statistics.stages import add_channels, add_distance, add_sample, tick_levels
-from qinspect_kernels.statistics.totals import add_totals, add_totals_in_float64
+from qinspect_kernels.statistics.totals import KINDS, add_totals, add_totals_in_float64
 
 _VALUES = input_of(np.float32)
 _ARGUMENTS = (
@@ -33,8 +32,7 @@ def fused_pass(scheme: str, pairs: bool, rescales: bool) -> Callable[..., None]:
 
     `rescales` says that the output without error is not the input itself.
     """
-    kind = KINDS.index((scheme, pairs))
-    is_plain = scheme == "plain"
+    kind = KINDS.index((scheme, pairs, rescales))
     waiting = 3 * CHUNK if pairs else CHUNK
 
     def measure(  # type: ignore[no-untyped-def]
@@ -53,9 +51,8 @@ def fused_pass(scheme: str, pairs: bool, rescales: bool) -> Callable[..., None]:
             count, cursor = next_chunk(spread, parameters, layout, first, stop)
             threshold = np.float32(samplers[0].threshold)
             large, fits = add_totals(
-                kind, is_plain, pairs, rescales, tally, chunk, values, other,
-                first, count, cursor, form, settings, levels_seen.size > 0, threshold,
-            )  # fmt: skip
+                kind, tally, chunk, values, other, first, count, cursor, form, settings, levels_seen.size > 0, threshold
+            )
             if not fits:
                 add_totals_in_float64(tally, chunk, count, pairs, rescales)
             settle_slots(tally, chunk.slots, waiting, first, count, first + count == stop)

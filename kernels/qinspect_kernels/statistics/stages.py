@@ -137,8 +137,8 @@ def add_sample(
         value = np.float32(chunk.x[np.uint64(index)] if index < count else 0)
         weight = 1.0 if pick < large else stride if abs(value) <= threshold and value != 0 else 0.0
         bits = value.view(np.int32)
-        size = int((bits & 0x7FFFFFFF) >> STRATUM_SHIFT) - LOWEST_STRATUM
-        size = 0 if size < 0 else size if size < STRATA else STRATA - 1
+        rank = ((bits & 0x7FFFFFFF) >> STRATUM_SHIFT) - LOWEST_STRATUM
+        size = 0 if rank < 0 else rank if rank < STRATA else STRATA - 1
         stratum = np.uint64(size + STRATA * (bits < 0))
         sampler.weights[stratum] += weight
         if luck * sampler.weights[stratum] < weight:

@@ -4,13 +4,15 @@ A chunk is summed in float32, which takes half the instructions, and its sums ar
 that holds NaN or Inf, or whose squares overflow or vanish in float32, is summed again in float64.
 """
 
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import overload
 
-from qinspect_kernels.compiling import helper, specialised, stage
-from qinspect_kernels.formulas import select
+from qinspect_kernels.compiling import OPTIONS, helper, stage
+from qinspect_kernels.formulas import STEPS, select
 from qinspect_kernels.lanes import LANES, bits_of, from_bits, multiply_add, to_int, wide
 from qinspect_kernels.layout import CHUNK, PADDED, parameters_at
 from qinspect_kernels.memory import (
@@ -25,7 +27,7 @@ from qinspect_kernels.memory import (
     store,
 )
 from qinspect_kernels.reductions import count_of, mask_bits, ones_in
-from qinspect_kernels.statistics.filling import fill_lanes
+from qinspect_kernels.statistics.filling import filling
 from qinspect_kernels.statistics.records import DISCARD, SPARE
 from qinspect_kernels.statistics.slots import cell_of, even_slot, fullest_count, grid_slot, replace_slots
 
@@ -41,7 +43,12 @@ _OFTEN = 16
 def _prepare(
     tally: Any, chunk: Any, values: Any, other: Any, first: int, count: int, settings: Any, pairs: bool
 ) -> Any:
-    """The addresses at which whole sets of lanes can be read: of the clamped inputs, and of a pair's outputs."""
+    """The addresses at which whole sets of lanes can be read: of the clamped inputs, and of a pair's outputs.
+
+    This also clears what the last chunk left in `chunk.clipped`.
+    """
+    for at in range(0, PADDED * chunk.has_clipped, LANES):
+        store(chunk.clipped, at, 0)
     if not settings.clamps and count % LANES == 0:
         return address_of(values, first), address_of(other if pairs else values, first)
     for at in range(0, count, LANES):
@@ -55,110 +62,113 @@ def _prepare(
     return address_of(chunk.x, 0), address_of(chunk.y, 0)
 
 
-@specialised
-def add_totals(
-    kind: int,
-    is_plain: bool,
-    pairs: bool,
-    rescales: bool,
-    tally: Any,
-    chunk: Any,
-    values: Any,
-    other: Any,
-    first: int,
-    count: int,
-    cursor: Any,
-    form: Any,
-    settings: Any,
-    keeps_levels: bool,
-    threshold: Any,
-) -> tuple[int, bool]:
-    """Fill the chunk's buffers and add its sums. Returns how many values it picked, and whether float32 sufficed.
+KINDS = list(product(STEPS, (False, True), (False, True)))
+"""Each scheme, whether it measures pairs, and whether it rescales."""
+
+
+def add_totals(*arguments: Any) -> Any:
+    """Fill a chunk's buffers and add its sums. Returns how many values it picked, and whether float32 sufficed.
 
     If it did not, `add_totals_in_float64` must follow. The picks are the finite values beyond `threshold`.
-    Sizes are compared as integers, since x86 has twice as many units for that.
+    The first argument is a constant index into `KINDS`.
     """
-    form, settings = copied(form), copied(settings)
-    sources = _prepare(tally, chunk, values, other, first, count, settings, pairs)
-    ahead = other if other.size else values
-    histogram, slots, fullest = tally.histogram, chunk.slots, np.int32(tally.fullest)
-    # Work that few tensors need is skipped. These flags change the speed, and never the result.
-    is_coarse = mask_bits(abs(parameters_at(cursor, 0)[0]) > _COARSE_SCALE) != 0
-    spares = fullest_count(tally) * _OFTEN > tally.finite
-    needs_whole_formula = not pairs and (not is_plain or settings.rows_per_level != 1)
-    never_skips = needs_whole_formula or tally.clipped * LANES * _OFTEN > tally.finite
-    if chunk.has_clipped:
-        for at in range(0, PADDED, LANES):
-            store(chunk.clipped, at, 0)
-    energy = signal = noise = errors = clipped_noise = steps = repeated(np.float32(0))
-    minimum, maximum, max_error = load(tally.minimum, 0), load(tally.maximum, 0), bits_of(energy)
-    threshold_bits = bits_of(repeated(threshold))
-    zeros = zeroed = clipped = large = 0
-    for at in range(0, count, LANES):
-        prefetch(values, first + at + 2 * CHUNK)
-        prefetch(ahead, first + at + 2 * CHUNK)
-        x, y = load_from(sources, at, False)
-        p = parameters_at(cursor, at)
-        x, ideal, y, offset, level, is_clipped = fill_lanes(kind, x, y, p, form, settings, is_coarse)
-        store(chunk.x, at, x)
-        store(chunk.y, at, y)
-        store(chunk.steps, at, offset)
-        if keeps_levels:
-            store(chunk.levels, at, level)
-        size = bits_of(abs(x))
-        is_zero = mask_bits(size < 1)
-        is_zeroed = mask_bits(y == 0) & ~is_zero
-        if rescales:
-            store(chunk.ideal, at, ideal)
-            energy = multiply_add(x, x, energy)
-            is_zeroed &= mask_bits(ideal != 0)
-        else:
-            ideal = x
-        error = y - ideal
-        slot = to_int(cell_of(level, offset, settings))
-        if mask_bits(is_clipped) | never_skips:
-            slot = grid_slot(level, offset, is_clipped, settings, is_plain)
-            store(chunk.clipped, at, select(is_clipped, 1, 0))
-            clipped += count_of(is_clipped)
-            clipped_noise = multiply_add(select(is_clipped, error, 0), error, clipped_noise)
-        if pairs:
-            replace_slots(histogram, slots, at, even_slot(x, settings.bins_per_unit, 0))
-            replace_slots(histogram, slots, CHUNK + at, even_slot(y, settings.bins_per_unit, 1))
-            replace_slots(histogram, slots, 2 * CHUNK + at, even_slot(error, settings.bins_per_error, 2))
-        else:
-            replace_slots(histogram, slots, at, slot)
-            if spares:
-                store(slots, at, select(slot == fullest, lane_numbers() + SPARE, slot))
-        zeros += ones_in(is_zero)
-        zeroed += ones_in(is_zeroed)
-        minimum, maximum = min(minimum, x), max(maximum, x)
-        signal = multiply_add(ideal, ideal, signal)
-        noise = multiply_add(error, error, noise)
-        steps = multiply_add(offset, offset, steps)
-        errors, max_error = errors + error, max(max_error, bits_of(abs(error)))
-        beyond = mask_bits(size > threshold_bits)
-        while beyond:
-            pick = np.uint64(at + trailing_zeros(beyond))  # type: ignore[call-arg]
-            chunk.picks[np.uint64(large)] = pick
-            large += abs(chunk.x[pick]) < np.inf
-            beyond &= beyond - 1
-    chunk.has_clipped = clipped > 0
-    tally.zeros += zeros
-    if not rescales:
-        energy = signal
+
+
+@overload(add_totals, prefer_literal=True, jit_options=OPTIONS, strict=False)
+def _add_totals(kind: Any, *_: Any) -> Any:
+    scheme, pairs, rescales = KINDS[kind.literal_value]
+    is_plain = scheme == "plain"
+    fill = filling(scheme, pairs)
+
+    def add(kind, tally, chunk, values, other, first, count, cursor, form, settings, keeps_levels, threshold):  # type: ignore[no-untyped-def]
+        form, settings = copied(form), copied(settings)
+        sources = _prepare(tally, chunk, values, other, first, count, settings, pairs)
+        ahead = other if other.size else values
+        histogram, slots, fullest = tally.histogram, chunk.slots, np.int32(tally.fullest)
+        # Work that few tensors need is skipped. These flags change the speed, and never the result.
+        is_coarse = mask_bits(abs(parameters_at(cursor, 0)[0]) > _COARSE_SCALE) != 0
+        spares = fullest_count(tally) * _OFTEN > tally.finite
+        needs_whole_formula = not pairs and (not is_plain or settings.rows_per_level != 1)
+        never_skips = needs_whole_formula or tally.clipped * LANES * _OFTEN > tally.finite
+        energy = signal = noise = errors = clipped_noise = steps = repeated(np.float32(0))
+        minimum, maximum, max_error = load(tally.minimum, 0), load(tally.maximum, 0), bits_of(energy)
+        threshold_bits = bits_of(repeated(threshold))
+        zeros = zeroed = clipped = large = 0
+        for at in range(0, count, LANES):
+            prefetch(values, first + at + 2 * CHUNK)
+            prefetch(ahead, first + at + 2 * CHUNK)
+            x, y = load_from(sources, at, False)
+            p = parameters_at(cursor, at)
+            x, ideal, y, offset, level, is_clipped = fill(x, y, p, form, settings, is_coarse)
+            store(chunk.x, at, x)
+            store(chunk.y, at, y)
+            store(chunk.steps, at, offset)
+            if keeps_levels:
+                store(chunk.levels, at, level)
+            size = bits_of(abs(x))  # x86 has twice as many units for comparing integers
+            is_zero = mask_bits(size < 1)
+            is_zeroed = mask_bits(y == 0) & ~is_zero
+            if rescales:
+                store(chunk.ideal, at, ideal)
+                energy = multiply_add(x, x, energy)
+                is_zeroed &= mask_bits(ideal != 0)
+            else:
+                ideal = x
+            error = y - ideal
+            slot = to_int(cell_of(level, offset, settings))
+            if mask_bits(is_clipped) | never_skips:
+                slot = grid_slot(level, offset, is_clipped, settings, is_plain)
+                store(chunk.clipped, at, select(is_clipped, 1, 0))
+                clipped += count_of(is_clipped)
+                clipped_noise = multiply_add(select(is_clipped, error, 0), error, clipped_noise)
+            if pairs:
+                replace_slots(histogram, slots, at, even_slot(x, settings.bins_per_unit, 0))
+                replace_slots(histogram, slots, CHUNK + at, even_slot(y, settings.bins_per_unit, 1))
+                replace_slots(histogram, slots, 2 * CHUNK + at, even_slot(error, settings.bins_per_error, 2))
+            else:
+                replace_slots(histogram, slots, at, slot)
+                if spares:
+                    store(slots, at, select(slot == fullest, lane_numbers() + SPARE, slot))
+            zeros += ones_in(is_zero)
+            zeroed += ones_in(is_zeroed)
+            minimum, maximum = min(minimum, x), max(maximum, x)
+            signal = multiply_add(ideal, ideal, signal)
+            noise = multiply_add(error, error, noise)
+            steps = multiply_add(offset, offset, steps)
+            errors, max_error = errors + error, max(max_error, bits_of(abs(error)))
+            beyond = mask_bits(size > threshold_bits)
+            while beyond:
+                pick = np.uint64(at + trailing_zeros(beyond))  # type: ignore[call-arg]
+                chunk.picks[np.uint64(large)] = pick
+                large += abs(chunk.x[pick]) < np.inf
+                beyond &= beyond - 1
+        chunk.has_clipped = clipped > 0
+        tally.zeros += zeros
+        sums = energy if rescales else signal, signal, noise, errors, clipped_noise, steps
+        if not _add_if_sound(tally, sums, max_error, zeros == count and not rescales):
+            return large, False
+        store(tally.minimum, 0, minimum)
+        store(tally.maximum, 0, maximum)
+        tally.finite += count
+        tally.zeroed += zeroed
+        tally.clipped += clipped
+        return large, True
+
+    return add
+
+
+@helper
+def _add_if_sound(tally: Any, sums: Any, max_error_bits: Any, is_all_zero: bool) -> bool:
+    """Add float32 sums, in the order of `SUMS`, unless they overflowed or vanished. Returns whether it did."""
+    energy, signal, noise, errors, clipped_noise, steps = sums
     is_finite = count_of(energy + signal + noise + steps < np.inf) == LANES
-    keeps_signal = (mask_bits(min(energy, signal) > _SMALLEST_SUM) != 0) | (zeros == count and not rescales)
-    keeps_noise = (mask_bits(noise > _SMALLEST_SUM) != 0) | (mask_bits(max_error > 0) == 0)
+    keeps_signal = (mask_bits(min(energy, signal) > _SMALLEST_SUM) != 0) | is_all_zero
+    keeps_noise = (mask_bits(noise > _SMALLEST_SUM) != 0) | (mask_bits(max_error_bits > 0) == 0)
     if not is_finite & keeps_signal & keeps_noise:
-        return large, False
-    sums = wide(energy), wide(signal), wide(noise), wide(errors), wide(clipped_noise), wide(steps)
-    _add_sums(tally, sums, wide(from_bits(max_error)))
-    store(tally.minimum, 0, minimum)
-    store(tally.maximum, 0, maximum)
-    tally.finite += count
-    tally.zeroed += zeroed
-    tally.clipped += clipped
-    return large, True
+        return False
+    sums64 = wide(energy), wide(signal), wide(noise), wide(errors), wide(clipped_noise), wide(steps)
+    _add_sums(tally, sums64, wide(from_bits(max_error_bits)))
+    return True
 
 
 @helper
