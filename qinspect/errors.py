@@ -48,3 +48,8 @@ def about(model: Path | str, message: str) -> str:
 
 def missing_extra(path: Path | str, job: str, extra: str) -> MissingExtra:
     return MissingExtra(path, f'{job} needs the {extra} extra: pip install ".[{extra}]" in the qinspect checkout')
+
+
+def is_disk_failure(error: QinspectError) -> bool:
+    """Whether the disk refused a file, as opposed to a format refusing what it was to hold."""
+    return isinstance(error.__cause__, OSError)

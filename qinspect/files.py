@@ -98,3 +98,13 @@ def replace_unwritable_caches() -> None:
             status = private.lstat()
             if status.st_uid == os.getuid() and not status.st_mode & 0o022:  # Numba runs the code that it finds there
                 os.environ[variable] = str(private)
+
+
+def read_text(path: Path | str) -> str:
+    """The text of a UTF-8 file, without a byte order mark. Raises FileError if it cannot be read."""
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise FileError(path, error.strerror or str(error)) from None
+    except UnicodeDecodeError:
+        raise FileError(path, "this is not UTF-8 text; save it as UTF-8") from None

@@ -13,14 +13,13 @@ from msgspec import Struct, structs
 from qinspect.analysis.results.figures import FIGURES, figure_changes, figures
 from qinspect.analysis.results.known import ChannelCounts, Flagged, channel_counts, flagged_tensors, split_known
 from qinspect.errors import FileError, QinspectError
-from qinspect.files import staged
+from qinspect.files import read_text, staged
 from qinspect.gate.config import CheckSettings, known_name
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.model.measurements import OutputResult
 from qinspect.model.request import sample_name
 from qinspect.model.synthetic import without_synthetic_figures
-from qinspect.model.text_files import read_text
 from qinspect.report.content.phrases import figure_change
 from qinspect.report.content.rulebook import REGRESSION, THRESHOLD, rule_docs
 from qinspect.report.document import plain

@@ -16,8 +16,8 @@ from msgspec import Meta, Struct, structs
 from qinspect import formats
 from qinspect.backends.records import TARGETS
 from qinspect.errors import FileError, QinspectError
+from qinspect.files import read_text
 from qinspect.model.request import OUTPUT_KINDS, Request, Thresholds
-from qinspect.model.text_files import read_text
 from qinspect.report.content.rulebook import rule_docs
 from qinspect.wording import place_and_problem
 

@@ -184,14 +184,14 @@ def storage_type(origin: Path | str, tensor: Tensor) -> np.dtype[Any]:
 
 def raw_sample_shape(path: Path, tensor: Tensor) -> tuple[int, ...]:
     """The shape of one sample in a raw file. Raises FileError unless the input fixes it."""
-    sample = [size.exact for size in (tensor.shape or ())[len(tensor.shape or ()) > 1 :]]
-    if tensor.shape is None or not tensor.storage or not all(sample):
+    sample = fixed_sample_shape(tensor)
+    if sample is None or not tensor.storage:
         raise FileError(
             path,
             f"a raw file does not state its shape, and input {tensor.name!r} leaves it open: "
             f"{format_shape(tensor.shape)}; save the data as .npy",
         )
-    return tuple(size or 0 for size in sample)
+    return sample
 
 
 def open_raw(path: Path, tensor: Tensor) -> StoredArray:
@@ -215,3 +215,11 @@ def open_raw(path: Path, tensor: Tensor) -> StoredArray:
             f"{tensor.name!r}; save the data as .npy, which states its type",
         )
     return StoredArray(path, lambda: path.open("rb"), 0, (count, *shape), dtype)
+
+
+def fixed_sample_shape(tensor: Tensor) -> tuple[int, ...] | None:
+    """The input's shape without its batch axis, or None if any of that is open. A vector has no batch axis."""
+    if tensor.shape is None:
+        return None
+    sizes = tuple(size.exact or 0 for size in tensor.shape[len(tensor.shape) > 1 :])
+    return sizes if all(sizes) else None

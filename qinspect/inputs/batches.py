@@ -24,7 +24,7 @@ from qinspect.inputs.synthetic import random_records
 from qinspect.inputs.values import Converter
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.request import Preprocessing, is_random
-from qinspect.wording import counted
+from qinspect.wording import counted, listed
 from qinspect_kernels.number_types import Array
 
 MAX_FIXED_BATCH = 65_536
@@ -269,5 +269,5 @@ def _name_of(source: Any) -> str:
     if isinstance(source, str | os.PathLike):
         return str(source)
     if isinstance(source, Sequence) and source and isinstance(source[0], str | os.PathLike):
-        return str(source[0]) + (f" and {len(source) - 1} more" if len(source) > 1 else "")
+        return listed(source, 1)
     return IN_MEMORY

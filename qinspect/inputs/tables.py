@@ -14,6 +14,7 @@ from typing import Literal
 import numpy as np
 
 from qinspect.errors import FileError
+from qinspect.inputs.arrays import fixed_sample_shape
 from qinspect.inputs.layout import wanted
 from qinspect.inputs.text import lines_of
 from qinspect.model.graph import Tensor
@@ -148,9 +149,8 @@ def _numbers(path: Path, title: str, lines: Sequence[int], cells: Sequence[str],
 
 def _shaped(path: Path, values: Array, tensor: Tensor, titles: Sequence[str]) -> Array:
     """The rows in the input's shape if that is fixed, since a row has no shape of its own."""
-    sizes = tensor.shape or ()
-    sample = [size.exact or 0 for size in sizes[len(sizes) > 1 :]]
-    if not sample or not all(sample):
+    sample = fixed_sample_shape(tensor)
+    if not sample:
         return values
     if math.prod(sample) != values.shape[1]:
         given = counted(values.shape[1], "value") + (f": {listed(titles, 4)}" if titles else "")

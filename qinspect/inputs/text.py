@@ -66,7 +66,7 @@ def open_text(source: Any, max_chunks: int | None = None) -> Text:
     paths = list(source) if isinstance(source, list | tuple) else [source]
     if is_random(source) or not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise FileError("--inputs", _KINDS)
-    name = str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+    name = listed(paths, 1)
     if max_chunks is not None and max_chunks < 1:
         raise FileError(name, f"--max-samples must be at least 1, not {max_chunks}")
     found = [file for path in paths for file in _files_at(Path(path))]

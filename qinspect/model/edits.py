@@ -16,3 +16,11 @@ class Edit:
     """For a constant, the real values to store under the new quantizer."""
     clamp: Limits | None = None
     """The bounds of a ReLU whose job the old quantizer did, and the new one would not."""
+
+
+@dataclass(frozen=True, eq=False)
+class PairedEdit(Edit):
+    """An edit that also puts a tensor's quantizer in front of layers that read it in float."""
+
+    readers: tuple[str, ...] = ()
+    """The keys of those layers' first results. Each layer gets a Q/DQ pair with the edit's quantizer."""

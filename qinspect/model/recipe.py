@@ -12,6 +12,9 @@ from qinspect_kernels.number_types import Array
 Ranging = Literal["static", "tensor", "row"]
 """Where a layer's input gets its range: from calibration, or at run time for the whole tensor or for each row."""
 
+RANGE_STEPS = 255
+"""A recipe's activations have 8 bits."""
+
 
 class Range(NamedTuple):
     """The parameters of uint8 codes, where `real = scale * (code - zero_point)`."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.operators import SHAPE_OPS
 
 PRODUCTS = frozenset({"dense", "conv"})
 """Layers that sum products of inputs and weights."""
@@ -21,8 +22,6 @@ KEEPS_A_MASK = MOVES_AND_CASTS | {
 """Layers through which a huge value stays huge."""
 _PREPROCESSING = MOVES_AND_CASTS | {"scale", "add", "sub", "mul", "div", "pad", "resize"}
 
-SHAPE_OPS = frozenset({"Shape", "ShapeOf", "SHAPE", "Size", "RANK"})
-"""The operators that read a tensor's shape, and none of its values."""
 MAX_NEIGHBOURS = 8
 
 
@@ -66,11 +65,16 @@ def first_quantized(tensors: Iterator[Tensor]) -> Tensor | None:
     return next((tensor for tensor in tensors if tensor.quantizer is not None), None)
 
 
+def sole_reader(graph: Graph, tensor: Tensor) -> Layer | None:
+    """The only layer that reads this tensor, unless the model also returns it."""
+    readers = graph.consumers(tensor)
+    return readers[0] if len(readers) == 1 and tensor not in graph.outputs else None
+
+
 def sole_clamp(graph: Graph, tensor: Tensor) -> Layer | None:
-    """The ReLU or clip that is this tensor's only consumer."""
-    consumers = graph.consumers(tensor)
-    alone = len(consumers) == 1 and consumers[0].kind == "clamp" and tensor not in graph.outputs
-    return consumers[0] if alone else None
+    """The ReLU or clip that is this tensor's only reader."""
+    reader = sole_reader(graph, tensor)
+    return reader if reader and reader.kind == "clamp" else None
 
 
 def computed_from(graph: Graph, sources: Collection[Tensor]) -> set[Tensor]:

@@ -13,9 +13,9 @@ import numpy as np
 from msgspec import Meta, Struct, structs
 
 from qinspect.errors import FileError
+from qinspect.files import read_text
 from qinspect.model.checked import Unreadable
 from qinspect.model.inspection import Coverage, Inspection, TensorResult
-from qinspect.model.text_files import read_text
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 
 SCHEMA_VERSION = 1

@@ -9,11 +9,14 @@ from qinspect.backends.records import Target
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.measurements import Local, Measurement, Measurements
 from qinspect.model.request import Thresholds
-from qinspect.model.walks import CASTS_AND_CLAMPS, first_quantized, walk_forward
+from qinspect.model.walks import PRODUCTS, quantized_result
 from qinspect.rules.facts.block_scales import BadScales, scan_block_scales
 from qinspect.rules.facts.bounds.propagation import Bounds
 from qinspect.rules.facts.products import Product
 from qinspect.rules.facts.quantized import Quantized, fit
+
+LEVELS_TO_JUDGE = 64
+"""A grid of under 6 bits is coarse by design, so its measured error shows no fault."""
 
 
 class Subject:
@@ -37,7 +40,7 @@ class Subject:
     @cached_property
     def products(self) -> dict[Layer, Product]:
         """The dense and convolution layers."""
-        layers = (layer for layer in self.graph.layers if layer.kind in ("dense", "conv"))
+        layers = (layer for layer in self.graph.layers if layer.kind in PRODUCTS)
         return {
             layer: Product(self.graph, layer, self.fitted, self.target)
             for layer in layers
@@ -50,9 +53,7 @@ class Subject:
 
     def result_of(self, layer: Layer) -> Quantized | None:
         """The quantizer that rounds a layer's result: its own, or one that follows it and its activation function."""
-        result = layer.outputs[0] if layer.outputs else None
-        walk = walk_forward(self.graph, result, CASTS_AND_CLAMPS, past_branches=True)
-        quantized = self.fitted.get(first_quantized(walk))
+        quantized = self.fitted.get(quantized_result(self.graph, layer))
         return quantized if quantized and quantized.is_valid else None
 
     def kernel_result_of(self, layer: Layer) -> Quantized | None:

@@ -69,8 +69,9 @@ def test_each_expert_has_its_own_inputs(tmp_path, text_file):
     chunks = cut_into_chunks(open_text(text_file, 2), [reference])
     up = sensitivities(reference, chunks)["blk.0.ffn_up_exps.weight"]
     assert up.mean_square_input.shape == (12, 64)
-    assert up.input_counts.sum() == 2 * chunks.tokens.numel()
-    assert not up.fisher.reshape(12, 32, 64)[up.input_counts == 0].any()
+    is_used = up.mean_square_input.any(axis=1)
+    assert is_used.any()
+    assert (up.fisher.reshape(12, -1).any(axis=1) <= is_used).all()
 
 
 def test_the_noise_has_a_labels_covariance():

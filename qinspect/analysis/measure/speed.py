@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from math import inf, prod
+from functools import partial
+from math import prod
 
 import numpy as np
 from msgspec import structs
 
 from qinspect.analysis.measure.activations.stacking import Shapes
+from qinspect.analysis.measure.timing import least_latencies_ms, process_clock
 from qinspect.analysis.study.study import Study
 from qinspect.engines import Engine, RunOptions, Session
 from qinspect.engines.base import ONE_DEPLOYED_THREAD, Step
@@ -29,7 +29,6 @@ _ENOUGH_S = 0.1
 """After so long, two runs are enough."""
 _TOO_LONG_S = 3.0
 """After so long, one run is."""
-_clock = time.perf_counter if sys.platform == "win32" else time.process_time  # Windows counts CPU time in 16 ms ticks
 
 
 def measure_kernels(engine: Engine, batch: Batch, seen: Shapes | None = None) -> Speed | None:
@@ -113,7 +112,8 @@ class Timer:
         for _ in _rounds(_PROFILED_RUNS):
             session.run(feed)
         speed = structs.replace(speed, layers=_with_steps(speed.layers, self._profiled.end_profile()))
-        ours, *theirs = _least_ms(self._runs)
+        calls = [partial(each.run, fed) for each, fed in self._runs]
+        ours, *theirs = (round(ms, 4) for ms in least_latencies_ms(calls, _rounds(_TIMED_RUNS), process_clock))
         reference, _ = self._runs[-1]
         return structs.replace(
             speed,
@@ -125,22 +125,11 @@ class Timer:
 
 def _rounds(most: int) -> Iterator[int]:
     """Count up to `most`, but stop once the rounds have taken long enough."""
-    start = _clock()
+    start = process_clock()
     for done in range(most):
-        if _clock() - start > (_ENOUGH_S if done > 1 else _TOO_LONG_S):
+        if process_clock() - start > (_ENOUGH_S if done > 1 else _TOO_LONG_S):
             return
         yield done
-
-
-def _least_ms(runs: Sequence[tuple[Session, Values]]) -> list[float]:
-    """Each session's least time. They take turns, so that a busy machine slows them alike."""
-    least = [inf] * len(runs)
-    for _ in _rounds(_TIMED_RUNS):
-        for index, (session, feed) in enumerate(runs):
-            start = _clock()
-            session.run(feed)
-            least[index] = min(least[index], (_clock() - start) * 1000)
-    return [round(each, 4) for each in least]
 
 
 def _with_steps(products: Sequence[LayerSpeed], steps: Sequence[Step]) -> tuple[LayerSpeed, ...]:

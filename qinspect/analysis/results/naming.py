@@ -13,9 +13,10 @@ from itertools import takewhile
 from msgspec import structs
 
 from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.operators import SHAPE_OPS
 from qinspect.model.place import layer_using
 from qinspect.model.speed import LayerSpeed, Speed
-from qinspect.model.walks import PRODUCTS, SHAPE_OPS
+from qinspect.model.walks import PRODUCTS
 
 ModulePath = tuple[str, ...]
 

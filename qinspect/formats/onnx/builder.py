@@ -12,6 +12,9 @@ from typing import Any
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
 from qinspect.formats.onnx.constants import Constant, Constants, attributes, storage_name
+from qinspect.formats.onnx.protos import (
+    opset_of,
+)
 from qinspect.model.graph import Kind, Layer, Tensor, unique_name
 from qinspect.model.quantizers import Affine, Quantizer, same_quantizer
 from qinspect.model.sizes import Shape, shape_of
@@ -53,7 +56,7 @@ def float_names(*names: str) -> tuple[str, ...]:
 class Builder:
     def __init__(self, path: Path, model: ModelProto) -> None:
         self.source = OnnxSource(model)
-        self.opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=1)
+        self.opset = opset_of(model)
         self.constants = Constants(path)
         self.tensors: list[Tensor] = []
         self.layers: list[Layer] = []

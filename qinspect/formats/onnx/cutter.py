@@ -16,8 +16,8 @@ from google.protobuf.message import Message
 from onnx import IR_VERSION_2019_1_22, ModelProto, NodeProto, ValueInfoProto, numpy_helper
 
 from qinspect.formats.excerpt import Excerpt, refuse_too_large
-from qinspect.formats.onnx.constants import Constants, attributes, storage_name
-from qinspect.formats.onnx.cutting import described, edge_of, part_of, quantizer_edges, rename_outputs
+from qinspect.formats.onnx.constants import Constants, attributes, set_internal, storage_name
+from qinspect.formats.onnx.cutting import described, edge_of, part_of, quantizer_edges, rename_outputs, unrounded_type
 from qinspect.formats.onnx.nesting import external_tensors
 from qinspect.model.graph import Graph, Tensor, unique_name
 from qinspect.model.quantizers import Affine, Fixed
@@ -39,7 +39,7 @@ def write_cut(graph: Graph, excerpt: Excerpt, path: Path) -> None:
         storage = _stored_type(excerpt, tensor)
         if edges := _rounded_edges(graph, tensor):
             name = unique_name(f"{tensor.name}/unrounded", taken)
-            storage = _unrounded_type(graph, tensor)
+            storage = unrounded_type(graph, tensor) or _scale_type(tensor)
             substitutes += [_reading(producers[edge], name) for edge in edges]
         inputs.append(described(name, storage, excerpt.values[tensor].shape))
     output = _output(graph, excerpt, producers)
@@ -67,14 +67,6 @@ def _rounded_edges(graph: Graph, tensor: Tensor) -> list[str]:
     if graph.unrounded(tensor) is None or not isinstance(tensor.quantizer, Fixed):
         return []
     return quantizer_edges(graph, tensor) or [tensor.key]
-
-
-def _unrounded_type(graph: Graph, tensor: Tensor) -> str:
-    """The type of what the tensor's quantizer reads. Where the file does not say, it is that of the scale."""
-    source = graph.unrounded(tensor)
-    if source is not None and source.quantizer is None and "float" in source.storage:
-        return source.storage
-    return _scale_type(tensor)
 
 
 def _scale_type(tensor: Tensor) -> str:
@@ -147,9 +139,7 @@ def _take_in_external_data(graph: Graph, model: ModelProto) -> None:
     extents = [(tensor, constants.external(tensor)) for tensor in external_tensors(model.graph)]
     refuse_too_large(graph, sum(extent.nbytes for _, extent in extents))
     for tensor, extent in extents:
-        tensor.raw_data = extent.array().tobytes()
-        tensor.ClearField("data_location")
-        tensor.ClearField("external_data")
+        set_internal(tensor, extent.array())
 
 
 def _clear_notes(message: Message) -> None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 
 from qinspect.formats.onnx.builder import OnnxSource
-from qinspect.formats.onnx.nesting import all_nodes
+from qinspect.formats.onnx.protos import (
+    read_by,
+)
 from qinspect.model.graph import Graph, Tensor, unique_name
 from qinspect_kernels.unpack import dtype_named
 
@@ -75,7 +77,7 @@ def part_of(
         edge = waiting.pop()
         if edge in producers and places[edge] not in kept:
             kept[places[edge]] = producers[edge]
-            names = set(_read_by(producers[edge]))
+            names = set(read_by(producers[edge]))
             read |= names
             waiting += [name for name in names if name not in fed]
     model = ModelProto(ir_version=whole.ir_version, opset_import=whole.opset_import)
@@ -121,8 +123,7 @@ def data_type(storage: str) -> int:
     return helper.np_dtype_to_tensor_dtype(dtype_named(storage))
 
 
-def _read_by(node: NodeProto) -> Iterator[str]:
-    """The names that the node reads, and that its subgraphs read or return."""
-    for each in all_nodes([node]):
-        yield from each.input
-        yield from (output.name for attribute in each.attribute for output in attribute.g.output)
+def unrounded_type(graph: Graph, tensor: Tensor) -> str | None:
+    """The float type that the tensor's quantizer reads, if the file states it. It need not be the scale's."""
+    source = graph.unrounded(tensor)
+    return source.storage if source and source.quantizer is None and "float" in source.storage else None

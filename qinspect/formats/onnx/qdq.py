@@ -11,6 +11,9 @@ import numpy as np
 
 from qinspect.formats.onnx.builder import Builder, Node, float_names
 from qinspect.formats.onnx.constants import attributes, storage_name
+from qinspect.formats.onnx.protos import (
+    STANDARD_DOMAINS,
+)
 from qinspect.model.graph import Tensor
 from qinspect.model.quantizers import Affine, Dynamic, FakeRange, Quantizer
 from qinspect.model.sizes import Shape
@@ -86,7 +89,7 @@ def linear_quantizer(builder: Builder, node: Node) -> Affine | None:
         saturate=bool(settings.get("saturate", 1)),
     )
     has_precision = node.op == "QuantizeLinear" and builder.opset >= _PRECISION_OPSET
-    if quantizer is None or not has_precision or node.proto.domain not in ("", "ai.onnx"):
+    if quantizer is None or not has_precision or node.proto.domain not in STANDARD_DOMAINS:
         return quantizer
     division_type = storage_name(settings.get("precision", 0)) or quantizer.scale.dtype.name
     if division_type not in ("float16", "bfloat16"):

@@ -10,7 +10,14 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from qinspect.errors import FileError
-from qinspect.formats.onnx.nesting import all_nodes
+from qinspect.formats.onnx.protos import (
+    AXIS_OPSET,
+    fed_inputs,
+    names_in,
+    opset_of,
+    read_by,
+    set_nodes,
+)
 from qinspect.formats.onnx.rewrite import at_opset
 from qinspect.formats.onnx.writer import gather_external_data
 from qinspect.model.graph import Graph, Tensor, unique_name
@@ -18,7 +25,10 @@ from qinspect.model.recipe import Codes, Intake, Product, Range, Recipe, Table
 from qinspect.model.walks import is_swished
 from qinspect_kernels.number_types import Array
 
-_DYNAMIC_OPSET, _AXIS_OPSET, _AXES_INPUT_OPSET = 11, 13, 18
+_DYNAMIC_OPSET = 11
+"""The first with DynamicQuantizeLinear."""
+_AXES_INPUT_OPSET = 18
+"""From this one on, ReduceMax takes its axes as an input."""
 _LEAST_PEAK = 1e-12
 """Added to a row's peak, so that a row of zeros is not divided by zero."""
 
@@ -27,7 +37,7 @@ def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> N
     """The result has the inputs, outputs and metadata of `like`. Raises FileError if the reference's do not fit."""
     _check_interface(reference, like)
     is_static = bool(recipe.ranges) or any(each.intake and each.intake.range for each in recipe.products)
-    model = at_opset(reference, _AXIS_OPSET if is_static or recipe.recurrent else _DYNAMIC_OPSET)
+    model = at_opset(reference, AXIS_OPSET if is_static or recipe.recurrent else _DYNAMIC_OPSET)
     builder = _Builder(model, reference, recipe)
     builder.rebuild()
     _take_interface(model, like)
@@ -48,10 +58,9 @@ def _check_interface(reference: Graph, like: Graph) -> None:
 
 def _take_interface(model: ModelProto, like: Graph) -> None:
     source = like.source.model
-    stored = {tensor.name for tensor in source.graph.initializer}
     for items in (model.graph.input, model.graph.output, model.metadata_props):
         del items[:]
-    model.graph.input.extend(info for info in source.graph.input if info.name not in stored)
+    model.graph.input.extend(fed_inputs(source.graph))
     model.graph.output.extend(source.graph.output)
     model.metadata_props.extend(source.metadata_props)
     model.ir_version = max(model.ir_version, 4)  # before that, every initializer had to be an input
@@ -63,10 +72,8 @@ def _prune(graph: GraphProto) -> None:
     for node in reversed(graph.node):
         if not needed.isdisjoint(node.output):
             kept.append(node)
-            for inner in all_nodes([node]):
-                needed.update(inner.input)
-                needed.update(info.name for attribute in inner.attribute for info in attribute.g.output)
-    _set_nodes(graph, kept[::-1])
+            needed.update(read_by(node))
+    set_nodes(graph, kept[::-1])
     for items in (graph.initializer, graph.value_info):
         for index in reversed([index for index, item in enumerate(items) if item.name not in needed]):
             del items[index]
@@ -83,21 +90,14 @@ def _is_pooled_by_mean(graph: Graph, tensor: Tensor) -> bool:
     return {axis % 4 for axis in axes} == {2, 3}
 
 
-def _set_nodes(graph: GraphProto, nodes: list[NodeProto]) -> None:
-    copy = GraphProto(node=nodes)
-    del graph.node[:]
-    graph.node.extend(copy.node)
-
-
 class _Builder:
     """Goes through the nodes in order, and puts the recipe's in place of those that it names."""
 
     def __init__(self, model: ModelProto, reference: Graph, recipe: Recipe) -> None:
         self._graph = model.graph
         self._recipe = recipe
-        self._opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-        self._names = {name for node in all_nodes(self._graph.node) for name in (node.name, *node.input, *node.output)}
-        self._names |= {item.name for item in (*self._graph.initializer, *self._graph.input)}
+        self._opset = opset_of(model)
+        self._names = names_in(self._graph)
         self._ranges = {tensor.key: each for tensor, each in recipe.ranges.items()}
         self._swished = {tensor.key for tensor in recipe.ranges if is_swished(reference, tensor)}
         self._pooled = {each.key for each in reference.tensors if recipe.ranges and _is_pooled_by_mean(reference, each)}
@@ -129,7 +129,7 @@ class _Builder:
                 if name in self._ranges:
                     reals = self._rounded_result(position)
                     rounded[name] = self._as_plain_floats(reals) if name in self._swished else reals
-        _set_nodes(self._graph, self._nodes)
+        set_nodes(self._graph, self._nodes)
 
     def _node(self, op: str, inputs: list[str], name: str, **attributes: Any) -> str:
         result = unique_name(name, self._names)

@@ -12,6 +12,10 @@ from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper, versio
 from qinspect.errors import FileError
 from qinspect.formats.onnx.builder import OnnxSource
 from qinspect.formats.onnx.nesting import all_nodes
+from qinspect.formats.onnx.protos import (
+    STANDARD_DOMAINS,
+    set_nodes,
+)
 from qinspect.model.graph import Graph, Tensor, unique_name
 from qinspect.model.quantizers import Limits
 from qinspect.model.walks import rereadings
@@ -149,9 +153,7 @@ class Rewrite:
                     for listed in [info for info in main.input if info.name == items[index].name]:
                         main.input.remove(listed)
                 del items[index]
-        ordered = GraphProto(node=reversed(kept))
-        del main.node[:]
-        main.node.extend(ordered.node)
+        set_nodes(main, reversed(kept))
         self._take_free_names(unused - {info.name for info in main.input})
         return self.model
 
@@ -175,7 +177,7 @@ def _readers(graph: GraphProto) -> Counter[str]:
 def at_opset(graph: Graph, opset: int) -> ModelProto:
     """A copy of the model, converted if its opset is older."""
     model: ModelProto = graph.source.model
-    if all(entry.version >= opset for entry in model.opset_import if entry.domain in ("", "ai.onnx")):
+    if all(entry.version >= opset for entry in model.opset_import if entry.domain in STANDARD_DOMAINS):
         copy = ModelProto()
         copy.CopyFrom(model)
         return copy

@@ -13,11 +13,15 @@ from onnx import ModelProto, NodeProto, helper
 from qinspect.errors import FileError
 from qinspect.formats.encoding import checked_grid, encode
 from qinspect.formats.onnx.constants import Constants, attributes, set_external, set_internal
+from qinspect.formats.onnx.cutting import unrounded_type
 from qinspect.formats.onnx.nesting import external_tensors
+from qinspect.formats.onnx.protos import (
+    AXIS_OPSET,
+    layout_attributes,
+)
 from qinspect.formats.onnx.rewrite import Rewrite, rewritable
-from qinspect.model.edits import Edit
+from qinspect.model.edits import Edit, PairedEdit
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.paired_edit import PairedEdit
 from qinspect.model.quantizers import Affine, Limits
 from qinspect_kernels.number_types import NumberType
 
@@ -30,7 +34,7 @@ _OPSETS = {
     "uint2": 25,
 }
 """The first opset with each type."""
-_AXIS_OPSET, _BLOCK_OPSET = 13, 21
+_BLOCK_OPSET = 21
 _ALIGNMENT = 4096
 
 
@@ -72,7 +76,7 @@ def _opset(graph: Graph, tensor: Tensor, quantizer: Any) -> int:
 
 def first_opset(storage: str, quantizer: Affine) -> int:
     """The first opset that has this integer type, with parameters that are laid out as the quantizer's are."""
-    layout = _BLOCK_OPSET if quantizer.block_size else _AXIS_OPSET if quantizer.scale.size > 1 else 0
+    layout = _BLOCK_OPSET if quantizer.block_size else AXIS_OPSET if quantizer.scale.size > 1 else 0
     return max(layout, _OPSETS.get(storage, 0))
 
 
@@ -82,7 +86,7 @@ def _apply(graph: Graph, rewrite: Rewrite, tensor: Tensor, edit: Edit) -> None:
     old_quantize, result, float_type = rewrite.quantizer(first), first.output[0], tensor.quantizer.scale.dtype
     reals = tensor.reals() if edit.reals is None and old_quantize is None else edit.reals
     x = "" if old_quantize is None else old_quantize.input[0]
-    x_type = _input_type(graph, tensor, float_type)
+    x_type = np.dtype(unrounded_type(graph, tensor) or float_type)
     if reals is not None and (old_quantize is not None or edit.quantizer is None):
         x_type = float_type if edit.quantizer else _result_type(first, float_type)
         x = rewrite.constant(tensor.name, np.asarray(reals, x_type))
@@ -96,8 +100,7 @@ def _apply(graph: Graph, rewrite: Rewrite, tensor: Tensor, edit: Edit) -> None:
         rewrite.constant(f"{tensor.name}_scale", quantizer.scale),
         rewrite.constant(f"{tensor.name}_zero_point", quantizer.zero_point.astype(storage)),
     ]
-    settings: dict[str, Any] = {"axis": quantizer.axis} if quantizer.scale.ndim else {}
-    settings |= {"block_size": quantizer.block_size} if quantizer.block_size else {}
+    settings = layout_attributes(quantizer)
     nodes: list[NodeProto] = []
     if old_quantize is None:
         assert reals is not None
@@ -121,13 +124,6 @@ def _apply(graph: Graph, rewrite: Rewrite, tensor: Tensor, edit: Edit) -> None:
 
 def _kept(node: NodeProto, name: str) -> dict[str, Any]:
     return {key: value for key, value in attributes(node).items() if key == name}
-
-
-def _input_type(graph: Graph, tensor: Tensor, scale_type: Any) -> Any:
-    """The type of what QuantizeLinear reads. From opset 23, neither it nor the result's need be the scale's."""
-    source = graph.unrounded(tensor)
-    is_known = source is not None and source.quantizer is None and "float" in source.storage
-    return np.dtype(source.storage) if source and is_known else scale_type
 
 
 def _result_type(dequantizer: NodeProto, scale_type: Any) -> Any:

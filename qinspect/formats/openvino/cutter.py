@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, SubElement
 
 from qinspect.errors import FileError
 from qinspect.formats.excerpt import Excerpt
 from qinspect.formats.openvino.copy import IrCopy, Link, changed, output_port
 from qinspect.formats.openvino.element_types import ELEMENT_TYPES, ElementType
 from qinspect.formats.openvino.reader import IrSource
+from qinspect.formats.openvino.saving import ALIGNMENT, write_xml
 from qinspect.model.graph import Graph, Tensor
-
-_ALIGNMENT = 8
 
 
 class IrPart:
@@ -121,8 +120,7 @@ def write_cut(graph: Graph, excerpt: Excerpt, path: Path) -> None:
     net = _without_notes(deepcopy(part.net()))
     _fix_sizes(graph, net, excerpt)
     _write_weights(graph, net, added, path.with_suffix(".bin"))
-    indent(net, "\t")
-    path.write_text('<?xml version="1.0"?>\n' + tostring(net, "unicode"), encoding="utf-8")
+    write_xml(net, path)
 
 
 def _without_notes(net: Element) -> Element:
@@ -149,6 +147,6 @@ def _write_weights(graph: Graph, net: Element, added: Mapping[int, bytes], path:
     with path.open("wb") as file:
         for data in net.iterfind(".//layer[@type='Const']/data"):
             offset, size = int(data.attrib["offset"]), int(data.attrib["size"])
-            file.write(bytes(-file.tell() % _ALIGNMENT))
+            file.write(bytes(-file.tell() % ALIGNMENT))
             data.set("offset", str(file.tell()))
             file.write(added[offset] if offset < 0 else graph.source.weights.stored[offset : offset + size].data)

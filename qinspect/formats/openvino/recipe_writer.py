@@ -20,10 +20,9 @@ from qinspect.formats.openvino.document import BODY_TAGS, Node
 from qinspect.formats.openvino.element_types import ELEMENT_TYPES
 from qinspect.formats.openvino.saving import ALIGNMENT, add_constant, check_name, remove_unread, write_xml
 from qinspect.model.graph import Graph, Layer, Tensor
-from qinspect.model.recipe import Codes, Intake, Product, Range, Recipe, Table
+from qinspect.model.recipe import RANGE_STEPS, Codes, Intake, Product, Range, Recipe, Table
 from qinspect_kernels.number_types import Array
 
-_LEVELS = 256
 _BROADCAST = {"auto_broadcast": "numpy"}
 _FLOAT, _CODES = ELEMENT_TYPES["f32"], ELEMENT_TYPES["i8"]
 
@@ -139,8 +138,10 @@ class _Builder:
     def _rounded(self, link: Link, x: Tensor, parameters: Range) -> Link:
         name = f"{x.name}/fq"
         low = self._constant(f"{name}/low", -parameters.zero_point * parameters.scale)
-        high = self._constant(f"{name}/high", (_LEVELS - 1 - parameters.zero_point) * parameters.scale)
-        return self._add("FakeQuantize", name, [link, low, high, low, high], x, {"levels": str(_LEVELS), **_BROADCAST})
+        high = self._constant(f"{name}/high", (RANGE_STEPS - parameters.zero_point) * parameters.scale)
+        return self._add(
+            "FakeQuantize", name, [link, low, high, low, high], x, {"levels": str(RANGE_STEPS + 1), **_BROADCAST}
+        )
 
     def _dequantized(self, name: str, weights: Codes, shape: tuple[int, ...], row_axes: int = 1) -> Link:
         """The weights in this shape, whose first `row_axes` axes count the scales."""

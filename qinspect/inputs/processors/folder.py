@@ -13,8 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from qinspect.errors import FileError
-from qinspect.files import refuse_lfs_pointer
-from qinspect.model.text_files import read_text
+from qinspect.files import read_text, refuse_lfs_pointer
 
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt")
 PREPROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")

@@ -11,11 +11,10 @@ import numpy as np
 from msgspec import Struct
 
 from qinspect.errors import FileError, QinspectError, missing_extra
-from qinspect.files import refuse_lfs_pointer
+from qinspect.files import read_text, refuse_lfs_pointer
 from qinspect.inputs.processors.folder import Folder, converted, not_implemented
 from qinspect.inputs.roles import InputRole
 from qinspect.model.sizes import Size
-from qinspect.model.text_files import read_text
 from qinspect_kernels.number_types import Array
 
 if TYPE_CHECKING:

@@ -27,11 +27,15 @@ def short_number(value: float) -> str:
     return plain if "e" not in plain and len(plain.lstrip("-")) <= len(scientific) else scientific
 
 
+def round_step(least: float) -> float:
+    """The smallest of 1, 2 and 5 times a power of ten that is at least this."""
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(factor * power for factor in (1, 2, 5, 10, 20) if factor * power >= least)
+
+
 def round_values(low: float, high: float, most: int = _FEW_TICKS, least_step: float = 0.0) -> list[float]:
     """The multiples within [low, high] of the least round step that cuts it into at most `most` parts."""
-    rough = max((high - low) / most, least_step)
-    power = 10.0 ** math.floor(math.log10(rough))
-    step = next(factor * power for factor in (1, 2, 5, 10, 20) if factor * power >= rough)
+    step = round_step(max((high - low) / most, least_step))
     return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 

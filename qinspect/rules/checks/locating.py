@@ -11,7 +11,7 @@ from qinspect.model.walks import is_exponential
 from qinspect.rules.facts.drift import Drift, Stage
 from qinspect.rules.facts.saturating import clips_only_the_flat_part
 from qinspect.rules.registry import ANY_OTHER, LOCATES, Hit, rule
-from qinspect.rules.subject import Evidence
+from qinspect.rules.subject import LEVELS_TO_JUDGE, Evidence
 from qinspect.wording import decibels, listed
 
 # These were tuned on the fault campaign (benchmarks/faults). docs/measurements.md explains them.
@@ -25,7 +25,6 @@ _DWARFS = 4.0
 """One impact dwarfs another if it is so many times as large, which is 6 dB or one bit."""
 
 _NOISY_DB = 7.0
-_LEVELS_TO_JUDGE = 64
 
 
 @rule(LOCATES, needs_inputs=True, unless=ANY_OTHER)
@@ -154,7 +153,7 @@ def noisy_activation(evidence: Evidence) -> Iterator[Hit]:
     if evidence.measurements.outputs:
         return
     for tensor, local in evidence.local_errors():
-        if tensor.role != "activation" or tensor.quantizer is None or tensor.quantizer.levels < _LEVELS_TO_JUDGE:
+        if tensor.role != "activation" or tensor.quantizer is None or tensor.quantizer.levels < LEVELS_TO_JUDGE:
             continue
         if is_exponential(evidence.graph, tensor) or _clips_harmlessly(evidence, tensor):
             continue

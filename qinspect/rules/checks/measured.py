@@ -16,14 +16,13 @@ from qinspect.rules.facts.quantized import fit
 from qinspect.rules.facts.saturating import clipping_sqnr_after_swish_db, clips_only_the_flat_part
 from qinspect.rules.facts.sources import zero_by_construction
 from qinspect.rules.registry import BROKEN, Hit, rule
-from qinspect.rules.subject import Evidence
+from qinspect.rules.subject import LEVELS_TO_JUDGE, Evidence
 from qinspect.wording import number, percent, span
 
 _RANGE_FAULTS = (*BROKEN, "collapsed-range", "range-crushed", "range-unreachable", "requantize-multiplier")
 _LAYER_FAULTS = ("bias-saturated", "bias-scale-mismatch", "fixed-output-params")
 _POISONS = ("non-finite-range", "non-finite-activation", "calibration-mismatch")
 _JUDGED_BY_TASK = ("classes", "tokens", "embedding")
-_LEVELS_TO_JUDGE = 64
 _FEWEST_INPUT_STEPS = 8
 _OUTLIER_RATIO = 8  # of the range's end to the values' RMS; a bell curve's extremes reach about 5
 
@@ -143,7 +142,7 @@ def heavy_clipping(evidence: Evidence) -> Iterator[Hit]:
         if (
             local.source == "file"
             and tensor.quantizer
-            and tensor.quantizer.levels >= _LEVELS_TO_JUDGE
+            and tensor.quantizer.levels >= LEVELS_TO_JUDGE
             and _clips_heavily(local)
         ):
             message = (
@@ -202,7 +201,7 @@ def calibration_mismatch(evidence: Evidence) -> Iterator[Hit]:
     for tensor in entry_quantizers(evidence.graph):
         quantized = fit(tensor)
         measured = evidence.of(tensor)
-        if quantized is None or measured.observed is None or quantized.levels < _LEVELS_TO_JUDGE:
+        if quantized is None or measured.observed is None or quantized.levels < LEVELS_TO_JUDGE:
             continue
         seen = measured.observed
         local = measured.local

@@ -10,12 +10,11 @@ from qinspect.model.intervals import UNBOUNDED, Interval
 from qinspect.model.walks import masked_layers
 from qinspect.rules.facts.bounds.channels import by_channel
 from qinspect.rules.facts.quantized import Quantized
-from qinspect.rules.facts.sources import LIKELY_MASK, shows_a_mask, zero_by_construction
+from qinspect.rules.facts.sources import LIKELY_MASK, SURE_MASK, shows_a_mask, zero_by_construction
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Subject
 from qinspect.wording import number, span
 
-_SENTINEL = 1e30
 _COLLAPSED_SPAN = 1e-4
 _FEWEST_LEVELS = 4
 
@@ -47,13 +46,13 @@ def sentinel_range(model: Subject) -> Iterator[Hit]:
     for quantized in huge:
         low, high = quantized.limits
         end = ends.get(quantized.tensor)
-        certain = max(-low, high) >= _SENTINEL
+        certain = max(-low, high) >= SURE_MASK
         pooled = end is not None and end.kind == "max_pool"
         origin = model.graph.origin(quantized.tensor)
         padded = high < -low / 2 or (origin is not None and origin.kind == "pad")
         if not certain and (end is None or low > -LIKELY_MASK or (pooled and not padded)):
             continue
-        faulty = np.asarray(quantized.input_range.magnitude >= (_SENTINEL if certain else LIKELY_MASK))
+        faulty = np.asarray(quantized.input_range.magnitude >= (SURE_MASK if certain else LIKELY_MASK))
         entry, channels, extent = quantized.locate(faulty)
         step = quantized.step[entry]
         cause, advice = _huge_cause(model, quantized, end, certain)

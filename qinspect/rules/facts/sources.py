@@ -5,10 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from qinspect.model.graph import Graph, Layer, Tensor
-from qinspect.model.walks import CASTS, KEEPS_A_MASK, MOVES_AND_CASTS, SHAPE_OPS, walk_back
+from qinspect.model.operators import SHAPE_OPS
+from qinspect.model.walks import CASTS, KEEPS_A_MASK, MOVES_AND_CASTS, walk_back
 
 LIKELY_MASK = 9.9e3
 """The usual -1e4, less what rounding the zero point can take off it."""
+SURE_MASK = 1e30
+"""No real activation comes near this, and the masks that are made of float32's limits lie beyond it."""
 _POWERS = frozenset({"SQUARE", "Pow", "Power"})
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from math import ceil, floor, log10
+from math import floor, log10
 
 import numpy as np
 from rich.cells import cell_len
 
+from qinspect.report.plots.scales import round_step, round_values
 from qinspect.tui.inks import Cell
 from qinspect_kernels.number_types import Array
 
@@ -107,11 +108,10 @@ class Canvas:
 
 def ticks(low: float, high: float, most: int, least_step: float = 0.0) -> list[tuple[float, str]]:
     """Round numbers in [low, high] with their labels, which have just the digits that tell them apart."""
-    rough = max((high - low) / max(most, 1), least_step)
-    unit = 10.0 ** floor(log10(rough))
-    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
+    most = max(most, 1)
+    step = round_step(max((high - low) / most, least_step))
     digits = max(floor(log10(max(abs(low), abs(high), step))) - floor(log10(step)) + 1, 5)
-    values = (index * step for index in range(ceil(low / step), floor(high / step) + 1))
+    values = round_values(low, high, most, least_step)
     return [
         (value, f"{value:.{digits}g}".replace("e+", "e").replace("e0", "e").replace("e-0", "e-")) for value in values
     ]

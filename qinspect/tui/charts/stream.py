@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from qinspect.report.content.axes import HIGHEST_DB, LOWEST_DB, finite_span, padded
+from qinspect.report.content.axes import finite_span, padded
 from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.language import BlockRow, outliers_text
+from qinspect.report.plots.scales import bounded_db
 from qinspect.tui.charts.canvas import Canvas
 from qinspect.tui.charts.chart import GUTTER, Chart, label_heights, label_row
 
@@ -27,7 +28,7 @@ class StreamChart(Chart):
         self._rows = rows
         self._is_compared = any(row.sqnr_db is not None for row in rows)
         figures = np.array([row.sqnr_db for row in rows], float)
-        self._sqnr_db = np.clip(np.nan_to_num(figures, nan=LOWEST_DB), LOWEST_DB, HIGHEST_DB)
+        self._sqnr_db = bounded_db(figures)
         ratios = np.array([row.found.outliers[0].ratio if row.found.outliers else 1 for row in rows])
         self._ratios = np.where(np.isfinite(ratios), ratios, 1)
         self.guide = GUIDE["stream" if self._is_compared else "outliers"]

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from qinspect.errors import FileError
+from qinspect.model.constants import is_vector
 from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.operators import SHAPE_OPS
 from qinspect.model.quantizers import Dynamic, Fixed
-from qinspect.model.walks import CASTS_AND_CLAMPS, PRODUCTS, SHAPE_OPS, computed_from, rereadings, walk_back
+from qinspect.model.walks import CASTS_AND_CLAMPS, PRODUCTS, computed_from, rereadings, walk_back
 from qinspect.wording import listed
 
 """The operators of ONNX, OpenVINO and TFLite that read only their input's sizes."""
@@ -149,4 +151,4 @@ def _rounds_dynamically(layer: Layer) -> bool:
 def _has_weights(layer: Layer) -> bool:
     """Whether it is a product, or reads a constant that is more than a vector, such as a table of embeddings."""
     shapes = [tensor.static_shape or () for tensor in layer.inputs if tensor is not None and tensor.is_constant]
-    return layer.kind in PRODUCTS or any(sum(size > 1 for size in shape) > 1 for shape in shapes)
+    return layer.kind in PRODUCTS or not all(map(is_vector, shapes))

@@ -36,8 +36,6 @@ class Sensitivity:
     """
     mean_square_input: Array | None
     """llama.cpp's importance matrix, as [experts or 1, inputs]. None for a table that is only looked up."""
-    input_counts: Array
-    """How many tokens each expert, or the one matrix, has multiplied."""
 
 
 def each_sensitivity(
@@ -92,7 +90,7 @@ class _FisherSums:
 
     def result(self, name: str, scored_tokens: int) -> Sensitivity:
         means = (self._squares / self._counts.clamp(min=1)[:, None]).numpy() if self._counts.any() else None
-        return Sensitivity(name, self._fisher.div_(scored_tokens).numpy(), means, self._counts.numpy())
+        return Sensitivity(name, self._fisher.div_(scored_tokens).numpy(), means)
 
 
 def estimate_kl(

@@ -9,7 +9,8 @@ import numpy as np
 from qinspect.analysis.measure.readout import Readout
 from qinspect.analysis.study.study import Study
 from qinspect.model.graph import Graph, Layer, Tensor, Values
-from qinspect.model.walks import computed_from
+from qinspect.model.operators import SHAPE_OPS
+from qinspect.model.walks import PRODUCTS, computed_from
 
 _SELECTING = (
     "topk", "nonmaxsuppression", "nms", "detectionoutput", "detectionpostprocess", "proposal", "nonzero", "unique",
@@ -17,7 +18,6 @@ _SELECTING = (
 """Parts of the names that ONNX, OpenVINO and TFLite give to operators which sort or choose among their inputs."""
 _DRAWING = ("random", "bernoulli", "multinomial")
 """The same for those that draw random numbers."""
-_SIZING = ("Shape", "Size", "ShapeOf")
 
 
 def selects(layer: Layer) -> bool:
@@ -44,7 +44,7 @@ def reordered_tensors(graph: Graph) -> set[Tensor]:
             places.update(() if follows_a_choice else layer.outputs)
         elif follows_a_choice:
             reordered.update(layer.outputs)
-            if layer.op not in _SIZING and not places.isdisjoint(layer.inputs):
+            if layer.op not in SHAPE_OPS and not places.isdisjoint(layer.inputs):
                 places.update(layer.outputs)
     return reordered
 
@@ -81,7 +81,7 @@ def _before_selection(graph: Graph, output: Tensor, reordered: set[Tensor]) -> l
     if any(tensor.is_constant and tensor.quantizer is not None for tensor in entering):
         return []
     entering = [tensor for tensor in entering if tensor in computed and is_real(tensor) and not tensor.scope]
-    not_products = {t for layer in graph.layers if layer.kind not in ("dense", "conv") for t in layer.outputs}
+    not_products = {t for layer in graph.layers if layer.kind not in PRODUCTS for t in layer.outputs}
     last = _ancestors(graph, entering, within=not_products - computed_before_products(graph))
     squashing = [layer for layer in graph.layers if layer.kind in ("softmax", "sigmoid") and layer.outputs[0] in last]
     return list(dict.fromkeys([*entering, *filter(None, (layer.input(0) for layer in squashing))]))
@@ -91,7 +91,7 @@ def computed_before_products(graph: Graph) -> set[Tensor]:
     """The tensors on which some dense or convolution layer depends."""
     needed: set[Tensor] = set()
     for layer in reversed(graph.layers):
-        if layer.kind in ("dense", "conv") or not needed.isdisjoint(layer.outputs):
+        if layer.kind in PRODUCTS or not needed.isdisjoint(layer.outputs):
             needed.update(filter(None, layer.inputs))
     return needed
 

@@ -14,10 +14,9 @@ import numpy as np
 
 from qinspect.analysis.tune.rebuild.rounding import Headroom, steps
 from qinspect.analysis.tune.rebuild.statistics import Channels, pooled_rows, row_shares
-from qinspect.model.recipe import Range, Ranging
+from qinspect.model.recipe import RANGE_STEPS, Range, Ranging
 from qinspect_kernels.number_types import Array
 
-_STEPS = 255
 _STRENGTHS = (0.2, 0.35, 0.5, 0.65, 0.8, 1.0)
 _MOST_ROWS = 256
 _MOST_OUTPUTS = 256
@@ -69,7 +68,7 @@ class Balance:
                 extremes = self._extremes if ranging == "tensor" else np.array([[self._low, self._high]])
                 moved = ((extremes - shift) * gain).reshape(len(extremes), -1).astype(np.float64)
                 squared_width = np.mean((moved.max(1, initial=0) - moved.min(1, initial=0)) ** 2)
-            input_noise = squared_width / _STEPS**2 * np.sum(self._energy / gain**2)
+            input_noise = squared_width / RANGE_STEPS**2 * np.sum(self._energy / gain**2)
             choices.append(Choice(float(input_noise + self._weight_noise(gain)) / 12 / signal, gain, strength))
         return min(choices, key=lambda choice: choice.noise)
 
@@ -106,5 +105,5 @@ def _floored(sizes: Array) -> Array:
 def range_between(low: float, high: float) -> Range:
     """The uint8 parameters that hold these values, and 0 exactly."""
     low, high = min(low, 0.0), max(high, 0.0)
-    scale = float(np.float32((high - low) / _STEPS)) or 1.0
-    return Range(scale, min(round(-low / scale), _STEPS))
+    scale = float(np.float32((high - low) / RANGE_STEPS)) or 1.0
+    return Range(scale, min(round(-low / scale), RANGE_STEPS))

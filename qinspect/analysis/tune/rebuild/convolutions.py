@@ -24,12 +24,12 @@ from qinspect.analysis.tune.rebuild.ranging import (
     without_ignored_values,
 )
 from qinspect.analysis.tune.rebuild.rounding import Headroom, Rounder, steps
-from qinspect.analysis.tune.rebuild.sites import Site, sole_reader
+from qinspect.analysis.tune.rebuild.sites import Site
 from qinspect.analysis.tune.rebuild.statistics import Channels, RowSample
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Limits
 from qinspect.model.recipe import Codes, Product, Range
-from qinspect.model.walks import computed_from
+from qinspect.model.walks import computed_from, sole_reader
 from qinspect_kernels.number_types import Array
 
 _KEEP_CODES = ("add", "concat", "max_pool", "average_pool")

@@ -10,6 +10,7 @@ from qinspect.analysis.tune.rebuild.sites import Site
 from qinspect.analysis.tune.rebuild.statistics import Channels
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
+from qinspect.model.recipe import RANGE_STEPS
 from qinspect.model.ties import passed_inputs
 from qinspect_kernels.number_types import Array
 
@@ -25,7 +26,7 @@ def groups_of(site: Site) -> int:
 
 def variance_of(seen: Channels) -> Array:
     """Each channel's variance, which is at least that of a step or so."""
-    return seen.sample.rows.var(0, dtype=np.float64) + np.square(seen.likely_peak / 255)
+    return seen.sample.rows.var(0, dtype=np.float64) + np.square(seen.likely_peak / RANGE_STEPS)
 
 
 def channel_harms(

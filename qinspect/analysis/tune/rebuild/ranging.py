@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from qinspect.analysis.tune.rebuild.sites import sole_reader
 from qinspect.analysis.tune.rebuild.statistics import Channels
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
-from qinspect.model.walks import is_hard_swished, is_swished
+from qinspect.model.recipe import RANGE_STEPS
+from qinspect.model.walks import is_hard_swished, is_swished, sole_reader
 from qinspect_kernels.number_types import Array
 
-_STEPS = 255
 _HARD_SWISH_FLOOR = -3.0
 """A hard-swish gives 0 for this input and all below, so those need no codes."""
 _SIGMOID_REACH = 8.0
@@ -41,14 +40,14 @@ def without_ignored_values(graph: Graph, tensor: Tensor, limits: Limits) -> Limi
     """The range less the part that the tensor's activation function treats all alike."""
     low, high = limits
     if is_swished(graph, tensor):
-        step = (high + _SIGMOID_REACH) / _STEPS
+        step = (high + _SIGMOID_REACH) / RANGE_STEPS
         return max(low, -_SIGMOID_REACH - step / 2), high
     reader = sole_reader(graph, tensor)
     if reader is not None and reader.kind == "sigmoid":
         return max(low, -_SIGMOID_REACH), min(high, _SIGMOID_REACH)
     if not is_hard_swished(graph, tensor):
         return limits
-    step = (high - _HARD_SWISH_FLOOR) / _STEPS  # rounding the zero point moves the range by up to half of it
+    step = (high - _HARD_SWISH_FLOOR) / RANGE_STEPS  # rounding the zero point moves the range by up to half of it
     return max(low, _HARD_SWISH_FLOOR - step), high
 
 
@@ -62,7 +61,7 @@ def least_harmful(limits: Limits, rows: Array, harm: Array) -> Limits:
     def harm_of(candidate: Limits) -> float:
         low, high = candidate
         clipping = np.square(rows - rows.clip(low, high)).mean(0, dtype=np.float64)
-        return float((clipping + ((high - low) / _STEPS) ** 2 / 12) @ harm)
+        return float((clipping + ((high - low) / RANGE_STEPS) ** 2 / 12) @ harm)
 
     low, high = limits
     peaks = (max(high, -low) * _SHRINKS).tolist()

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from qinspect.model.graph import Graph, Layer, Tensor
+from qinspect.model.operators import SHAPE_OPS
 from qinspect.model.walks import walk_back
 from qinspect_kernels.number_types import Array
 
@@ -75,7 +76,7 @@ def _gathers_rows(layer: Layer) -> bool:
 def added_bias(graph: Graph, layer: Layer) -> tuple[Layer, Tensor] | None:
     """The addition that gives a dense or convolution layer without a bias one for each output, and its constant."""
     result = layer.outputs[0]
-    readers = [each for each in graph.consumers(result) if each.op != "ShapeOf"]  # an IR may shape its bias by that
+    readers = [each for each in graph.consumers(result) if each.op not in SHAPE_OPS]  # those may shape an IR's bias
     if layer.input(2) is not None or layer.clamp or len(readers) != 1 or result in graph.outputs:
         return None
     (adding,) = readers
@@ -97,11 +98,6 @@ def _fits_outputs(layer: Layer, count: int) -> bool:
     weights = layer.input(1)
     shape = weights.static_shape if weights else None
     return shape is not None and len(layer.filters(np.broadcast_to(0, shape))) == count
-
-
-def sole_reader(graph: Graph, tensor: Tensor) -> Layer | None:
-    readers = graph.consumers(tensor)
-    return readers[0] if len(readers) == 1 and tensor not in graph.outputs else None
 
 
 def sharing(sites: Iterable[Site]) -> list[list[Site]]:

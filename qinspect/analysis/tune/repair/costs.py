@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
+from qinspect.analysis.measure.timing import least_latencies_ms, thread_clock
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.repair.trials import refed
-from qinspect.engines import RunOptions
+from qinspect.engines.base import ONE_DEPLOYED_THREAD
 from qinspect.errors import RunError
 from qinspect.inputs import Batch, feed_for
 from qinspect.model.repair import LEAST_JUDGED_MS, Cost, RepairLimits
@@ -31,29 +30,14 @@ _FOR_OTHER_CPUS = ("litert",)
 _MOST_SLOWDOWN = 1.5
 """Over the original's latency. Balancing the inputs of a dynamic transformer adds about a quarter."""
 
-_ONE_THREAD = RunOptions(1, optimize=True)
 _ROUNDS, _ROUNDS_IN_DOUBT = 5, 20
 _NOISE_SHARE = 0.05
 """A latency misses its limit only by more than this. The least of a few runs varies less, even on a busy machine."""
-
-# CPU time leaves out the waits on a busy machine, but Windows counts it in ticks of 16 ms.
-_clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 
 
 def is_timed(study: Study, target: str) -> bool:
     is_alike = study.reference is not None and study.graph.format == study.reference.format
     return is_alike and study.graph.format in _TIMED_FORMATS.get(target, ())
-
-
-def least_latencies_ms(runs: Sequence[Callable[[], object]], rounds: int) -> list[float]:
-    """Each call's least time. The calls take turns, so that a busy spell hits them all."""
-    least = [math.inf] * len(runs)
-    for _ in range(rounds):
-        for index, run in enumerate(runs):
-            start = _clock()
-            run()
-            least[index] = min(least[index], (_clock() - start) * 1e3)
-    return least
 
 
 class Costs:
@@ -102,7 +86,7 @@ class Costs:
     def _run_reference(self) -> Callable[[], object]:
         engine = self._study.reference_engine
         assert engine is not None
-        session = engine.open((), _ONE_THREAD)
+        session = engine.open((), ONE_DEPLOYED_THREAD)
         feed = feed_for(engine.graph, self._study.graph, self._batch)
         return lambda: session.run(feed)
 
@@ -112,10 +96,12 @@ class Costs:
             return Cost(size)
         try:
             feed = refed(self._study.graph, candidate.graph, self._batch)
-            session = candidate.engine.open((), _ONE_THREAD)
+            session = candidate.engine.open((), ONE_DEPLOYED_THREAD)
             runs = [lambda: session.run(feed), self._run_reference]
-            cost = Cost(size, *least_latencies_ms(runs, _ROUNDS))
-            return Cost(size, *least_latencies_ms(runs, _ROUNDS_IN_DOUBT)) if self._is_near(cost) else cost
+            cost = Cost(size, *least_latencies_ms(runs, range(_ROUNDS), thread_clock))
+            if self._is_near(cost):
+                cost = Cost(size, *least_latencies_ms(runs, range(_ROUNDS_IN_DOUBT), thread_clock))
+            return cost
         except (RunError, ValueError):
             return Cost(size)  # scoring it gives the runtime's reason
 

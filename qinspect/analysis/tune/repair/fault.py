@@ -14,6 +14,7 @@ from qinspect.model.graph import Layer, Tensor
 from qinspect.model.measurements import Measurement
 from qinspect.model.quantizers import Fixed, Limits
 from qinspect.model.repair import Action, Change
+from qinspect.model.walks import PRODUCTS
 from qinspect_kernels.grids import Grid
 from qinspect_kernels.number_types import Array
 
@@ -47,7 +48,7 @@ class Fault:
     def products(self, position: int) -> list[Layer]:
         """The dense and convolution layers that take the tensor as this input."""
         layers = self.plan.editor.graph.consumers(self.tensor)
-        return [layer for layer in layers if layer.kind in ("dense", "conv") and layer.input(position) is self.tensor]
+        return [layer for layer in layers if layer.kind in PRODUCTS and layer.input(position) is self.tensor]
 
     def with_entries(self, chosen: Array, *parameters: Array | float) -> Fixed:
         """The quantizer with these parameters where `chosen`, and its own elsewhere."""

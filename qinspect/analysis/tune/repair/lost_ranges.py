@@ -12,11 +12,10 @@ from qinspect.analysis.tune.repair.refit import extremes, fitted
 from qinspect.model.edits import Edit
 from qinspect.model.encoded import may_stay_float
 from qinspect.model.quantizers import Affine
+from qinspect.rules.facts.sources import SURE_MASK
 from qinspect_kernels.formulas import reals_of
 from qinspect_kernels.grids import AffineGrid, RangeGrid
 from qinspect_kernels.number_types import Array
-
-_SENTINEL = 1e30
 
 
 def _scale_from_bias(fault: Fault) -> Array | None:
@@ -71,7 +70,7 @@ def _from_inputs(fault: Fault) -> Step | None:
     observed, axis = fault.seen and fault.seen.observed, fault.grid.channel_axis
     if fault.seen is None or not observed or not observed.minimum < observed.maximum or fault.tensor.rescales:
         return None
-    if observed.inf or max(-observed.minimum, observed.maximum) > _SENTINEL:
+    if observed.inf or max(-observed.minimum, observed.maximum) > SURE_MASK:
         return fault.left_in_float("it carries a mask constant, which no range can hold")
     seen = observed if axis is None or fault.seen.channels is None else fault.seen.channels
     return fault.step(fitted(fault.plan, fault.tensor, seen.minimum, seen.maximum, axis=axis))

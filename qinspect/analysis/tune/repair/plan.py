@@ -14,7 +14,7 @@ from qinspect import formats
 from qinspect.analysis.study.study import EditedStudy, Study
 from qinspect.analysis.tune.editing import Editor
 from qinspect.backends.records import Target
-from qinspect.errors import FileError
+from qinspect.errors import FileError, is_disk_failure
 from qinspect.model.edits import Edit
 from qinspect.model.encoded import parameters_file
 from qinspect.model.graph import Tensor
@@ -131,7 +131,7 @@ class Plan:
         try:
             _ = trial.built
         except FileError as error:
-            if isinstance(error.__cause__, OSError):  # the disk refused, and not the format
+            if is_disk_failure(error):
                 raise FileError(self.editor.graph.path, f"nothing was written: {error.cause}") from error
             if len(steps) == 1:
                 return self.refusing(dict.fromkeys(steps[0].change.tensors, error.cause))

@@ -19,7 +19,7 @@ from qinspect.analysis.tune.repair.rebuilding import most_rebuilt_bytes
 from qinspect.analysis.tune.repair.refit import fitted
 from qinspect.analysis.tune.repair.trials import Trials
 from qinspect.engines import RunOptions
-from qinspect.errors import FileError, RunError
+from qinspect.errors import FileError, RunError, is_disk_failure
 from qinspect.inputs import feed_for
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Tensor
@@ -67,7 +67,7 @@ def retune(base: Plan, trials: Trials, options: RepairOptions) -> tuple[Plan | N
             return None, [f"The weights were not rounded anew: the result fails {min(errors)}."]
         trials.score(plan.built)
     except (FileError, RunError) as error:
-        if isinstance(error.__cause__, OSError):  # the disk refused, and not the format
+        if is_disk_failure(error):
             raise
         return None, [f"The weights were not rounded anew: {error.cause if isinstance(error, FileError) else error}."]
     options.on_plans("rebuilt", [plan])

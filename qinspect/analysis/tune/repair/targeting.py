@@ -11,9 +11,8 @@ from qinspect.analysis.tune.calibration import covering
 from qinspect.analysis.tune.repair.fault import Cannot
 from qinspect.analysis.tune.repair.plan import Plan, Step, make_step
 from qinspect.analysis.tune.repair.refit import described, extremes, type_and_symmetry
-from qinspect.model.edits import Edit
+from qinspect.model.edits import Edit, PairedEdit
 from qinspect.model.graph import Tensor
-from qinspect.model.paired_edit import PairedEdit
 from qinspect.model.quantizers import Affine, Misfit
 from qinspect.model.repair import Change
 from qinspect.model.walks import CASTS_AND_CLAMPS, first_quantized, walk_forward

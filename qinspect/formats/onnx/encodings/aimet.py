@@ -19,7 +19,7 @@ from qinspect.model.quantizers import Affine
 from qinspect_kernels.number_types import NUMBER_TYPES, Array, NumberType, integer_type
 
 _WEIGHTS = "param_encodings"
-_SECTIONS = ("activation_encodings", _WEIGHTS)
+SECTIONS = ("activation_encodings", _WEIGHTS)
 _PLAIN_FLOATS = ("float", "float16", "bfloat16", "float32")
 
 _Bits = Annotated[int, Meta(ge=1, le=32)]
@@ -99,7 +99,7 @@ class ByName(Document):
         super().__init__(path, text, self._entries())
 
     def _entries(self) -> Iterator[Entry]:
-        for section in _SECTIONS:
+        for section in SECTIONS:
             stated = by_name(self._content.get(section) or {}, list[_Channel])
             for name, channels in stated.items():
                 if len({(each.bitwidth, each.dtype.lower()) for each in channels}) != 1:
@@ -113,7 +113,7 @@ class ByName(Document):
 
     def edited(self, changes: Changes) -> str:
         content = dict(self._content)
-        for section in filter(content.get, _SECTIONS):
+        for section in filter(content.get, SECTIONS):
             content[section] = {
                 name: self._channels(old[0], changes[name]) if name in changes else old
                 for name, old in content[section].items()
@@ -172,12 +172,12 @@ class Listed(Document):
 
     def __init__(self, path: Path, text: str, content: dict[str, Any]) -> None:
         self._content = content
-        sections = {key: msgspec.convert(content.get(key) or [], list[_Listed], strict=False) for key in _SECTIONS}
+        sections = {key: msgspec.convert(content.get(key) or [], list[_Listed], strict=False) for key in SECTIONS}
         super().__init__(path, text, (each.entry(key == _WEIGHTS) for key in sections for each in sections[key]))
 
     def edited(self, changes: Changes) -> str:
         content = dict(self._content)
-        for section in filter(content.get, _SECTIONS):
+        for section in filter(content.get, SECTIONS):
             content[section] = [
                 self._restated(old, changes[old["name"]]) if old["name"] in changes else old for old in content[section]
             ]

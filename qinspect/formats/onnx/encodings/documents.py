@@ -10,7 +10,7 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.files import refuse_lfs_pointer
-from qinspect.formats.onnx.encodings.aimet import ByName, Listed, OnnxLike
+from qinspect.formats.onnx.encodings.aimet import SECTIONS, ByName, Listed, OnnxLike
 from qinspect.formats.onnx.encodings.caches import RangeTable, TensorRtCache, is_range_table
 from qinspect.formats.onnx.encodings.calibration_json import CalibrationJson, holds_ranges
 from qinspect.formats.onnx.encodings.entries import SHOWN_CHARACTERS, Document
@@ -51,7 +51,7 @@ def parse(path: Path, text: str) -> Document:
 
 def _parse_json(path: Path, text: str) -> Document:
     content = json.loads(text)
-    sections = [content[key] for key in ("activation_encodings", "param_encodings") if key in content]
+    sections = [content[key] for key in SECTIONS if key in content]
     if sections:
         kind = Listed if any(section and isinstance(section, list) for section in sections) else ByName
         return kind(path, text, content)

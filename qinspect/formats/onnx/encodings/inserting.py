@@ -6,9 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from qinspect.formats.onnx.nesting import all_nodes
+from qinspect.formats.onnx.protos import (
+    AXIS_OPSET,
+    layout_attributes,
+    names_in,
+    set_nodes,
+)
 from qinspect.formats.onnx.rewrite import at_opset
 from qinspect.formats.onnx.writer import first_opset
 from qinspect.model.graph import Graph, Tensor, unique_name
@@ -16,7 +22,6 @@ from qinspect.model.quantizers import Affine
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.unpack import dtype_named
 
-_AXIS_OPSET = 13
 _SMALL_FLOATS_OPSET = 19
 """The first opset with 8-bit float codes, and with scales in half precision."""
 _SCALE_ROUNDING = 2**-22
@@ -46,7 +51,7 @@ def with_pairs(graph: Graph, quantizers: Mapping[Tensor, Affine]) -> tuple[Model
     opsets = [first_opset(quantizer.type_name, quantizer) for quantizer in quantizers.values()]
     if {*types.values()} - {"float32"} or not all(each.dtype.is_integer for each in quantizers.values()):
         opsets.append(_SMALL_FLOATS_OPSET)
-    inserter = _Inserter(at_opset(graph, max([_AXIS_OPSET, *opsets])))
+    inserter = _Inserter(at_opset(graph, max([AXIS_OPSET, *opsets])))
     for tensor, quantizer in quantizers.items():
         inserter.add(tensor, quantizer, types[tensor])
     return inserter.finish(), inserter.names
@@ -58,8 +63,7 @@ class _Inserter:
         self._main = model.graph
         self._producers = {name: node for node in self._main.node for name in node.output}
         self._outputs = {output.name for output in self._main.output}
-        self._taken = {name for node in all_nodes(self._main.node) for name in (node.name, *node.input, *node.output)}
-        self._taken |= {each.name for each in (*self._main.input, *self._main.initializer)}
+        self._taken = names_in(self._main)
         self._pairs: dict[str, list[NodeProto]] = {}
         """By the edge that they follow, the new nodes."""
         self._rounded: dict[str, str] = {}
@@ -80,8 +84,7 @@ class _Inserter:
             self._constant(f"{name}_scale", quantizer.scale.astype(dtype_named(scale_type))),
             self._constant(f"{name}_zero_point", quantizer.zero_point.astype(dtype_named(quantizer.type_name))),
         ]
-        settings: dict[str, Any] = {"axis": quantizer.axis} if quantizer.scale.ndim else {}
-        settings |= {"block_size": quantizer.block_size} if quantizer.block_size else {}
+        settings = layout_attributes(quantizer)
         if name in self._outputs and name in self._producers:  # an output keeps its name, so its source gets another
             source, result = self._fresh(f"{name}_QuantizeLinear_Input"), name
             outputs = self._producers[name].output
@@ -111,9 +114,7 @@ class _Inserter:
                     inner.input[:] = [self._rounded.get(name, name) for name in inner.input]
             nodes.append(node)
             nodes += [new for name in node.output for new in self._pairs.pop(name, ())]
-        ordered = GraphProto(node=nodes)
-        del self._main.node[:]
-        self._main.node.extend(ordered.node)
+        set_nodes(self._main, nodes)
         self._model.ir_version = max(self._model.ir_version, 4)  # before it, every initializer had to be an input
         return self._model
 

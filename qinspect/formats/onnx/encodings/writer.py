@@ -14,9 +14,8 @@ from qinspect.formats.onnx.encodings.documents import parse
 from qinspect.formats.onnx.encodings.entries import CODE_TYPES, Changes, Document
 from qinspect.formats.onnx.encodings.placement import unstated_axis
 from qinspect.formats.onnx.encodings.reader import AppliedGraph, apply
-from qinspect.model.edits import Edit
+from qinspect.model.edits import Edit, PairedEdit
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.paired_edit import PairedEdit
 from qinspect.model.quantizers import Affine, same_quantizer
 
 
