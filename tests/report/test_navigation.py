@@ -19,6 +19,7 @@ from qinspect.report.content.groups import groups
 from qinspect.report.content.neighbours import neighbours
 from qinspect.report.content.next_step import next_command
 from qinspect.report.content.shares import loss_shares
+from qinspect.report.plots.model_plots import model_plots
 from qinspect.report.writers.style import Style
 from qinspect.report.writers.text import report_text
 from qinspect_kernels.grids import AffineGrid
@@ -74,6 +75,12 @@ def test_a_mask_that_takes_only_a_shape_from_a_block_is_not_computed_from_it(tmp
 def test_the_printed_table_names_a_weight_by_its_layer_too():
     weight = made.tensor("onnx::MatMul_7", role="weight", label="layer.2/ffn weight")
     assert "layer.2/ffn weight (onnx::MatMul_7)" in report_text(made.inspection(weight), Style(False))
+
+
+def test_an_exact_side_branch_puts_no_spike_in_the_accumulated_error():
+    tensors = (made.measured(f"t{depth}", depth, sqnr_db) for depth, sqnr_db in enumerate([np.inf, 33, np.inf, 23]))
+    line = next(mark for mark in model_plots(made.inspection(*tensors))[0].marks if getattr(mark, "is_joined", False))
+    assert list(line.y) == [80, 30, 20]
 
 
 def test_a_repeated_rounding_is_counted_once():

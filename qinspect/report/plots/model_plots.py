@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -102,7 +103,10 @@ def _sqnr_points(figures: Sequence[tuple[TensorResult, float]], kind: str) -> li
 def _error(inspection: Inspection, tensors: Sequence[TensorResult]) -> Chart:
     local = _sqnr_points([(t, t.local.sqnr_db) for t in tensors if t.local], "local")
     activations = [tensor for tensor in tensors if tensor.role == "activation" and not has_sentinels(tensor.histograms)]
-    total = _sqnr_points([(t, t.accumulated.sqnr_db) for t in activations if t.accumulated], "accumulated")
+    figures = [(t, t.accumulated.sqnr_db) for t in activations if t.accumulated]
+    # An exact tensor after inexact ones lies on a side branch, as a mask does, and would put a spike in the line.
+    exact_start = list(takewhile(lambda pair: pair[1] == math.inf, figures))
+    total = _sqnr_points([*exact_start, *(pair for pair in figures if pair[1] != math.inf)], "accumulated")
     guide = GUIDE["weight_sqnr"] if inspection.is_checkpoint else f"{GUIDE['sqnr']} {GUIDE['local']}"
     if total:
         guide += f" {GUIDE['accumulated']}"

@@ -34,7 +34,7 @@ def describe_errors(
     if device.min() == device.max():
         return f"every value on the device is {number(device[0])}", ()
     if len(places) < _FEWEST_ERRORS or not found.shape:
-        return f"the errors are few, {len(places):,} in a batch of {found.size:,} values", ()
+        return f"{len(places):,} of a batch's {found.size:,} values differ most, too few to show a pattern", ()
 
     sizes = np.abs(model)
     least = float(np.quantile(sizes[places], 1 - _NEARLY_ALL))
