@@ -204,14 +204,14 @@ class Layer(Struct, frozen=True, eq=False):
 
 
 @dataclass(frozen=True)
-class NewerFeature:
-    """Something that a tensor's quantizing operator uses, and that the file's opset does not have yet."""
+class OpsetMismatch:
+    """Something that a tensor's operator uses, and that only another opset than the file's has."""
 
     tensor: str
     op: str
     feature: str
     """Such as "the attribute axis"."""
-    needed_opset: int
+    nearest_opset: int
     declared_opset: int
 
 
@@ -242,7 +242,7 @@ class Graph:
 
     Unlike `layers`, they include the dequantize steps. Their kind is always "other".
     """
-    newer_features: tuple[NewerFeature, ...] = ()
+    opset_mismatches: tuple[OpsetMismatch, ...] = ()
 
     @property
     def all_files(self) -> tuple[Path, ...]:

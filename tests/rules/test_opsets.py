@@ -1,4 +1,4 @@
-"""`opset-too-old`, against what onnxruntime loads."""
+"""`opset-mismatch`, against what onnxruntime loads."""
 
 import onnx
 import onnxruntime
@@ -27,7 +27,7 @@ def loads(path):
 
 
 def found(path, **options):
-    return [each for each in qinspect.inspect(path, measure=False, **options).findings if each.rule == "opset-too-old"]
+    return [each for each in qinspect.inspect(path, measure=False, **options).findings if each.rule == "opset-mismatch"]
 
 
 @pytest.mark.parametrize("opset", [9, 11, 13, 19, 21])
@@ -44,6 +44,20 @@ def test_it_is_found_where_onnxruntime_refuses_the_model(tmp_path, opset, form, 
     path = dequantizer(tmp_path / "m.onnx", opset, **form)
     expected = [] if loads(path) else [("error", ("w",), True)]
     assert [(each.severity, each.tensors, f"opset {needed} or" in each.help) for each in found(path)] == expected
+
+
+@pytest.mark.parametrize("opset", [13, 17, 21])
+@pytest.mark.parametrize("call", ["ReduceMean<axes = [1]>(r)", "LayerNormalization<axis = 1>(r, gain)"])
+def test_a_model_that_was_only_relabelled_is_found_where_onnxruntime_refuses_it(tmp_path, opset, call):
+    text = f"""<ir_version: 10, opset_import: ["" : {opset}]> m (float[1, 2] x) => (float[1, n] y)
+    <float scale = {{0.1}}, float[2] gain = {{1, 2}}> {{
+        codes = QuantizeLinear(x, scale)
+        r = DequantizeLinear(codes, scale)
+        y = {call}
+    }}"""
+    path = tmp_path / "m.onnx"
+    onnx.save(onnx.parser.parse_model(text), path)
+    assert [f"opset {opset} or" in each.help for each in found(path)] == ([] if loads(path) else [True])
 
 
 def test_a_target_with_its_own_parser_gets_a_warning(tmp_path):

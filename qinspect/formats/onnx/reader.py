@@ -18,7 +18,7 @@ from qinspect.formats.onnx.decoding import decoding, read_decoding
 from qinspect.formats.onnx.float_operators import CODE_PASSING, meaning
 from qinspect.formats.onnx.parsing import parse
 from qinspect.formats.onnx.shapes import with_shapes
-from qinspect.formats.onnx.versions import newer_features
+from qinspect.formats.onnx.versions import opset_mismatches
 from qinspect.formats.unread import compiled_error, looks_quantized, unread_parts
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.metadata import Metadata
@@ -54,7 +54,7 @@ def graph_of(path: Path, builder: Builder) -> Graph:
         graph,
         unread=unread + unread_parts(graph, named),
         metadata=_metadata(builder, graph),
-        newer_features=tuple(newer_features(builder)),
+        opset_mismatches=tuple(opset_mismatches(builder)),
     )
 
 

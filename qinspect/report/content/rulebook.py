@@ -7,7 +7,7 @@ DEVICE_MISMATCH = "device-mismatch"
 MISMATCH = "output-mismatch"
 NOT_COMPARED = "output-not-compared"
 REGRESSION = "metric-regression"
-REFUSALS = frozenset({"target-refuses", "opset-too-old"})
+REFUSALS = frozenset({"target-refuses", "opset-mismatch"})
 
 _REGRESSION = RuleDoc(
     REGRESSION,

@@ -1,4 +1,4 @@
-"""The rule for an ONNX file that is quantized in a way that its opset does not have."""
+"""The rule for an ONNX file whose operators do not fit its opset."""
 
 from collections.abc import Iterator
 
@@ -10,25 +10,28 @@ _IN_ONNXRUNTIME = ("onnxruntime", "x86-avx2", "qnn")
 """The targets for which onnxruntime loads the file, and so holds it to ONNX's schemas."""
 
 
-@rule("opset-too-old")
-def opset_too_old(model: Subject) -> Iterator[Hit]:
-    """A QuantizeLinear or DequantizeLinear has an attribute or a type from a later opset than the model's.
+@rule("opset-mismatch")
+def opset_mismatch(model: Subject) -> Iterator[Hit]:
+    """An operator has an attribute, or a quantizer a type, from another opset than the model's.
 
     The file is invalid, and onnxruntime refuses to load it. For a target with a parser of its own, it is a warning.
 
-    Example: `quantize_static(per_channel=True)` on a model of opset 11 writes an `axis`, which came in opset 13.
+    Example: `quantize_static(per_channel=True)` on a model of opset 11 writes an `axis`, which came in opset 13. The
+    4-bit quantizer in QDQ form relabels a model as opset 21, where ReduceMean no longer has the attribute `axes`.
 
-    Remedy: export the float model at the opset that the finding gives, and quantize it again.
+    Remedy: export the float model at the opset that the finding gives, or use `onnx.version_converter`. Then quantize
+    it again.
 
     Source: the operators' schemas in the onnx package.
     """
-    features = model.graph.newer_features
-    needed = max((each.needed_opset for each in features), default=0)
-    advice = f"export the float model at opset {needed} or later, and quantize it again"
+    mismatches = model.graph.opset_mismatches
+    needed = max((max(each.nearest_opset, each.declared_opset) for each in mismatches), default=0)
+    advice = f"export or convert the float model to opset {needed} or later, and quantize it again"
     severity: Severity = "error" if model.target.name in _IN_ONNXRUNTIME else "warning"
-    for each in features:
+    for each in mismatches:
+        history = "came in" if each.nearest_opset > each.declared_opset else "it lost after"
         message = (
-            f"the model is of opset {each.declared_opset}, but its {each.op} has {each.feature}, which came in opset "
-            f"{each.needed_opset}, so onnxruntime refuses to load it"
+            f"the model is of opset {each.declared_opset}, but its {each.op} has {each.feature}, which {history} opset "
+            f"{each.nearest_opset}, so onnxruntime refuses to load it"
         )
-        yield Hit(severity, each.tensor, message, advice, harm=each.needed_opset, explains=(), needs_new_export=True)
+        yield Hit(severity, each.tensor, message, advice, harm=each.nearest_opset, explains=(), needs_new_export=True)
