@@ -83,6 +83,11 @@ def test_an_exact_side_branch_puts_no_spike_in_the_accumulated_error():
     assert list(line.y) == [80, 30, 20]
 
 
+def test_what_is_in_no_block_comes_last():
+    tensors = (made.tensor(f"t{depth}", depth, block=block) for depth, block in enumerate(["one", "", "two"]))
+    assert [group.name for group in groups(made.inspection(*tensors), "block")] == ["one", "two", "(in no block)"]
+
+
 def test_a_repeated_rounding_is_counted_once():
     first = made.tensor("a", 0, impact=3.0, block="one")
     repeat = made.tensor("b", 1, impact=3.0, block="two", producers=("a",))

@@ -46,7 +46,9 @@ def groups(inspection: Inspection, folding: Folding) -> list[Group]:
         _group(name or _UNNAMED[folding], members.get(name, []), shares, times.get(name, 0.0) if times else None)
         for name in {**members, **times}
     ]
-    return rows if folding == "block" else sorted(rows, key=lambda row: (-(row.loss or 0), -(row.time or 0)))
+    if folding == "block":
+        return sorted(rows, key=lambda row: row.name == _UNNAMED[folding])
+    return sorted(rows, key=lambda row: (-(row.loss or 0), -(row.time or 0)))
 
 
 def _time_shares(inspection: Inspection, folding: Folding) -> dict[str, float]:
