@@ -70,6 +70,8 @@ class Draft:
             progress(len(self.quantized), len(dense) + len(spatial))
             self.quantized[site] = self._convolutions.quantize(site)
 
+        self.noises = {site: self.quantized[site].noise for site in sites if site in self.quantized}
+        """In the order of computing, what each layer is taken to cost the outputs."""
         self._float_bytes = _bytes_per_float(graph)
         self._saved_bytes = self._float_bytes - 1
         """By storing one value as int8."""
@@ -96,7 +98,7 @@ class Draft:
     def noisiest(self) -> list[Site]:
         """The layers that the file has room for in float: the slight ones, then by noise for each multiply-add."""
         others = [site for site in self.quantized if site not in self.slight]
-        others.sort(key=lambda site: -self.quantized[site].noise / max(self.multiply_adds[site], 1))
+        others.sort(key=lambda site: -self.noises[site] / max(self.multiply_adds[site], 1))
         order = [*self.slight, *others]
         fitting = {*self._compressible, *self._affordable([site for site in order if site not in self._compressible])}
         return [site for site in order if site in fitting]

@@ -15,6 +15,7 @@ from qinspect import formats
 from qinspect.analysis.measure.outputs.padding import Padding, find_padding
 from qinspect.analysis.measure.outputs.plan import FloatRun
 from qinspect.analysis.study.study import Study
+from qinspect.analysis.tune.rebuild.blaming import measured_losses
 from qinspect.analysis.tune.rebuild.calibrating import Calibration
 from qinspect.analysis.tune.rebuild.draft import Draft
 from qinspect.analysis.tune.rebuild.fusing import with_biases_apart, with_biases_fused
@@ -22,7 +23,7 @@ from qinspect.analysis.tune.rebuild.sites import Site, find_sites
 from qinspect.analysis.tune.repair.costs import Costs
 from qinspect.analysis.tune.repair.entry import TRUST_INPUTS
 from qinspect.analysis.tune.repair.input_scale import may_fix_ranges
-from qinspect.analysis.tune.repair.options import RepairOptions
+from qinspect.analysis.tune.repair.options import OutOfTime, RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules
 from qinspect.analysis.tune.repair.trials import Trials
 from qinspect.engines import RunOptions
@@ -136,6 +137,8 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
             meets_goal = judge.describe_shortfall(score.outputs, options.thresholds) is None
             if meets_goal and not _falls_behind(plan, trials, costs):
                 return plan, []
+            if number == 0 and judge.worst_grade(score.outputs) == "far":
+                _measure_noise(base, source, draft, trials, options)
             if options.is_out_of_time():
                 return best, []
             options.progress("leaving the noisiest layers in float", number, len(_WORK_IN_FLOAT))
@@ -243,12 +246,27 @@ def _inner_padding(study: Study, calibration: Calibration, run: FloatRun, batch:
 
 def _choices(draft: Draft) -> Iterator[Sequence[Site]]:
     """Ever more layers to leave in float, but never all."""
-    order = draft.noisiest()
-    work = np.cumsum([draft.multiply_adds[site] for site in order]) / (draft.multiply_adds.total() or 1)
-    counts = [len(draft.slight), *(int(np.searchsorted(work, share)) + 1 for share in _WORK_IN_FLOAT)]
-    most = min(len(order), len(draft.quantized) - 1)
-    for count in sorted({min(count, most) for count in counts}) if draft.quantized else ():
-        yield order[:count]
+    last = -1
+    for share in (0, *_WORK_IN_FLOAT) if draft.quantized else ():
+        order = draft.noisiest()  # their noise may have been measured since the last choice
+        work = np.cumsum([draft.multiply_adds[site] for site in order]) / (draft.multiply_adds.total() or 1)
+        wanted = int(np.searchsorted(work, share)) + 1 if share else len(draft.slight)
+        count = min(wanted, len(order), len(draft.quantized) - 1)
+        if count > last:
+            last = count
+            yield order[:count]
+
+
+def _measure_noise(base: Plan, source: Study, draft: Draft, trials: Trials, options: RepairOptions) -> None:
+    """Put each layer's measured loss in place of its noise, unless time runs out."""
+
+    def loss_of(stretch: Collection[Site]) -> float:
+        options.searching("finding the layers that lose most", 0, None)
+        in_float = [site for site in draft.quantized if site not in stretch]
+        return trials.score(_plan(base, source, draft, in_float, ()).built).loss
+
+    with suppress(OutOfTime):
+        draft.noises = measured_losses(draft.noises, loss_of)
 
 
 def _plans(base: Plan, source: Study, draft: Draft, unranged: Sequence[Site]) -> Iterator[Plan]:
