@@ -68,7 +68,9 @@ class Table:
     __slots__ = ("_buffer", "_data", "_fields", "_start")
 
     def __init__(self, buffer: Buffer, start: int) -> None:
-        self._buffer, self._data, self._start = buffer, buffer.data, start
+        self._buffer = buffer
+        self._data = buffer.data
+        self._start = start
         layout = start - _SIGNED_OFFSET(buffer.data, start)[0]
         if layout < 0:
             raise Damaged("an offset points before the start of the file")

@@ -249,7 +249,10 @@ def open_inputs(
 
 
 def _converters(graph: Graph, preprocessing: Preprocessing) -> list[Converter]:
-    """The user's preprocessing goes to the only input, or to those of rank 4 that can hold an image."""
+    """A converter for each input.
+
+    The user's preprocessing goes to the only input, or to those of rank 4 that can hold an image.
+    """
     meant = []
     if preprocessing != Preprocessing():
         meant = [t for t in graph.inputs if len(graph.inputs) == 1 or (image_layout(t) and len(t.shape or ()) == 4)]

@@ -85,7 +85,7 @@ def _holds_an_input(path: Path, inputs: Sequence[Tensor]) -> bool:
 
 
 def _matches(pattern: Path) -> list[Path]:
-    """A folder that exists stands for itself, even with brackets in its name."""
+    """The paths that match a glob. A folder that exists stands for itself, even with brackets in its name."""
     folder = next(filter(Path.is_dir, pattern.parents), Path())
     matches = glob.glob(str(pattern.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
     return [folder / match for match in matches]

@@ -23,7 +23,8 @@ class Subject:
     """A model and its target, with the facts that rules share, each worked out once."""
 
     def __init__(self, graph: Graph, target: Target) -> None:
-        self.graph, self.target = graph, target
+        self.graph = graph
+        self.target = target
         self.fitted: dict[Tensor | None, Quantized] = {}
         """The tensors whose parameters are fixed, in memory and of the right shape."""
         for tensor in graph.quantized.values():

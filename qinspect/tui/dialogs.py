@@ -22,7 +22,7 @@ Answer = TypeVar("Answer")
 
 
 class Dialog(ModalScreen[Answer]):
-    """Escape dismisses it with None."""
+    """A window over the main screen. Escape dismisses it with None."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Close")]
     keys = "esc close"
@@ -32,11 +32,15 @@ class Dialog(ModalScreen[Answer]):
         self.heading = heading
 
     def dismiss(self, result: Answer | None = None) -> AwaitComplete:
-        """Keys typed ahead can answer twice, and Textual would close the screen below."""
+        """Close the dialog, unless it is closed already.
+
+        Keys typed ahead can answer twice, and Textual would close the screen below.
+        """
         return super().dismiss(result) if self.is_active else AwaitComplete.nothing()
 
     def framed(self, widget: Widget) -> Widget:
-        widget.border_title, widget.border_subtitle = Content(self.heading), self.keys
+        widget.border_title = Content(self.heading)
+        widget.border_subtitle = self.keys
         return widget.add_class("frame")
 
 

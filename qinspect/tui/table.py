@@ -193,3 +193,8 @@ class Listing(Table):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         return action != "choose" and super().check_action(action, parameters)
+
+
+def plain_cell(column: Column, row: Any) -> Cell:
+    """The row's text in this column, muted if it has no value there."""
+    return column.text(row), "muted" if column.value(row) is None else ""

@@ -19,7 +19,10 @@ def explained(error: Exception) -> str:
 
 
 class Task:
-    """The thread is a daemon, unlike a Textual worker's, so that quitting never waits for a large file to be read."""
+    """Work on a thread of its own.
+
+    The thread is a daemon, unlike a Textual worker's, so that quitting never waits for a large file to be read.
+    """
 
     def __init__(self, app: App[object], work: Callable[[Task], object], done: Callable[[str | None], object]) -> None:
         self._app = app

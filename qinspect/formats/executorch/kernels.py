@@ -144,14 +144,15 @@ class Kernel:
         self._builder.values[item(self._results, 0, "result")] = tensor
 
     def _embedding(self, bits: int) -> None:
-        """The scales are [rows] or [rows, groups]."""
+        """Read a lookup in a table of codes. The scales are [rows] or [rows, groups]."""
         stored = self._stored(0)
         quantizer = self._affine(self._type(3, stored.storage if bits == 8 else f"int{bits}"))
         if stored.load is None or quantizer is None:
             raise _NotRead("the parameters are not constants")
         if len(stored.sizes) != 2 or stored.storage not in (("int8", "uint8") if bits == 8 else ("uint8",)):
             raise Damaged(f"the table of {self._name} is not a matrix of bytes")
-        rows, columns = stored.sizes[0], stored.sizes[1] * 8 // bits
+        rows = stored.sizes[0]
+        columns = stored.sizes[1] * 8 // bits
         groups = quantizer.scale.shape[1] if quantizer.scale.ndim == 2 else 1
         if groups > 1:
             quantizer = replace(quantizer, axis=1, block_size=columns // groups)
@@ -171,5 +172,8 @@ class Kernel:
 
 
 def _unpacking(load: Callable[[], Array], bits: int, columns: int) -> Callable[[], Array]:
-    """Codes are stored plus half their range: those of 4 bits high bits first, and those of 2 bits low bits first."""
+    """A loader of the table's signed codes.
+
+    Codes are stored plus half their range: those of 4 bits high bits first, and those of 2 bits low bits first.
+    """
     return lambda: unpack_bits(load(), bits, columns, high_first=bits == 4).view(np.int8) - 2 ** (bits - 1)

@@ -158,7 +158,10 @@ class _Delegate:
         return self._program.named.get(key)
 
     def _loader(self, span: Span, value: _Value) -> Callable[[], Array]:
-        """Four-bit codes are stored plus 8, low bits first, and each output's row is padded to whole bytes."""
+        """A loader of the constant's values.
+
+        Four-bit codes are stored plus 8, low bits first, and each output's row is padded to whole bytes.
+        """
         if value.storage != "int4":
             return self._program.loader(span, value.storage, value.sizes)
         columns = prod(value.sizes[1:])

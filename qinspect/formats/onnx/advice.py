@@ -21,8 +21,12 @@ def _override(tensor: Tensor, quantizer: Affine) -> dict[str, Any]:
 
 
 def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:
-    """The quantizer skips a tensor only if every node that touches it is excluded."""
-    excluded, overrides = {}, {}
+    """The edits as `quantize_static`'s settings.
+
+    The quantizer skips a tensor only if every node that touches it is excluded.
+    """
+    excluded = {}
+    overrides = {}
     for edit in edits:
         tensor = graph.quantized[edit.tensor]
         if edit.quantizer is None:

@@ -146,8 +146,13 @@ class Constants:
         self._values: dict[str, Array | None] = {}
 
     def _checked(self, tensor: TensorProto, name: str) -> Constant:
-        """Others allocate by a constant's shape before they load it, so the file must be able to fill that shape."""
-        model, shape, storage = self.model, tuple(tensor.dims), storage_name(tensor.data_type)
+        """The tensor as a Constant.
+
+        Raises FileError if the file cannot fill its shape. Others allocate by that shape before they load it.
+        """
+        model = self.model
+        shape = tuple(tensor.dims)
+        storage = storage_name(tensor.data_type)
         if not storage or min(shape, default=0) < 0:
             raise FileError(model, f"{name!r} has an unknown type or a negative size; the file is damaged")
         if len(shape) > MAX_RANK:
@@ -166,7 +171,8 @@ class Constants:
             self.files[location] = file, file.stat().st_size
             if file != self.model:
                 self.allowance.file_bytes += self.files[location][1]
-        (file, size), length = self.files[location], byte_count(tensor)
+        (file, size) = self.files[location]
+        length = byte_count(tensor)
         if not 0 <= offset <= offset + length <= size:
             raise FileError(file, f"it ends before the data of {tensor.name!r}; it is truncated, or another model's")
         return Extent(file, offset, (length,), np.dtype(np.uint8))
@@ -179,7 +185,8 @@ class Constants:
         if op in _FOLDS:
             self._foldable[node.output[0]] = node
         elif op == "Constant":
-            name, (kind, value) = node.output[0], next(iter(attributes(node).items()))
+            name = node.output[0]
+            (kind, value) = next(iter(attributes(node).items()))
             self._values.pop(name, None)
             if kind == "value":
                 self.stored[name] = self._checked(value, name)

@@ -40,7 +40,8 @@ def window(node: Node, weights: Tensor | None) -> Window | None:
     rank = len(weights.shape) - 2
     strides, dilations = (tuple(map(index, settings.get(name, [1] * rank))) for name in ("strides", "dilations"))
     pads = tuple(map(index, settings.get("pads", [0] * 2 * rank)))
-    automatic, groups = settings.get("auto_pad"), index(settings.get("group", 1))
+    automatic = settings.get("auto_pad")
+    groups = index(settings.get("group", 1))
     if (len(strides), len(dilations), len(pads)) != (rank, rank, 2 * rank) or min(groups, *strides, *dilations) < 1:
         return None
     padding: Any = tuple(zip(pads[:rank], pads[rank:], strict=True))

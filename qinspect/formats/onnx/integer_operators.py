@@ -85,7 +85,10 @@ def declared_inputs(builder: Builder, node: Node) -> Iterator[tuple[str, Affine 
 
 
 def _bias(builder: Builder, name: str, x: Affine, weights: Affine, alpha: float) -> Tensor:
-    """The bias is added to the accumulator, so QGemm's `alpha` multiplies it too."""
+    """The bias's int32 codes as a tensor.
+
+    The bias is added to the accumulator, so QGemm's `alpha` multiplies it too.
+    """
     with np.errstate(all="ignore"):
         scale = np.asarray(
             np.float32(alpha) * x.scale.astype(np.float32).ravel()[:1] * weights.scale.astype(np.float32)
@@ -94,12 +97,14 @@ def _bias(builder: Builder, name: str, x: Affine, weights: Affine, alpha: float)
 
 
 def qlinear(builder: Builder, node: Node) -> bool:
-    signature, operands = _SIGNATURES[node.op], _operands(node)
+    signature = _SIGNATURES[node.op]
+    operands = _operands(node)
     quantizers = {operand: _quantizer(builder, node, operand) for operand in operands if operand.scale is not None}
     fixed = {operand: quantizer for operand, quantizer in quantizers.items() if quantizer is not None}
     if not fixed or len(fixed) < len(quantizers):
         return False
-    first, output = next(iter(fixed.values())), None
+    first = next(iter(fixed.values()))
+    output = None
     if signature.output is not None and node.input(signature.output):
         output = affine(builder, node.input(signature.output), node.input(signature.output + 1), first.type_name)
         if output is None:
@@ -122,13 +127,17 @@ def qlinear(builder: Builder, node: Node) -> bool:
 
 
 def _scale_after(builder: Builder, node: Node) -> Array | None:
-    """onnxruntime's dynamic quantizer has the weights' scale in Mul(Cast(product), Mul(input scale, weight scale))."""
+    """The weights' scale, from the nodes after an integer product.
+
+    onnxruntime's dynamic quantizer has the weights' scale in Mul(Cast(product), Mul(input scale, weight scale)).
+    """
     edge = node.outputs[0]
     for op in ("Cast", "Mul"):
         follower = next((reader for reader in builder.consumers[edge] if reader.op == op), None)
         if follower is None:
             return None
-        previous, edge = edge, follower.outputs[0]
+        previous = edge
+        edge = follower.outputs[0]
     assert follower is not None
     scales = builder.producers.get(next((name for name in follower.inputs if name != previous), ""))
     if scales is None or scales.op != "Mul":
@@ -138,8 +147,10 @@ def _scale_after(builder: Builder, node: Node) -> Array | None:
 
 
 def _integer_operand(builder: Builder, node: Node, position: int, scale: Array | None, axis: int) -> Tensor | None:
-    name, zero_point = node.inputs[position], node.input(position + 2)
-    tensor, maker = builder.edges.get(name), builder.producers.get(name)
+    name = node.inputs[position]
+    zero_point = node.input(position + 2)
+    tensor = builder.edges.get(name)
+    maker = builder.producers.get(name)
     if tensor and maker and isinstance(tensor.quantizer, Dynamic) and zero_point == maker.outputs[-1]:
         return tensor
     zero_points = builder.constants.value(zero_point) if zero_point else np.zeros((), np.int8)
@@ -166,7 +177,10 @@ def integer_product(builder: Builder, node: Node) -> bool:
 
 
 def matmul_n_bits(builder: Builder, node: Node) -> bool:
-    """B is uint8 [N, blocks, bytes of a block]. Packed zero points are padded to whole bytes on each row."""
+    """Read a MatMulNBits, and return whether that worked.
+
+    B is uint8 [N, blocks, bytes of a block]. Packed zero points are padded to whole bytes on each row.
+    """
     settings = attributes(node.proto)
     rows, columns, bits, block = map(
         index, (settings["N"], settings["K"], settings.get("bits", 4), settings["block_size"])
@@ -175,7 +189,8 @@ def matmul_n_bits(builder: Builder, node: Node) -> bool:
         raise NotRead("qinspect does not know its bit width or sizes")
     if settings.get("weight_prepacked"):
         raise NotRead("its weights are prepacked in a GPU's layout")
-    packed, scale = builder.constants.get(node.inputs[1]), builder.constants.value(node.input(2))
+    packed = builder.constants.get(node.inputs[1])
+    scale = builder.constants.value(node.input(2))
     zero_point = builder.constants.value(node.inputs[3]) if node.input(3) else np.array(2 ** (bits - 1), np.int16)
     blocks = -(-columns // block)
     if packed is not None and _is_omitted(packed, (rows, blocks, block * bits // 8)):
@@ -211,7 +226,10 @@ def _is_omitted(packed: Constant, full_shape: tuple[int, ...]) -> bool:
 
 
 def _omitted_product(builder: Builder, node: Node, bits: int) -> bool:
-    """The result is zeros, or the bias. The runtime ignores the parameters, so the empty weight gets neutral ones."""
+    """Read a MatMulNBits without weights.
+
+    The result is zeros, or the bias. The runtime ignores the parameters, so the empty weight gets neutral ones.
+    """
     quantizer = Affine(NUMBER_TYPES[f"uint{bits}"], np.ones((), np.float32), np.zeros((), np.uint8))
     inputs = [builder.edge(node.inputs[0]), builder.codes(node.inputs[1], quantizer), builder.edge(node.input(5))]
     builder.layer(node, "other", inputs, [builder.new_edge(node.outputs[0])])
@@ -223,7 +241,8 @@ def _gate_weights(builder: Builder, name: str, scale: str, zero_point: str) -> T
 
     The parameters are [directions] or [directions, gates].
     """
-    stored, quantizer = builder.constants.get(name), affine(builder, scale, zero_point, builder.storage_of(name))
+    stored = builder.constants.get(name)
+    quantizer = affine(builder, scale, zero_point, builder.storage_of(name))
     if stored is None or quantizer is None:
         return None
     directions, inputs, gates = stored.shape
@@ -234,7 +253,10 @@ def _gate_weights(builder: Builder, name: str, scale: str, zero_point: str) -> T
 
 
 def dynamic_lstm(builder: Builder, node: Node) -> bool:
-    """An LSTM's eight inputs, then a scale and a zero point for W and for R."""
+    """Read a DynamicQuantizeLSTM, and return whether that worked.
+
+    It has an LSTM's eight inputs, then a scale and a zero point for W and for R.
+    """
     x, w, r, *others = node.inputs[:8]
     weights = _gate_weights(builder, w, *node.inputs[8:10]), _gate_weights(builder, r, *node.inputs[10:12])
     if None in weights:

@@ -50,7 +50,10 @@ def dynamic_mxfp8(builder: Builder, node: Node) -> bool:
 
 
 def dequantize_mxfp8(builder: Builder, node: Node) -> bool:
-    """A weight's scales are powers of two, whose exponents are stored as uint8."""
+    """Read ModelOpt's MXFP8 dequantizer, and return whether that worked.
+
+    A weight's scales are powers of two, whose exponents are stored as uint8.
+    """
     if qdq.is_dynamically_quantized(builder, node):
         return qdq.dequantize_linear(builder, node)
     exponents = builder.constants.value(node.input(1))

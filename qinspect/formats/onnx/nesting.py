@@ -33,7 +33,10 @@ def external_tensors(graph: GraphProto) -> list[TensorProto]:
 
 
 def expand_functions(path: Path, model: ModelProto) -> ModelProto:
-    """Functions that call others twice over double the graph at each level, so its size is worked out first."""
+    """The model with its local functions in line. Raises FileError if it would be too large.
+
+    Functions that call others twice over double the graph at each level, so its size is worked out first.
+    """
     from onnx.inliner import inline_local_functions
 
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}

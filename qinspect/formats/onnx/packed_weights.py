@@ -80,7 +80,7 @@ def gather_block_quantized(builder: Builder, node: Node) -> bool:
 
 
 def _in_blocks(quantizer: Affine, shape: tuple[int, ...], axis: int, block: int) -> Affine:
-    """The scales of float codes may be shared along the other axes."""
+    """The quantizer with blocks along this axis. The scales of float codes may be shared along the other axes."""
     scale = quantizer.scale
     if not quantizer.dtype.is_integer and scale.ndim == len(shape):
         sizes = [size if count == 1 else count for count, size in zip(scale.shape, shape, strict=True)]

@@ -24,7 +24,8 @@ _FIXED_SIZES = {1: 8, 5: 4}
 
 
 def parse(path: Path) -> ModelProto:
-    data, model = memoryview(mapped(path)), ModelProto()
+    data = memoryview(mapped(path))
+    model = ModelProto()
     if len(data) >= 2**31:
         raise FileError(path, "it is over protobuf's limit of 2 GiB; save the model with external data")
     try:

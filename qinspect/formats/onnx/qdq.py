@@ -105,7 +105,8 @@ def _feeds_bias(builder: Builder, edge: str) -> bool:
 
 def _quantized(builder: Builder, node: Node, quantizer: Quantizer, *, holds_codes: bool) -> Tensor:
     """The result of rounding the node's first input. It takes that input's name."""
-    name, key = node.inputs[0], node.outputs[0]
+    name = node.inputs[0]
+    key = node.outputs[0]
     if (tensor := builder.view(name, quantizer)) is not None:
         return tensor
     readers = [reader.outputs[0] for reader in builder.consumers[key] if reader.op == "DequantizeLinear"]
@@ -152,7 +153,8 @@ def is_dynamically_quantized(builder: Builder, node: Node) -> bool:
 
 
 def dequantize_linear(builder: Builder, node: Node) -> bool:
-    name, result = node.inputs[0], node.outputs[0]
+    name = node.inputs[0]
+    result = node.outputs[0]
     if is_dynamically_quantized(builder, node):
         tensor = builder.edges[name]
     elif (quantizer := linear_quantizer(builder, node)) is None:

@@ -45,7 +45,8 @@ def graph_of(path: Path, builder: Builder) -> Graph:
     except _DAMAGE as error:
         raise FileError(path, f"the graph is damaged: {str(error) or 'a node lacks an input'}") from error
     files = tuple(dict.fromkeys(file for file, _ in builder.constants.files.values() if file != path))
-    tensors, layers = tuple(builder.tensors), tuple(builder.layers)
+    tensors = tuple(builder.tensors)
+    layers = tuple(builder.layers)
     graph = Graph(path, "onnx", "onnxruntime", tensors, layers, inputs, outputs, files, source=builder.source)
     check_constants(graph)
     unread = tuple(f"{listed(names)}: {reason}" for reason, names in builder.unread.items())

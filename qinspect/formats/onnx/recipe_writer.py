@@ -34,7 +34,10 @@ _LEAST_PEAK = 1e-12
 
 
 def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> None:
-    """The result has the inputs, outputs and metadata of `like`. Raises FileError if the reference's do not fit."""
+    """Write the reference, quantized by the recipe.
+
+    The result has the inputs, outputs and metadata of `like`. Raises FileError if the reference's do not fit.
+    """
     _check_interface(reference, like)
     is_static = bool(recipe.ranges) or any(each.intake and each.intake.range for each in recipe.products)
     model = at_opset(reference, AXIS_OPSET if is_static or recipe.recurrent else _DYNAMIC_OPSET)

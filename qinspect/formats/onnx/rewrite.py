@@ -27,7 +27,10 @@ _PRUNABLE = ("Constant", "ConstantOfShape", "Cast", "Identity", "QuantizeLinear"
 
 
 def _before_casts(producers: Mapping[str, NodeProto], name: str) -> str:
-    """PyTorch exports put a Cast between QuantizeLinear and DequantizeLinear."""
+    """The edge that this one is a Cast or a copy of, or else itself.
+
+    PyTorch exports put a Cast between QuantizeLinear and DequantizeLinear.
+    """
     for _ in range(4):
         if name in producers and producers[name].op_type in ("Cast", "Identity"):
             name = producers[name].input[0]
@@ -55,7 +58,8 @@ def rewritable(graph: Graph, *, with_rereadings: bool = False) -> set[str]:
     edges = _dequantized_edges(graph, with_rereadings=with_rereadings)
     names = set()
     for name, tensor in graph.quantized.items():
-        results, codes = edges.get(name), set(source.code_edges.get(name, ()))
+        results = edges.get(name)
+        codes = set(source.code_edges.get(name, ()))
         if results and all(result in dequantizers for result in results) and codes.isdisjoint(read_as_codes):
             read = {_before_casts(producers, dequantizers[result].input[0]) for result in results}
             if read == codes or (tensor.is_constant and tensor.holds_codes):
@@ -134,7 +138,8 @@ class Rewrite:
 
     def finish(self) -> ModelProto:
         """Put the new nodes in place, and drop what only the old ones used."""
-        main, before = self.model.graph, self._readers
+        main = self.model.graph
+        before = self._readers
         nodes: list[NodeProto] = []
         for node in main.node:
             nodes += [new for name in node.input for new in self._insertions.get(name, ())]

@@ -39,7 +39,10 @@ def _without_weights(model: ModelProto) -> ModelProto:
 
 
 def _clear_open_sizes(graph: GraphProto) -> None:
-    """Some exporters write -1 or 0 for any size. Inference would compute with that, and get sizes that look real."""
+    """Make sizes of -1 and 0 unknown.
+
+    Some exporters write -1 or 0 for any size. Inference would compute with that, and get sizes that look real.
+    """
     if any(map(_open_sizes, graph.input)):
         for size in chain(*map(_open_sizes, (*graph.input, *graph.value_info, *graph.output))):
             size.ClearField("dim_value")
@@ -50,12 +53,16 @@ def _open_sizes(info: ValueInfoProto) -> list[TensorShapeProto.Dimension]:
 
 
 def _add_reshaped_ranks(graph: GraphProto) -> bool:
-    """Inference stops at a Reshape to a computed shape, though that shape's length is the rank. True if any is new."""
+    """Give each Reshape's result its rank, and return whether any was new.
+
+    Inference stops at a Reshape to a computed shape, though that shape's length is the rank.
+    """
     reshapes = [node for node in graph.node if node.op_type == "Reshape" and len(node.input) == 2 and node.output]
     types = {info.name: info.type.tensor_type for info in graph.value_info} if reshapes else {}
     added = False
     for node in reshapes:
-        sizes, result = types.get(node.input[1]), types.get(node.output[0])
+        sizes = types.get(node.input[1])
+        result = types.get(node.output[0])
         if sizes is not None and result is not None and len(sizes.shape.dim) == 1 and not result.HasField("shape"):
             for _ in range(min(sizes.shape.dim[0].dim_value, MAX_RANK)):
                 result.shape.dim.add()

@@ -39,7 +39,7 @@ _ALIGNMENT = 4096
 
 
 def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
-    """A model with external data gets one data file, named after the copy."""
+    """Write the model with these edits. A model with external data gets one data file, named after the copy."""
     changes = [(graph.quantized[edit.tensor], edit) for edit in edits]
     allowed = rewritable(graph, with_rereadings=True)
     for tensor, _ in changes:
@@ -83,7 +83,9 @@ def first_opset(storage: str, quantizer: Affine) -> int:
 def _apply(graph: Graph, rewrite: Rewrite, tensor: Tensor, edit: Edit) -> None:
     assert isinstance(tensor.quantizer, Affine)
     first, *others = rewrite.dequantizers(tensor)
-    old_quantize, result, float_type = rewrite.quantizer(first), first.output[0], tensor.quantizer.scale.dtype
+    old_quantize = rewrite.quantizer(first)
+    result = first.output[0]
+    float_type = tensor.quantizer.scale.dtype
     reals = tensor.reals() if edit.reals is None and old_quantize is None else edit.reals
     x = "" if old_quantize is None else old_quantize.input[0]
     x_type = np.dtype(unrounded_type(graph, tensor) or float_type)
@@ -156,7 +158,10 @@ def _as_stored(graph: Graph, tensor: Tensor, quantizer: Affine, float_type: Any)
 
 
 def gather_external_data(original: Path, model: ModelProto, data: Path) -> None:
-    """What lay in the original's own file goes back into the model."""
+    """Copy the model's external tensors into the file `data`.
+
+    What lay in the original's own file goes back into the model.
+    """
     data.unlink(missing_ok=True)
     constants = Constants(original)
     for tensor in external_tensors(model.graph):

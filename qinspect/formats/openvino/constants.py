@@ -52,7 +52,8 @@ class Weights:
     """The .bin, mapped when the first Const asks for it."""
 
     def __init__(self, model: Path, element_types: Mapping[str, ElementType]) -> None:
-        self.model, self.path = model, model.with_suffix(".bin")
+        self.model = model
+        self.path = model.with_suffix(".bin")
         self.element_types = element_types
 
     @cached_property
@@ -66,8 +67,11 @@ class Weights:
         element = self.element_types.get(node.data["element_type"])
         if element is None:
             return None
-        shape, offset, size = node.integers("shape"), int(node.data["offset"]), int(node.data["size"])
-        count, stored = prod(shape), self.stored
+        shape = node.integers("shape")
+        offset = int(node.data["offset"])
+        size = int(node.data["size"])
+        count = prod(shape)
+        stored = self.stored
         end = offset + element.byte_count(count)
         if shape and not is_possible(shape):
             raise ValueError(f"its shape {list(shape)} is impossible")
@@ -84,7 +88,8 @@ class Weights:
 
 def fold(node: Node, inputs: Sequence[Constant]) -> Constant | None:
     """The value of a FOLDABLE layer, unless that would take much more memory or time than its inputs do."""
-    first, layer_count = inputs[0], 1 + sum(each.layer_count for each in inputs)
+    first = inputs[0]
+    layer_count = 1 + sum(each.layer_count for each in inputs)
     if layer_count > _MAX_FOLDED_LAYERS:
         return None
     if node.type == "Convert":
@@ -101,7 +106,8 @@ def fold(node: Node, inputs: Sequence[Constant]) -> Constant | None:
         if not 0 < prod(shape) == prod(first.shape) or not is_possible(shape):
             return None
         return Constant(node, shape, first.element, lambda: first.load().reshape(shape), inputs, layer_count)
-    second, function = inputs[1], _ARITHMETIC[node.type]
+    second = inputs[1]
+    function = _ARITHMETIC[node.type]
     if not first.element.is_float or node.data.get("auto_broadcast", "numpy").lower() == "pdpd":
         return None
     if shape not in (first.shape, second.shape) or not (_fits(first.shape, shape) and _fits(second.shape, shape)):

@@ -17,7 +17,8 @@ _OPSETS = {"FakeConvert": "opset13", "Gather": "opset8"}
 def changed(element: Element, children: Iterable[Element] | None = None, /, **attributes: str) -> Element:
     """A shallow copy, with other children or attributes."""
     copy = Element(element.tag, element.attrib | attributes)
-    copy.text, copy.tail = element.text, element.tail
+    copy.text = element.text
+    copy.tail = element.tail
     copy.extend(list(element if children is None else children))
     return copy
 
@@ -35,7 +36,8 @@ def _source(edge: Element) -> Link:
 
 class IrCopy:
     def __init__(self, body: Element, nodes: Sequence[Node]) -> None:
-        self.body, self.nodes = body, nodes
+        self.body = body
+        self.nodes = nodes
         self.layers = {layer.attrib["id"]: layer for layer in body.iterfind("layers/layer")}
         self._edges: dict[str, list[Element]] = {}
         """By the layer that they lead to."""

@@ -105,7 +105,10 @@ class IrPart:
 
 
 def write_cut(graph: Graph, excerpt: Excerpt, path: Path) -> None:
-    """Each quantized input keeps its FakeQuantize, without which OpenVINO would compute the layer in float."""
+    """Write the excerpt as an IR.
+
+    Each quantized input keeps its FakeQuantize, without which OpenVINO would compute the layer in float.
+    """
     part = IrPart(graph)
     for tensor in excerpt.inputs:
         rounded = tensor.quantizer is not None
@@ -146,7 +149,8 @@ def _write_weights(graph: Graph, net: Element, added: Mapping[int, bytes], path:
     """Write the bytes of the net's constants, at any depth, and tell each one its new offset."""
     with path.open("wb") as file:
         for data in net.iterfind(".//layer[@type='Const']/data"):
-            offset, size = int(data.attrib["offset"]), int(data.attrib["size"])
+            offset = int(data.attrib["offset"])
+            size = int(data.attrib["size"])
             file.write(bytes(-file.tell() % ALIGNMENT))
             data.set("offset", str(file.tell()))
             file.write(added[offset] if offset < 0 else graph.source.weights.stored[offset : offset + size].data)

@@ -26,9 +26,13 @@ class Node:
     __slots__ = ("data", "element", "id", "inputs", "name", "output_ports", "type", "used_ports")
 
     def __init__(self, element: Element) -> None:
-        attributes, data, output = element.attrib, element.find("data"), element.find("output")
+        attributes = element.attrib
+        data = element.find("data")
+        output = element.find("output")
         self.element = element
-        self.id, self.name, self.type = attributes["id"], attributes["name"], attributes["type"]
+        self.id = attributes["id"]
+        self.name = attributes["name"]
+        self.type = attributes["type"]
         self.data: Mapping[str, str] = {} if data is None else data.attrib
         self.output_ports = [] if output is None else output.findall("port")
         self.inputs: list[Port] = []
@@ -71,7 +75,9 @@ def parse(path: Path) -> Element:
 def _unindented(text: bytes) -> bytes:
     """Without tabs, if they only start lines. Making and freeing a string for each is a third of the parser's work."""
     codes = np.frombuffer(text, np.uint8)
-    before, tab, newline = codes[:-1], ord("\t"), ord("\n")
+    before = codes[:-1]
+    tab = ord("\t")
+    newline = ord("\n")
     within_a_line = (codes[1:] == tab) & (before != tab) & (before != newline)
     return text if within_a_line.any() else text.translate(None, b"\t")
 
@@ -89,7 +95,8 @@ def _refuse_entities(path: Path, text: bytes) -> None:
         raise _PrologEnded
 
     parser = expat.ParserCreate()
-    parser.StartDoctypeDeclHandler, parser.StartElementHandler = refuse, stop
+    parser.StartDoctypeDeclHandler = refuse
+    parser.StartElementHandler = stop
     with suppress(_PrologEnded):
         parser.Parse(text, True)
 
@@ -103,7 +110,8 @@ def nodes_of(body: Element) -> list[Node]:
     edges = [edge.attrib for edge in body.findall("edges/edge")]
     edges.sort(key=lambda edge: int(edge["to-port"]))
     for edge in edges:
-        source, target = nodes.get(edge["from-layer"]), nodes.get(edge["to-layer"])
+        source = nodes.get(edge["from-layer"])
+        target = nodes.get(edge["to-layer"])
         if source is None or target is None:
             raise ValueError(f"the edge from layer {edge['from-layer']} to {edge['to-layer']} names an absent layer")
         source.used_ports.append(edge["from-port"])
@@ -127,7 +135,8 @@ def _producers_first(nodes: Mapping[str, Node]) -> Iterator[Node]:
                 if source not in done:
                     if source in waiting:
                         raise ValueError(f"the edges form a cycle through layer {source.name}")
-                    node, waiting[source] = source, iter(source.inputs)
+                    node = source
+                    waiting[source] = iter(source.inputs)
                     break
             else:
                 done.add(waiting.popitem()[0])

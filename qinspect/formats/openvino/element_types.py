@@ -40,7 +40,7 @@ class ElementType(NamedTuple):
         return -(-size // 3) * 3 if self.is_split else size
 
     def unpack(self, stored: Array, count: int) -> Array:
-        """Narrow types are packed low bits first, except u1 and the split ones."""
+        """The `count` values in these bytes. Narrow types are packed low bits first, except u1 and the split ones."""
         if self.is_split:
             groups = stored.reshape(-1, 3)
             high_bits = self.bits // 3

@@ -46,7 +46,8 @@ def layer_of(
         data = tuple([inputs[position] for position in positions] if positions else inputs)
         return Layer(node.name, node.type, kind, data, outputs, **fields)
 
-    op, data = node.type, node.data
+    op = node.type
+    data = node.data
     if not outputs:
         return layer("other")
     if op in _OF_FIRST_INPUT and inputs:
@@ -90,7 +91,8 @@ def layer_of(
 
 
 def _window(node: Node, groups: int) -> Window:
-    strides, dilations = node.integers("strides"), node.integers("dilations")
+    strides = node.integers("strides")
+    dilations = node.integers("dilations")
     if len(strides) != len(dilations) or min(*strides, *dilations, groups, 1) < 1:
         raise ValueError(f"strides {list(strides)}, dilations {list(dilations)} and {groups} groups are impossible")
     match node.data.get("auto_pad", "").lower():
@@ -105,7 +107,7 @@ def _window(node: Node, groups: int) -> Window:
 
 
 def _permutation(order: Constant | None, x: Tensor) -> tuple[int, ...] | None:
-    """An empty order reverses the axes."""
+    """A Transpose's order of axes, or None if it is unknown. An empty order reverses the axes."""
     if order is None or x.shape is None or order.shape not in ((0,), (len(x.shape),)):
         return None
     axes = order.load().tolist() or range(len(x.shape))[::-1]

@@ -59,7 +59,10 @@ def read(path: Path) -> Graph:
 
 
 class _Reader:
-    """Constants become tensors only when a layer reads them, so bounds, scales and zero points never do."""
+    """Reads one IR.
+
+    Constants become tensors only when a layer reads them, so bounds, scales and zero points never do.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -109,7 +112,9 @@ class _Reader:
 
     def body(self, body: Element) -> tuple[list[Tensor], list[Tensor]]:
         """Read the net or a subgraph, and return its inputs and outputs."""
-        inputs, outputs, node = [], [], None
+        inputs = []
+        outputs = []
+        node = None
         try:
             nodes = self.source.bodies[body] = nodes_of(body)
             for result in nodes:
@@ -177,7 +182,8 @@ class _Reader:
         outputs = []
         for index, port in enumerate(ports):
             at = (node, port.attrib["id"])
-            name, aliases = node.name if len(ports) == 1 else f"{node.name}.{index}", port_names(port.get("names"))
+            name = node.name if len(ports) == 1 else f"{node.name}.{index}"
+            aliases = port_names(port.get("names"))
             if at in self.output_names:
                 name, *aliases = dict.fromkeys([*_known_names(name, self.output_names[at] or aliases), *aliases])
             storage = _activation_storage(port.get("precision", ""))
@@ -194,7 +200,8 @@ class _Reader:
         self.allowance.take(sum(prod(each.shape) for each in parameters))
         quantizer = _fake_range(node, parameters) if node.type == "FakeQuantize" else _fake_convert(node, parameters)
         port = node.output_ports[0]
-        at, name = (node, port.attrib["id"]), unique_name(node.name, self.quantized_names)
+        at = (node, port.attrib["id"])
+        name = unique_name(node.name, self.quantized_names)
         aliases = (*self.output_names.get(at, ()), *port_names(port.get("names")))
         if weight := self.constants.get(node.inputs[0][0]):
             aliases = (*_constant_names(weight), *aliases)
@@ -272,12 +279,13 @@ def _fake_range(node: Node, bounds: Sequence[Constant]) -> FakeRange:
 
 
 def _fake_convert(node: Node, parameters: Sequence[Constant]) -> Affine:
-    """FakeConvert-13 computes (f8(x * scale - shift) + shift) / scale."""
+    """A FakeConvert's quantizer. FakeConvert-13 computes (f8(x * scale - shift) + shift) / scale."""
     if (destination := node.data["destination_type"]) not in ("f8e4m3", "f8e5m2"):
         raise ValueError(f"destination_type is {destination}, not f8e4m3 or f8e5m2")
     shift = parameters[1].floats() if len(parameters) > 1 else np.zeros((), np.float32)
     with np.errstate(all="ignore"):
-        scale, zero_point = np.asarray(1 / parameters[0].floats()), np.asarray(0 - shift)
+        scale = np.asarray(1 / parameters[0].floats())
+        zero_point = np.asarray(0 - shift)
     return Affine(NUMBER_TYPES[ELEMENT_TYPES[destination].storage], scale, zero_point)
 
 
@@ -299,13 +307,13 @@ def _constant_names(constant: Constant) -> list[str]:
 
 
 def _activation_storage(spelling: str) -> str:
-    """We run models at f32, whatever float type the file declares."""
+    """The type in which an activation is computed. We run models at f32, whatever float type the file declares."""
     element = ELEMENT_TYPES.get(spelling)
     return "" if element is None else "float32" if element.is_float else element.storage
 
 
 def _port_shape(port: Element) -> Shape | None:
-    """A port lists no dimensions for a scalar, but also for an unknown rank."""
+    """The port's shape, or None. A port lists no dimensions for a scalar, but also for an unknown rank."""
     return _shape(*[dim.text for dim in port.findall("dim")]) or None
 
 

@@ -24,11 +24,15 @@ from qinspect.model.recipe import RANGE_STEPS, Codes, Intake, Product, Range, Re
 from qinspect_kernels.number_types import Array
 
 _BROADCAST = {"auto_broadcast": "numpy"}
-_FLOAT, _CODES = ELEMENT_TYPES["f32"], ELEMENT_TYPES["i8"]
+_FLOAT = ELEMENT_TYPES["f32"]
+_CODES = ELEMENT_TYPES["i8"]
 
 
 def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> None:
-    """The result has the inputs, outputs and metadata of `like`. Raises FileError if the reference's do not fit."""
+    """Write the reference, quantized by the recipe.
+
+    The result has the inputs, outputs and metadata of `like`. Raises FileError if the reference's do not fit.
+    """
     check_name(path)
     _check_interface(reference, like)
     builder = _Builder(reference, recipe)
@@ -41,7 +45,10 @@ def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> N
 
 
 def _check_interface(reference: Graph, like: Graph) -> None:
-    """Programs may go by position too. The reference's layers may count on any size that it fixes."""
+    """Raise FileError unless both have the same inputs and outputs, in order.
+
+    Programs may go by position too. The reference's layers may count on any size that it fixes.
+    """
     for ours, theirs in ((reference.inputs, like.inputs), (reference.outputs, like.outputs)):
         if [(each.name, each.storage) for each in ours] != [(each.name, each.storage) for each in theirs]:
             raise FileError(like.path, "its inputs and outputs differ from the reference's in name, order or type")
@@ -162,7 +169,9 @@ class _Builder:
 
     def _product(self, product: Product) -> None:
         layer = product.layer
-        x, old_weights, result = layer.inputs[0], layer.inputs[1], layer.outputs[0]
+        x = layer.inputs[0]
+        old_weights = layer.inputs[1]
+        result = layer.outputs[0]
         assert x is not None and old_weights is not None
         node = self._node(result)
         link = self.copy.inputs(node.id)[0]
@@ -180,7 +189,10 @@ class _Builder:
         self._replace(last, "Add", [sums, self._bias(product, f"{node.name}/bias")])
 
     def _bias(self, product: Product, name: str) -> Link:
-        """What makes up for a shift can outweigh the bias, so it is kept apart. The plugin adds the two on loading."""
+        """Add the product's bias, and return its output.
+
+        What makes up for a shift can outweigh the bias, so it is kept apart. The plugin adds the two on loading.
+        """
         layer = product.layer
         bias, correction = (
             _by_channel(each, layer.outputs[0], layer) for each in np.broadcast_arrays(product.bias, product.correction)
@@ -201,8 +213,9 @@ class _Builder:
         return self._constant(old.name, weights.reshape(shape))
 
     def _look_up(self, table: Table) -> None:
-        """The plugin decodes only the rows that it looks up."""
-        old, result = table.layer.inputs[0], table.layer.outputs[0]
+        """Put the table's codes in place of its floats. The plugin decodes only the rows that it looks up."""
+        old = table.layer.inputs[0]
+        result = table.layer.outputs[0]
         assert old is not None
         node = self._node(result)
         old_rows, *others = self.copy.inputs(node.id)

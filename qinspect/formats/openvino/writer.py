@@ -57,7 +57,11 @@ class _Rewrite:
     """Replaces the layer that gives one quantized tensor's real values."""
 
     def __init__(self, graph: Graph, draft: IrCopy, node: Node, tensor: Tensor, constants: NewConstants) -> None:
-        self.graph, self.draft, self.node, self.tensor, self.constants = graph, draft, node, tensor, constants
+        self.graph = graph
+        self.draft = draft
+        self.node = node
+        self.tensor = tensor
+        self.constants = constants
         self.port = node.output_ports[0]
         self.float_type = ELEMENT_TYPES.get(self.port.get("precision", ""), ELEMENT_TYPES["f32"])
 
@@ -108,7 +112,8 @@ class _Rewrite:
 
     def span(self, low: Array, high: Array) -> tuple[Array, Array]:
         """The bounds in the model's float type, kept apart where rounding would merge them."""
-        new_low, new_high = self.narrowed(low), self.narrowed(high)
+        new_low = self.narrowed(low)
+        new_high = self.narrowed(high)
         merged = (new_low == new_high) & (low < high)
         if not merged.any():
             return new_low, new_high
@@ -117,7 +122,8 @@ class _Rewrite:
 
     def narrowed(self, values: Array) -> Array:
         """The values in the model's float type, where those too large for it saturate."""
-        values, dtype = np.asarray(values), unpacked_type(self.float_type.storage)
+        values = np.asarray(values)
+        dtype = unpacked_type(self.float_type.storage)
         with np.errstate(over="ignore"):
             narrow = values.astype(dtype)
         overflowed = np.isinf(narrow) & np.isfinite(values)
@@ -152,7 +158,8 @@ class _Rewrite:
         codes = encode(self.graph, self.tensor, as_stored, reals)
         value = self.looked_up(codes, quantizer, element) if has_codebook else self.converted(name, codes, element)
         if zero_point.any():
-            dtype, zero_name = quantizer.dtype, f"{name}/zero_point"
+            dtype = quantizer.dtype
+            zero_name = f"{name}/zero_point"
             nearest = formulas.integer_code(zero_point, 1, 0, dtype.qmin, dtype.qmax)
             in_codes = dtype.is_integer and np.array_equal(zero_point, nearest)
             zero = self.converted(zero_name, zero_point, element) if in_codes else self.const(zero_name, zero_point)
@@ -217,8 +224,10 @@ def _holes(freed: Iterable[Node], kept: Iterable[Node]) -> dict[int, list[int]]:
     def extents(nodes: Iterable[Node]) -> set[tuple[int, int]]:
         return {(int(node.data["offset"]), int(node.data["size"])) for node in nodes}
 
-    holes, live = defaultdict(list), extents(kept)
-    ordered, reached = sorted(live | extents(freed)), 0
+    holes = defaultdict(list)
+    live = extents(kept)
+    ordered = sorted(live | extents(freed))
+    reached = 0
     for (offset, size), following in zip(ordered, [*ordered[1:], None], strict=False):
         if (offset, size) not in live and reached <= offset and (following is None or offset + size <= following[0]):
             holes[size].append(offset)
@@ -233,7 +242,8 @@ def _write_weights(graph: Graph, path: Path, constants: NewConstants, holes: dic
     with path.open("r+b") as file:
         for data, stored in constants:
             if stored not in offsets:
-                free, end = holes.get(len(stored)), file.seek(0, 2)
+                free = holes.get(len(stored))
+                end = file.seek(0, 2)
                 offsets[stored] = file.seek(free.pop() if free else end + -end % ALIGNMENT)
                 file.write(stored)
             data.set("offset", str(offsets[stored]))

@@ -16,9 +16,10 @@ _NAME_IN_MODULE = re.compile(r'"name": "(\w+)"[^{}]{0,500}"pass_name": "Exported
 
 
 def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:
-    """A quantizer gives a tensor to the layers on both sides of it, so both are named.
+    """The edits as settings for a PT2E quantizer.
 
-    A layer that is not a module of its own, such as a residual addition, is named as an operator.
+    A quantizer gives a tensor to the layers on both sides of it, so both are named. A layer that is not a module of its
+    own, such as a residual addition, is named as an operator.
     """
     edits = list(edits)
     skipped: list[Layer] = []

@@ -16,7 +16,10 @@ _COMPARED_VALUES = 1024
 
 
 def layer_names(program: Program) -> dict[Node, str]:
-    """A module that does one thing gives its layer its name. In any other, the operator's name is added."""
+    """The name of each node that is a layer.
+
+    A module that does one thing gives its layer its name. In any other, the operator's name is added.
+    """
     nodes = [node for node in program.nodes if _is_layer(program, node) and not node.is_added]
     ops = defaultdict(set)
     for node in nodes:

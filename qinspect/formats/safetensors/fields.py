@@ -295,7 +295,8 @@ class Weight:
 
     def non_finite_codes(self, rows: slice) -> Array:
         """For each group of float8 codes, NaN or Inf if it holds one, and otherwise 0."""
-        codes, limit = self.stored_codes(rows), _FIRST_NON_FINITE[self.book.name]
+        codes = self.stored_codes(rows)
+        limit = _FIRST_NON_FINITE[self.book.name]
         starts = np.arange(0, self.shape[-1], self.group)
         if codes.view(np.int8).max() < limit and codes.max() < 0x80 + limit:  # the positive codes, then the negative
             return np.zeros((len(codes), len(starts)), np.float32)

@@ -88,7 +88,8 @@ def _stated_settings(
             settings[names[own]] = Setting(key, value, is_decisive=True)
         elif (_is_number(value) or key.endswith("hidden_act")) and not _NOT_COMPARED.search(key):
             settings[f"config {key}"] = Setting(key, shown(value), own in _DECISIVE_IF_LLAMA_LIKE)
-    heads, width = text.get("num_attention_heads"), text.get("hidden_size")
+    heads = text.get("num_attention_heads")
+    width = text.get("hidden_size")
     fills_the_width = is_llama_like and text["model_type"] in _HEADS_FILL_THE_WIDTH
     if fills_the_width and isinstance(heads, int) and isinstance(width, int) and heads > 0 and _is_number(width):
         settings.setdefault("head size", Setting("the head size", width // heads, is_decisive=True))
@@ -98,7 +99,10 @@ def _stated_settings(
 
 
 def _rope_settings(text: dict[str, Any], is_llama_like: bool) -> dict[str, Setting]:
-    """Transformers 5 moved these into rope_parameters, which may have an entry for each kind of block."""
+    """RoPE's base and scaling.
+
+    Transformers 5 moved these into rope_parameters, which may have an entry for each kind of block.
+    """
     key = "rope_parameters" if text.get("rope_parameters") else "rope_scaling"
     rope = text.get(key) or {}
     if not isinstance(rope, dict) or not isinstance(rope := rope.get("full_attention", rope), dict):
@@ -167,7 +171,8 @@ def _llama_conflicts(decoder: Decoder, text: dict[str, Any]) -> Iterator[Conflic
 
 def _outer_conflicts(config: dict[str, Any], text: dict[str, Any], shapes: Shapes, root: str) -> Iterator[Conflict]:
     """The conflicts at the embedding, the last norm and the head. Of two tied tensors, either may be left out."""
-    embedding, head = f"{root}embed_tokens.weight", "lm_head.weight"
+    embedding = f"{root}embed_tokens.weight"
+    head = "lm_head.weight"
     is_untied = text.get("tie_word_embeddings") is False
     predicts_tokens = text is config and root == "model." and "ForCausalLM" in str(config.get("architectures"))
     required = [f"{root}norm.weight"]

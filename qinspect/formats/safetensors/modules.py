@@ -208,7 +208,7 @@ class Selector:
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
-    """Configs are untrusted, so refuse what could backtrack without end."""
+    """The pattern, compiled. Raises UnreadScheme if it is invalid or could backtrack without end."""
     repeats = max(len(re.findall(r"[.\]wS][*+{]", branch)) for branch in re.split(r"\|(?![^(]*\))", pattern))
     if re.search(r"\)[*+{]", pattern) or repeats > 5:
         raise UnreadScheme(f"the pattern {pattern!r}, which could take too long to match")

@@ -122,7 +122,8 @@ def _was_skipped(module: Module, quantized_kinds: set[str], checkpoint: Checkpoi
     """Whether a float weight is surely a linear layer that the model runs. Files do not record a module's class."""
     if not checkpoint.settings or len(module.parts["weight"].shape) != 2:
         return False
-    layer, depth = _LAYER.search(module.name), checkpoint.config.get("num_hidden_layers")
+    layer = _LAYER.search(module.name)
+    depth = checkpoint.config.get("num_hidden_layers")
     if layer and isinstance(depth, int) and int(layer[1]) >= depth:  # a draft layer, for speculative decoding
         return False
     if scheme.is_linear(module.name, str(checkpoint.config.get("model_type"))):
@@ -131,7 +132,8 @@ def _was_skipped(module: Module, quantized_kinds: set[str], checkpoint: Checkpoi
 
 
 def _packed(module: Module, weight: Weight) -> Tensor:
-    rows, columns = prod(weight.shape[:-1]), weight.shape[-1]
+    rows = prod(weight.shape[:-1])
+    columns = weight.shape[-1]
     if columns > MAX_COLUMNS:
         raise UnreadScheme(f"rows of more than {MAX_COLUMNS:,} values")
     others: dict[str, RowReader] = {

@@ -138,7 +138,8 @@ class ImageProcessor:
         self._levels = _levels(file, settings)
         self._geometry = _geometry(file, settings)
         steps = ["turned upright"]
-        width, height = layout.width.exact, layout.height.exact
+        width = layout.width.exact
+        height = layout.height.exact
         if width and height and (width, height) != (self._geometry.crop or self._geometry.stretch):
             self._geometry = self._geometry.fitted_to((width, height))
             steps.append(f"its sizes changed to suit the model's {width}x{height}")

@@ -36,7 +36,8 @@ def slowdown(inspection: Inspection) -> float | None:
 
 def _opening(inspection: Inspection) -> str:
     counts = new_by_severity(inspection.findings)
-    errors, warnings = counts["error"], counts["warning"]
+    errors = counts["error"]
+    warnings = counts["warning"]
     grade = judge.worst_grade(inspection.outputs)
     failing = {each.rule for each in inspection.findings if each.severity == "error" and not each.known}
     if failing == {DEVICE_MISMATCH}:

@@ -67,7 +67,8 @@ def place_plot(chart: Chart, figure: Figure, x: float, y: float, width: float) -
     y_labels = [drawable(text) for _, text in chart.y.ticks]
     left = max(0.68, 0.33 + _DIGIT_INCHES * max(map(len, y_labels), default=0))
     right = 0.95 if chart.key else 0.3
-    top, bottom = 0.44, 0.46
+    top = 0.44
+    bottom = 0.46
     axes = figure.add_axes(
         (
             (x + left) / page_width,

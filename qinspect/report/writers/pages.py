@@ -163,7 +163,7 @@ def _appendix(inspection: Inspection) -> Iterator[_Block]:
 
 
 def _section(heading: str, blocks: Sequence[_Block]) -> Iterator[_Block]:
-    """A heading stays on the page of its first block."""
+    """The blocks under a heading, which stays on the page of the first."""
     if blocks:
         yield _stack(_text(heading, 12, weight="bold", above=0.22), blocks[0])
         yield from blocks[1:]

@@ -122,7 +122,10 @@ def _scores(repair: Repair, style: Style) -> str:
 
 
 def latency_text(cost: Cost, float_ms: float | None) -> str | None:
-    """Each latency was taken in turns with the float model's, so all are stated against one timing of that."""
+    """The latency and its ratio to the float model's, or None if it was not timed.
+
+    Each latency was taken in turns with the float model's, so all are stated against one timing of that.
+    """
     ratio = cost.latency_ratio
     return f"{ratio * float_ms:.3g} ms, {ratio:.2f}x" if ratio and float_ms else None
 

@@ -40,7 +40,8 @@ class Style:
         lines = []
         names = names or Shortener(row[0] for row in cells)
         for index, row in enumerate(cells):
-            row[0], ink = names.fit(row[0], widths[0]), "" if index else "dim"
+            row[0] = names.fit(row[0], widths[0])
+            ink = "" if index else "dim"
             padded = (f"{cell:{'<' if at < left else '>'}{widths[at]}}" for at, cell in enumerate(row))
             lines.append(f"  {self.paint('  '.join(padded).rstrip(), ink)}\n")
         return "".join(lines)

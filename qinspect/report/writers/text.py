@@ -82,7 +82,8 @@ def total_text(checked: Checked, style: Style) -> str:
         parts.append(f"{counted(len(checked.left_out), 'path')} left out")
     label, ink = ("Passed:", "good") if checked.passed else ("Failed:", "error")
     if checked.passed and checked.left_out:
-        label, ink = "Passed in part:", "warning"
+        label = "Passed in part:"
+        ink = "warning"
     return style.line("; ".join(parts) + ".", ink, label=label)
 
 

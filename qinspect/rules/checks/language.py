@@ -69,7 +69,8 @@ def stored_scale_clips(evidence: Evidence) -> Iterator[Hit]:
     measured = evidence.measurements
     is_harmless = bool(measured.outputs) and judge.worst_grade(measured.outputs) == "close"
     for each in measured.text.activations if measured.text else ():
-        local, seen = each.local, each.observed
+        local = each.local
+        seen = each.observed
         if local and seen and (local.clipping_share or 0) > 0.5 and local.sqnr_db < judge.SQNR_DB.worse:
             message = (
                 f"the {'inputs' if each.kind == 'input' else each.kind} span {span(seen.minimum, seen.maximum)}, and "

@@ -58,7 +58,8 @@ def target_format(model: Subject) -> Iterator[Hit]:
 
     Source: the formats that the runtime loads.
     """
-    graph, target = model.graph, model.target
+    graph = model.graph
+    target = model.target
     if target.formats and graph.format in FORMAT_NAMES.keys() - {*target.formats, "layers"}:  # a layer file fits any
         wanted = " or ".join(FORMAT_NAMES[name] for name in target.formats)
         given = FORMAT_NAMES[graph.format]

@@ -35,7 +35,8 @@ def low_sqnr(evidence: Evidence) -> Iterator[Hit]:
 
 
 def _output_limits(evidence: Evidence) -> Iterator[Hit]:
-    limits, measurements = evidence.thresholds, evidence.measurements
+    limits = evidence.thresholds
+    measurements = evidence.measurements
     for miss in judge.misses(measurements.outputs, limits):
         if miss.value is not None:
             side = "over" if miss.value > miss.limit else "under"

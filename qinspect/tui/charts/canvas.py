@@ -74,7 +74,8 @@ class Canvas:
     def marks(self, columns: Array, shares: Array, char: str, ink: str) -> None:
         known = ~np.isnan(shares)
         cells = self.rows_of(shares[known]), columns[known]
-        self.chars[cells], self.inks[cells] = char, ink
+        self.chars[cells] = char
+        self.inks[cells] = ink
 
     def curve(self, shares: Array, ink: str) -> None:
         """A line of braille dots through two shares of the height for each column. NaN leaves a gap."""
@@ -86,12 +87,14 @@ class Canvas:
         lit = known & (dots >= np.minimum(rows, before)) & (dots <= np.maximum(rows, before))
         codes = (lit.reshape(self.height, 4, self.width, 2) * _BRAILLE_DOTS[:, None]).sum((1, 3), np.uint32)
         drawn = codes > 0
-        self.chars[drawn], self.inks[drawn] = (codes[drawn] + _BRAILLE_BLANK).view("U1"), ink
+        self.chars[drawn] = (codes[drawn] + _BRAILLE_BLANK).view("U1")
+        self.inks[drawn] = ink
 
     def rule(self, x: int, char: str, ink: str) -> None:
         """A vertical line behind what is already there."""
         free = self.chars[:, x] == " "
-        self.chars[free, x], self.inks[free, x] = char, ink
+        self.chars[free, x] = char
+        self.inks[free, x] = ink
 
     def lines(self) -> Iterator[list[Cell]]:
         """Each row, as runs of one ink."""

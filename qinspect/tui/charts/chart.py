@@ -74,7 +74,10 @@ def centre(canvas: Canvas, message: str) -> None:
 
 
 class Chart(Drawing):
-    """The view is cut into slots: one a column or, where the axis counts things, at least one thing each."""
+    """A drawing with a horizontal axis.
+
+    The view is cut into slots: one a column or, where the axis counts things, at least one thing each.
+    """
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left", "step(-1)", "Cursor", show=False, tooltip="Move the cursor left, and read out what is there"),

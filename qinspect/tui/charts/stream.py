@@ -15,7 +15,7 @@ _LEAST_ROWS_FOR_BOTH = 7
 
 
 class StreamChart(Chart):
-    """Its cursor and the table's follow each other."""
+    """The residual stream's error and outliers by block. Its cursor and the table's follow each other."""
 
     unit = "block"
     counts_things = True

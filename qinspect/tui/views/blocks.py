@@ -10,7 +10,7 @@ from qinspect.report.content.shortening import Shortener
 from qinspect.tui.inks import MARKS, Cell
 from qinspect.tui.pane import MEDIUM, Jump, View
 from qinspect.tui.shown import Shown
-from qinspect.tui.table import Table, table_columns
+from qinspect.tui.table import Table, plain_cell, table_columns
 
 _DROPPED_FIRST = {"tensors": 3, "lowest SQNR": 2, "accum.": 1}
 _BAR = 6
@@ -57,4 +57,4 @@ def _with_bar(column: Column, rows: list[Group]) -> Column:
 def _cell(column: Column, group: Group) -> Cell:
     if column.title == "finding":
         return MARKS[group.severity], group.severity or ""
-    return column.text(group), "muted" if column.value(group) is None else ""
+    return plain_cell(column, group)

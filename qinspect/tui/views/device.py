@@ -16,7 +16,7 @@ from qinspect.tui.inks import Cell
 from qinspect.tui.pane import MEDIUM, Jump, View
 from qinspect.tui.prose import Line, Prose
 from qinspect.tui.shown import Shown
-from qinspect.tui.table import Table, table_columns
+from qinspect.tui.table import Table, plain_cell, table_columns
 from qinspect.wording import listed, printable
 
 _DROPPED_FIRST = {"layers": 3, "allowed": 2, "cause": 1}
@@ -72,9 +72,8 @@ class OnDevice(View):
 
 
 def _cell(column: Column, row: DeviceRow) -> Cell:
-    if column.value(row) is None:
-        return column.text(row), "muted"
-    return column.text(row), _INKS.get(row.found.verdict, "") if column.title in ("verdict", "cause") else ""
+    text, ink = plain_cell(column, row)
+    return text, ink or (_INKS.get(row.found.verdict, "") if column.title in ("verdict", "cause") else "")
 
 
 def _lines(inspection: Inspection, row: DeviceRow) -> Iterator[Line]:

@@ -11,7 +11,7 @@ from qinspect.report.content.speed import by_kernel, slowest_first, speed_column
 from qinspect.tui.inks import Cell
 from qinspect.tui.pane import View
 from qinspect.tui.shown import Shown
-from qinspect.tui.table import Listing, table_columns
+from qinspect.tui.table import Listing, plain_cell, table_columns
 from qinspect.wording import printable
 
 _DROPPED_FIRST = {"multiply-adds": 2, "operands": 1}
@@ -42,6 +42,5 @@ class Timing(View):
 
 
 def _cell(column: Column, layer: LayerSpeed) -> Cell:
-    if column.value(layer) is None:
-        return column.text(layer), "muted"
-    return column.text(layer), "good" if layer.integer and column.title == "operands" else ""
+    text, ink = plain_cell(column, layer)
+    return text, ink or ("good" if layer.integer and column.title == "operands" else "")

@@ -15,11 +15,10 @@ from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.shortening import Shortener
 from qinspect.tui.charts.histograms import ValuesChart
 from qinspect.tui.charts.stream import StreamChart
-from qinspect.tui.inks import Cell
 from qinspect.tui.pane import LARGE, View
 from qinspect.tui.prose import Line, Prose
 from qinspect.tui.shown import Shown
-from qinspect.tui.table import Listing, table_columns
+from qinspect.tui.table import Listing, plain_cell, table_columns
 from qinspect.wording import printable
 
 _DROPPED_FIRST = {"observed": 5, "zeroed": 4, "cosine": 3, "type": 3, "peak": 2, "rounds": 1}
@@ -99,12 +98,8 @@ class OnText(View):
 
 def _fill(table: Listing, columns: Sequence[Column], rows: Sequence[Any]) -> None:
     table.wanted = bool(rows)
-    table.columns = table_columns(columns, rows, _cell, _DROPPED_FIRST)
+    table.columns = table_columns(columns, rows, plain_cell, _DROPPED_FIRST)
     table.show(rows, table.cursor)
-
-
-def _cell(column: Column, row: Any) -> Cell:
-    return column.text(row), "muted" if column.value(row) is None else ""
 
 
 def _token_lines(token: ChangedToken) -> Iterator[Line]:

@@ -64,7 +64,10 @@ def _named(graph: Graph, name: str) -> Tensor:
 
 
 def _tensor_or_result(graph: Graph, name: str) -> Tensor:
-    """Looks among the names that reports show first, then the layers' names, then the tensors' other names."""
+    """The tensor with this name, or the result of the layer with it.
+
+    Names that reports show come first, then the layers', then the tensors' other names.
+    """
     if name in graph.quantized:
         return graph.quantized[name]
     shown = {tensor.name: tensor for tensor in (*graph.outputs, *graph.inputs)}

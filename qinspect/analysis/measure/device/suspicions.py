@@ -54,7 +54,10 @@ def rounded_result(graph: Graph, layer: Layer, values: Values) -> tuple[Tensor, 
 
 
 def of_any_layer(graph: Graph, layer: Layer, values: Values) -> Iterator[Suspicion]:
-    """`values` holds the layer's inputs as the device had them, and what the model computes from those."""
+    """The suspicions that apply to a layer of any kind.
+
+    `values` holds the layer's inputs as the device had them, and what the model computes from those.
+    """
     output = layer.outputs[0]
     operands = [tensor for tensor in layer.inputs if tensor and not tensor.is_constant and tensor.key in values]
     if output.key not in values or not operands:
@@ -141,7 +144,7 @@ def _offset(tensor: Tensor) -> Array | None:
 
 
 def _dropped_zero_points(layer: Layer, operands: list[Tensor], values: Values) -> Iterator[Suspicion]:
-    """Those of an addition's inputs. A product's are among its own suspicions."""
+    """The suspicions that an addition ignores its inputs' zero points. A product has its own."""
     if layer.kind != "add" or len(layer.inputs) != 2:
         return
     output = layer.outputs[0]

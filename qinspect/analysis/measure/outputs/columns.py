@@ -27,7 +27,7 @@ class ColumnSums:
         self._usable = True
 
     def add(self, sums: Array | None) -> None:
-        """`sums` is [figures, columns]."""
+        """Add a batch's sums, which are [figures, columns]."""
         if sums is None or not self._usable:
             return
         self._usable = self.sums is None or self.sums.shape == sums.shape

@@ -72,7 +72,7 @@ class _Channel(Struct):
     offset: float | None = None
 
     def scale_and_offset(self, name: str) -> tuple[float, float]:
-        """Overrides for QNN may give only the range, or an offset without its sign."""
+        """The channel's scale and offset. Overrides for QNN may give only the range, or an offset without its sign."""
         middle = 2 ** (self.bitwidth - 1)
         has_negatives = self.min is not None and self.min < 0
         is_centred = has_negatives and _is_true(self.is_symmetric)
@@ -157,7 +157,9 @@ class _Listed(Struct):
             return _float_entry(self.name, self.dtype, self.bw)
         if any(self.zero_point_shift):
             return Entry(self.name, unread="its zero point is not a whole number")
-        bits, scale, offset = self.bw, np.array(self.scale), np.array(self.offset)
+        bits = self.bw
+        scale = np.array(self.scale)
+        offset = np.array(self.offset)
         if self.compressed_bw:
             bits = self.compressed_bw
             scale = (np.reshape(self.per_block_int_scale, (scale.size, -1)) * scale[:, None]).ravel()

@@ -41,7 +41,10 @@ def _maybe_float(document: Document) -> frozenset[str]:
 
 
 def _tensor(entry: Entry) -> Tensor:
-    """Version 2.0.0 does not say which entries are weights, but AIMET gives only those more than one scale."""
+    """The entry as a tensor.
+
+    Version 2.0.0 does not say which entries are weights, but AIMET gives only those more than one scale.
+    """
     quantizer = entry.quantizer
     if quantizer is None:
         return Tensor(entry.name, entry.name)

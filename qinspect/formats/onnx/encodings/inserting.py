@@ -86,7 +86,8 @@ class _Inserter:
         ]
         settings = layout_attributes(quantizer)
         if name in self._outputs and name in self._producers:  # an output keeps its name, so its source gets another
-            source, result = self._fresh(f"{name}_QuantizeLinear_Input"), name
+            source = self._fresh(f"{name}_QuantizeLinear_Input")
+            result = name
             outputs = self._producers[name].output
             outputs[list(outputs).index(name)] = source
             self.names[source] = name

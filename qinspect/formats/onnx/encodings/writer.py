@@ -20,7 +20,10 @@ from qinspect.model.quantizers import Affine, same_quantizer
 
 
 def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
-    """A name that ends in .onnx gets the QDQ model. Raises FileError for an edit that the encodings cannot state."""
+    """Write the encodings with these edits.
+
+    A name that ends in .onnx gets the QDQ model. Raises FileError for an edit that the encodings cannot state.
+    """
     document: Document = graph.document if isinstance(graph, AppliedGraph) else graph.source
     changes = _changes(graph, document, list(edits))
     text = document.edited(changes) if changes else document.text

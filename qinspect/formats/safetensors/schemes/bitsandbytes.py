@@ -49,13 +49,16 @@ class Bitsandbytes(Scheme):
             state = msgspec.json.decode(module.parts[name].array().tobytes(), type=_State)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise Disagreement(f"weight.quant_state is damaged: {error}") from error
-        rows, columns = prod(state.shape[:-1]), state.shape[-1]
+        rows = prod(state.shape[:-1])
+        columns = state.shape[-1]
         if columns % 2:
             raise UnreadScheme("bitsandbytes weights with an odd number of inputs")
         stored = module.part("weight", BYTES | FLOATS)  # any type may hold the bytes
         if 2 * stored.nbytes != rows * columns:
             raise Disagreement(f"weight has {stored.nbytes:,} bytes, but its state says shape {list(state.shape)}")
-        blocks, nested, single = -(-rows * columns // state.blocksize), None, {np.dtype(np.float32)}
+        blocks = -(-rows * columns // state.blocksize)
+        nested = None
+        single = {np.dtype(np.float32)}
         if size := state.nested_blocksize:
             values = module.part("weight.nested_quant_map", single, (256,))
             nested = (
@@ -75,7 +78,7 @@ class Bitsandbytes(Scheme):
 
 
 def _llm_int8(module: Module) -> Weight:
-    """SCB holds each row's largest magnitude, which the code 127 stands for."""
+    """An LLM.int8 weight. SCB holds each row's largest magnitude, which the code 127 stands for."""
     if "weight_format" in module.parts and module.parts["weight_format"].array().any():
         raise UnreadScheme("LLM.int8 weights in a GPU's own tiled order")
     stored = module.part("weight", INT8)

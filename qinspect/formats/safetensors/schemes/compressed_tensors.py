@@ -155,7 +155,8 @@ class CompressedTensors(Scheme):
 def _weight(module: Module, arguments: Arguments) -> Weight:
     shape, book, codes = _codes(module, arguments)
     tile = arguments.tile(*shape[-2:])
-    scale_types, options = FLOATS | FLOAT8, {}
+    scale_types = FLOATS | FLOAT8
+    options = {}
     if arguments.type == "float" and tile == (1, 32):
         scale_types |= BYTES | {POWER_OF_TWO}
         if module.parts.get("weight_scale") and module.parts["weight_scale"].dtype in BYTES:
@@ -168,7 +169,8 @@ def _weight(module: Module, arguments: Arguments) -> Weight:
     if not arguments.symmetric:
         stored = module.parts.get("weight_zero_point")
         if stored and stored.dtype in WORDS:
-            zero_points, book = _packed_zero_points(module, arguments, scales), integers(arguments.num_bits)
+            zero_points = _packed_zero_points(module, arguments, scales)
+            book = integers(arguments.num_bits)
         else:
             zero_points = module.floats("weight_zero_point", shape, tile, INT8 | FLOAT8 | FLOATS)
     order = module.group_index("weight_g_idx", shape[-1], scales.extent.shape[-1])
@@ -200,7 +202,10 @@ def _packing(stored_words: int, count: int, bits: int) -> tuple[int, bool]:
 
 
 def _packed_zero_points(module: Module, arguments: Arguments, scales: Floats) -> PackedRows:
-    """They carry the same offset as the codes, so both can stay unsigned."""
+    """A reader of zero points that are packed in words.
+
+    They carry the same offset as the codes, so both can stay unsigned.
+    """
     if "weight_packed" not in module.parts or scales.tile != 1 or arguments.type != "int":
         raise Disagreement("weight_zero_point is packed, but the config does not call for that")
     *experts, height, groups = scales.extent.shape

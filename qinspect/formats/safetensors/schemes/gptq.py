@@ -103,7 +103,10 @@ class Gptq(Scheme):
 
 
 def _shift_from_middle(zero_points: PackedRows) -> int:
-    """A wrong format moves every zero point alike, so the first rows tell."""
+    """How far all the zero points are from the middle code, or 0 if they differ.
+
+    A wrong format moves every zero point alike, so the first rows tell.
+    """
     found = zero_points(slice(0, 8))
     return int(found[0, 0]) - 2 ** (zero_points.bits - 1) if (found == found[0, 0]).all() else 0
 

@@ -32,10 +32,12 @@ class Mlx(Scheme):
     def read(self, module: Module) -> Weight:
         settings = self.modules.get(module.name, self.usual)
         stored = module.part("weight", WORDS)
-        shape, tile = (*stored.shape[:-1], stored.shape[-1] * 32 // settings.bits), (1, settings.group_size)
+        shape = (*stored.shape[:-1], stored.shape[-1] * 32 // settings.bits)
+        tile = (1, settings.group_size)
         codes = PackedColumns(stored, settings.bits, shape[-1])
         if settings.mode == "affine":
-            scales, biases = module.floats("scales", shape, tile), module.floats("biases", shape, tile)
+            scales = module.floats("scales", shape, tile)
+            biases = module.floats("biases", shape, tile)
             return Weight(shape, integers(settings.bits), codes, tile[1], scales, biases=biases)
         if (settings.mode, settings.bits) not in _MLX_FLOATS or "global_scale" in module.parts:
             raise UnreadScheme(f"MLX's {settings.bits}-bit mode {settings.mode!r} with these tensors")

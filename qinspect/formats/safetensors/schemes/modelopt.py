@@ -128,7 +128,10 @@ class ModelOpt(Scheme):
         return module.endswith(".mlp.gate") and _ROUTES_BY_A_LINEAR_LAYER.match(model_type) is not None
 
     def requires(self, module: str) -> bool:
-        """vLLM also takes an entry as part of a name, and matches the module that holds the experts."""
+        """Whether a server would load this module as quantized.
+
+        vLLM also takes an entry as part of a name, and matches the module that holds the experts.
+        """
         names = [name for each in spellings(module) for name in (each, re.sub(r"(?<=\.experts)\..*", "", each))]
         is_excluded = any(map(self._wildcards.match, names)) or any(entry in module for entry in self._excluded)
         return self._layer(module) is not None and not is_excluded

@@ -125,7 +125,10 @@ def _bits(target: _Named | None) -> int:
 
 
 def _packed_int4(module: Module, stored: Extent, group: int) -> Weight:
-    """Two signed codes a byte, the low nibble first. The parameters are [G, N], and the zero point is added last."""
+    """An Int4Tensor's weight.
+
+    Two signed codes a byte, the low nibble first. The parameters are [G, N], and the zero point is added last.
+    """
     rows = stored.shape[0]
     columns = 2 * stored.shape[1]
     scales, biases = (
