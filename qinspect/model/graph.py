@@ -184,6 +184,11 @@ class Layer(Struct, frozen=True, eq=False):
         """The axis of a product's channels: 1 in a convolution that has them first, and otherwise -1."""
         return 1 if self.window and not self.window.channels_last else -1
 
+    @property
+    def axes_after_channels(self) -> int:
+        """How many axes follow a product's channels: a convolution's spatial ones, unless it has its channels last."""
+        return len(self.window.strides) if self.window and not self.window.channels_last else 0
+
     def input(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) else None
 

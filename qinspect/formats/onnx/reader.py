@@ -17,6 +17,7 @@ from qinspect.formats.onnx.constants import attributes, storage_name
 from qinspect.formats.onnx.decoding import decoding, read_decoding
 from qinspect.formats.onnx.float_operators import CODE_PASSING, meaning
 from qinspect.formats.onnx.parsing import parse
+from qinspect.formats.onnx.protos import fed_inputs
 from qinspect.formats.onnx.shapes import with_shapes
 from qinspect.formats.onnx.versions import opset_mismatches
 from qinspect.formats.unread import compiled_error, looks_quantized, unread_parts
@@ -101,8 +102,7 @@ def _read_graph(builder: Builder, graph: GraphProto) -> tuple[Tensor, ...]:
     for node in nodes:
         for name, quantizer in _declarations(builder, node):
             _declare(builder, name, quantizer)
-    stored = {tensor.name for tensor in graph.initializer}
-    inputs = tuple(builder.new_edge(info.name) for info in graph.input if info.name not in stored)
+    inputs = tuple(builder.new_edge(info.name) for info in fed_inputs(graph))
     for node in nodes:
         if node.op == "Constant" and node.outputs[0] in builder.constants.stored:
             continue

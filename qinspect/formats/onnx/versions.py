@@ -10,6 +10,7 @@ from onnx import TensorProto, defs
 from qinspect.formats.onnx import modelopt
 from qinspect.formats.onnx.builder import Builder, Node
 from qinspect.formats.onnx.constants import storage_name
+from qinspect.formats.onnx.protos import STANDARD_DOMAINS
 from qinspect.formats.onnx.qdq import code_storage
 from qinspect.model.graph import OpsetMismatch
 
@@ -24,7 +25,7 @@ def opset_mismatches(builder: Builder) -> Iterator[OpsetMismatch]:
     if any(node.op in modelopt.READERS for node in builder.producers.values()):
         return
     for edge, node in builder.producers.items():
-        if node.proto.domain not in ("", "ai.onnx") or edge not in builder.edges:
+        if node.proto.domain not in STANDARD_DOMAINS or edge not in builder.edges:
             continue
         for feature in _used(builder, node):
             if opset := _other_opset(node.op, feature, builder.opset):

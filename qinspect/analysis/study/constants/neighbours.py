@@ -148,8 +148,7 @@ def _may_be_one_for_all_channels(divisor: Tensor | None, layer: Layer) -> bool:
     """
     if divisor is None or divisor.shape is None:
         return True
-    window = layer.window
-    axes_after = len(window.strides) if window and not window.channels_last else 0
+    axes_after = layer.axes_after_channels
     return len(divisor.shape) <= axes_after or divisor.shape[-1 - axes_after].exact == 1
 
 

@@ -82,7 +82,7 @@ def added_bias(graph: Graph, layer: Layer) -> tuple[Layer, Tensor] | None:
     (adding,) = readers
     if adding.kind != "add" or adding.clamp:
         return None
-    axes_after = len(layer.window.strides) if layer.window and not layer.window.channels_last else 0
+    axes_after = layer.axes_after_channels
     rank = 2 + len(layer.window.strides) if layer.window else len(result.shape or ()) or 1
     for addend in filter(None, adding.inputs):
         *_, stored = walk_back(graph, addend, {"reshape"})
