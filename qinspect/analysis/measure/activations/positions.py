@@ -27,13 +27,13 @@ def padded_axis(x: Array, values: Values) -> int | None:
 
 def at_positions(x: Array, chosen: Array, axis: int) -> Array:
     """The values at the chosen positions, as one long sample. The other axes stay where they are."""
-    places = np.flatnonzero(chosen)
+    places = chosen.ravel().nonzero()[0]
     is_one_stretch = places[-1] - places[0] + 1 == len(places)
     if is_one_stretch and (axis == 0 or len(chosen) == 1):  # the usual case, which needs no copy
         return x[(slice(None),) * axis + (slice(places[0], places[-1] + 1),)]
     if axis == 0:
         return x[places]
-    return np.moveaxis(np.moveaxis(x, axis, 1)[chosen][None], 1, axis)
+    return x.swapaxes(axis, 1)[chosen][None].swapaxes(1, axis)
 
 
 def without_padding(x: Array, twin: Array, values: Values) -> tuple[Array, Array]:

@@ -22,7 +22,9 @@ from qinspect.model.graph import Values
 from qinspect_kernels.cores import CORES
 
 _GROUP_BYTES = 96 << 20
-"""Batches run in groups, until their tensors and the weights that they pass through come to so many bytes."""
+"""Batches run in groups, until their tensors come to so many bytes."""
+_WEIGHT_SHARE = 1 / 16
+"""This part of the weights counts with each batch, so that a large model reports its progress often."""
 _GROUP_BATCHES = 64
 _JOINED_BATCHES = 512
 _LARGE_CAPTURE_BYTES = 400 << 20
@@ -108,7 +110,7 @@ class Runner:
             return take_group(batches, _JOINED_BATCHES, _GROUP_BYTES, lambda batch: each * batch.samples)
 
         def cost(batch: Batch) -> float:
-            return (1 + self._growth) * (_bytes_of(batch.arrays) + 1) + self._weight_bytes
+            return (1 + self._growth) * (_bytes_of(batch.arrays) + 1) + _WEIGHT_SHARE * self._weight_bytes
 
         return take_group(batches, _GROUP_BATCHES, _GROUP_BYTES, cost)
 
