@@ -9,7 +9,7 @@ from pathlib import Path
 
 import qinspect
 import qinspect_kernels
-from benchmarks.harness import Row
+from benchmarks.harness import NoPublicModels, Row
 from qinspect.telemetry import disable_telemetry
 
 
@@ -36,8 +36,11 @@ def main() -> None:
         os.environ.setdefault("NUMBA_CACHE_DIR", cache)
         print("| job | qinspect | peer | peer's cost | speed-up | target |\n|---|---|---|---|---|---|")
         for name in names:
-            for row in import_module(f"benchmarks.bench_{name}").rows():
-                print(_line(row), flush=True)
+            try:
+                for row in import_module(f"benchmarks.bench_{name}").rows():
+                    print(_line(row), flush=True)
+            except NoPublicModels as missing:
+                print(f"skipping the rest of {name}: {missing}", file=sys.stderr)
 
 
 if __name__ == "__main__":

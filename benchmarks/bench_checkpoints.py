@@ -27,7 +27,8 @@ def smollm2() -> tuple[Path, Path]:
     quantized, floats = SMOLLM2 / "q4_k_m.gguf", SMOLLM2 / "f16.gguf"
     if not quantized.exists():
         SMOLLM2.mkdir(parents=True, exist_ok=True)
-        subprocess.run([sys.executable, shared_folder() / "make_gguf.py", floats], check=True)
+        write = [sys.executable, "-m", "benchmarks.gguf_writer", "HuggingFaceTB/SmolLM2-135M-Instruct", floats]
+        subprocess.run(write, check=True)
         subprocess.run(["llama-quantize", floats, quantized, "Q4_K_M"], check=True, capture_output=True)
     return quantized, floats
 
@@ -66,7 +67,7 @@ def rows() -> Iterator[Row]:
         print("skipping checkpoints: put llama.cpp's llama-quantize on PATH", file=sys.stderr)
         return
     quantized, floats = smollm2()
-    yield _report("report, SmolLM2-135M GGUF", quantized, floats, target=3, rounds=3)
+    yield _report("report, SmolLM2-135M GGUF", quantized, floats, target=4, rounds=3)
     yield _report("report, GGUF of 1.03 billion weights", tiled(quantized, 17), tiled(floats, 17), target=10, rounds=1)
 
     large = tiled(quantized, 110)

@@ -15,13 +15,13 @@ from benchmarks.models import corpus_photos, photo_crops, prepared
 _DUMPS = ("raw", "npz")
 """The forms of dumps: a folder of raw files for each sample, or an .npz file for each."""
 _JOBS = (
-    ("mobilenet", "tflite-micro", (8, 200)),
-    ("mobilenet", "raw", (8, 200)),
-    ("mobilenet", "npz", (8, 200)),
     ("resnet18", "openvino", (8, 200)),
     ("resnet18", "raw", (8, 200)),
     ("minilm", "raw", (8, 32)),
     ("resnet18", "qnn-htp", (2, 8)),
+    ("mobilenet", "tflite-micro", (8, 200)),
+    ("mobilenet", "raw", (8, 200)),
+    ("mobilenet", "npz", (8, 200)),
 )
 
 

@@ -46,11 +46,11 @@ def _cases() -> Iterator[Case]:
     yield Case("ONNX, ResNet-50", resnet / "qdq.onnx", resnet / "float.onnx", repeated(resnet, 8))
     yield Case("IR, ResNet-50", resnet / "int8.xml", resnet / "float.xml", repeated(resnet, 8))
     yield Case("layer file, 16 x 2,048", layers / "int8.toml", layers / "float.toml", layers / "x.npy")
-    yield from (_tflite("mlperf_resnet", 32), _tflite("mlperf_vww", 96))
     for size, shape in SIZES.items():
         yield Case(f"GPTQ, {size}", checkpoint("gptq", *shape), checkpoint("float", *shape))
     if has_smollm2():
         yield Case("GGUF, SmolLM2", *smollm2())
+    yield from (_tflite("mlperf_resnet", 32), _tflite("mlperf_vww", 96))  # last, since they may be missing
 
 
 def _commands(case: Case) -> dict[str, Command]:

@@ -4,7 +4,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import QINSPECT, WORK, Row, minilm_folder, time_process
+from benchmarks.harness import QINSPECT, WORK, Row, time_process
+from benchmarks.minilm import minilm_folder
 from tests.report.browser import chromium_page
 
 

@@ -62,4 +62,5 @@ def rows() -> Iterator[Row]:
         }
         for job, (ours, theirs) in jobs.items():
             commands = [QINSPECT, job, *ours], [sys.executable, PEER, job, *theirs]
-            yield race(f"{job}, layer file of {layers:,} layers x {width:,}", "tomllib + NumPy", *commands)
+            target = 0.6 if (job, layers) == ("report", 1000) else None
+            yield race(f"{job}, layer file of {layers:,} layers x {width:,}", "tomllib + NumPy", *commands, target)

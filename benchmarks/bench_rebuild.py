@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import QINSPECT, WORK, Command, Row, minilm_folder, race, time_calls, time_process
+from benchmarks.harness import QINSPECT, WORK, Command, Row, race, time_calls, time_process
+from benchmarks.minilm import minilm_folder
 from benchmarks.models import prepared
 from benchmarks.peers import rows_of
 from qinspect.telemetry import disable_telemetry

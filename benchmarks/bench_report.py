@@ -21,6 +21,12 @@ def repeated(folder: Path, count: int) -> Path:
     return path
 
 
+def _short_sentences(folder: Path) -> Path:
+    path = folder / "inputs-short.npz"
+    np.savez(path, **{name: array[:, :16] for name, array in np.load(folder / "inputs.npz").items()})
+    return path
+
+
 def report(model: Path, reference: Path, inputs: Path) -> Command:
     return [QINSPECT, "report", model, "--reference", reference, "--inputs", inputs, "-o", WORK / "report.json"]
 
@@ -32,7 +38,9 @@ def peer(name: str, *paths: Path) -> Command:
 def rows() -> Iterator[Row]:
     folder = prepared("minilm")
     job = folder / "qdq.onnx", folder / "float.onnx", folder / "inputs.npz"
-    yield race("report MiniLM, 32 sentences", "onnxruntime qdq_loss_debug", report(*job), peer("debugger", *job), 5)
+    yield race("report MiniLM, 32 sentences", "onnxruntime qdq_loss_debug", report(*job), peer("debugger", *job), 6)
+    short = *job[:2], _short_sentences(folder)
+    yield race("report MiniLM, 32 of 16 tokens", "the same", report(*short), peer("debugger", *short), 5)
     many = report(*job[:2], repeated(folder, 320))
     yield race("report MiniLM, 320 sentences", "itself on 32", many, report(*job), 1 / 11, rounds=1)
     for name, count in _SAMPLES.items():

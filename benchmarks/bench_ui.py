@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from benchmarks.harness import WORK, Row, minilm_folder
+from benchmarks.harness import WORK, Row
+from benchmarks.minilm import minilm_folder
 from benchmarks.terminal import Terminal
 
 SIZE = 200, 60

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import WORK, minilm_folder, shared_folder
+from benchmarks.harness import WORK, shared_folder
+from benchmarks.minilm import minilm_folder
 from benchmarks.peers import rows_of
 from qinspect.telemetry import disable_telemetry
 
@@ -62,6 +63,14 @@ def corpus_photos() -> list[Path]:
     return sorted((shared_folder() / "corpus/inputs/imagenet").iterdir())
 
 
+def bundled_photos() -> list[Path]:
+    """The three photos that come with matplotlib and scikit-learn."""
+    from matplotlib.cbook import get_sample_data
+    from sklearn.datasets import load_sample_images
+
+    return [Path(get_sample_data("grace_hopper.jpg", asfileobj=False)), *map(Path, load_sample_images().filenames)]
+
+
 def photo_crops(paths: list[Path], count: int, pixels: int) -> np.ndarray:
     """Seeded square crops of the photos in turn, as uint8 in NHWC order."""
     from PIL import Image
@@ -101,7 +110,7 @@ def _resnet(folder: Path) -> Arrays:
     logits = net("Gemm", net("Flatten", net("GlobalAveragePool", x)), w["fc.weight"], w["fc.bias"], transB=1)
     net.save(folder / "float.onnx", [1, 3, 224, 224], logits, [1, 1000])
 
-    images = (photo_crops(corpus_photos(), 64, 224) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    images = (photo_crops(bundled_photos(), 64, 224) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     return {"x": np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32)}
 
 
@@ -138,7 +147,7 @@ def _whisper_encoder(folder: Path) -> Arrays:
     return {"x": np.random.default_rng(0).normal(0, 0.4, (4, 80, 3000)).astype(np.float32)}
 
 
-def _quantize_onnx(path: Path, calibration: list[Arrays]) -> None:
+def quantize_onnx(path: Path, calibration: list[Arrays], per_channel: bool = True) -> None:
     from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
     batches = iter(calibration)
@@ -148,7 +157,7 @@ def _quantize_onnx(path: Path, calibration: list[Arrays]) -> None:
             return next(batches, None)
 
     types = {"activation_type": QuantType.QInt8, "weight_type": QuantType.QInt8}
-    quantize_static(path.with_stem("float"), path, Reader(), per_channel=True, **types)
+    quantize_static(path.with_stem("float"), path, Reader(), per_channel=per_channel, **types)
 
 
 def _quantize_ir(path: Path, calibration: list[Arrays]) -> None:
@@ -168,9 +177,9 @@ def _make(name: str, folder: Path) -> None:
     else:
         np.savez(folder / "inputs.npz", **(_whisper_encoder if name == "whisper" else _resnet)(folder))
         calibration = rows_of(folder / "inputs.npz")[::2]
-        _quantize_onnx(folder / "qdq.onnx", calibration)
+        quantize_onnx(folder / "qdq.onnx", calibration)
     if name == "resnet18":
-        _quantize_onnx(folder / "damaged.onnx", [{"x": feed["x"] / 8} for feed in calibration])
+        quantize_onnx(folder / "damaged.onnx", [{"x": feed["x"] / 8} for feed in calibration])
         _quantize_ir(folder / "damaged.xml", [{"x": feed["x"] * 58} for feed in calibration])  # never divided by std
     _quantize_ir(folder / "int8.xml", calibration)
 

@@ -11,7 +11,8 @@ from onnxruntime.quantization import CalibrationDataReader, quantize_static
 from benchmarks.device_faults.device import Arrays, Device
 from benchmarks.device_faults.onnx_device import OnnxDevice
 from benchmarks.device_faults.tflite_device import TfliteDevice
-from benchmarks.harness import WORK, minilm_folder, shared_folder
+from benchmarks.harness import WORK, shared_folder
+from benchmarks.minilm import minilm_folder
 from benchmarks.models import corpus_photos, photo_crops, prepared
 
 
@@ -57,7 +58,8 @@ def _resnet() -> Subject:
 def _minilm() -> Subject:
     """Two sentences of 13 and 11 tokens, so that one has padding."""
     folder = minilm_folder()
-    inputs = {name: tokens[[5, 10], :13] for name, tokens in np.load(folder / "evaluation.npz").items()}
+    sentences = np.load(shared_folder() / "minilm/evaluation.npz")
+    inputs = {name: tokens[[5, 10], :13] for name, tokens in sentences.items()}
     return Subject(folder / "qdq.onnx", inputs, OnnxDevice(folder / "qdq.onnx"))
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import WORK, minilm_folder, shared_folder
+from benchmarks.harness import WORK, shared_folder
+from benchmarks.minilm import minilm_folder
 from benchmarks.models import corpus_photos, photo_crops, prepared
 
 CACHE = WORK / "faults"
@@ -42,7 +43,7 @@ def _resnet18(model: str) -> Subject:
 
 def _minilm() -> Subject:
     folder, inputs = minilm_folder(), CACHE / "minilm.npz"
-    sentences = np.load(folder / "evaluation.npz")
+    sentences = np.load(shared_folder() / "minilm/evaluation.npz")
     # Sentences of one length need no padding, whose outputs nobody reads and are far even in the healthy model.
     rows = np.flatnonzero(sentences["attention_mask"].sum(axis=1) == 13)[:4]
     np.savez(inputs, **{name: tokens[rows, :13] for name, tokens in sentences.items()})

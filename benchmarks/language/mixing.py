@@ -13,7 +13,7 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 
-from benchmarks.harness import shared_folder
+from benchmarks.gguf_writer import write_gguf
 from benchmarks.language.agreement import _figure, perplexity_commands
 from benchmarks.language.costs import _cpu_s
 from benchmarks.language.subjects import FOLDER, text_file
@@ -23,33 +23,12 @@ MOST_CPU_S = 120
 """For SmolLM2-135M. Work that takes no more is done in two minutes, even on one core."""
 
 
-def _write_smollm2(path: Path, repository: str) -> None:
-    subprocess.run([sys.executable, shared_folder() / "make_gguf.py", path, repository], check=True)
-
-
-def _write_gpt2(path: Path, repository: str) -> None:
-    model = transformers.AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32).requires_grad_(False)
-    model.config.n_inner = 4 * model.config.n_embd
-    save_gguf(model, path, "gpt2", "F16", vocabulary=partial(_add_gpt2_vocabulary, repository))
-
-
-def _add_gpt2_vocabulary(repository: str, writer: gguf.GGUFWriter) -> None:
-    bpe = json.loads(Path(hf_hub_download(repository, "tokenizer.json")).read_text(encoding="utf-8"))["model"]
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
-    writer.add_token_merges(bpe["merges"])
-    writer.add_bos_token_id(bpe["vocab"]["<|endoftext|>"])
-    writer.add_eos_token_id(bpe["vocab"]["<|endoftext|>"])
-    writer.add_add_bos_token(False)
-
-
-MODELS: dict[str, tuple[Callable[[Path, str], None], float | None]] = {
-    "HuggingFaceTB/SmolLM2-135M-Instruct": (_write_smollm2, 0.5),
-    "distilbert/distilgpt2": (_write_gpt2, 0.8),
-    "HuggingFaceTB/SmolLM2-360M-Instruct": (_write_smollm2, None),
+MODELS = {
+    "HuggingFaceTB/SmolLM2-135M-Instruct": 0.5,
+    "distilbert/distilgpt2": 0.8,
+    "HuggingFaceTB/SmolLM2-360M-Instruct": None,
 }
-"""By repository, what writes it as a GGUF file, and the most that the KL may be of stock's."""
+"""By repository, the most that the KL may be of stock's."""
 
 
 def lines() -> Iterator[str]:
@@ -68,7 +47,7 @@ def line(repository: str) -> str:
         subprocess.run(runs[0][0], check=True, capture_output=True)
         before, after = (_figure(second, r"Mean\s+KLD:") for _, second in runs)
         spare = stock.stat().st_size - fixed.stat().st_size
-    most = MODELS[repository][1]
+    most = MODELS[repository]
     is_met = spare >= 0 and (most is None or (after <= most * before and cpu_s <= MOST_CPU_S))
     target = "" if most is None else f" (at most {most})"
     figures = f"KL {after:.4f}, {after / before:.2f} of stock's{target}, {spare:,} bytes smaller, {cpu_s:.0f} CPU s"
@@ -80,7 +59,7 @@ def _prepared(repository: str, calibration: Path) -> tuple[Path, Path]:
     name = repository.partition("/")[2]
     reference, imatrix, stock = (FOLDER / f"{name}-{kind}.gguf" for kind in ("F16", "imatrix", "imatrix-Q4_K_M"))
     if not stock.exists():
-        MODELS[repository][0](reference, repository)
+        write_gguf(repository, reference)
         measuring = ["-m", reference, "-f", calibration, "-c", "512", "-b", "512", "--no-ppl", "-o", imatrix]
         subprocess.run(["llama-imatrix", *measuring], check=True, capture_output=True)
         quantizing = ["--imatrix", imatrix, reference, stock, "Q4_K_M"]
