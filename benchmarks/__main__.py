@@ -1,5 +1,6 @@
 """Run the `rows()` of each `bench_NAME` module, and print a Markdown table."""
 
+import argparse
 import compileall
 import os
 import sys
@@ -25,13 +26,21 @@ def _line(row: Row) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def _names() -> list[str]:
+    known = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(known)}; by default all")
+    names = parser.parse_args().names
+    if unknown := set(names).difference(known):
+        parser.error(f"there is no benchmark {unknown.pop()!r}; choose from {', '.join(known)}")
+    return names or known
+
+
 def main() -> None:
+    names = _names()
     disable_telemetry()
     for package in (qinspect, qinspect_kernels):  # pip compiled the peers' bytecode, but not a checkout's
         compileall.compile_dir(package.__path__[0], quiet=1)
-    names = sys.argv[1:] or sorted(
-        path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
-    )
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("NUMBA_CACHE_DIR", cache)
         print("| job | qinspect | peer | peer's cost | speed-up | target |\n|---|---|---|---|---|---|")

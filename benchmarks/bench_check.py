@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from benchmarks.harness import QINSPECT, WORK, Command, Row, race, shared_folder
-from benchmarks.models import prepared
+from benchmarks.harness import QINSPECT, WORK, Command, Row, race
 from benchmarks.minilm import minilm_folder
+from benchmarks.models import prepared
 
 _ONNX_CHECKER = "import sys, onnx; onnx.checker.check_model(sys.argv[1], full_check=True)"
 _READ_MODEL = (
@@ -59,5 +59,7 @@ def rows() -> Iterator[Row]:
     yield race("check MiniLM", "onnx.checker, full", check(minilm), python(_ONNX_CHECKER, minilm), 1 / 1.3, rounds=7)
     for name in ("minilm", "resnet50"):
         model = prepared(name) / "int8.xml"
-        yield race(f"check {name}/int8.xml", "OpenVINO read_model", check(model), python(_READ_MODEL, model), 1, rounds=7)
+        yield race(
+            f"check {name}/int8.xml", "OpenVINO read_model", check(model), python(_READ_MODEL, model), 1, rounds=7
+        )
     yield race("check 50,000 nodes", "itself on 5,000", check(chain(50_000)), check(chain(5_000)), 1 / 11, rounds=1)

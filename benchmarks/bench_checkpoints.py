@@ -9,7 +9,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from benchmarks.harness import QINSPECT, WORK, Row, peak_memory_mb, race, shared_folder, time_process
+from benchmarks.harness import QINSPECT, WORK, Row, peak_memory_mb, race, time_process
 
 PEER = Path(__file__).with_name("gguf_peer.py")
 SMOLLM2 = WORK / "smollm2"

@@ -32,17 +32,14 @@ class Row:
     peer_mb: float | None = None
 
 
+class NoPublicModels(Exception):
+    """A job needs published TFLite models or photos, which cannot be built."""
+
+
 def shared_folder() -> Path:
     if "QINSPECT_SHARED" not in os.environ:
-        sys.exit("set QINSPECT_SHARED to the folder that holds corpus/ and minilm/")
+        raise NoPublicModels("set QINSPECT_SHARED to the folder of public models, which holds corpus/")
     return Path(os.environ["QINSPECT_SHARED"])
-
-
-def minilm_folder() -> Path:
-    folder = WORK / "minilm"
-    if not (folder / "qdq.onnx").exists():
-        subprocess.run([sys.executable, shared_folder() / "minilm" / "prepare.py", folder], check=True)
-    return folder
 
 
 def time_calls(*calls: Callable[[], object], rounds: int = 7, at_least_s: float = 0.02) -> list[float]:

@@ -1,23 +1,15 @@
 """`fix` against stock Q4_K_M with an importance matrix, by llama-perplexity's KL on text that neither has seen."""
 
-import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
-
-import gguf
-import torch
-import transformers
-from huggingface_hub import hf_hub_download
 
 from benchmarks.gguf_writer import write_gguf
 from benchmarks.language.agreement import _figure, perplexity_commands
 from benchmarks.language.costs import _cpu_s
 from benchmarks.language.subjects import FOLDER, text_file
-from tests.language.models import save_gguf
 
 MOST_CPU_S = 120
 """For SmolLM2-135M. Work that takes no more is done in two minutes, even on one core."""

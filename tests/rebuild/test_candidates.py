@@ -14,7 +14,7 @@ from qinspect.analysis.jobs.candidates import CandidateSearch
 from qinspect.analysis.study.opening import RequestedStudy, resolve
 from qinspect.analysis.tune.repair import costs, rebuilding
 from qinspect.analysis.tune.repair.exploring import explore
-from qinspect.analysis.tune.repair.verify import HELD_OUT
+from qinspect.analysis.tune.repair.verify import HELD_OUT, holding_order
 from qinspect.errors import FileError
 from qinspect.model import judge
 from qinspect.model.measurements import OutputResult
@@ -68,7 +68,7 @@ def test_each_saved_candidate_scores_as_listed_and_replaces_nothing_that_was_rea
         search.save(index, tmp_path / "out" / f"{index}.onnx")
     search.close()
     assert not list(temporary.iterdir())
-    held_out = {name: array[HELD_OUT] for name, array in seen.items()}
+    held_out = {name: array[holding_order(len(array))][HELD_OUT] for name, array in seen.items()}
     for index, candidate in list(enumerate(candidates))[1:]:
         measured = sqnr_db(tmp_path / "out" / f"{index}.onnx", reference, held_out)
         assert measured == pytest.approx(candidate.score.outputs[0].sqnr_db, abs=1)
@@ -187,3 +187,10 @@ def test_the_samples_that_are_asked_for_are_just_enough(tmp_path):
 def test_one_sample_near_a_tie_is_close_by_its_kl(kl, expected):
     (output,) = score(*[4.5] * 8).outputs
     assert is_close_on_few_rows([structs.replace(output, kl=kl)]) == expected
+
+
+@pytest.mark.parametrize("classes", [2, 3, 4, 5, 8])
+def test_classes_that_take_turns_are_all_held_out(classes):
+    order = holding_order(130)
+    assert sorted(order) == list(range(130))
+    assert {index % classes for index in order[HELD_OUT]} == set(range(classes))

@@ -9,7 +9,7 @@ import numpy as np
 
 from qinspect_kernels.compiling import helper, stage
 from qinspect_kernels.formulas import real_value, select
-from qinspect_kernels.lanes import LANES, multiply_add, to_int, wide
+from qinspect_kernels.lanes import LANES, MOST_LANES, multiply_add, to_int, wide
 from qinspect_kernels.layout import CHUNK
 from qinspect_kernels.memory import lane_numbers, load, load_floats, prefetch, repeated, store
 from qinspect_kernels.reductions import count_of, highest, lowest, mask_bits, total
@@ -74,11 +74,11 @@ def add_channels(
     """Add to each channel's minimum and maximum, its signal and noise, and its clipped count.
 
     `ideals` is the chunk's buffer of outputs without error.
-    A channel comes in runs of `inner` values. The arrays hold their figures end to end, each with LANES to spare.
+    A channel comes in runs of `inner` values. The arrays hold their figures end to end, with MOST_LANES to spare.
     With runs of one, lanes are neighbouring channels, and few channels are repeated so that they fill the lanes.
     """
     pitch, at = clipped.size, 0
-    width = pitch - LANES if inner == 1 else channels
+    width = pitch - MOST_LANES if inner == 1 else channels
     channel, left = first // inner % width, inner - first % inner
     while at < count:
         stop = at + (width - channel if inner == 1 else left)

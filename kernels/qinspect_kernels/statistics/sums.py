@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from qinspect_kernels.formulas import sqnr_db
-from qinspect_kernels.lanes import LANES
+from qinspect_kernels.lanes import MOST_LANES
 from qinspect_kernels.layout import aligned_zeros
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.sketch import SAMPLER, merge_samplers, sketch_of
@@ -22,7 +22,7 @@ class ChannelSums:
 
     def __init__(self, count: int) -> None:
         self.count = count
-        pitch = count and count * -(-_NARROWEST_ROW // count) + LANES
+        pitch = count and count * -(-_NARROWEST_ROW // count) + MOST_LANES
         self.extremes = aligned_zeros(2 * pitch, np.float32)
         self.sums = aligned_zeros(2 * pitch, np.float64)
         self.extremes[:pitch] = np.inf
@@ -60,7 +60,7 @@ class ChannelSums:
         return np.where(seen, low, nan), np.where(seen, high, nan), np.where(seen, sqnr, nan), clipped
 
     def _folded(self, figures: Array, kinds: int) -> Array:
-        return figures.reshape(kinds, -1)[:, :-LANES].reshape(kinds, -1, self.count)
+        return figures.reshape(kinds, -1)[:, :-MOST_LANES].reshape(kinds, -1, self.count)
 
 
 _NO_CHANNELS = ChannelSums(0)

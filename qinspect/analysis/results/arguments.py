@@ -17,6 +17,7 @@ def arguments(request: Request) -> dict[str, str]:
     values["--mean"] = pixels.mean and ",".join(map(str, pixels.mean))
     values["--std"] = pixels.std and ",".join(map(str, pixels.std))
     values["--channel-order"] = None if pixels.channel_order == "rgb" else pixels.channel_order
+    values["--score"] = None if request.score == Request.score or callable(request.score) else request.score
     return {
         flag: str(value) if isinstance(value, str | Path | int) else flag.removeprefix("--").upper()
         for flag, value in values.items()

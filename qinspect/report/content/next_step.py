@@ -110,5 +110,7 @@ def _missing(inspection: Inspection) -> list[str]:
 def _command(verb: str, inspection: Inspection, more: list[str], without: tuple[str, ...] = ()) -> str:
     """The command on the same model, with the options that opened it."""
     model = f"./{inspection.model}" if inspection.model.startswith("-") else inspection.model
+    if verb != "fix" and "--rank" not in more:
+        without = (*without, "--score")
     given = {flag: value for flag, value in inspection.provenance.arguments.items() if flag not in (*without, *more)}
     return shlex.join(["qinspect", verb, model, *(word for pair in given.items() for word in pair), *more])

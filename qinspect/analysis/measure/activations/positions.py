@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from qinspect.model.graph import Values
 from qinspect_kernels.number_types import Array
 

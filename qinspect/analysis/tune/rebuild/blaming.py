@@ -29,7 +29,7 @@ def measured_losses(noises: Mapping[Site, float], loss_of: Callable[[Stretch], f
             break
         del losses[worst]
         losses |= {half: loss_of(half) for half in _cut(worst, 2)}
-    parts = {}
+    parts: dict[Site, float] = {}
     for stretch, loss in losses.items():
         total = sum(noises[site] for site in stretch) or 1
         parts |= {site: loss * noises[site] / total for site in stretch}

@@ -22,7 +22,7 @@ from qinspect.analysis.tune.repair.plan import Plan
 from qinspect.analysis.tune.repair.rebuilding import UNCHECKED_INPUTS, has_unchecked_inputs, why_no_rebuild
 from qinspect.analysis.tune.repair.retuning import can_retune
 from qinspect.analysis.tune.repair.trials import Trials, observe, open_float_model
-from qinspect.analysis.tune.repair.verify import HELD_OUT, verify
+from qinspect.analysis.tune.repair.verify import HELD_OUT, holding_order, verify
 from qinspect.analysis.tune.repair.wrong_weights import restore_weights
 from qinspect.analysis.tune.switchboard import can_switch, describe_unswitchable
 from qinspect.errors import FileError, RunError
@@ -189,9 +189,9 @@ def _split(graph: Graph, offered: Iterator[Batch]) -> tuple[list[Batch], list[Ba
     batches += islice(offered, max(2 * HELD_OUT.step - len(batches), 0))
     if len(batches) < 2:
         raise FileError(graph.path, "fix needs at least two batches of inputs: one to search on, and one to verify on")
-    held_out = batches[HELD_OUT]
-    del batches[HELD_OUT]
-    return batches, held_out
+    held_out = set(holding_order(len(batches))[HELD_OUT])
+    searched = [batch for index, batch in enumerate(batches) if index not in held_out]
+    return searched, [batches[index] for index in sorted(held_out)]
 
 
 def _samples(batches: Iterable[Batch]) -> int:

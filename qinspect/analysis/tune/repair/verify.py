@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import random
+from itertools import chain
 from collections.abc import Sequence
 
 from qinspect.analysis.tune.repair.costs import Costs
@@ -23,7 +25,16 @@ from qinspect.model.setbacks import (
 )
 
 HELD_OUT = slice(1, None, 4)
-"""The batches that the search does not use."""
+"""The batches that the search does not use, once they are in `holding_order`."""
+
+
+def holding_order(count: int) -> list[int]:
+    """The batches' indices, with each four shuffled, so that data whose classes take turns is held out fairly."""
+    chance = random.Random(0)
+    size = HELD_OUT.step
+    whole = count - count % size
+    shuffled = (chance.sample(range(start, start + size), size) for start in range(0, whole, size))
+    return [*chain.from_iterable(shuffled), *range(whole, count)]
 
 
 def verify(
