@@ -1,11 +1,12 @@
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
 
-import pickle
 import numpy as np
 import pytest
+
 from qinspect_kernels.grids import AffineGrid
 from qinspect_kernels.number_types import NUMBER_TYPES
 from qinspect_kernels.statistics import Meter

@@ -118,7 +118,7 @@ def gguf_keys(config):
         }
     head = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     rope = config.rope_parameters.get("full_attention", config.rope_parameters)
-    keys |= {"attention.key_length": head, "attention.value_length": head, "rope.freq_base": rope["rope_theta"]}
+    keys |= {"attention.key_length": head, "attention.value_length": head, "rope.freq_base": float(rope["rope_theta"])}
     keys["rope.dimension_count"] = int(head * rope.get("partial_rotary_factor", 1))
     if rope["rope_type"] in ("linear", "yarn"):
         keys |= {"rope.scaling.type": rope["rope_type"], "rope.scaling.factor": rope["factor"]}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import random
-from itertools import chain
 from collections.abc import Sequence
+from itertools import chain
 
 from qinspect.analysis.tune.repair.costs import Costs
 from qinspect.analysis.tune.repair.plan import Plan
