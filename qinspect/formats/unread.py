@@ -1,6 +1,7 @@
-"""Signs of quantization that a reader has not turned into a quantizer, so that `Graph.unread` can name them."""
+"""Gathers what a reader has not turned into a quantizer, and words it for `Graph.unread`."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from math import log2
 from pathlib import Path
@@ -23,6 +24,29 @@ _MOST_STEPS = 6
 """After a Round: add the zero point, clamp, cast to codes and back, subtract the zero point, and multiply."""
 
 
+class NotRead(Exception):
+    """Something is quantized in a way that its reader does not know. The message completes "not read, as ..."."""
+
+
+class Unread:
+    """The tensors and layers of one model that were not read, by the reason."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def add(self, name: str, reason: str | NotRead, state: str = "not read") -> None:
+        self._names[f"{state}, as {reason}"][name] = None
+
+    def sentences(self, graph: Graph) -> tuple[str, ...]:
+        """A sentence for each reason, once the graph has been searched for quantizing that has no quantizer."""
+        named = {name for names in self._names.values() for name in names}
+        for name in _decoded(graph, named):
+            self.add(name, "the codes become floats with no quantizer that qinspect knows")
+        for name in _rounded(graph, named):
+            self.add(name, "plain operators do the quantizing")
+        return tuple(f"{listed(list(names))}: {phrase}" for phrase, names in self._names.items())
+
+
 def looks_quantized(op: str) -> bool:
     """Whether an operator's name says that it quantizes, or computes on codes."""
     return _QUANTIZED_OPERATOR.search(op) is not None
@@ -42,19 +66,6 @@ def may_be_codes(storage: str, count: int, load: Callable[[], Array]) -> bool:
         return False
     values = load()
     return bool(values.min() < 0 or values.max() > 1)
-
-
-def unread_parts(graph: Graph, named: Collection[str]) -> tuple[str, ...]:
-    """A sentence for each way in which the graph quantizes without a quantizer.
-
-    `named` has the tensors and layers that the reader has already named as not read.
-    """
-    kinds = {
-        "not read, as the codes become floats with no quantizer that qinspect knows": _decoded(graph, named),
-        "not read, as plain operators do the quantizing": _rounded(graph, named),
-    }
-    found = {reason: list(dict.fromkeys(names)) for reason, names in kinds.items()}
-    return tuple(f"{listed(names)}: {reason}" for reason, names in found.items() if names)
 
 
 def _decoded(graph: Graph, named: Collection[str]) -> Iterator[str]:

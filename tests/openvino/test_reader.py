@@ -95,8 +95,8 @@ def test_what_cannot_be_read_is_named(tmp_path):
     graph = save(tmp_path, [named(ops.fake_quantize(x, low, high, low, high, 256), "moving") + table], [x])
     assert not graph.quantized
     assert sorted(graph.unread) == [
-        "The parameters of FakeQuantize moving are not constant.",
-        "indices holds u4 codes, but has no constant scale.",
+        "indices: not read, as its u4 codes have no constant scale",
+        "moving: FakeQuantize was not read, as its parameters are not constants",
     ]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from qinspect.formats.executorch.network import IN_A_DATA_FILE, MethodBuilder
 from qinspect.formats.executorch.program import Call, Program, Stored
 from qinspect.formats.flatbuffer import Damaged, item
-from qinspect.formats.unread import looks_quantized
+from qinspect.formats.unread import NotRead, looks_quantized
 from qinspect.model.graph import Kind
 from qinspect.model.quantizers import Affine, Dynamic
 from qinspect_kernels.number_types import NUMBER_TYPES, Array, NumberType
@@ -30,10 +30,6 @@ _INTEGER_TYPES = {(each.qmin, each.qmax): each for each in reversed(NUMBER_TYPES
 _EMBEDDING_BITS = {"embedding_byte": 8, "embedding_4bit": 4, "embedding_2bit": 2}
 
 
-class _NotRead(Exception):
-    """A call is quantized in a way that this reader does not know. The message gives the way."""
-
-
 class Kernel:
     """One call, whose last argument is what it returns."""
 
@@ -49,8 +45,8 @@ class Kernel:
     def read(self) -> None:
         try:
             self._read()
-        except _NotRead as cause:
-            self._builder.network.unread[str(cause)].append(self._name)
+        except NotRead as cause:
+            self._builder.network.unread.add(self._name, cause)
             self._plain("other")
 
     def _read(self) -> None:
@@ -62,7 +58,7 @@ class Kernel:
         elif is_known and self._op in _EMBEDDING_BITS:
             self._embedding(_EMBEDDING_BITS[self._op])
         elif looks_quantized(self._call.name) and not self._op.startswith("choose_qparams"):
-            raise _NotRead(f"qinspect does not know {self._call.name}")
+            raise NotRead(f"qinspect does not know {self._call.name}")
         else:
             self._plain(_KINDS.get(self._op, "other"))
 
@@ -83,7 +79,7 @@ class Kernel:
     def _stored(self, position: int) -> Stored:
         stored = self._method.stored(self._argument(position))
         if stored.is_external:
-            raise _NotRead(IN_A_DATA_FILE)
+            raise NotRead(IN_A_DATA_FILE)
         return stored
 
     def _parameter(self, position: int) -> Array | None:
@@ -102,7 +98,7 @@ class Kernel:
         """The type whose ends are this argument and the next or, if there is none, that of the stored codes."""
         qmin, qmax = (self._method.number(self._argument(each)) for each in (position, position + 1))
         if storage not in NUMBER_TYPES:
-            raise _NotRead("qinspect does not know the type of the codes")
+            raise NotRead("qinspect does not know the type of the codes")
         stored = NUMBER_TYPES[storage]
         return _INTEGER_TYPES.get((qmin, qmax), stored) if stored.is_integer else stored
 
@@ -118,7 +114,7 @@ class Kernel:
     def _quantizer(self, storage: str) -> Affine | Dynamic:
         has_axis = self._op.endswith("per_channel")
         if not (has_axis or self._op.endswith(("per_tensor", "per_token"))):
-            raise _NotRead(f"qinspect does not know {self._call.name}")
+            raise NotRead(f"qinspect does not know {self._call.name}")
         dtype = self._type(3 + has_axis, storage)
         axis = int(self._method.number(self._argument(3)) or 0) if has_axis else None
         return self._affine(dtype, axis=axis) or Dynamic(dtype, "tensor" if self._op.endswith("tensor") else "axis")
@@ -140,7 +136,7 @@ class Kernel:
         else:
             tensor = self._builder.read(self._argument(0))
             if not isinstance(tensor.quantizer, Dynamic):
-                raise _NotRead("the parameters are not constants")
+                raise NotRead("the parameters are not constants")
         self._builder.values[item(self._results, 0, "result")] = tensor
 
     def _embedding(self, bits: int) -> None:
@@ -148,7 +144,7 @@ class Kernel:
         stored = self._stored(0)
         quantizer = self._affine(self._type(3, stored.storage if bits == 8 else f"int{bits}"))
         if stored.load is None or quantizer is None:
-            raise _NotRead("the parameters are not constants")
+            raise NotRead("the parameters are not constants")
         if len(stored.sizes) != 2 or stored.storage not in (("int8", "uint8") if bits == 8 else ("uint8",)):
             raise Damaged(f"the table of {self._name} is not a matrix of bytes")
         rows = stored.sizes[0]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from qinspect.formats.executorch.program import Method
+from qinspect.formats.unread import Unread
 from qinspect.model.graph import Kind, Layer, Tensor, unique_name
 from qinspect.model.quantizers import Affine, Quantizer, same_quantizer
 from qinspect.model.sizes import shape_of
@@ -21,8 +22,7 @@ class Network:
     tensors: list[Tensor] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
-    unread: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """Layers' names, by the reason why they were not read."""
+    unread: Unread = field(default_factory=Unread)
 
 
 class MethodBuilder:

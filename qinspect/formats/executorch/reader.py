@@ -12,10 +12,9 @@ from qinspect.formats.executorch.program import Call, Program
 from qinspect.formats.flatbuffer import Damaged, refusing_damage
 from qinspect.formats.interface import interface_values
 from qinspect.formats.limits import check_constants
-from qinspect.formats.unread import compiled_error, unread_parts
+from qinspect.formats.unread import compiled_error
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.metadata import Metadata
-from qinspect.wording import listed
 
 _Ends = tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
 
@@ -35,10 +34,8 @@ def read(path: Path) -> Graph:
     if compiled and not any(tensor.is_constant for tensor in graph.quantized.values()):
         raise compiled_error(path, "one backend", compiled[0], "delegate")
     check_constants(graph)
-    named = {name for names in network.unread.values() for name in names}
-    unread = [f"{listed([*dict.fromkeys(names)])}: not read, as {reason}" for reason, names in network.unread.items()]
     metadata = Metadata(values=interface_values(inputs, outputs))
-    return replace(graph, unread=(*unread, *unread_parts(graph, named)), metadata=metadata)
+    return replace(graph, unread=network.unread.sentences(graph), metadata=metadata)
 
 
 def _add_method(builder: MethodBuilder, program: Program, compiled: list[str]) -> _Ends:
@@ -61,4 +58,4 @@ def _add_compiled(builder: MethodBuilder, call: Call) -> None:
     results = [index for index in arguments if index not in builder.values and not builder.method.stored(index).load]
     inputs = [builder.read(index) for index in arguments if index not in results]
     builder.layer(name, call.name, "other", inputs, [builder.write(index, name) for index in results])
-    builder.network.unread["the layers are compiled into a delegate"].append(name)
+    builder.network.unread.add(name, "the layers are compiled into a delegate")

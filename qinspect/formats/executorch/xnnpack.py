@@ -154,7 +154,7 @@ class _Delegate:
         if not key:
             return self._data.part(entry.scalar(0, "<Q"), entry.scalar(1, "<Q"))
         if key not in self._program.named:
-            self._builder.network.unread[IN_A_DATA_FILE].append(layer)
+            self._builder.network.unread.add(layer, IN_A_DATA_FILE)
         return self._program.named.get(key)
 
     def _loader(self, span: Span, value: _Value) -> Callable[[], Array]:
@@ -173,7 +173,7 @@ class _Delegate:
         if table is None:
             return None
         if value.storage not in NUMBER_TYPES or value.scheme not in range(_PER_CHANNEL, _PER_GROUP + 1):
-            self._builder.network.unread["qinspect does not know the scheme"].append(layer)
+            self._builder.network.unread.add(layer, "qinspect does not know the scheme")
             return None
         dtype = NUMBER_TYPES[value.storage]
         if value.scheme == _PER_TOKEN:

@@ -15,6 +15,7 @@ from qinspect.formats.onnx.constants import Constant, Constants, attributes, sto
 from qinspect.formats.onnx.protos import (
     opset_of,
 )
+from qinspect.formats.unread import Unread
 from qinspect.model.graph import Kind, Layer, Tensor, unique_name
 from qinspect.model.quantizers import Affine, Quantizer, same_quantizer
 from qinspect.model.sizes import Shape, shape_of
@@ -60,8 +61,7 @@ class Builder:
         self.constants = Constants(path)
         self.tensors: list[Tensor] = []
         self.layers: list[Layer] = []
-        self.unread: dict[str, list[str]] = defaultdict(list)
-        """Node names, by the reason why they were not read."""
+        self.unread = Unread()
         self.scope = ""
         self.types: dict[str, ValueInfoProto] = {}
         self.producers: dict[str, Node] = {}

@@ -13,14 +13,11 @@ from qinspect.formats.onnx.builder import Builder, Node
 from qinspect.formats.onnx.constants import Constant, attributes
 from qinspect.formats.onnx.float_operators import meaning, product
 from qinspect.formats.onnx.qdq import affine
+from qinspect.formats.unread import NotRead
 from qinspect.model.graph import Tensor
 from qinspect.model.quantizers import Affine, Dynamic
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 from qinspect_kernels.unpack import unpack_bits
-
-
-class NotRead(Exception):
-    """A node is quantized in a way that this reader does not know. The message gives the way."""
 
 
 class Operand(NamedTuple):
@@ -212,7 +209,7 @@ def matmul_n_bits(builder: Builder, node: Node) -> bool:
     weights = builder.weights(node.inputs[1], codes, quantizer)
     inputs = [builder.edge(node.inputs[0]), weights, builder.edge(node.input(5))]
     if node.input(4):
-        builder.unread["has reordered groups (g_idx), so its weights' values may be misread"].append(packed.name)
+        builder.unread.add(packed.name, "its groups are reordered by a g_idx", "may be misread")
     builder.layer(
         node, "other" if node.input(4) else "dense", inputs, [builder.new_edge(node.outputs[0])], weight_layout="OI"
     )

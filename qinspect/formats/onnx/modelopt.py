@@ -11,7 +11,7 @@ import numpy as np
 from qinspect.formats.onnx import qdq
 from qinspect.formats.onnx.builder import Builder, Node
 from qinspect.formats.onnx.constants import attributes
-from qinspect.formats.onnx.integer_operators import NotRead
+from qinspect.formats.unread import NotRead
 from qinspect.model.quantizers import Affine, Dynamic
 from qinspect_kernels.number_types import NUMBER_TYPES
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from qinspect.formats.onnx.builder import Builder, Node
 from qinspect.formats.onnx.constants import Constant, attributes
-from qinspect.formats.onnx.integer_operators import NotRead
 from qinspect.formats.onnx.qdq import affine
+from qinspect.formats.unread import NotRead
 from qinspect.model.graph import Tensor
 from qinspect.model.quantizers import Affine, table_type
 from qinspect_kernels.number_types import NUMBER_TYPES, Array

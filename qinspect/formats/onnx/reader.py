@@ -20,11 +20,10 @@ from qinspect.formats.onnx.parsing import parse
 from qinspect.formats.onnx.protos import fed_inputs
 from qinspect.formats.onnx.shapes import with_shapes
 from qinspect.formats.onnx.versions import opset_mismatches
-from qinspect.formats.unread import compiled_error, looks_quantized, unread_parts
+from qinspect.formats.unread import NotRead, compiled_error, looks_quantized
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.metadata import Metadata
 from qinspect.model.quantizers import Affine
-from qinspect.wording import listed
 
 _READERS = qdq.READERS | integer_operators.READERS | packed_weights.READERS | modelopt.READERS
 _DAMAGE = (ArithmeticError, ValueError, TypeError, LookupError, AttributeError, AssertionError, StopIteration)
@@ -50,11 +49,9 @@ def graph_of(path: Path, builder: Builder) -> Graph:
     layers = tuple(builder.layers)
     graph = Graph(path, "onnx", "onnxruntime", tensors, layers, inputs, outputs, files, source=builder.source)
     check_constants(graph)
-    unread = tuple(f"{listed(names)}: {reason}" for reason, names in builder.unread.items())
-    named = {name for names in builder.unread.values() for name in names}
     return replace(
         graph,
-        unread=unread + unread_parts(graph, named),
+        unread=builder.unread.sentences(graph),
         metadata=_metadata(builder, graph),
         opset_mismatches=tuple(opset_mismatches(builder)),
     )
@@ -112,8 +109,8 @@ def _read_graph(builder: Builder, graph: GraphProto) -> tuple[Tensor, ...]:
             continue
         try:
             _read_node(builder, node)
-        except integer_operators.NotRead as cause:
-            builder.unread[f"{node.op} was not read, as {cause}"].append(node.proto.name or node.outputs[0])
+        except NotRead as cause:
+            builder.unread.add(node.proto.name or node.outputs[0], cause, f"{node.op} was not read")
             _read_plain(builder, node)
     return inputs
 
@@ -122,9 +119,9 @@ def _read_node(builder: Builder, node: Node) -> None:
     """Add a node's tensors and layers. Raises NotRead, having added no layer, if it is quantized in an unknown way."""
     if node.op in _READERS:
         if not _READERS[node.op](builder, node):
-            raise integer_operators.NotRead("its parameters are not constants")
+            raise NotRead("its parameters are not constants")
     elif looks_quantized(node.op) or (node.proto.domain and _has_quantizing_attribute(node)):
-        raise integer_operators.NotRead("qinspect does not know it")
+        raise NotRead("qinspect does not know it")
     else:
         _read_plain(builder, node)
 

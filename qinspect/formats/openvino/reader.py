@@ -20,12 +20,11 @@ from qinspect.formats.openvino.constants import FOLDABLE, Constant, Weights, com
 from qinspect.formats.openvino.document import BODY_TAGS, MALFORMED, Node, Port, nodes_of, parse, port_names
 from qinspect.formats.openvino.element_types import ELEMENT_TYPES, element_types_of, saving_version
 from qinspect.formats.openvino.operators import layer_of
-from qinspect.formats.unread import looks_quantized, may_be_codes, unread_parts
+from qinspect.formats.unread import Unread, looks_quantized, may_be_codes
 from qinspect.model.graph import Graph, Layer, Role, Tensor, unique_name
 from qinspect.model.metadata import Metadata
 from qinspect.model.quantizers import Affine, FakeRange
 from qinspect.model.sizes import MAX_RANK, Shape, parse_size, shape_of
-from qinspect.wording import listed
 from qinspect_kernels.number_types import NUMBER_TYPES
 
 MAX_NESTING = 32
@@ -75,8 +74,7 @@ class _Reader:
         self.at_port: dict[Port, Tensor] = {}
         self.tensors: list[Tensor] = []
         self.layers: list[Layer] = []
-        self.unread: dict[str, str] = {}
-        """A sentence, by the name of the layer that was not read."""
+        self.unread = Unread()
         self.quantized_names: set[str] = set()
         self.output_names: dict[Port, list[str]] = {}
         self.scopes: list[str] = []
@@ -90,13 +88,11 @@ class _Reader:
             files=self.files, source=self.source,
         )  # fmt: skip
         check_constants(graph)
-        if self.split_constants() and saving_version(self.source.net) is None:
-            names = listed(self.split_constants())
-            self.unread[names] = f"{names}: may be misread, as the file does not say which layout of u3 and u6 it has"
-        unread = (*self.unread.values(), *unread_parts(graph, self.unread))
-        return replace(
-            graph, unread=unread, metadata=Metadata(values=self.settings() | interface_values(inputs, outputs))
-        )
+        if saving_version(self.source.net) is None:
+            for name in self.split_constants():
+                self.unread.add(name, "the file does not say which layout of u3 and u6 it has", "may be misread")
+        metadata = Metadata(values=self.settings() | interface_values(inputs, outputs))
+        return replace(graph, unread=self.unread.sentences(graph), metadata=metadata)
 
     def split_constants(self) -> list[str]:
         """The names of the Const layers that were read in the older layout of u3 and u6."""
@@ -158,9 +154,9 @@ class _Reader:
         for tag in BODY_TAGS.get(node.type, ()):
             self.subgraph(node, tag)
         if node.type == "Const" and node.data["element_type"] != "string":
-            self.unread[node.name] = f"{node.name} has the unknown element type {node.data['element_type']}."
+            self.unread.add(node.name, f"qinspect does not know the element type {node.data['element_type']}")
         elif node.type not in _QUANTIZERS and looks_quantized(node.type):
-            self.unread[node.name] = f"{node.name} is a {node.type}, which qinspect does not know."
+            self.unread.add(node.name, "qinspect does not know it", f"{node.type} was not read")
         self.layer(node)
 
     def subgraph(self, node: Node, tag: str) -> None:
@@ -194,8 +190,8 @@ class _Reader:
         """Read a FakeQuantize or FakeConvert, if its parameters are constants."""
         parameters = self.constant_inputs(node.inputs[1:])
         if parameters is None or node.data.get("auto_broadcast", "").lower() == "pdpd":
-            cause = "are not constant" if parameters is None else "use PDPD broadcasting"
-            self.unread[node.name] = f"The parameters of {node.type} {node.name} {cause}."
+            cause = "are not constants" if parameters is None else "use PDPD broadcasting"
+            self.unread.add(node.name, f"its parameters {cause}", f"{node.type} was not read")
             return False
         self.allowance.take(sum(prod(each.shape) for each in parameters))
         quantizer = _fake_range(node, parameters) if node.type == "FakeQuantize" else _fake_convert(node, parameters)
@@ -243,7 +239,7 @@ class _Reader:
         if stored.node.type == "Const":
             name, *aliases = _constant_names(constant)
             if _has_bare_codes(constant):
-                self.unread[name] = f"{stored.node.name} holds {stored.element.name} codes, but has no constant scale."
+                self.unread.add(name, f"its {stored.element.name} codes have no constant scale")
             return self.add(port, name, shape_of(*constant.shape), storage=constant.element.storage, role=role,
                             load=constant.load, aliases=tuple(aliases))  # fmt: skip
         if node.type == "Convert":

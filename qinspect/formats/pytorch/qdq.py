@@ -10,6 +10,7 @@ import numpy as np
 from qinspect.formats.pytorch.builder import Builder
 from qinspect.formats.pytorch.program import Program, Value
 from qinspect.formats.pytorch.quantizing import Choice, Rounding, choice_of
+from qinspect.formats.unread import NotRead
 from qinspect.model.graph import Layer, Role, Tensor
 from qinspect.model.kept_weight import KeptWeight
 from qinspect.model.quantizers import Affine, Dynamic, Quantizer, same_quantizer
@@ -17,10 +18,6 @@ from qinspect.model.sizes import Shape, shape_of
 from qinspect_kernels.number_types import NUMBER_TYPES, Array, NumberType
 
 _BY_RANGE = {(each.qmin, each.qmax): each for each in reversed(NUMBER_TYPES.values()) if each.is_integer}
-
-
-class NotRead(Exception):
-    """The node is quantized in a way that a Graph cannot state. The message completes "not read, as ..."."""
 
 
 def read_rounding(builder: Builder, rounding: Rounding) -> None:

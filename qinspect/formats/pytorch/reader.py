@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,12 +14,11 @@ from qinspect.formats.pytorch.archive import Archive
 from qinspect.formats.pytorch.builder import Builder
 from qinspect.formats.pytorch.operators import meaning, overwritten
 from qinspect.formats.pytorch.program import Node, Program
-from qinspect.formats.pytorch.qdq import NotRead, read_rounding
+from qinspect.formats.pytorch.qdq import read_rounding
 from qinspect.formats.pytorch.quantizing import rounding_of
-from qinspect.formats.unread import compiled_error, looks_quantized, unread_parts
+from qinspect.formats.unread import NotRead, Unread, compiled_error, looks_quantized
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.metadata import Metadata
-from qinspect.wording import listed
 
 _DAMAGE = (ArithmeticError, ValueError, TypeError, LookupError, AttributeError, RecursionError)
 """What reading raises when a field is absent or makes no sense."""
@@ -47,9 +45,7 @@ def read(path: Path) -> Graph:
         path, "pytorch", "pytorch", tensors, layers, inputs, outputs, source=builder.source, metadata=metadata
     )
     check_constants(graph)
-    sentences = tuple(f"{listed(list(dict.fromkeys(names)))}: {reason}" for reason, names in unread.items())
-    named = {name for names in unread.values() for name in names}
-    return replace(graph, unread=sentences + unread_parts(graph, named))
+    return replace(graph, unread=unread.sentences(graph))
 
 
 def _repeated_values(program: Program) -> int:
@@ -57,9 +53,9 @@ def _repeated_values(program: Program) -> int:
     return max((stored.load().size for stored in program.stored.values()), default=0)
 
 
-def _read_nodes(builder: Builder) -> dict[str, list[str]]:
-    """Add each node's tensors and layers. Returns the names of those that were not read, by the reason."""
-    unread = defaultdict(list)
+def _read_nodes(builder: Builder) -> Unread:
+    """Add each node's tensors and layers. Returns those that were not read."""
+    unread = Unread()
     builder.overwritten = overwritten(builder.program)
     for node in builder.program.nodes:
         if node.op == "executorch_call_delegate":
@@ -70,21 +66,21 @@ def _read_nodes(builder: Builder) -> dict[str, list[str]]:
             except NotRead as cause:
                 stored = builder.program.stored.get(rounding.source)
                 name = stored.name if stored else builder.tensor(rounding.source).name
-                unread[f"not read, as {cause}"].append(name)
+                unread.add(name, cause)
                 _read_plain(builder, node, name)
         elif node.is_added:
             _read_plain(builder, node, builder.tensor(node.reads[0]).name)
         elif node in builder.layer_names:
             if looks_quantized(node.target) or node.op.endswith("pack_mm"):
-                unread[f"{node.op} was not read, as qinspect does not know it"].append(builder.layer_names[node])
+                unread.add(builder.layer_names[node], "qinspect does not know it", f"{node.op} was not read")
             _read_plain(builder, node, builder.layer_names[node])
         else:  # it computes a size or a quantizer's parameters, or it asserts something
             for value in filter(builder.program.types.__contains__, node.results):
                 builder.by_value[value] = builder.activation(value, value)
                 reads = tuple(builder.tensor(name) for name in node.reads if name in builder.program.types)
                 builder.layers.append(Layer(value, node.op, "other", reads, (builder.by_value[value],)))
-    if hidden := [str(target) for target in builder.program.hidden if looks_quantized(str(target))]:
-        unread["not read, as it is inside a branch or a loop"] = hidden
+    for target in filter(looks_quantized, map(str, builder.program.hidden)):
+        unread.add(target, "it is inside a branch or a loop")
     return unread
 
 

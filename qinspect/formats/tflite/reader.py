@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import mmap
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,11 +27,10 @@ from qinspect.formats.tflite.schema import (
     SubgraphField,
     TensorMapField,
 )
-from qinspect.formats.tflite.tensors import Entry, Unreadable
-from qinspect.formats.unread import compiled_error, looks_quantized, unread_parts
+from qinspect.formats.tflite.tensors import Entry
+from qinspect.formats.unread import NotRead, Unread, compiled_error, looks_quantized
 from qinspect.model.graph import Graph, Layer, Role, Tensor, unique_name
 from qinspect.model.metadata import Metadata
-from qinspect.wording import listed
 from qinspect_kernels.number_types import Array
 
 _CONVERTER_SUFFIX = re.compile(r"_(u?int8|int16|quantized)$")
@@ -66,7 +64,7 @@ class _Model:
     layers: list[Layer] = field(default_factory=list)
     operators: list[Layer] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
-    unread: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    unread: Unread = field(default_factory=Unread)
 
 
 def read(path: Path) -> Graph:
@@ -89,12 +87,8 @@ def read(path: Path) -> Graph:
             raise compiled_error(path, _COMPILED[layer.op], layer.op.removeprefix("CUSTOM "))
     graph = Graph(path, "tflite", "litert", tuple(model.tensors), tuple(model.layers), *ends[0])
     check_constants(graph)
-    named = {name for names in model.unread.values() for name in names}
-    unread = tuple(f"{listed(names, 1)}: not read, as {reason}" for reason, names in model.unread.items())
     metadata = Metadata(values=interface_values(graph.inputs, graph.outputs))
-    return replace(
-        graph, unread=unread + unread_parts(graph, named), metadata=metadata, operators=tuple(model.operators)
-    )
+    return replace(graph, unread=model.unread.sentences(graph), metadata=metadata, operators=tuple(model.operators))
 
 
 def location(key: str) -> tuple[int, int]:
@@ -138,9 +132,9 @@ def _add_subgraph(model: _Model, number: int, table: Table) -> tuple[tuple[Tenso
         name = unique_name(f"{entry.name}#{index}" if entry.name in model.names else entry.name, model.names)
         try:
             quantizer = entry.quantizer(entries)
-        except Unreadable as reason:
+        except NotRead as reason:
             quantizer = None
-            model.unread[str(reason)].append(name)
+            model.unread.add(name, reason)
         role: Role = "activation" if entry.load is None else "bias" if index in biases else "weight"
         others = tuple(dict.fromkeys(alias for alias in aliases[index] if alias and alias != name))
         tensors.append(
@@ -161,9 +155,9 @@ def _add_subgraph(model: _Model, number: int, table: Table) -> tuple[tuple[Tenso
             if operator.outputs[0] not in returned:
                 continue
         if operator.op == "FAKE_QUANT":
-            model.unread["FAKE_QUANT is an operator for training"].append(layer.name)
+            model.unread.add(layer.name, "FAKE_QUANT is an operator for training")
         elif operator.op.startswith("CUSTOM ") and looks_quantized(operator.op.removeprefix("CUSTOM ")):
-            model.unread[f"qinspect does not know {operator.op}"].append(layer.name)
+            model.unread.add(layer.name, f"qinspect does not know {operator.op}")
         layers.append(layer)
     in_order = [tensors[index] for index in inputs]
     in_order += [tensor for layer in layers for tensor in (*layer.inputs, *layer.outputs) if tensor is not None]

@@ -13,13 +13,10 @@ from qinspect.formats.flatbuffer import Damaged, Table
 from qinspect.formats.limits import Allowance
 from qinspect.formats.tflite.constants import loader
 from qinspect.formats.tflite.schema import BLOCKWISE, MULTI_AXIS, TYPES, DetailsField, QuantizationField, TensorField
+from qinspect.formats.unread import NotRead
 from qinspect.model.quantizers import Affine
 from qinspect.model.sizes import MAX_RANK, Shape, shape_of
 from qinspect_kernels.number_types import NUMBER_TYPES, Array, NumberType
-
-
-class Unreadable(Exception):
-    """A tensor is quantized in a way that this reader does not know. The message gives the way."""
 
 
 @dataclass
@@ -63,7 +60,7 @@ class Entry:
         return NUMBER_TYPES.get(self.type_name)
 
     def quantizer(self, entries: Sequence[Entry]) -> Affine | None:
-        """The tensor's quantizer, or None if it has none. Raises Unreadable."""
+        """The tensor's quantizer, or None if it has none. Raises NotRead."""
         parameters = self.table.table(TensorField.QUANTIZATION)
         if parameters is None:
             return None
@@ -72,9 +69,9 @@ class Entry:
         if not scheme and (not scale.size or self.type_name.startswith(("float16", "float32", "bool"))):
             return None
         if self.number_type is None:
-            raise Unreadable("the type of its codes is not one that qinspect knows")
+            raise NotRead("the type of its codes is not one that qinspect knows")
         if self.table.scalar(TensorField.EXTERNAL_BUFFER, "<I"):
-            raise Unreadable("its codes are in an external buffer")
+            raise NotRead("its codes are in an external buffer")
         if scheme:
             return self._detailed(self.number_type, scheme, parameters.table(QuantizationField.DETAILS), entries)
         zero_point = parameters.array(QuantizationField.ZERO_POINT, np.int64)
@@ -86,7 +83,7 @@ class Entry:
     def _detailed(self, dtype: NumberType, scheme: int, details: Table | None, entries: Sequence[Entry]) -> Affine:
         """The schemes whose scales and zero points are tensors of their own."""
         if details is None or scheme not in (BLOCKWISE, MULTI_AXIS) or not self.sizes:
-            raise Unreadable("its quantization scheme is not one that qinspect knows")
+            raise NotRead("its quantization scheme is not one that qinspect knows")
         block_size = details.scalar(DetailsField.BLOCK_SIZE, "<i")
         dimensions = details.integers(DetailsField.DIMENSIONS)
         scale = self._parameter(details.scalar(DetailsField.SCALES, "<i"), entries).astype(np.float32)
@@ -99,7 +96,7 @@ class Entry:
             block_size = dimensions[-1]
             dimensions = ()
         if scheme == MULTI_AXIS or dimensions or block_size <= 0:
-            raise Unreadable("its blocks do not run along its last axis alone")
+            raise NotRead("its blocks do not run along its last axis alone")
         shape = [*self.sizes[:-1], -(-self.sizes[-1] // block_size)]
         return Affine(dtype, _shaped(scale, shape), _shaped(zero_point, shape), len(shape) - 1, block_size)
 
@@ -108,7 +105,7 @@ class Entry:
             raise Damaged(f"the parameters of {self.name!r} are in tensor {index}, and there are {len(entries)}")
         load = entries[index].load
         if load is None or entries[index].type_name.startswith("complex"):
-            raise Unreadable("its parameters are not constants in this file")
+            raise NotRead("its parameters are not constants in this file")
         self.allowance.take(math.prod(entries[index].sizes))
         return load()
 
