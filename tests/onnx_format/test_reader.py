@@ -1,6 +1,7 @@
 import csv
 import os
 import random
+import re
 
 import ml_dtypes
 import numpy as np
@@ -86,17 +87,43 @@ def test_a_wrong_axis_survives_reading(tmp_path):
     assert "4 values, but axis 1 of [4, 8] has 8" in str(tensor.misfit)
 
 
-def test_dynamic_quantization_finds_the_weight_scale_after_the_product(tmp_path):
-    text = """m (float[1, 3] x) => (float[1, 2] y) {
-        q, s, z = DynamicQuantizeLinear(x)
-        both = Mul(s, sw)
-        acc = MatMulInteger(q, w, z)
-        real = Cast<to = 1>(acc)
-        y = Mul(real, both)
-    }"""
-    graph = formats.read(save(tmp_path / "m.onnx", text, w=np.ones((3, 2), "i1"), sw=np.float32([0.5, 2])))
-    assert isinstance(graph.quantized["x"].quantizer, Dynamic)
-    assert graph.quantized["w"].reals().tolist() == [[0.5, 2]] * 3
+DYNAMIC = "q, s, z = DynamicQuantizeLinear(x) sums = MatMulInteger(q, w, z)"
+STATIC = "q = QuantizeLinear(x, sx, zx) sums = MatMulInteger(q, w, zx)"
+
+
+def scaled_product(path, body):
+    sw = np.float32([0.5, 2])
+    constants = {"w": np.ones((3, 2), "i1"), "sw": sw, "sx": np.float32(0.25), "sxw": sw / 4, "zx": np.uint8(0)}
+    constants |= {"b": np.zeros(2, "i4"), "gain": np.float32(1)}
+    used = {name: values for name, values in constants.items() if name in re.findall(r"\w+", body)}
+    return save(path, f"m (float[1, 3] x) => (float[1, 2] y) {{ {body} }}", **used)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{DYNAMIC} f = Cast<to = 1>(sums) both = Mul(s, sw) y = Mul(f, both)",
+        f"{DYNAMIC} f = Cast<to = 1>(sums) both = Mul(s, sw) p = Mul(f, both) y = Mul(p, gain)",
+        f"{DYNAMIC} f = Cast<to = 1>(sums) p = Mul(f, s) y = Mul(p, sw)",
+        f"{DYNAMIC} f = Cast<to = 1>(sums) p = Mul(sw, f) y = Mul(p, s)",
+        f"{STATIC} f = Cast<to = 1>(sums) both = Mul(sw, sx) y = Mul(f, both)",
+        f"{STATIC} f = Cast<to = 1>(sums) p = Mul(f, sw) y = Mul(p, sx)",
+        f"{STATIC} f = Cast<to = 1>(sums) p = Mul(f, sxw) y = Mul(p, gain)",
+        f"{STATIC} biased = Add(sums, b) f = Cast<to = 1>(biased) y = Mul(f, sxw)",
+        f"{STATIC} y = DequantizeLinear(sums, sxw)",
+    ],
+)
+def test_the_weights_scale_is_found_after_an_integer_product(tmp_path, body):
+    path = scaled_product(tmp_path / "m.onnx", body)
+    graph = formats.read(path)
+    assert isinstance(graph.quantized["x"].quantizer, Dynamic) == body.startswith(DYNAMIC) and not graph.unread
+    first_row = run(path, {"x": np.float32([[1, 0, 0]])})["y"]
+    np.testing.assert_allclose(graph.quantized["w"].reals()[:1], first_row, rtol=1e-6)
+
+
+def test_a_weights_scale_that_is_not_found_is_named(tmp_path):
+    graph = formats.read(scaled_product(tmp_path / "m.onnx", f"{STATIC} f = Cast<to = 1>(sums) y = Div(f, sxw)"))
+    assert graph.unread == ("w: read with scale 1, as no scale was found after its product",)
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])

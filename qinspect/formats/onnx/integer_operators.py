@@ -12,6 +12,7 @@ import numpy as np
 from qinspect.formats.onnx.builder import Builder, Node
 from qinspect.formats.onnx.constants import Constant, attributes
 from qinspect.formats.onnx.float_operators import meaning, product
+from qinspect.formats.onnx.product_scales import weight_scale
 from qinspect.formats.onnx.qdq import affine
 from qinspect.formats.unread import NotRead
 from qinspect.model.graph import Tensor
@@ -123,26 +124,6 @@ def qlinear(builder: Builder, node: Node) -> bool:
     return True
 
 
-def _scale_after(builder: Builder, node: Node) -> Array | None:
-    """The weights' scale, from the nodes after an integer product.
-
-    onnxruntime's dynamic quantizer has the weights' scale in Mul(Cast(product), Mul(input scale, weight scale)).
-    """
-    edge = node.outputs[0]
-    for op in ("Cast", "Mul"):
-        follower = next((reader for reader in builder.consumers[edge] if reader.op == op), None)
-        if follower is None:
-            return None
-        previous = edge
-        edge = follower.outputs[0]
-    assert follower is not None
-    scales = builder.producers.get(next((name for name in follower.inputs if name != previous), ""))
-    if scales is None or scales.op != "Mul":
-        return None
-    values = [builder.constants.value(name) for name in scales.inputs]
-    return next((value.astype(np.float32).ravel() for value in reversed(values) if value is not None), None)
-
-
 def _integer_operand(builder: Builder, node: Node, position: int, scale: Array | None, axis: int) -> Tensor | None:
     name = node.inputs[position]
     zero_point = node.input(position + 2)
@@ -162,13 +143,14 @@ def _integer_operand(builder: Builder, node: Node, position: int, scale: Array |
 
 def integer_product(builder: Builder, node: Node) -> bool:
     op = node.op.removesuffix("Integer")
-    inputs = [
-        _integer_operand(builder, node, 0, None, -2),
-        _integer_operand(builder, node, 1, _scale_after(builder, node), 0 if op == "Conv" else -1),
-    ]
-    if None in inputs:
+    x = _integer_operand(builder, node, 0, None, -2)
+    scale = weight_scale(builder, node, x.quantizer if x else None)
+    weights = _integer_operand(builder, node, 1, scale, 0 if op == "Conv" else -1)
+    if x is None or weights is None:
         return False
-    kind, inputs, fields = product(op, node, inputs)
+    if scale is None and weights.is_constant and weights.holds_codes and builder.consumers[node.outputs[0]]:
+        builder.unread.add(weights.name, "no scale was found after its product", "read with scale 1")
+    kind, inputs, fields = product(op, node, [x, weights])
     builder.layer(node, kind, inputs, [builder.new_edge(node.outputs[0])], integer=True, accumulates=True, **fields)
     return True
 
