@@ -26,5 +26,6 @@ def opset(graph: Graph) -> int | None:
     """An ONNX model's version of the standard operators. None for other formats, whose writers keep their version."""
     if graph.format != "onnx":
         return None
-    versions = (entry.version for entry in graph.source.model.opset_import if entry.domain in ("", "ai.onnx"))
-    return max(versions, default=None)
+    from qinspect.formats.onnx.protos import opset_of
+
+    return opset_of(graph.source.model)

@@ -1,19 +1,18 @@
 """A language model's declared sizes against its tensors, in terms that GGUF and safetensors share."""
 
-import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import inf
 
+from qinspect.formats.value_texts import shown
 from qinspect.model.metadata import Conflict, Setting
 from qinspect.wording import counted, number
 
 Shapes = Mapping[str, tuple[int, ...] | None]
 """By tensor. A quantized weight has the shape of its real values, or None if it could not be read."""
 
-_LONGEST_TEXT = 200
 _FEWEST_BLOCKS_FOR_A_PATTERN = 8
 _AXES = {
     "q": (("head count", "head size"), ("embedding length",)),
@@ -51,8 +50,8 @@ class Decoder:
         present = sum(block < count for block in self.blocks)
         if present < count:
             first = next(block for block in range(count) if block not in self.blocks)
-            absent = f"{count - present:,} of them, first {self.prefix}{first}"
-            yield Conflict("blocks", "", f"{key} calls for {counted(count, 'block')}, but no tensor is in {absent}")
+            lacking = f"{count - present:,} of them, first {self.prefix}{first}"
+            yield Conflict("blocks", "", f"{key} calls for {counted(count, 'block')}, but no tensor is in {lacking}")
 
     def surplus(self, block: int, count: int, key: str) -> Conflict:
         message = f"{key} is {count}, but there is a block {block}, so the model is refused or runs without it"
@@ -66,7 +65,7 @@ class Decoder:
         for block, parts in self.blocks.items():
             for part, substitutes in required.items():
                 if block < count and parts.keys().isdisjoint((part, *substitutes)):
-                    yield Conflict("missing", self.name(block, part), "the architecture needs it, but it is absent")
+                    yield absent(self.name(block, part))
 
     def gaps(self, count: int) -> Iterator[Conflict]:
         """The weights that one block alone lacks. The first and last blocks often differ by design."""
@@ -120,6 +119,10 @@ class Decoder:
                 yield Conflict("setting", "", f"{setting.key} is {shown(setting.value)}, which no {name} can be")
 
 
+def absent(name: str) -> Conflict:
+    return Conflict("missing", name, "the architecture needs it, but it is absent")
+
+
 def split_into_blocks(shapes: Shapes, prefix: str) -> dict[int, Shapes]:
     """The tensors named PREFIX N.PART, by N and then by PART."""
     pattern = re.compile(rf"{re.escape(prefix)}(\d{{1,9}})\.(.+)")
@@ -135,15 +138,3 @@ def rope_scaling(key: str, kind: object, factor: object) -> Setting:
     if isinstance(factor, int | float) and factor not in (0, 1) and kind in ("linear", "yarn"):
         return Setting(key, f"{kind} by {number(factor) if abs(factor) < 1e9 else factor}", kind != "yarn")
     return Setting(key, "a factor for each frequency" if kind == "llama3" else "none", is_decisive=True)
-
-
-def shown(value: object) -> str:
-    """A value as text: a float to float32's precision, and a long text as its length and a hash."""
-    text = f"{value:.7g}" if isinstance(value, float) else str(value)
-    if len(text) <= _LONGEST_TEXT:
-        return text
-    return summary(counted(len(text), "character"), text.encode(errors="replace"))
-
-
-def summary(length: str, content: bytes | memoryview) -> str:
-    return f"{length}, hash {hashlib.sha256(content).hexdigest()[:12]}"

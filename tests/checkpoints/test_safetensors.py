@@ -145,6 +145,18 @@ def test_a_config_that_says_something_else(name, changes, said, tmp_path):
     assert said in only_finding(tmp_path, "scale-missing").message
 
 
+def test_an_overriding_group_size_need_not_divide_the_inputs(tmp_path):
+    """With 160 inputs, groups of 64 and of 54 both have three scales."""
+    scales = np.float16([1, 2, 4]).repeat(8).reshape(3, 8)
+    nines, eights = (np.uint32(0x11111111 * code).view(np.int32) for code in (9, 8))
+    parts = {"qweight": np.full((20, 8), nines), "qzeros": np.full((3, 1), eights), "scales": scales}
+    save_arrays({f"{K_PROJ}.{part}": array for part, array in parts.items()}, tmp_path / "model.safetensors")
+    settings = {"quant_method": "auto-round", "bits": 4, "group_size": 32, "packing_format": "auto_round"}
+    settings["extra_config"] = {K_PROJ: {"group_size": 64}}
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": settings}))
+    assert by_module(tmp_path)[K_PROJ].decode(ALL)[0].tolist() == [1] * 64 + [2] * 64 + [4] * 32
+
+
 def test_gptq_modules_may_override_the_config(tmp_path):
     with edited("gptq-v1-3bit", tmp_path) as (_, settings):
         settings |= {"bits": 4, "group_size": 128, "dynamic": {"+:.*": {"bits": 3, "group_size": 32}}}

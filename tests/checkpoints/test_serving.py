@@ -10,6 +10,7 @@ import pytest
 import qinspect
 from qinspect import formats
 from qinspect.errors import FileError
+from qinspect.formats.safetensors.activations import activations_of, has_online_transforms
 from qinspect.report.export import SUFFIXES, write_report
 from qinspect.report.writers.style import Style
 from qinspect.report.writers.text import report_text
@@ -209,3 +210,14 @@ def test_float_weights_with_a_quantized_cache_are_checked_and_reported(tmp_path)
     for suffix in SUFFIXES:
         write_report(inspection, tmp_path / f"report{suffix}")
         assert (tmp_path / f"report{suffix}").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("key", "stated"), [("kv_cache_scheme", {"num_bits": []}), ("transform_config", {"config_groups": {"R1": 1}})]
+)
+def test_a_damaged_setting_for_activations_is_named(tmp_path, key, stated):
+    with edited("ct-int8", tmp_path) as (_, settings):
+        settings[key] = stated
+    checkpoint = formats.read(tmp_path).source
+    with pytest.raises(FileError, match=f"config.json: {key}: "):
+        has_online_transforms(checkpoint) or activations_of(checkpoint)

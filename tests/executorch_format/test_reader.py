@@ -112,3 +112,11 @@ def test_a_truncated_program_is_refused(path):
     path.write_bytes(convolution(path).read_bytes()[:-10])
     with pytest.raises(FileError, match="truncated or damaged"):
         read(path)
+
+
+def test_a_range_of_codes_that_no_named_type_has_is_kept(path):
+    program = Program()
+    x = program.tensor([4])
+    codes = program.quantized("quantize_per_tensor", x, [0.02, 0, -100, 100, 1], program.tensor([4], "int8"))
+    (tensor,) = read(program.save(path, x, codes)).quantized.values()
+    np.testing.assert_allclose(np.ravel(tensor.grid.output_range), [-2, 2], rtol=1e-6)

@@ -80,3 +80,9 @@ def test_switches_give_the_file_when_on_and_the_float_model_when_off(layer):
         constant = (lambda tensor: tensor.reals()) if on else editor.original
         feed = {engines.switch_key(n): constant(t) if t.is_constant else np.array(on) for n, t in tensors.items()}
         np.testing.assert_allclose(session.run({"x": X} | feed)["out"], wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize(("codes", "advised"), [("int16_narrow", "QInt16"), ("uint3", "QUInt4"), ("int8", "QInt8")])
+def test_advice_names_a_type_that_holds_the_codes(layer, codes, advised):
+    edit = Edit("w_quantized", covering(-1, 1, NUMBER_TYPES[codes], symmetric=False))
+    assert formats.advice(layer[0].graph, [edit])["TensorQuantOverrides"] == {"w": [{"quant_type": advised}]}

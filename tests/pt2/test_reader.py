@@ -14,6 +14,8 @@ import qinspect
 from qinspect import formats
 from qinspect.errors import FileError
 from qinspect.model.edits import Edit
+from qinspect.model.quantizers import Affine
+from qinspect_kernels.number_types import NUMBER_TYPES
 from tests.pt2.programs import FACTORS, INT8, WEIGHTS, Program, convolution, float_convolution
 
 MUTATIONS = int(os.environ.get("QINSPECT_MUTATIONS", 200))
@@ -191,3 +193,12 @@ def test_mutated_files_give_results_or_refusals(tmp_path):
             constants = [tensor for tensor in formats.read(path).tensors if tensor.is_constant]
             assert all(tensor.load().shape == tensor.static_shape for tensor in constants), seed
     assert 0 < refused < MUTATIONS
+
+
+def test_int32_codes_are_written_exactly_and_saturate(path):
+    graph = formats.read(convolution()[0].save(path))
+    reals = np.resize(np.float64([2**24 + 1, 2**40]), WEIGHTS.shape)
+    wide = Affine(NUMBER_TYPES["int32"], np.ones((), np.float32), np.zeros((), np.int32))
+    formats.write(graph, [Edit("stem.conv.weight", wide, reals)], path.with_name("copy.pt2"))
+    codes = formats.read(path.with_name("copy.pt2")).quantized["stem.conv.weight"].load()
+    assert codes.flat[:2].tolist() == [2**24 + 1, 2**31 - 1]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from qinspect.formats.code_ranges import type_with_range
 from qinspect.formats.executorch.network import IN_A_DATA_FILE, MethodBuilder
 from qinspect.formats.executorch.program import Call, Program, Stored
 from qinspect.formats.flatbuffer import Damaged, item
@@ -26,7 +27,6 @@ _KINDS: dict[str, Kind] = {
     "sigmoid": "sigmoid",
     "tanh": "tanh",
 }
-_INTEGER_TYPES = {(each.qmin, each.qmax): each for each in reversed(NUMBER_TYPES.values()) if each.is_integer}
 _EMBEDDING_BITS = {"embedding_byte": 8, "embedding_4bit": 4, "embedding_2bit": 2}
 
 
@@ -95,12 +95,16 @@ class Kernel:
         return values
 
     def _type(self, position: int, storage: str) -> NumberType:
-        """The type whose ends are this argument and the next or, if there is none, that of the stored codes."""
+        """The type whose lowest and highest code are this argument and the next, or else the stored type."""
         qmin, qmax = (self._method.number(self._argument(each)) for each in (position, position + 1))
         if storage not in NUMBER_TYPES:
             raise NotRead("qinspect does not know the type of the codes")
         stored = NUMBER_TYPES[storage]
-        return _INTEGER_TYPES.get((qmin, qmax), stored) if stored.is_integer else stored
+        if not stored.is_integer or qmin == qmax == 0:  # an embedding states no range so
+            return stored
+        if not (isinstance(qmin, int) and isinstance(qmax, int)):
+            raise NotRead("its range of codes is not constant")
+        return type_with_range(qmin, qmax)
 
     @np.errstate(over="ignore", invalid="ignore")
     def _affine(self, dtype: NumberType, **fields: Any) -> Affine | None:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from qinspect.errors import FileError
 from qinspect.files import mapped
-from qinspect.formats.decoder import summary
 from qinspect.formats.extents import MAX_TENSORS
+from qinspect.formats.value_texts import summary
 from qinspect.model.sizes import MAX_RANK
 
 _U32 = Struct("<I")

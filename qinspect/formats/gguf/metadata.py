@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec import structs
 
-from qinspect.formats.decoder import Decoder, Shapes, rope_scaling, shown, split_into_blocks
+from qinspect.formats.decoder import Decoder, Shapes, absent, rope_scaling, split_into_blocks
 from qinspect.formats.gguf.header import LongArray
+from qinspect.formats.value_texts import shown
 from qinspect.model.metadata import Conflict, Metadata, Setting
 from qinspect.wording import counted
 
@@ -72,7 +73,7 @@ def describe(keys: dict[str, Any], shapes: Shapes) -> Metadata:
     return structs.replace(
         _computing(keys, shapes),
         mix=_MIXES.get(file_type) if isinstance(file_type, int) else None,
-        is_remixed=any(key.startswith("qinspect.") for key in keys) or keys.get("general.quantized_by") == "qinspect",
+        is_remixed=any(key.startswith("qinspect.") for key in keys),
     )
 
 
@@ -194,7 +195,7 @@ def _llama_conflicts(decoder: Decoder, keys: dict[str, Any], shapes: Shapes, arc
             yield Conflict("setting", "", f"{key} is absent, so llama.cpp refuses the file")
     for name in (_EMBEDDING, "output_norm.weight"):
         if name not in shapes:
-            yield Conflict("missing", name, "the architecture needs it, but it is absent")
+            yield absent(name)
         yield from decoder.wrong_width(name, shapes.get(name))
     rotated = decoder.size("RoPE dimensions")
     head_size = decoder.size("head size")

@@ -8,12 +8,19 @@ from typing import Any
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Affine
+from qinspect_kernels.number_types import NumberType
 
-_QUANT_TYPES = {f"{sign}int{bits}": f"Q{sign.upper()}Int{bits}" for sign in ("", "u") for bits in (4, 8, 16)}
+
+def _quant_type(dtype: NumberType) -> str:
+    """The name of the narrowest of onnxruntime's QuantTypes that holds these codes."""
+    if not dtype.is_integer:
+        return "QFLOAT8E4M3FN"  # its only float
+    bits = 4 if dtype.bits <= 4 else 8 if dtype.bits <= 8 else 16
+    return f"Q{'U' if dtype.qmin == 0 else ''}Int{bits}"
 
 
 def _override(tensor: Tensor, quantizer: Affine) -> dict[str, Any]:
-    override: dict[str, Any] = {"quant_type": _QUANT_TYPES.get(quantizer.type_name, "QInt8")}
+    override: dict[str, Any] = {"quant_type": _quant_type(quantizer.dtype)}
     if tensor.is_constant:
         return override | ({"axis": quantizer.axis} if quantizer.granularity == "axis" else {})
     low, high = quantizer.grid(tensor.shape).output_range

@@ -12,9 +12,7 @@ from typing import Any
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
 from qinspect.formats.onnx.constants import Constant, Constants, attributes, storage_name
-from qinspect.formats.onnx.protos import (
-    opset_of,
-)
+from qinspect.formats.onnx.protos import opset_of
 from qinspect.formats.unread import Unread
 from qinspect.model.graph import Kind, Layer, Tensor, unique_name
 from qinspect.model.quantizers import Affine, Quantizer, same_quantizer

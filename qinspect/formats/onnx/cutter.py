@@ -19,6 +19,7 @@ from qinspect.formats.excerpt import Excerpt, refuse_too_large
 from qinspect.formats.onnx.constants import Constants, attributes, set_internal, storage_name
 from qinspect.formats.onnx.cutting import described, edge_of, part_of, quantizer_edges, rename_outputs, unrounded_type
 from qinspect.formats.onnx.nesting import external_tensors
+from qinspect.formats.onnx.protos import producers_in
 from qinspect.model.graph import Graph, Tensor, unique_name
 from qinspect.model.quantizers import Affine, Fixed
 from qinspect_kernels.number_types import Array
@@ -30,7 +31,7 @@ _NOTES = ("doc_string", "metadata_props")
 
 def write_cut(graph: Graph, excerpt: Excerpt, path: Path) -> None:
     whole: ModelProto = graph.source.model
-    producers = {name: node for node in whole.graph.node for name in node.output}
+    producers = producers_in(whole.graph)
     taken = {*producers, *(each.name for each in (*whole.graph.input, *whole.graph.initializer))}
     substitutes = []
     inputs = []

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 
 from qinspect.formats.onnx.builder import OnnxSource
-from qinspect.formats.onnx.protos import (
-    read_by,
-)
+from qinspect.formats.onnx.protos import read_by
 from qinspect.model.graph import Graph, Tensor, unique_name
 from qinspect_kernels.unpack import dtype_named
 

@@ -26,6 +26,11 @@ def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
     return [info for info in graph.input if info.name not in stored]
 
 
+def producers_in(graph: GraphProto) -> dict[str, NodeProto]:
+    """The node that makes each of the graph's own edges."""
+    return {name: node for node in graph.node for name in node.output}
+
+
 def names_in(graph: GraphProto) -> set[str]:
     """The names of the graph's nodes and edges, at any depth, and of its own inputs and initializers."""
     names = {name for node in all_nodes(graph.node) for name in (node.name, *node.input, *node.output)}

@@ -11,9 +11,7 @@ import numpy as np
 
 from qinspect.formats.onnx.builder import Builder, Node, float_names
 from qinspect.formats.onnx.constants import attributes, storage_name
-from qinspect.formats.onnx.protos import (
-    STANDARD_DOMAINS,
-)
+from qinspect.formats.onnx.protos import STANDARD_DOMAINS
 from qinspect.model.graph import Tensor
 from qinspect.model.quantizers import Affine, Dynamic, FakeRange, Quantizer
 from qinspect.model.sizes import Shape

@@ -12,10 +12,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper, versio
 from qinspect.errors import FileError
 from qinspect.formats.onnx.builder import OnnxSource
 from qinspect.formats.onnx.nesting import all_nodes
-from qinspect.formats.onnx.protos import (
-    STANDARD_DOMAINS,
-    set_nodes,
-)
+from qinspect.formats.onnx.protos import STANDARD_DOMAINS, producers_in, set_nodes
 from qinspect.model.graph import Graph, Tensor, unique_name
 from qinspect.model.quantizers import Limits
 from qinspect.model.walks import rereadings
@@ -50,7 +47,7 @@ def rewritable(graph: Graph, *, with_rereadings: bool = False) -> set[str]:
     source: OnnxSource = graph.source
     main = source.model.graph
     dequantizers = {node.output[0]: node for node in main.node if node.op_type == "DequantizeLinear"}
-    producers = {name: node for node in main.node for name in node.output}
+    producers = producers_in(main)
     read_as_codes = {name for node in all_nodes(main.node) if node.op_type not in _PASS_CODES_ON for name in node.input}
     read_as_codes = {
         _before_casts(producers, name) for name in (*read_as_codes, *(output.name for output in main.output))
@@ -72,7 +69,7 @@ class Rewrite:
         self._edges = _dequantized_edges(graph, with_rereadings=with_rereadings)
         self.model = at_opset(graph, max(opset, _CLIP_INPUTS_OPSET))
         main = self.model.graph
-        self._producers = {name: node for node in main.node for name in node.output}
+        self._producers = producers_in(main)
         self._readers = _readers(main)
         self._names = {*self._producers, *(item.name for item in (*main.initializer, *main.input))}
         self._replacements: dict[str, list[NodeProto]] = {}

@@ -15,10 +15,7 @@ from qinspect.formats.encoding import checked_grid, encode
 from qinspect.formats.onnx.constants import Constants, attributes, set_external, set_internal
 from qinspect.formats.onnx.cutting import unrounded_type
 from qinspect.formats.onnx.nesting import external_tensors
-from qinspect.formats.onnx.protos import (
-    AXIS_OPSET,
-    layout_attributes,
-)
+from qinspect.formats.onnx.protos import AXIS_OPSET, layout_attributes
 from qinspect.formats.onnx.rewrite import Rewrite, rewritable
 from qinspect.model.edits import Edit, PairedEdit
 from qinspect.model.graph import Graph, Tensor

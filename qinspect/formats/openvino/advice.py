@@ -13,6 +13,6 @@ def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:
 
     NNCF quantizes a layer's inputs, so the layers to ignore are those that read a widened or removed quantizer.
     """
-    dear = (edit for edit in edits if edit.quantizer is None or edit.quantizer.levels > _LEVELS_OF_8_BITS)
-    readers = (layer.name for edit in dear for layer in graph.consumers(graph.quantized[edit.tensor]))
+    widened = (edit for edit in edits if edit.quantizer is None or edit.quantizer.levels > _LEVELS_OF_8_BITS)
+    readers = (layer.name for edit in widened for layer in graph.consumers(graph.quantized[edit.tensor]))
     return {"quantizer": "nncf", "ignored_scope": {"names": list(dict.fromkeys(readers)), "validate": False}}

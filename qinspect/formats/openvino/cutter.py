@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement
 from qinspect.errors import FileError
 from qinspect.formats.excerpt import Excerpt
 from qinspect.formats.openvino.copy import IrCopy, Link, changed, output_port
-from qinspect.formats.openvino.element_types import ELEMENT_TYPES, ElementType
+from qinspect.formats.openvino.element_types import ELEMENT_TYPES, VERSION_STAMP, ElementType
 from qinspect.formats.openvino.reader import IrSource
 from qinspect.formats.openvino.saving import ALIGNMENT, write_xml
 from qinspect.model.graph import Graph, Tensor
@@ -130,7 +130,7 @@ def _without_notes(net: Element) -> Element:
     """The net without its converter's settings, which hold paths. The release stays, as it tells how u3 is packed."""
     bare = Element("net", name="part", version=net.attrib["version"])
     bare.extend(child for child in net if child.tag in ("layers", "edges"))
-    SubElement(bare, "rt_info").extend(net.findall("rt_info/info[@name='OpenVINO Runtime']"))
+    SubElement(bare, "rt_info").extend(net.findall(VERSION_STAMP))
     return bare
 
 

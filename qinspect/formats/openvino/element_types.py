@@ -76,13 +76,15 @@ ELEMENT_TYPES = {spelling: each for each in _TYPES for spelling in (each.name, e
 """By any of their three names."""
 
 _SPLIT_TYPES = {name: each._replace(is_split=True) for name, each in ELEMENT_TYPES.items() if each.bits in (3, 6)}
+VERSION_STAMP = "rt_info/info[@name='OpenVINO Runtime']"
+"""The path of the element that names the release which saved a net."""
 _FIRST_UNSPLIT_VERSION = (2026, 5)
 """The first release with https://github.com/openvinotoolkit/openvino/pull/37430."""
 
 
 def saving_version(net: Element) -> tuple[int, int] | None:
     """The release of OpenVINO that saved the net. Recent ones state it in `save_model`, but not in `serialize`."""
-    stamp = net.find("rt_info/info[@name='OpenVINO Runtime']")
+    stamp = net.find(VERSION_STAMP)
     version = re.match(r"(\d{4})\.(\d{1,3})", "" if stamp is None else stamp.get("value", ""))
     return None if version is None else (int(version[1]), int(version[2]))
 

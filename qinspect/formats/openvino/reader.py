@@ -239,7 +239,7 @@ class _Reader:
         if stored.node.type == "Const":
             name, *aliases = _constant_names(constant)
             if _has_bare_codes(constant):
-                self.unread.add(name, f"its {stored.element.name} codes have no constant scale")
+                self.unread.add(stored.node.name, f"its {stored.element.name} codes have no constant scale")
             return self.add(port, name, shape_of(*constant.shape), storage=constant.element.storage, role=role,
                             load=constant.load, aliases=tuple(aliases))  # fmt: skip
         if node.type == "Convert":

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from qinspect.formats.code_ranges import type_with_range
 from qinspect.formats.pytorch.builder import Builder
 from qinspect.formats.pytorch.program import Program, Value
 from qinspect.formats.pytorch.quantizing import Choice, Rounding, choice_of
@@ -15,9 +16,7 @@ from qinspect.model.graph import Layer, Role, Tensor
 from qinspect.model.kept_weight import KeptWeight
 from qinspect.model.quantizers import Affine, Dynamic, Quantizer, same_quantizer
 from qinspect.model.sizes import Shape, shape_of
-from qinspect_kernels.number_types import NUMBER_TYPES, Array, NumberType
-
-_BY_RANGE = {(each.qmin, each.qmax): each for each in reversed(NUMBER_TYPES.values()) if each.is_integer}
+from qinspect_kernels.number_types import Array, NumberType
 
 
 def read_rounding(builder: Builder, rounding: Rounding) -> None:
@@ -34,15 +33,6 @@ def read_rounding(builder: Builder, rounding: Rounding) -> None:
     builder.by_value[result] = tensor
 
 
-def _number_type(qmin: int, qmax: int) -> NumberType:
-    if not -(2**31) <= qmin < qmax < 2**31:
-        raise NotRead("its range of codes is empty or too wide")
-    levels = qmax - qmin + 1
-    return _BY_RANGE.get((qmin, qmax)) or NumberType(
-        f"int[{qmin}..{qmax}]", (levels - 1).bit_length(), qmin, qmax, levels
-    )
-
-
 def _parameter(program: Program, given: Any) -> Array:
     if not isinstance(given, Value):
         return np.asarray(0 if given is None else given)
@@ -52,7 +42,7 @@ def _parameter(program: Program, given: Any) -> Array:
 
 
 def _quantizer(program: Program, rounding: Rounding) -> Affine | Dynamic:
-    dtype = _number_type(rounding.qmin, rounding.qmax)
+    dtype = type_with_range(rounding.qmin, rounding.qmax)
     stored = program.stored.get(rounding.source)
     shape = shape_of(*stored.shape) if stored else program.types[rounding.source][0]
     maker = program.makers.get(rounding.scale.name) if isinstance(rounding.scale, Value) else None

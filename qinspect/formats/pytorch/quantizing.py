@@ -14,11 +14,13 @@ import numpy as np
 
 from qinspect.formats.pytorch.program import Node, Option
 
+Layout = Literal["tensor", "channel", "channel_group", "token", "affine"]
+
 _ROUNDING = re.compile(
     r"quantized_decomposed\.(de)?quantize_per_(tensor|channel|channel_group|token)\.(?:default|tensor)"
     r"|(?:torchao|pt2e_quant|quant)\.(de)?quantize_(affine)\.default"
 )
-_CHOOSERS = {
+_CHOOSERS: dict[str, Layout] = {
     "choose_qparams": "tensor",
     "choose_qparams_symmetric": "tensor",
     "choose_qparams_per_token": "token",
@@ -29,8 +31,6 @@ _CHOOSERS = {
 _LIBRARIES = ("quantized_decomposed.", "torchao.", "pt2e_quant.", "quant.")
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32")
 _DEFAULT_GROUP = 128
-
-Layout = Literal["tensor", "channel", "channel_group", "token", "affine"]
 
 
 @dataclass(frozen=True)
@@ -49,22 +49,22 @@ class Rounding:
 
     def block(self, rank: int) -> list[int | None]:
         """On each axis, how many values share their parameters. None stands for all of them."""
-        given = self.node.arguments
-        match self.layout:
-            case "tensor":
-                return [None] * rank
-            case "channel":
-                return [1 if axis == given["axis"] % rank else None for axis in range(rank)]
-            case "token":
-                return [*[1] * (rank - 1), None]
-            case "channel_group":
-                return [*[1] * (rank - 1), given.get("group_size", _DEFAULT_GROUP)]
-        return _block_of(self.node)
+        return _block(self.node, self.layout, rank)
 
 
-def _block_of(node: Node) -> list[int | None]:
-    """The `block_size` of an affine operator. A size that is known only in a run is that of the whole axis."""
-    return [size if isinstance(size, int) else None for size in node.arguments["block_size"]]
+def _block(node: Node, layout: Layout, rank: int) -> list[int | None]:
+    given = node.arguments
+    match layout:
+        case "tensor":
+            return [None] * rank
+        case "channel":
+            return [1 if axis == given["axis"] % rank else None for axis in range(rank)]
+        case "token":
+            return [*[1] * (rank - 1), None]
+        case "channel_group":
+            return [*[1] * (rank - 1), given.get("group_size", _DEFAULT_GROUP)]
+    # A size that is known only in a run is that of the whole axis.
+    return [size if isinstance(size, int) else None for size in given["block_size"]]
 
 
 def code_range(node: Node, storage: str) -> tuple[int, int]:
@@ -109,10 +109,7 @@ class Choice:
 
     def block(self, rank: int) -> list[int | None]:
         """On each axis, how many values share their parameters. None stands for all of them."""
-        layout = _CHOOSERS[self.node.op]
-        if layout == "affine":
-            return _block_of(self.node)
-        return [None] * rank if layout == "tensor" else [*[1] * (rank - 1), None]
+        return _block(self.node, _CHOOSERS[self.node.op], rank)
 
 
 def choice_of(node: Node) -> Choice | None:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from qinspect.errors import FileError
+from qinspect.formats.encoding import encode
 from qinspect.formats.pytorch.builder import PyTorchSource
 from qinspect.formats.pytorch.program import Node, Option, Value
 from qinspect.formats.pytorch.rewrite import Rewrite, new_node
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Affine, Limits
-from qinspect_kernels import formulas
 from qinspect_kernels.unpack import dtype_named
 
 
@@ -27,7 +27,7 @@ def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
         if why := _why_not(graph.source, tensor, edit):
             raise FileError(graph.path, f"{tensor.name} cannot be changed so, since {why}")
         if isinstance(edit.quantizer, Affine):
-            _requantize(rewrite, graph.source, tensor, edit, edit.quantizer)
+            _requantize(rewrite, graph, tensor, edit, edit.quantizer)
         else:
             _leave_in_float(rewrite, graph.source, tensor, edit)
     try:
@@ -77,7 +77,8 @@ def _leave_in_float(rewrite: Rewrite, source: PyTorchSource, tensor: Tensor, edi
         rewrite.replace(node, [_passed_on(value, node.results[0], edit.clamp)])
 
 
-def _requantize(rewrite: Rewrite, source: PyTorchSource, tensor: Tensor, edit: Edit, new: Affine) -> None:
+def _requantize(rewrite: Rewrite, graph: Graph, tensor: Tensor, edit: Edit, new: Affine) -> None:
+    source: PyTorchSource = graph.source
     quantizers = source.quantizers[tensor.name]
     dequantizers = source.dequantizers[tensor.name]
     storage = new.dtype.container.name
@@ -89,7 +90,7 @@ def _requantize(rewrite: Rewrite, source: PyTorchSource, tensor: Tensor, edit: E
         if quantizers:
             rewrite.store(quantizers[0].reads[0], np.asarray(reals, dtype_named(tensor.storage)))
         else:
-            codes = formulas.codes_of(reals, new.grid(tensor.shape))
+            codes = encode(graph, tensor, new, reals)
             rewrite.store(dequantizers[0].reads[0], np.asarray(codes, storage))
     for node in quantizers:
         x = node.reads[0] if edit.clamp is None else rewrite.new_value(like=node.reads[0])

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
 
+from qinspect.errors import FileError
 from qinspect.formats.safetensors.cache_scales import UNSET, find_cache_scales
 from qinspect.formats.safetensors.fields import Weight
 from qinspect.formats.safetensors.files import Checkpoint
@@ -17,6 +18,8 @@ from qinspect.formats.safetensors.schemes import scheme_of
 from qinspect.formats.safetensors.schemes.compressed_tensors import Arguments
 from qinspect.wording import listed
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
+
+_Setting = TypeVar("_Setting")
 
 _INPUT_SCALES = ("input_scale", "activation_scale", "input_global_scale")
 _OTHER_SCALES = (".q_scale", ".output_scale", ".prob_scale")
@@ -93,7 +96,7 @@ def _cache_scheme(checkpoint: Checkpoint) -> Any:
 def _cache_rounding(checkpoint: Checkpoint) -> InputRounding:
     stated = _cache_scheme(checkpoint)
     if isinstance(stated, dict):
-        return msgspec.convert(stated, Arguments).rounding()
+        return _setting(checkpoint, "kv_cache_scheme", Arguments).rounding()
     is_other_type = checkpoint.method == "modelopt" and stated and str(stated).upper() != "FP8"
     return NOT_APPLIED if is_other_type else _DEFAULT_CACHE
 
@@ -120,7 +123,26 @@ def _stored(checkpoint: Checkpoint, name: str, module: str, kind: Any, rounding:
     return StoredScale(name, module, kind, rounding, scale, zero_point)
 
 
+class _Transform(msgspec.Struct):
+    location: str
+
+
+class _TransformGroup(msgspec.Struct):
+    apply: list[_Transform] = []
+
+
+class _Transforms(msgspec.Struct):
+    config_groups: dict[str, _TransformGroup] = {}
+
+
 def has_online_transforms(checkpoint: Checkpoint) -> bool:
     """Whether a server must rotate activations as it runs, as for QuIP, and for SpinQuant's R3 and R4."""
-    groups = (checkpoint.settings.get("transform_config") or {}).get("config_groups", {})
-    return any(step["location"] not in _FUSED_LOCATIONS for group in groups.values() for step in group["apply"])
+    groups = _setting(checkpoint, "transform_config", _Transforms).config_groups.values()
+    return any(step.location not in _FUSED_LOCATIONS for group in groups for step in group.apply)
+
+
+def _setting(checkpoint: Checkpoint, key: str, record: type[_Setting]) -> _Setting:
+    try:
+        return msgspec.convert(checkpoint.settings.get(key) or {}, record, strict=False)
+    except msgspec.ValidationError as error:
+        raise FileError(checkpoint.settings_file, f"{key}: {error}") from error

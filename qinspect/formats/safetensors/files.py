@@ -1,6 +1,5 @@
 """Finding a checkpoint's files, and the arrays and settings in them."""
 
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import msgspec
 from qinspect.errors import FileError
 from qinspect.files import refuse_lfs_pointer
 from qinspect.formats.extents import MAX_TENSORS, Extent, check_extents
+from qinspect.formats.json_objects import MAX_JSON_BYTES, read_object
 from qinspect.model.sizes import MAX_RANK
 from qinspect_kernels.unpack import dtype_named
 
@@ -24,7 +24,6 @@ _TYPE_NAMES = {
     "F8_E5M2": "float8_e5m2",
     "F8_E8M0": "float8_e8m0fnu",
 }
-_MAX_JSON_BYTES = 100_000_000
 _INDEX = ".safetensors.index.json"
 _SHARD = re.compile(r"(.*-)\d{5}(-of-(\d{5,6})\.safetensors)", re.DOTALL)
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -64,7 +63,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
     """
     folder = path if path.is_dir() else path.parent
     main = folder / "config.json"
-    config = _read_json(main) if main.is_file() else {}
+    config = read_object(main) if main.is_file() else {}
     shards = _shards(path, folder, is_mlx="quantization" in config)
     arrays: dict[str, Extent] = {}
     unknown_types: dict[str, str] = {}
@@ -73,7 +72,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
         notes |= read_header(shard, arrays, unknown_types)
     settings, sources = _settings(config, main)
     tokenizer_file = folder / "tokenizer_config.json"
-    tokenizer = _read_json(tokenizer_file) if tokenizer_file.is_file() else {}
+    tokenizer = read_object(tokenizer_file) if tokenizer_file.is_file() else {}
     configs = [file for file in dict.fromkeys((main, *sources, tokenizer_file)) if file.is_file()]
     return Checkpoint(arrays, unknown_types, config, settings, sources[0], (*shards, *configs), tokenizer, notes)
 
@@ -92,13 +91,13 @@ def _settings(config: dict[str, Any], main: Path) -> tuple[dict[str, Any], tuple
     gptq, modelopt, quanto = map(main.with_name, ("quantize_config.json", "hf_quant_config.json", "quanto_qmap.json"))
     method = _method(settings)
     if not settings and gptq.is_file():
-        return {"quant_method": "gptq"} | _read_json(gptq), (gptq,)
+        return {"quant_method": "gptq"} | read_object(gptq), (gptq,)
     if (not settings or method == "quanto") and quanto.is_file():
-        layers = _read_json(quanto)
+        layers = read_object(quanto)
         return {"quant_method": "quanto", "layers": layers, "hidden_size": config.get("hidden_size")}, (quanto,)
     is_modelopt = method.startswith("modelopt") or (not method and not {"quant_algo", "producer"}.isdisjoint(settings))
     if (not settings or is_modelopt) and modelopt.is_file():
-        merged = _modelopt_settings(_read_json(modelopt)) | _modelopt_settings(settings)
+        merged = _modelopt_settings(read_object(modelopt)) | _modelopt_settings(settings)
         return merged, (main, modelopt) if settings else (modelopt,)
     return _modelopt_settings(settings) if is_modelopt else settings, (main,)
 
@@ -152,7 +151,7 @@ def _siblings(file: Path) -> list[Path]:
 
 
 def _indexed(index: Path) -> list[Path]:
-    listed = _read_json(index).get("weight_map")
+    listed = read_object(index).get("weight_map")
     if not isinstance(listed, dict) or not listed or not all(isinstance(name, str) for name in listed.values()):
         raise FileError(index, "it has no weight_map from tensors to files")
     names = sorted(set(listed.values()))
@@ -168,25 +167,13 @@ def _present(shards: list[Path]) -> list[Path]:
     return shards
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > _MAX_JSON_BYTES:
-        raise FileError(path, f"it is larger than the limit of {_MAX_JSON_BYTES:,} bytes")
-    try:
-        found = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise FileError(path, f"not valid JSON: {error}") from error
-    if not isinstance(found, dict):
-        raise FileError(path, "it is not a JSON object")
-    return found
-
-
 def read_header(path: Path, arrays: dict[str, Extent], unknown_types: dict[str, str]) -> dict[str, str]:
     """Add each array to `arrays` or, if its type cannot be read, to `unknown_types`. Returns the metadata's texts."""
     refuse_lfs_pointer(path)
     size = path.stat().st_size
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
-        if not 0 < length <= min(size - 8, _MAX_JSON_BYTES):
+        if not 0 < length <= min(size - 8, MAX_JSON_BYTES):
             raise FileError(path, "not a safetensors file, or cut short: its header's length does not fit the file")
         text = file.read(length)
     try:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, TypeGuard
 
-from qinspect.formats.decoder import Decoder, Shapes, rope_scaling, shown, split_into_blocks
+from qinspect.formats.decoder import Decoder, Shapes, absent, rope_scaling, split_into_blocks
 from qinspect.formats.safetensors.files import Checkpoint
+from qinspect.formats.value_texts import shown
 from qinspect.model.metadata import Conflict, Metadata, Setting
 from qinspect.wording import counted
 
@@ -182,7 +183,7 @@ def _outer_conflicts(config: dict[str, Any], text: dict[str, Any], shapes: Shape
         required.append(head)
     for name in required:
         if name not in shapes:
-            yield Conflict("missing", name, "the architecture needs it, but it is absent")
+            yield absent(name)
     size = text.get("vocab_size")
     for name in (embedding, head):
         if isinstance(size, int) and (shape := shapes.get(name)) and shape[0] != size:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from qinspect.formats.flatbuffer import Table
+from qinspect.formats.tflite.options import option, pads, settings
 from qinspect.model.graph import Formula, Layer
 
 _SAME_NAME = """
@@ -23,13 +22,8 @@ _SPATIAL = (1, 2)
 
 def formula(layer: Layer, options: Table | None) -> Formula | None:
     """The formula of a layer whose inputs are in the file's order, if it has one."""
-
-    def option(field: int, code: str) -> Any:
-        return 0 if options is None else options.scalar(field, code)
-
-    def window() -> dict[str, Any]:
-        return {"padding": (0, 0) if option(0, "<b") else "same_upper", "strides": (option(2, "<i"), option(1, "<i"))}
-
+    stated = settings(layer.op, options)
+    window = {"padding": "same_upper" if pads(options) else (0, 0), "strides": stated.get("strides")}
     op = layer.op
     x = layer.inputs[:1]
     if op in _PLAIN:
@@ -38,31 +32,30 @@ def formula(layer: Layer, options: Table | None) -> Formula | None:
         return Formula(_REDUCTIONS[op], x, {"axes": axes})
     match op:
         case "CUMSUM" if axes := _axes(layer):
-            settings = {"axes": axes, "exclusive": bool(option(0, "<B")), "reverse": bool(option(1, "<B"))}
-            return Formula("cumulative_sum", x, settings)
+            flags = {"exclusive": bool(option(options, 0, "<B")), "reverse": bool(option(options, 1, "<B"))}
+            return Formula("cumulative_sum", x, {"axes": axes, **flags})
         case "GELU":
-            return Formula("gelu", x, {"approximate": bool(option(0, "<B"))})
+            return Formula("gelu", x, {"approximate": bool(option(options, 0, "<B"))})
         case "LEAKY_RELU":
-            return Formula("leaky_relu", x, {"alpha": option(0, "<f")})
+            return Formula("leaky_relu", x, {"alpha": option(options, 0, "<f")})
         case "SOFTMAX":
-            return Formula("softmax", x, {"axes": (-1,), "beta": option(0, "<f")})
+            return Formula("softmax", x, {"axes": (-1,), "beta": stated["beta"]})
         case "LOG_SOFTMAX":
             return Formula("log_softmax", x, {"axes": (-1,)})
         case "L2_NORMALIZATION":
             return Formula("l2_normalize", x, {"axes": (-1,)})
         case "AVERAGE_POOL_2D":
-            kernel = (option(4, "<i"), option(3, "<i"))
-            return Formula("average_pool", x, {"axes": _SPATIAL, "kernel": kernel, **window()})
+            return Formula("average_pool", x, {"axes": _SPATIAL, "kernel": stated["window"], **window})
         case "RESIZE_BILINEAR":
-            settings = {"axes": _SPATIAL, "align_corners": bool(option(2, "<B")), "half_pixel": bool(option(3, "<B"))}
-            return Formula("resize_linear", x, settings)
+            corners = {"align_corners": stated["aligns_corners"], "half_pixel": stated["half_pixel_centers"]}
+            return Formula("resize_linear", x, {"axes": _SPATIAL, **corners})
         case "TRANSPOSE_CONV":
-            return Formula("transposed_conv", tuple(map(layer.input, (2, 1, 3))), window())
+            return Formula("transposed_conv", tuple(map(layer.input, (2, 1, 3))), window)
         case "BATCH_MATMUL":
-            transposed = tuple(position for position in (0, 1) if option(position, "<B"))
+            transposed = tuple(position for position in (0, 1) if option(options, position, "<B"))
             return Formula("matmul", layer.inputs, {"axes": (-2, -1), "transposed": transposed})
         case "CONCATENATION" if not layer.passes_codes:
-            return Formula("concat", layer.inputs, {"axes": (option(0, "<i"),)})
+            return Formula("concat", layer.inputs, {"axes": (option(options, 0, "<i"),)})
     return None
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from math import inf
-from typing import Any
 
 from msgspec.structs import replace
 
 from qinspect.formats.flatbuffer import Table
 from qinspect.formats.tflite.formulas import formula
+from qinspect.formats.tflite.options import option, pads, settings
 from qinspect.model.graph import Kind, Layer, Tensor, WeightLayout, Window
 
 _NAMES: dict[Kind, str] = {
@@ -67,29 +67,8 @@ _ACTIVATION_FIELD = {
     "CONV_2D": 3, "DEPTHWISE_CONV_2D": 4, "FULLY_CONNECTED": 0, "ADD": 0, "SUB": 0, "MUL": 0, "DIV": 0,
     "MAX_POOL_2D": 5, "AVERAGE_POOL_2D": 5, "CONCATENATION": 1, "L2_NORMALIZATION": 0, "TRANSPOSE_CONV": 3,
 }  # fmt: skip
-_PADDING_FIELD, _STRIDE_WIDTH_FIELD, _AXIS_FIELD = 0, 1, 0
-_DILATION_WIDTH_FIELD = {"CONV_2D": 4, "DEPTHWISE_CONV_2D": 5}
+_AXIS_FIELD = 0
 _SHUFFLED_FIELD, _ADJOINT_X_FIELD, _ADJOINT_Y_FIELD = 1, 0, 1
-_BETA_FIELD = 0
-_WINDOW_WIDTH_FIELD = {"AVERAGE_POOL_2D": 3, "MAX_POOL_2D": 3}
-_ALIGN_CORNERS_FIELD = {"RESIZE_BILINEAR": 2, "RESIZE_NEAREST_NEIGHBOR": 0}  # half_pixel_centers comes next
-
-
-def settings(op: str, options: Table | None) -> dict[str, Any]:
-    """A convolution's, a pool's or a resize's geometry, or a softmax's beta. Pairs are a height and a width."""
-    found: dict[str, Any] = {}
-    if op in _DILATION_WIDTH_FIELD:
-        found["dilations"] = _height_and_width(options, _DILATION_WIDTH_FIELD[op], 1)
-    if op in _WINDOW_WIDTH_FIELD:
-        found["window"] = _height_and_width(options, _WINDOW_WIDTH_FIELD[op], 0)
-    if found or op == "TRANSPOSE_CONV":
-        found["strides"] = _height_and_width(options, _STRIDE_WIDTH_FIELD, 0)
-    if op in _ALIGN_CORNERS_FIELD:
-        found["aligns_corners"] = bool(_option(options, _ALIGN_CORNERS_FIELD[op], "<B"))
-        found["half_pixel_centers"] = bool(_option(options, _ALIGN_CORNERS_FIELD[op] + 1, "<B"))
-    if op == "SOFTMAX":
-        found["beta"] = _option(options, _BETA_FIELD, "<f")
-    return found
 
 
 def describe(bare: Layer, options: Table | None) -> Layer:
@@ -101,7 +80,7 @@ def describe(bare: Layer, options: Table | None) -> Layer:
     rescales = op in ("CONCATENATION", "PACK") and bare.outputs[0].storage == "uint8"
     bare = replace(bare, passes_codes=bare.integer and op in _CODE_PASSING and not rescales)
     kind = _KINDS.get(op)
-    fused = _option(options, _ACTIVATION_FIELD[op], "<b") if op in _ACTIVATION_FIELD else 0
+    fused = option(options, _ACTIVATION_FIELD[op], "<b") if op in _ACTIVATION_FIELD else 0
     if fused not in _FUSED:
         return bare
     if bare.integer:
@@ -124,13 +103,13 @@ def _with_fields(layer: Layer, options: Table | None) -> Layer | None:
         case "conv":
             return _convolution(layer, options)
         case "dense" if layer.op == "BATCH_MATMUL":
-            layout: WeightLayout = "OI" if _option(options, _ADJOINT_Y_FIELD, "<B") else "IO"
-            return None if _option(options, _ADJOINT_X_FIELD, "<B") else replace(layer, weight_layout=layout)
+            layout: WeightLayout = "OI" if option(options, _ADJOINT_Y_FIELD, "<B") else "IO"
+            return None if option(options, _ADJOINT_X_FIELD, "<B") else replace(layer, weight_layout=layout)
         case "dense":
-            plain = len(_sizes(layer.inputs[1])) == 2 and not _option(options, _SHUFFLED_FIELD, "<b")
+            plain = len(_sizes(layer.inputs[1])) == 2 and not option(options, _SHUFFLED_FIELD, "<b")
             return replace(layer, weight_layout="OI") if plain else None
         case "concat":
-            return replace(layer, axis=_option(options, _AXIS_FIELD, "<i"))
+            return replace(layer, axis=option(options, _AXIS_FIELD, "<i"))
         case "softmax" | "log_softmax" | "l2_normalize":
             return replace(layer, axis=-1)
         case "transpose":
@@ -141,8 +120,9 @@ def _with_fields(layer: Layer, options: Table | None) -> Layer | None:
 def _convolution(layer: Layer, options: Table | None) -> Layer | None:
     x = _sizes(layer.inputs[0])
     weights = _sizes(layer.inputs[1])
-    strides = _height_and_width(options, _STRIDE_WIDTH_FIELD, 0)
-    dilations = _height_and_width(options, _DILATION_WIDTH_FIELD[layer.op], 1)
+    stated = settings(layer.op, options)
+    strides = stated["strides"]
+    dilations = stated["dilations"]
     if len(x) != 4 or len(weights) != 4 or min(*strides, *dilations, *weights, x[3]) < 1:
         return None
     depthwise = layer.op == "DEPTHWISE_CONV_2D"
@@ -150,8 +130,7 @@ def _convolution(layer: Layer, options: Table | None) -> Layer | None:
     groups, rest = divmod(x[3], group_inputs)
     if rest or outputs % groups or (depthwise and group_inputs != 1):
         return None
-    valid = _option(options, _PADDING_FIELD, "<b")
-    window = Window(strides, dilations, ((0, 0), (0, 0)) if valid else "same_upper", groups, channels_last=True)
+    window = Window(strides, dilations, "same_upper" if pads(options) else ((0, 0), (0, 0)), groups, channels_last=True)
     return replace(layer, weight_layout="1*O" if depthwise else "O*I", window=window)
 
 
@@ -167,14 +146,6 @@ def _transpose(layer: Layer) -> Layer:
 
 def _holds_reals(tensor: Tensor | None) -> bool:
     return tensor is not None and (tensor.quantizer is not None or "float" in tensor.storage)
-
-
-def _option(options: Table | None, field: int, code: str, default: int = 0) -> int:
-    return default if options is None else options.scalar(field, code, default)
-
-
-def _height_and_width(options: Table | None, width_field: int, default: int) -> tuple[int, int]:
-    return _option(options, width_field + 1, "<i", default), _option(options, width_field, "<i", default)
 
 
 def _sizes(tensor: Tensor | None) -> list[int]:

@@ -13,11 +13,12 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.files import mapped
-from qinspect.formats.flatbuffer import Buffer, Damaged, Table, refusing_damage
+from qinspect.formats.flatbuffer import Buffer, Damaged, Table, item, refusing_damage
 from qinspect.formats.interface import interface_values
 from qinspect.formats.limits import Allowance, check_constants
 from qinspect.formats.tflite import schema
-from qinspect.formats.tflite.operators import BIAS_OPERANDS, describe, settings
+from qinspect.formats.tflite.operators import BIAS_OPERANDS, describe
+from qinspect.formats.tflite.options import settings
 from qinspect.formats.tflite.schema import (
     BufferField,
     CodeField,
@@ -175,12 +176,10 @@ def _indices(table: Table, field: int, count: int, lowest: int = 0) -> tuple[int
 
 
 def _operator(model: _Model, table: Table, count: int) -> _Operator:
-    code = table.scalar(OperatorField.CODE, "<I")
-    if code >= len(model.ops):
-        raise Damaged(f"it uses operator code {code}, and lists {len(model.ops)}")
+    op = item(model.ops, table.scalar(OperatorField.CODE, "<I"), "operator code")
     inputs = _indices(table, OperatorField.INPUTS, count, -1)
     outputs = _indices(table, OperatorField.OUTPUTS, count, -1)
-    return _Operator(model.ops[code], inputs, tuple(i for i in outputs if i >= 0), table.table(OperatorField.OPTIONS))
+    return _Operator(op, inputs, tuple(i for i in outputs if i >= 0), table.table(OperatorField.OPTIONS))
 
 
 def _check_order(entries: Sequence[Entry], inputs: Sequence[int], operators: Sequence[_Operator]) -> None:

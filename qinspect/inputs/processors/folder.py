@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from qinspect.errors import FileError
-from qinspect.files import read_text, refuse_lfs_pointer
+from qinspect.formats.json_objects import read_object
 
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt")
 PREPROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
@@ -57,15 +57,8 @@ class Folder:
         return next(filter(os.path.isfile, (place / name for place in self.places for name in names)), None)
 
     def read(self, file: Path) -> dict[str, Any]:
-        refuse_lfs_pointer(file)
         self.files[file] = None
-        try:
-            settings = json.loads(read_text(file))
-        except (ValueError, RecursionError) as error:
-            raise FileError(file, f"it is not JSON: {error}") from None
-        if not isinstance(settings, dict):
-            raise FileError(file, "it must hold one JSON object")
-        return settings
+        return read_object(file)
 
     @cached_property
     def config(self) -> ModelConfig:

@@ -9,12 +9,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from qinspect.formats.onnx.nesting import all_nodes
-from qinspect.formats.onnx.protos import (
-    AXIS_OPSET,
-    layout_attributes,
-    names_in,
-    set_nodes,
-)
+from qinspect.formats.onnx.protos import AXIS_OPSET, layout_attributes, names_in, producers_in, set_nodes
 from qinspect.formats.onnx.rewrite import at_opset
 from qinspect.formats.onnx.writer import first_opset
 from qinspect.model.graph import Graph, Tensor, unique_name
@@ -61,7 +56,7 @@ class _Inserter:
     def __init__(self, model: ModelProto) -> None:
         self._model = model
         self._main = model.graph
-        self._producers = {name: node for node in self._main.node for name in node.output}
+        self._producers = producers_in(self._main)
         self._outputs = {output.name for output in self._main.output}
         self._taken = names_in(self._main)
         self._pairs: dict[str, list[NodeProto]] = {}

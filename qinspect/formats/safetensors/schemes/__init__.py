@@ -4,19 +4,9 @@ from math import prod
 
 import msgspec
 
-from qinspect.formats.safetensors.fields import (
-    Constant,
-    Weight,
-    byte_codes,
-)
+from qinspect.formats.safetensors.fields import Constant, Weight, byte_codes
 from qinspect.formats.safetensors.files import Checkpoint
-from qinspect.formats.safetensors.modules import (
-    FLOAT8,
-    InputRounding,
-    Module,
-    Scheme,
-    UnreadScheme,
-)
+from qinspect.formats.safetensors.modules import FLOAT8, InputRounding, Module, Scheme, UnreadScheme
 from qinspect.formats.safetensors.schemes.bitsandbytes import Bitsandbytes
 from qinspect.formats.safetensors.schemes.compressed_tensors import CompressedTensors
 from qinspect.formats.safetensors.schemes.float8 import FbgemmFloat8, Float8

@@ -1,6 +1,7 @@
 """GPTQ, AWQ, and auto-round, which packs as either."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -45,12 +46,19 @@ def _matrix_shape(module: Module, name: str, types: frozenset[np.dtype]) -> tupl
     return shape
 
 
-def _group_length(module: Module, stated: int, inputs: int, is_overridden: bool) -> int:
-    """The config's group size or, where a module may have its own, the one that its scales show."""
-    group = stated if stated > 0 else inputs
-    if is_overridden and -(-inputs // group) != (groups := _matrix_shape(module, "scales", FLOATS)[0]):
-        return -(-inputs // groups)
-    return group
+def _group_length(module: Module, stated: int, inputs: int, overrides: Iterable[Any]) -> int:
+    """The config's group size or else, of those that its overrides state, the one that fits the module's scales."""
+    sizes = [stated, *(each.get("group_size") for each in overrides if isinstance(each, dict))]
+    usual, *others = (size if 0 < size < inputs else inputs for size in sizes if isinstance(size, int))
+    if not others:
+        return usual
+    groups = _matrix_shape(module, "scales", FLOATS)[0]
+    fitting = {size for size in (usual, *others) if -(-inputs // size) == groups}
+    if usual in fitting or not fitting:
+        return usual
+    if len(fitting) > 1:
+        raise UnreadScheme("layers whose scales fit several of the config's group sizes")
+    return fitting.pop()
 
 
 class Gptq(Scheme):
@@ -81,19 +89,19 @@ class Gptq(Scheme):
         if version not in ("gptq", "gptq_v2") or self.pack_dtype != "int32":
             raise UnreadScheme(f"the GPTQ format {version!r} in {self.pack_dtype} words")
         words, outputs = _matrix_shape(module, "qweight", WORDS)
-        overridden = bool(self.dynamic or self.extra_config)
-        bits = 32 * _matrix_shape(module, "qzeros", WORDS)[1] // outputs if overridden else self.bits
+        overrides = (self.dynamic or {}) | (self.extra_config or {})
+        bits = 32 * _matrix_shape(module, "qzeros", WORDS)[1] // outputs if overrides else self.bits
         if bits not in (2, 3, 4, 8):
             raise UnreadScheme(f"{bits}-bit GPTQ")
         inputs = words * 32 // bits
         if "g_idx" in module.parts and words_for(module.parts["g_idx"].size, bits) == words:
             inputs = module.parts["g_idx"].size
-        group = _group_length(module, self.group_size, inputs, overridden)
+        group = _group_length(module, self.group_size, inputs, overrides.values())
         groups = -(-inputs // group)
 
         upgrade = {"offset": 1} if bits == 3 else {"word_offset": (2**32 - 1) // (2**bits - 1)}
         scales, zero_points = _by_group(module, outputs, groups, bits, **upgrade if version == "gptq" else {})
-        if self.desc_act and groups > 1 and not overridden and "g_idx" not in module.parts:
+        if self.desc_act and groups > 1 and not overrides and "g_idx" not in module.parts:
             raise Disagreement("g_idx is missing, though the config sets desc_act")
         if self.sym:
             module.zero_point_shift = _shift_from_middle(zero_points)
@@ -135,7 +143,8 @@ class Awq(Scheme):
             raise UnreadScheme(f"{self.bits}-bit AWQ in the layout {self.version!r}")
         inputs, words = _matrix_shape(module, "qweight", WORDS)
         outputs = 8 * words
-        group = _group_length(module, self.group_size, inputs, bool(self.extra_config))
+        overrides = (self.dynamic or {}) | (self.extra_config or {})
+        group = _group_length(module, self.group_size, inputs, overrides.values())
         scales, zero_points = _by_group(module, outputs, -(-inputs // group), 4, slots=(0, 4, 1, 5, 2, 6, 3, 7))
         module.object_if_skipped(self._skipped.covers(module.name))
         codes = replace(zero_points, extent=module.parts["qweight"])
