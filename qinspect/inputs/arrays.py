@@ -7,7 +7,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from io import BytesIO
@@ -21,13 +21,9 @@ from numpy.lib import format as npy
 
 from qinspect.errors import FileError
 from qinspect.files import refuse_lfs_pointer
-from qinspect.model.graph import Tensor
-from qinspect.model.sizes import format_shape
 from qinspect_kernels.number_types import Array
-from qinspect_kernels.unpack import dtype_named
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors", ".pb")
-RAW_SUFFIXES = (".bin", ".raw")
 _MOST_HEADER_BYTES = 2**16
 """NumPy refuses a header of far less."""
 MAX_SAMPLE_BYTES = 4 << 30
@@ -70,14 +66,23 @@ class StoredArray:
         return math.prod(self.shape)
 
     def __iter__(self) -> Iterator[Array]:
+        if self.fortran_order:
+            with reading(self.path), self.mapped_copy() as whole:
+                yield from map(np.array, whole)
+            return
         with reading(self.path), self.open() as file:
             file.seek(self.offset)
-            if not self.fortran_order:
-                yield from (self._read(file, self.shape[1:]) for _ in range(self.shape[0]))
-                return
-            with TemporaryFile() as copy:  # rows are scattered, and a compressed member cannot be mapped
+            yield from (self._read(file, self.shape[1:]) for _ in range(self.shape[0]))
+
+    @contextmanager
+    def mapped_copy(self) -> Iterator[Array]:
+        """The array mapped from a temporary copy, for values that lie scattered. A zip's member cannot be mapped."""
+        with TemporaryFile() as copy:
+            with self.open() as file:
+                file.seek(self.offset)
                 shutil.copyfileobj(file, copy)
-                yield from map(np.array, np.memmap(copy, self.dtype, "r", shape=self.shape, order="F"))
+            copy.flush()
+            yield np.memmap(copy, self.dtype, "r", shape=self.shape, order="F" if self.fortran_order else "C")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         with reading(self.path), self.open() as file:
@@ -172,54 +177,3 @@ def _tensor_proto(path: Path) -> dict[str, Data]:
         if tensor.data_location == TensorProto.EXTERNAL:
             raise FileError(path, "its values are in another file; save the tensor with its values")
         return {str(tensor.name): numpy_helper.to_array(tensor)}
-
-
-def storage_type(origin: Path | str, tensor: Tensor) -> np.dtype[Any]:
-    """The NumPy type of an input. Raises FileError unless it holds numbers, one to an element."""
-    with suppress(TypeError):
-        if np.can_cast(dtype := dtype_named(tensor.storage), np.float64, "same_kind"):
-            return dtype
-    raise FileError(origin, f"input {tensor.name!r} has type {tensor.storage}, which qinspect cannot feed")
-
-
-def raw_sample_shape(path: Path, tensor: Tensor) -> tuple[int, ...]:
-    """The shape of one sample in a raw file. Raises FileError unless the input fixes it."""
-    sample = fixed_sample_shape(tensor)
-    if sample is None or not tensor.storage:
-        raise FileError(
-            path,
-            f"a raw file does not state its shape, and input {tensor.name!r} leaves it open: "
-            f"{format_shape(tensor.shape)}; save the data as .npy",
-        )
-    return sample
-
-
-def open_raw(path: Path, tensor: Tensor) -> StoredArray:
-    """Bare little-endian values. Only the input's type and shape can tell what they are."""
-    shape = raw_sample_shape(path, tensor)
-    dtype = storage_type(path, tensor)
-    with reading(path):
-        size = path.stat().st_size
-        values = math.prod(shape)
-    if size % (values * dtype.itemsize):
-        raise FileError(
-            path,
-            f"it has {size:,} bytes, but one sample for input {tensor.name!r}, {dtype} {list(shape)}, "
-            f"takes {values * dtype.itemsize:,}",
-        )
-    count = size // (values * dtype.itemsize)
-    if tensor.holds_codes and size and size % (values * 4) == 0 and dtype.itemsize < 4:
-        raise FileError(
-            path,
-            f"it could hold {count} samples of {dtype} codes or {size // (values * 4)} of float32 values for input "
-            f"{tensor.name!r}; save the data as .npy, which states its type",
-        )
-    return StoredArray(path, lambda: path.open("rb"), 0, (count, *shape), dtype)
-
-
-def fixed_sample_shape(tensor: Tensor) -> tuple[int, ...] | None:
-    """The input's shape without its batch axis, or None if any of that is open. A vector has no batch axis."""
-    if tensor.shape is None:
-        return None
-    sizes = tuple(size.exact or 0 for size in tensor.shape[len(tensor.shape) > 1 :])
-    return sizes if all(sizes) else None

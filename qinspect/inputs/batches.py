@@ -14,9 +14,10 @@ import numpy as np
 from qinspect.errors import FileError
 from qinspect.inputs.arrays import MAX_SAMPLE_BYTES
 from qinspect.inputs.decoders import describe_filling, fill
+from qinspect.inputs.demands import batch_size, batched_inputs, fits
 from qinspect.inputs.images import Picture, image_layout
 from qinspect.inputs.labels import Labels
-from qinspect.inputs.layout import Processed, Split, batch_size, batched_inputs, fits, plan
+from qinspect.inputs.layout import Processed, Split, plan
 from qinspect.inputs.processors.folder import Folder
 from qinspect.inputs.processors.processor import Processor
 from qinspect.inputs.sources import IN_MEMORY, Finder
@@ -159,8 +160,21 @@ class Inputs:
             single += 0 if planned.whole else count
         if self._labels is not None and whole + single < self._limit:
             self._labels.check_count(whole + single)
+        elif self._labels is not None and self._labels.count:  # a surplus, such as a title "0", would shift them all
+            self._labels.check_count(self._samples_up_to(self._labels.count))
         given = whole + single - single % self._size
         self.total = given + self._kept(given, single % self._size)
+
+    def _samples_up_to(self, most: int) -> int:
+        """How many samples the source holds whatever the limit, or `most` if it holds more."""
+        samples = 0
+        finder = Finder(self._inputs, self._finder.processor, self._finder.labels_file)  # its files were not used
+        for record in finder.records(self._source):
+            planned = plan(record, self._inputs)
+            samples += planned.count * (planned.whole or 1)
+            if samples >= most:
+                return most
+        return samples
 
     def _kept(self, given: int, waiting: int) -> int:
         """How many of the samples that fill no batch are used all the same."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from qinspect.errors import FileError
@@ -23,17 +23,21 @@ def _plain(name: str) -> str:
 class ClassNames:
     """The names in a config.json. Case and underscores do not matter, and one of a list of synonyms will do."""
 
-    def __init__(self, label2id: Mapping[str, int]) -> None:
-        self.names = [name for name in label2id if not _PLACEHOLDER.fullmatch(name)]
-        meanings = defaultdict(set)
-        for name, number in label2id.items():
+    def __init__(self, classes: Iterable[tuple[str, int]]) -> None:
+        self._exact: dict[str, set[int]] = defaultdict(set)
+        self._loose: dict[str, set[int]] = defaultdict(set)
+        for name, number in classes:
+            self._exact[name].add(number)
             for synonym in (name, *name.split(",")):
-                meanings[_plain(synonym)].add(number)
-        self._numbers = {name: min(numbers) for name, numbers in meanings.items() if len(numbers) == 1}
-        self._exact = label2id
+                self._loose[_plain(synonym)].add(number)
+        self.names = [name for name in self._exact if not _PLACEHOLDER.fullmatch(name)]
 
-    def number(self, name: str) -> int | None:
-        return self._exact.get(name, self._numbers.get(_plain(name)))
+    def number(self, origin: Path | str, name: str) -> int | None:
+        """The number of the class with this name, or None. Raises FileError if several have it, as ImageNet's crane."""
+        numbers = self._exact.get(name) or self._loose.get(_plain(name), set())
+        if len(numbers) > 1:
+            raise FileError(origin, f"config.json calls classes {listed(sorted(numbers))} {name!r}; give its number")
+        return min(numbers, default=None)
 
 
 def number_folders(root: Path, names: ClassNames, class_counts: Collection[int]) -> tuple[dict[str, int], str]:
@@ -44,7 +48,7 @@ def number_folders(root: Path, names: ClassNames, class_counts: Collection[int])
     folders = sorted(path.name for path in root.iterdir() if path.is_dir() and not path.name.startswith((".", "__")))
     if not folders:
         raise FileError(root, "it has no folder for each class")
-    known = {folder: number for folder in folders if (number := names.number(folder)) is not None}
+    known = {folder: number for folder in folders if (number := names.number(root, folder)) is not None}
     if len(known) == len(folders):
         return known, "by the classes' names in config.json"
     if all(re.fullmatch(r"[0-9]{1,9}", folder) for folder in folders):

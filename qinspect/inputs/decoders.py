@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from qinspect.errors import FileError
-from qinspect.inputs.arrays import storage_type
-from qinspect.inputs.layout import wanted
+from qinspect.inputs.demands import storage_type, wanted
 from qinspect.inputs.roles import role_of, token_input
 from qinspect.model.graph import Tensor
 from qinspect_kernels.number_types import Array

@@ -11,10 +11,12 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from qinspect.errors import FileError
-from qinspect.inputs.arrays import RAW_SUFFIXES, StoredArray, raw_sample_shape, reading, storage_type
+from qinspect.inputs.arrays import StoredArray, reading
+from qinspect.inputs.demands import batch_size, storage_type, wanted
 from qinspect.inputs.images import image_layout
-from qinspect.inputs.layout import Processed, Record, batch_size, wanted
-from qinspect.inputs.text import lines_of
+from qinspect.inputs.layout import Processed, Record
+from qinspect.inputs.raw_files import RAW_SUFFIXES, raw_sample_shape
+from qinspect.inputs.text_files import lines_of
 from qinspect.model.graph import Tensor
 from qinspect_kernels.number_types import Array
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import csv
 import os
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,18 +13,14 @@ import numpy as np
 from qinspect.errors import FileError
 from qinspect.inputs.arrays import ARRAY_SUFFIXES, open_arrays
 from qinspect.inputs.class_names import ClassNames, number_folders
+from qinspect.inputs.label_files import label_column, may_name_a_class, read_labels
 from qinspect.inputs.layout import Split
 from qinspect.inputs.memory import TORCH_SUFFIXES, as_array, load_tensors
 from qinspect.inputs.processors.folder import Folder
-from qinspect.inputs.tables import LABEL_TITLES, STATED_SEPARATOR
-from qinspect.inputs.text import lines_of
+from qinspect.inputs.tables import LABEL_TITLES
 from qinspect.model.graph import Tensor
 from qinspect.wording import counted, listed
 from qinspect_kernels.number_types import Array
-
-_NUMBER = re.compile(r"[+-]?\d{1,18}(?:[.,]\d*)?(?:[eE][+-]?0*\d)?")
-_FILE_AND_LABEL = re.compile(r'^([^\t;,"]+\.[A-Za-z]\w*) +([^\W\d][^\t\d"]*|-?\d+)$')
-"""A line in which spaces part the two, though either may have spaces of its own."""
 
 
 class Labels:
@@ -50,22 +44,22 @@ class Labels:
         elif self.file is not None and self.file.suffix.lower() in (*ARRAY_SUFFIXES, *TORCH_SUFFIXES):
             self._in_order = _class_indices(self.file, _only_array(self.file))
         elif self.file is not None:
-            self._in_order, self._by_file = _read_table(self.file, self._numbered)
+            self._in_order, self._by_file = read_labels(self.file, self._numbered)
 
     @cached_property
     def _names(self) -> ClassNames:
         try:
-            return ClassNames(self._folder.label2id())
+            return ClassNames(self._folder.classes())
         except FileError:
             if self._folder.is_given:
                 raise
-            return ClassNames({})  # a config.json that merely lies near the model may be another program's
+            return ClassNames(())  # a config.json that merely lies near the model may be another program's
 
     def _numbered(self, name: str) -> str:
         """A class's name as its number. Anything else is returned as it is."""
-        if not name or _is_whole_number(name) or _is_file_name(name) or name.lower() in LABEL_TITLES:
+        if not may_name_a_class(name):
             return name
-        number = self._names.number(name)
+        number = self._names.number(self._origin, name)
         if number is None:
             return name
         self.steps["labels numbered by the classes' names in config.json"] = None
@@ -84,9 +78,14 @@ class Labels:
             raise FileError(path, f"it is in none of the class folders in {self._origin}")
         return self._class_folders[above[0]]
 
+    @property
+    def count(self) -> int | None:
+        """How many labels there are, if they are a list that goes by the samples' order."""
+        return None if self._in_order is None or self._by_file else len(self._in_order)
+
     def check_count(self, samples: int) -> None:
         """Raises FileError unless a list of labels has one for each of these samples, which are all there are."""
-        if self._in_order is not None and not self._by_file and len(self._in_order) != samples:
+        if self.count not in (None, samples):
             raise self._miscount(counted(samples, "sample"))
 
     def of(self, split: Split, samples_before: int) -> Iterator[Array]:
@@ -95,7 +94,7 @@ class Labels:
         labels = self._of_record(split, samples_before)
         if split.count == 1:
             yield labels
-        elif len(labels) not in (split.count, split.count * each) and (self._in_order is None or self._by_file):
+        elif len(labels) not in (split.count, split.count * each) and self.count is None:
             raise FileError(split.record.origin, f"it has {split.count * each} samples, but {len(labels)} labels")
         else:
             step = 1 if len(labels) == split.count else each
@@ -127,7 +126,7 @@ class Labels:
         if not (isinstance(labels, str) or (isinstance(labels, np.ndarray) and labels.dtype.kind == "U")):
             return labels
         cells = [self._numbered(str(cell)) for cell in np.ravel(labels)]
-        return [_number(cell) for cell in _label_column(Path(origin), (), [cells])]
+        return label_column(Path(origin), (), [cells])
 
     def _of_file(self, path: Path) -> int:
         """The label of the longest listed ending of the path."""
@@ -165,81 +164,3 @@ def _class_indices(origin: Path | str, data: Any) -> Array:
 
 def _are_whole(values: Array) -> bool:
     return bool(((values == np.rint(values)) & (np.abs(values) < 2**63)).all())
-
-
-def _read_table(path: Path, numbered: Callable[[str], str] = str) -> tuple[Array, dict[str, int]]:
-    """The labels of a text file in order and, if another column names files, by those names too."""
-    text = "".join(lines_of(path))
-    stated = STATED_SEPARATOR.match(text)
-    lines = [line.strip() for line in text[stated.end() if stated else 0 :].splitlines()]
-    lines = [line for line in lines if line.strip(",;") and not line.startswith("#")]
-    lines = [numbered(line) for line in lines]
-    marks = "\t;, " if lines and not _FILE_AND_LABEL.match(lines[-1]) else " "
-    separator = stated[1] if stated else next((mark for mark in marks if lines and mark in lines[-1]), ",")
-    if separator == " ":
-        lines = [_FILE_AND_LABEL.sub(r'"\1" "\2"', line) for line in lines]
-    rows = [
-        [numbered(cell.strip()) for cell in row]
-        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    ]
-    if _starts_with_a_heading(rows):
-        raise FileError(path, f"its first line, {lines[0]!r}, is not part of the table; remove it, or start it with #")
-    has_titles = bool(rows) and _are_titles(rows[0], rows[-1])
-    titles = [title.lower() for title in rows.pop(0)] if has_titles else []
-    if not rows:
-        raise FileError(path, "it holds no labels")
-    for row in rows:
-        if len(row) != len(rows[-1]):
-            raise FileError(path, f"the line {separator.join(row)!r} has other columns than the last line")
-    columns = list(zip(*rows, strict=True))
-    labels = [int(_number(cell)) for cell in _label_column(path, titles, columns)]
-    names = next((column for column in columns if any(map(_is_file_name, column))), ())
-    return np.array(labels), {
-        Path(name.replace("\\", "/")).as_posix(): label for name, label in zip(names, labels, strict=False)
-    }
-
-
-def _are_titles(first: Sequence[str], last: Sequence[str]) -> bool:
-    """Whether the first row has no number where the last has one. A title may name a class, such as ImageNet's file."""
-    if len(first) != len(last):
-        return not _has_a_number(first)
-    return not any(_is_whole_number(a) and _is_whole_number(b) for a, b in zip(first, last, strict=True))
-
-
-def _starts_with_a_heading(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether the first line stands above the columns' titles, or is words and a number that fit no columns."""
-    if len(rows) < 3:
-        return False
-    first, second, *_, last = rows
-    is_above_titles = any(cell.lower() in LABEL_TITLES for cell in second)
-    is_above_titles |= not _has_a_number(second) and len(list(filter(None, first))) < len(second)
-    is_misfit = _has_a_number(first) and len(first) != len(second) == len(last)
-    return not _is_whole_number(first[0]) and not any(map(_is_file_name, first)) and (is_above_titles or is_misfit)
-
-
-def _has_a_number(row: Sequence[str]) -> bool:
-    return any(map(_is_whole_number, row))
-
-
-def _number(cell: str) -> float:
-    return float(cell.replace(",", "."))
-
-
-def _is_whole_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None and _number(cell).is_integer()
-
-
-def _is_file_name(cell: str) -> bool:
-    return Path(cell).suffix[1:].isalpha()
-
-
-def _label_column(path: Path, titles: Sequence[str], columns: Sequence[Sequence[str]]) -> Sequence[str]:
-    titled = [column for title, column in zip(titles, columns, strict=False) if title in LABEL_TITLES]
-    numeric = [column for column in titled or columns if all(map(_is_whole_number, column))]
-    if len(numeric) > 1:
-        raise FileError(path, "several columns hold numbers; give the labels' column the title `label`")
-    if not numeric:
-        cell = next(cell for cell in (titled or columns)[-1] if not _is_whole_number(cell))
-        advice = "give each sample's class as a whole number, counted from 0, or by its name in config.json"
-        raise FileError(path, f"{cell!r} is no label; {advice}")
-    return numeric[0]

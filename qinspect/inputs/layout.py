@@ -14,9 +14,10 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.inputs.arrays import Data
+from qinspect.inputs.demands import batch_size, batched_inputs, fits, wanted
 from qinspect.inputs.images import Picture
 from qinspect.model.graph import Tensor
-from qinspect.model.sizes import Shape, format_shape
+from qinspect.model.sizes import Shape
 from qinspect_kernels.number_types import Array
 
 
@@ -66,29 +67,13 @@ class Split:
             yield dict(zip(self.series, map(next, streams), strict=True))
 
 
-def batched_inputs(inputs: Sequence[Tensor]) -> list[Tensor]:
-    """The inputs whose first axis is the batch: the first of rank 2 or more, and those that start like it."""
-    first = next((tensor.shape[0] for tensor in inputs if tensor.shape and len(tensor.shape) > 1), None)
-    return [tensor for tensor in inputs if tensor.shape and tensor.shape[0] == first]
-
-
-def batch_size(inputs: Sequence[Tensor]) -> int:
-    return max([1] + [tensor.shape[0].low for tensor in batched_inputs(inputs) if tensor.shape])
-
-
-def fits(shape: Sequence[int], sizes: Shape | None) -> bool:
-    return sizes is None or (len(shape) == len(sizes) and all(n in size for n, size in zip(shape, sizes, strict=True)))
-
-
 def fits_somehow(data: Data, tensor: Tensor) -> bool:
+    """Whether the data has the shape of one sample for this input, or of a stack of them."""
     return _series(data, tensor, bool(batched_inputs([tensor]))) is not None
 
 
-def wanted(inputs: Iterable[Tensor]) -> str:
-    return ", ".join(f"{tensor.name!r} ({tensor.storage} {format_shape(tensor.shape)})" for tensor in inputs)
-
-
 def plan(record: Record, inputs: Sequence[Tensor]) -> Split:
+    """How the record is cut into pieces for these inputs. Raises FileError if its types or shapes do not fit."""
     _check_not_empty(record)
     batched = [tensor for tensor in batched_inputs(inputs) if tensor in record.data]
     inputs = [tensor for tensor in inputs if tensor in record.data]

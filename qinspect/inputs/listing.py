@@ -1,19 +1,19 @@
-"""The files that a path, a folder or a glob stands for, and the kind of data in each."""
+"""The kind of data in each file, and which kind to read where a folder holds several."""
 
 from __future__ import annotations
 
-import glob
-import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from qinspect.errors import FileError
-from qinspect.inputs.arrays import ARRAY_SUFFIXES, RAW_SUFFIXES, open_arrays
+from qinspect.inputs.arrays import ARRAY_SUFFIXES, open_arrays
 from qinspect.inputs.images import IMAGE_SUFFIXES, image_layout
 from qinspect.inputs.layout import fits_somehow
 from qinspect.inputs.memory import TORCH_SUFFIXES
+from qinspect.inputs.paths import files_at
+from qinspect.inputs.raw_files import RAW_SUFFIXES
 from qinspect.inputs.roles import token_input
 from qinspect.inputs.sound import SOUND_SUFFIXES
 from qinspect.inputs.tables import TABLE_SUFFIXES
@@ -43,11 +43,8 @@ def list_files(path: Path, inputs: Sequence[Tensor], labels_file: Path | None) -
             known = ", ".join(suffix for kind, suffixes in _KINDS.items() if kind != "image" for suffix in suffixes)
             raise FileError(path, f"not a kind of input that qinspect reads; it takes images, {known}")
         return [path], []
-    matches = [path] if path.is_dir() else _matches(path)
-    if not matches:
-        raise FileError(path, "no such file or folder, and no file matches it as a pattern")
     by_kind = defaultdict(list)
-    for file in sorted({file for match in matches for file in visible_files(match)}, key=natural_order):
+    for file in files_at(path):
         is_labels = labels_file is not None and file.exists() and file.samefile(labels_file)
         by_kind[None if is_labels or _EXPECTED_OUTPUT.fullmatch(file.name) else kind_of(file)].append(file)
     chosen = _choose(path, by_kind, inputs)
@@ -82,22 +79,3 @@ def _arrays_or_images(path: Path, arrays: list[Path], images: list[Path], inputs
 
 def _holds_an_input(path: Path, inputs: Sequence[Tensor]) -> bool:
     return any(fits_somehow(array, tensor) for array in open_arrays(path).values() for tensor in inputs)
-
-
-def _matches(pattern: Path) -> list[Path]:
-    """The paths that match a glob. A folder that exists stands for itself, even with brackets in its name."""
-    folder = next(filter(Path.is_dir, pattern.parents), Path())
-    matches = glob.glob(str(pattern.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
-    return [folder / match for match in matches]
-
-
-def visible_files(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-    for folder, subfolders, names in os.walk(path):
-        subfolders[:] = [name for name in subfolders if not name.startswith((".", "__MACOSX"))]
-        yield from (Path(folder, name) for name in names if not name.startswith("."))
-
-
-def natural_order(path: Path) -> list[str | int]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))]

@@ -11,14 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from qinspect.errors import FileError
-from qinspect.inputs.arrays import Data, open_arrays, open_raw
+from qinspect.inputs.arrays import Data, open_arrays
 from qinspect.inputs.decoders import can_fill
+from qinspect.inputs.demands import wanted
 from qinspect.inputs.images import open_picture
 from qinspect.inputs.input_lists import InputList, is_input_list
-from qinspect.inputs.layout import Record, fits_somehow, wanted
+from qinspect.inputs.layout import Record, fits_somehow
 from qinspect.inputs.listing import kind_of, list_files
 from qinspect.inputs.memory import as_array, is_array, load_tensors
 from qinspect.inputs.processors.processor import Processor
+from qinspect.inputs.raw_files import open_raw
 from qinspect.inputs.roles import token_input
 from qinspect.inputs.tables import table_arrays
 from qinspect.inputs.text_samples import line_samples, row_samples

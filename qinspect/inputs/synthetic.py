@@ -8,10 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from qinspect.errors import FileError
-from qinspect.inputs.arrays import MAX_SAMPLE_BYTES, storage_type
+from qinspect.inputs.arrays import MAX_SAMPLE_BYTES
 from qinspect.inputs.decoders import can_fill
+from qinspect.inputs.demands import batch_size, batched_inputs, storage_type, wanted
 from qinspect.inputs.images import image_layout, with_channels
-from qinspect.inputs.layout import Record, batch_size, batched_inputs, wanted
+from qinspect.inputs.layout import Record
 from qinspect.inputs.roles import role_of, token_input
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.request import RANDOM

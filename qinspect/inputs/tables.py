@@ -1,91 +1,24 @@
-"""CSV files, with a sample in each row: numbers, or a text in a titled column."""
+"""Tables of numbers, with a sample in each row."""
 
 from __future__ import annotations
 
-import csv
 import math
 import re
-from collections import deque
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from qinspect.errors import FileError
-from qinspect.inputs.arrays import fixed_sample_shape
-from qinspect.inputs.layout import wanted
-from qinspect.inputs.text import lines_of
+from qinspect.inputs.delimited import Table, is_number
+from qinspect.inputs.demands import fixed_sample_shape, wanted
 from qinspect.model.graph import Tensor
 from qinspect.wording import counted, listed
 from qinspect_kernels.number_types import Array
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 LABEL_TITLES = ("label", "labels", "class", "target", "y")
-STATED_SEPARATOR = re.compile(r'"?sep=([^\r\n"])"?\r?\n', re.IGNORECASE)
-"""The first line by which a CSV file tells Excel its separator."""
-
-_ROWS_FOR_QUOTING = 10_000
-"""So many rows show how a file uses quotation marks, so that a large one is not read to its end."""
-_COMMENT = re.compile(r"#+\s")
-"""Not a spreadsheet's error, such as #DIV/0!."""
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _INTEGER = re.compile(r"[+-]?\d{1,18}")
-
-
-class Table:
-    """A file's rows, read as they are asked for. Blank rows are left out, and so are comments above the first."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        lines = lines_of(path)
-        self._lines_before = 0
-        stated = None
-        for line in lines:
-            stated = stated or STATED_SEPARATOR.match(line)
-            if line.strip(',;\t \n"') and not _COMMENT.match(line) and not STATED_SEPARATOR.match(line):
-                break
-            self._lines_before += 1
-        else:
-            raise FileError(path, "it holds no samples")
-        self.separator = stated[1] if stated else next((mark for mark in "\t;," if mark in line), None)
-        self._lines = chain([line], lines)
-
-    def rows(self, *, is_text: bool) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line number and cells."""
-        separator = self.separator or ("," if is_text else " ")
-        lines = map(str.strip, self._lines) if separator == " " else self._lines
-        has_own_quotes = is_text and separator == "\t" and not self._is_quoted()
-        quoting: Literal[0, 3] = csv.QUOTE_NONE if has_own_quotes else csv.QUOTE_MINIMAL
-        reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
-        width = None
-        try:
-            for row in reader:
-                line = self._lines_before + reader.line_num
-                cells = [cell.strip() for cell in row]
-                if not any(cells):
-                    continue
-                width = width or len(cells)
-                if len(cells) < width or any(cells[width:]):
-                    cause = f"line {line} has {counted(len(cells), 'column')}, but the first row has {width}"
-                    raise FileError(self.path, f"{cause}; the file must hold one table, and nothing above or below it")
-                yield line, cells[:width]
-        except csv.Error as error:
-            raise FileError(self.path, f"line {self._lines_before + reader.line_num} is not CSV: {error}") from None
-
-    def _is_quoted(self) -> bool:
-        """Whether its quotation marks can be those of a spreadsheet. In GLUE's files, they are part of the text."""
-        reader = csv.reader(lines_of(self.path), delimiter="\t", skipinitialspace=True, strict=True)
-        try:
-            deque(islice(reader, _ROWS_FOR_QUOTING), 0)
-        except csv.Error:
-            return False
-        return True
-
-
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
 
 
 def table_arrays(path: Path, inputs: Sequence[Tensor], steps: dict[str, None]) -> dict[str, Array]:
@@ -125,14 +58,14 @@ def table_arrays(path: Path, inputs: Sequence[Tensor], steps: dict[str, None]) -
 def _are_titles(cells: Sequence[str], separator: str | None) -> bool:
     """Whether a first row is words, or pandas' titles for an array's columns, which count from 0."""
     filled = [cell for cell in cells if cell]
-    numbers = [cell for cell in filled if _NUMBER.fullmatch(cell if separator == "," else cell.replace(",", "."))]
+    numbers = [cell for cell in filled if is_number(cell if separator == "," else cell.replace(",", "."))]
     counts_up = len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]
     return counts_up or not (numbers or any(cell.lower() in ("nan", "inf", "-inf") for cell in filled))
 
 
 def _decimal_mark(separator: str | None, columns: Sequence[Sequence[str]]) -> str:
     """A comma where semicolons or tabs part the cells, and no number has a point."""
-    has_point = any("." in cell and _NUMBER.fullmatch(cell) for cells in columns for cell in cells)
+    has_point = any("." in cell and is_number(cell) for cells in columns for cell in cells)
     return "," if separator in (";", "\t") and not has_point else "."
 
 
@@ -141,7 +74,7 @@ def _numbers(path: Path, title: str, lines: Sequence[int], cells: Sequence[str],
         return np.array([int(cell) for cell in cells], np.int64)
     spelled = [cell.replace(decimal_mark, ".") for cell in cells]
     for line, cell, number in zip(lines, cells, spelled, strict=True):
-        if not _NUMBER.fullmatch(number) or math.isinf(float(number)):
+        if not is_number(number) or math.isinf(float(number)):
             advice = "every column but `label` must hold plain numbers, and text needs the title `text`"
             raise FileError(path, f"line {line}, column {title}: {cell[:40]!r} is not a number; {advice}")
     return np.array([float(number) for number in spelled])

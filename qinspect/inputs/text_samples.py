@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from qinspect.errors import FileError
-from qinspect.inputs.tables import Table, is_number
-from qinspect.inputs.text import json_records, lines_of, text_of, well_formed
+from qinspect.inputs.delimited import Table, is_number
+from qinspect.inputs.text_files import json_records, lines_of, text_of, well_formed
 from qinspect.wording import listed
 
 _PAIR_TITLES = (

@@ -2,7 +2,7 @@
 
 from qinspect.errors import FileError, wrong_reference
 from qinspect.inputs.batches import Batch
-from qinspect.inputs.layout import fits, wanted
+from qinspect.inputs.demands import fits, wanted
 from qinspect.inputs.values import store
 from qinspect.model.graph import Graph, Tensor
 from qinspect_kernels.number_types import Array

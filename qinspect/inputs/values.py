@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from qinspect.errors import FileError
-from qinspect.inputs.arrays import storage_type
+from qinspect.inputs.demands import storage_type, wanted
 from qinspect.inputs.images import image_layout
-from qinspect.inputs.layout import wanted
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Fixed, Misfit
 from qinspect.model.request import Preprocessing

@@ -1,5 +1,7 @@
 """Labels reach the judge beside their samples, however they were saved."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import qinspect
 from qinspect import formats
 from qinspect.errors import FileError
 from qinspect.inputs import open_inputs
-from qinspect.inputs.labels import _read_table
+from qinspect.inputs.label_files import read_labels
 from tests.outputs.models import noisy, normal, pair, run
 
 X = normal(12, 16)
@@ -86,7 +88,7 @@ def test_labels_that_fit_no_output_do_not_pass(models):
 )
 def test_a_stated_separator_is_used(tmp_path, text):
     (tmp_path / "labels.csv").write_bytes(text.encode("utf-8-sig"))
-    assert _read_table(tmp_path / "labels.csv")[0].tolist() == [1, 2]
+    assert read_labels(tmp_path / "labels.csv")[0].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -103,7 +105,7 @@ def test_a_stated_separator_is_used(tmp_path, text):
 def test_a_heading_above_the_table_is_named(tmp_path, text, cause):
     (tmp_path / "labels.csv").write_text(text, encoding="utf-8")
     with pytest.raises(FileError, match=cause):
-        _read_table(tmp_path / "labels.csv")
+        read_labels(tmp_path / "labels.csv")
 
 
 @pytest.mark.parametrize(
@@ -118,7 +120,36 @@ def test_a_heading_above_the_table_is_named(tmp_path, text, cause):
 def test_names_may_have_spaces_and_a_title_may_be_a_class(tmp_path, text, encoding):
     (tmp_path / "labels.txt").write_bytes(text.encode(encoding))
     classes = {"file": "0", "tabby": "1", "tabby, tabby cat": "1", "Egyptian cat": "2"}
-    assert _read_table(tmp_path / "labels.txt", lambda name: classes.get(name, name))[1] == {
+    assert read_labels(tmp_path / "labels.txt", lambda name: classes.get(name, name))[1] == {
         "my cat.png": 2,
         "b.png": 1,
     }
+
+
+def test_surplus_labels_are_refused_under_a_limit_too(models, tmp_path):
+    (tmp_path / "labels.csv").write_text("\n".join(map(str, [0, *LABELS])))  # pandas titles a bare column 0
+    with pytest.raises(FileError, match="13 labels, but there are 12 samples"):
+        labels_of(models[0], X, tmp_path / "labels.csv", max_samples=4)
+    assert labels_of(models[0], X, LABELS[:6], max_samples=4).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a.png,1\nb.png,2\na.png,3\n", "gives a.png two different labels"),
+        ('"a.png,1\n' + "b.png,2\n" * 20_000, "is not CSV"),
+    ],
+    ids=["twice", "unclosed"],
+)
+def test_a_table_that_is_in_doubt_is_refused(tmp_path, text, cause):
+    (tmp_path / "labels.csv").write_text(text)
+    with pytest.raises(FileError, match=cause):
+        read_labels(tmp_path / "labels.csv")
+
+
+def test_a_name_that_two_classes_have_is_refused(models, tmp_path):
+    config = {"id2label": {"0": "crane", "1": "stork", "2": "crane"}, "label2id": {"crane": 2, "stork": 1}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "labels.txt").write_text("stork\ncrane\n")
+    with pytest.raises(FileError, match="calls classes 0, 2 'crane'"):
+        labels_of(models[0], X[:2], tmp_path / "labels.txt")

@@ -100,3 +100,11 @@ def test_without_torch_the_extra_is_named(monkeypatch):
     monkeypatch.setattr(language, "find_spec", lambda name: None)
     with pytest.raises(MissingExtra, match="needs the torch extra"):
         language.require_torch(FIXTURES / "awq")
+
+
+def test_a_glob_in_the_home_folder_comes_in_natural_order(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    for name in ("10", "2"):
+        (tmp_path / f"{name}.txt").write_text(name)
+    assert documents("~/*.txt") == ["2", "10"]

@@ -89,3 +89,8 @@ def test_any_texts_come_back_as_a_spreadsheet_saved_them(tmp_path, separator):
     with (tmp_path / "a.csv").open("w", encoding="utf-8-sig", newline="") as file:
         csv.writer(file, delimiter=separator).writerows([("text", "text_pair"), *pairs])
     assert [sample.texts for sample in row_samples(tmp_path / "a.csv", takes_tokens=True)] == pairs
+
+
+def test_one_column_of_a_tsv_file_may_hold_commas(tmp_path):
+    (tmp_path / "a.tsv").write_text("text\ngood, film\n")
+    assert [sample.texts for sample in row_samples(tmp_path / "a.tsv", takes_tokens=True)] == [("good, film",)]

@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from qinspect.errors import FileError
-from qinspect.inputs.arrays import RAW_SUFFIXES, StoredArray, archive_arrays, npy_file, reading, safetensors_arrays
+from qinspect.inputs.arrays import StoredArray, archive_arrays, npy_file, reading, safetensors_arrays
 from qinspect.inputs.dumps.polygraphy import read_iterations
-from qinspect.inputs.listing import natural_order, visible_files
+from qinspect.inputs.paths import natural_order, visible_files
+from qinspect.inputs.raw_files import RAW_SUFFIXES
 from qinspect.wording import counted
 
 Record = Mapping[str, StoredArray]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import shutil
 from contextlib import ExitStack
-from tempfile import TemporaryFile
 from typing import IO
 from zipfile import ZipExtFile
 
@@ -20,16 +18,15 @@ class RowReader:
     def __init__(self) -> None:
         self._array: StoredArray | None = None
         self._file: IO[bytes] | None = None
-        self._is_copy = False
+        self._copy: Array | None = None
         self._opened = ExitStack()
 
     def read(self, array: StoredArray, rows: range, count: int, axis: int = 0) -> Array:
         """Some of the `count` equal parts that the array has along this axis, as flat values in C order."""
         is_scattered = bool(axis) or array.fortran_order
-        if array is not self._array or is_scattered != self._is_copy:
+        if array is not self._array:
             self.close()
             self._array = array
-            self._is_copy = is_scattered
         try:
             if is_scattered:
                 return self._scattered(array, rows, count, axis)
@@ -39,8 +36,9 @@ class RowReader:
                 raise
 
     def close(self) -> None:
-        self._opened.close()
         self._file = None
+        self._copy = None
+        self._opened.close()
 
     def __del__(self) -> None:
         self.close()
@@ -56,13 +54,9 @@ class RowReader:
         return values
 
     def _scattered(self, array: StoredArray, rows: range, count: int, axis: int) -> Array:
-        if self._file is None:  # only a plain file can be mapped
-            self._file = self._opened.enter_context(TemporaryFile())  # noqa: SIM115
-            with array.open() as file:
-                file.seek(array.offset)
-                shutil.copyfileobj(file, self._file)
-            self._file.flush()
-        whole = np.memmap(self._file, array.dtype, "r", shape=array.shape, order="F" if array.fortran_order else "C")
+        if self._copy is None:
+            self._copy = self._opened.enter_context(array.mapped_copy())
+        whole = self._copy
         length = array.shape[axis]
         if length % count:  # the array has no axis for its samples
             return np.array(whole.reshape(count, -1)[rows.start : rows.stop]).ravel()

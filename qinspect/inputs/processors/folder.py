@@ -65,10 +65,10 @@ class Folder:
         file = self.find("config.json")
         return ModelConfig() if file is None else converted(file, self.read(file), ModelConfig)
 
-    def label2id(self) -> dict[str, int]:
-        """Each class's number by its name, from config.json's label2id and id2label."""
-        from_ids = {name: number for number, name in (self.config.id2label or {}).items()}
-        return from_ids | (self.config.label2id or {})
+    def classes(self) -> list[tuple[str, int]]:
+        """Each class's name and number, from config.json's id2label and label2id. Two classes may share a name."""
+        from_ids = [(name, number) for number, name in (self.config.id2label or {}).items()]
+        return from_ids + list((self.config.label2id or {}).items())
 
     def preprocessor(self, file: Path, part: str, by_model: Mapping[str, str]) -> tuple[str | None, dict[str, Any]]:
         """The kind of preprocessor, such as ViT, and its settings. `part` is its key in a processor_config.json.

@@ -11,8 +11,9 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.inputs.decoders import can_fill
+from qinspect.inputs.demands import batched_inputs, fits, wanted
 from qinspect.inputs.images import image_layout, with_channels
-from qinspect.inputs.layout import Processed, Record, batched_inputs, fits, wanted
+from qinspect.inputs.layout import Processed, Record
 from qinspect.inputs.processors.folder import PREPROCESSOR_FILES, TOKENIZER_FILES, Folder
 from qinspect.inputs.processors.pictures import ImageProcessor
 from qinspect.inputs.processors.tokens import TextProcessor

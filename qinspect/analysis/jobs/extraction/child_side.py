@@ -26,7 +26,7 @@ from qinspect.engines import engine_for
 from qinspect.engines.base import ONE_THREAD, CutSession
 from qinspect.errors import FileError
 from qinspect.formats.excerpt import Excerpt
-from qinspect.inputs.arrays import storage_type
+from qinspect.inputs.demands import storage_type
 from qinspect.model.extraction import Extraction
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Fixed

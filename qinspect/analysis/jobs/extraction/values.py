@@ -10,7 +10,7 @@ import numpy as np
 from qinspect.analysis.study.study import Study
 from qinspect.engines.base import ONE_THREAD
 from qinspect.errors import FileError
-from qinspect.inputs.arrays import storage_type
+from qinspect.inputs.demands import storage_type
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.model.quantizers import Fixed, Misfit
 from qinspect.model.sizes import Size, shape_of

@@ -17,8 +17,8 @@ from qinspect.analysis.study.study import Study
 from qinspect.engines.base import ONE_THREAD
 from qinspect.errors import FileError
 from qinspect.inputs import Batch
+from qinspect.inputs.demands import batch_size
 from qinspect.inputs.dumps import Dumps, RawArray, ways_to_open
-from qinspect.inputs.layout import batch_size
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.rules.facts.sources import input_dependent
 from qinspect.wording import counted, listed
