@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from msgspec import structs
@@ -52,11 +53,14 @@ class Settings:
     bits: int | None = None
     symmetric: bool | None = None
     per_channel: bool | None = None
+    """None keeps the file's choice, as it does for `bits` and `symmetric`."""
     rounding: Rounding = "half_even"
 
 
 @dataclass(frozen=True)
 class Preview:
+    """A quantizer, and what it would do to one tensor's values."""
+
     quantizer: Affine
     range: Limits
     """The lowest and highest value that any channel can hold."""
@@ -65,13 +69,25 @@ class Preview:
     histograms: Histograms
 
 
-def why_not(tensor: TensorResult) -> str | None:
-    """Why this tensor has no what-if, or None if it has."""
+def why_not(tensor: TensorResult, settings: Settings | None = None) -> str | None:
+    """Why this tensor has no what-if, or none under these settings. None if it has."""
     if tensor.scheme in ("dynamic", "packed") or tensor.granularity == "block" or channel_grids(tensor) is None:
         return "what-if needs fixed parameters for the whole tensor or for each channel"
     if tensor.sketch is None or not tensor.sketch.values.size or tensor.local is None:
         option = "--inputs" if tensor.role == "activation" else "--reference"
         return f"what-if needs the values before rounding: open the model with {option}"
+    return None if settings is None else _why_unusable(settings)
+
+
+def _why_unusable(settings: Settings) -> str | None:
+    choices: dict[str, tuple[object, ...]] = {"calibrator": CALIBRATOR_NAMES, "rounding": get_args(Rounding)}
+    for field, known in choices.items():
+        if (value := getattr(settings, field)) not in known:
+            return f"unknown {field} {value!r}; choose from {', '.join(map(str, known))}"
+    if settings.bits is not None and not 1 <= settings.bits <= 32:
+        return f"a quantizer has 1 to 32 bits, and not {settings.bits}"
+    if settings.limits is not None and not 0 < settings.limits[1] - settings.limits[0] < np.inf:
+        return "the limits must be finite, and the low one must be below the high one"
     return None
 
 
@@ -128,10 +144,8 @@ def _noise_over_channels(sketch: Sketch, squares: Array, clipped: Array, steps: 
 @np.errstate(all="ignore")
 def preview(tensor: TensorResult, settings: Settings) -> Preview:
     """The quantizer that the settings give, with its estimated error. Raises QinspectError, as `why_not` says."""
-    if reason := why_not(tensor):
+    if reason := why_not(tensor, settings):
         raise QinspectError(f"{tensor.name}: {reason}")
-    if settings.calibrator not in CALIBRATOR_NAMES:
-        raise QinspectError(f"unknown calibrator {settings.calibrator!r}; choose from {', '.join(CALIBRATOR_NAMES)}")
     grid = channel_grids(tensor)
     sketch = tensor.sketch
     assert grid is not None and sketch is not None and tensor.local is not None
@@ -164,8 +178,10 @@ def preview(tensor: TensorResult, settings: Settings) -> Preview:
     clipped = (x < low - step / 2) | (x > high + step / 2)
     squares = weights * np.square(error)
     rounds_evenly = settings != Settings() and dtype.is_integer and settings.rounding.startswith("half")
-    thin_channels = tensor.role == "activation" and steps.size > 1
-    noise = _noise_over_channels(sketch, squares, clipped, steps) if rounds_evenly and thin_channels else squares.sum()
+    is_activation_by_channel = tensor.role == "activation" and steps.size > 1
+    noise = squares.sum()
+    if rounds_evenly and is_activation_by_channel:
+        noise = _noise_over_channels(sketch, squares, clipped, steps)
     local = Local(
         source=tensor.local.source,
         sqnr_db=float(formulas.sqnr_db(weights @ np.square(x, dtype=np.float64), noise)),
@@ -213,6 +229,7 @@ class Draft:
         return {name: settings for name, settings in latest.items() if settings != Settings()}
 
     def quantizers(self) -> dict[str, Affine]:
+        """By name, each edited tensor's new quantizer."""
         tensors = {tensor.name: tensor for tensor, _ in self._history}
         return {name: preview(tensors[name], settings).quantizer for name, settings in self.edited.items()}
 

@@ -37,7 +37,6 @@ def ui(
 def open_ui(
     job: JobOptions, request: "Request", other: "Inspection | None" = None, direct: "BuildComparison | None" = None
 ) -> None:
-    from qinspect.analysis.study.opening import resolve
     from qinspect.gate.acceptance import apply_settings
     from qinspect.report.document import is_report, load_report
     from qinspect.tui import run_app
@@ -45,8 +44,6 @@ def open_ui(
     if sys.platform != "win32" and os.isatty(0):  # Windows itself ends the processes of a closed console
         Thread(target=_end_with_terminal, daemon=True).start()
     saved = load_report(request.model) if is_report(request.model) else None
-    if request.encodings is not None:  # so that the UI offers what needs a reference
-        request = resolve(request)
     run_app(
         request,
         saved=saved,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qinspect.model.graph import Graph, Layer, Tensor
-from qinspect.model.walks import CASTS, walk_back, walk_forward
+from qinspect.model.walks import CASTS, sole_reader, walk_back, walk_forward
 from qinspect_kernels.number_types import Array
 
 _DEFAULT_EPSILON = 1e-5
@@ -44,11 +44,12 @@ def steps_after(graph: Graph, layer: Layer, channels: int) -> Steps:
 def _sole_readers(graph: Graph, layer: Layer) -> Iterator[tuple[Tensor, Layer]]:
     """Each later result with the one layer that reads it, past any casts."""
     while len(layer.outputs) == 1 and not layer.clamp:
-        *_, x = walk_forward(graph, layer.outputs[0], CASTS)
-        readers = graph.consumers(x)
-        if len(readers) != 1 or x in graph.outputs or len(readers[0].outputs) != 1 or readers[0].outputs[0].scope:
+        *uncast, x = walk_forward(graph, layer.outputs[0], CASTS)
+        reader = sole_reader(graph, x)
+        is_returned = any(tensor in graph.outputs for tensor in uncast)
+        if is_returned or reader is None or len(reader.outputs) != 1 or reader.outputs[0].scope:
             return
-        layer = readers[0]
+        layer = reader
         yield x, layer
 
 

@@ -15,6 +15,7 @@ def is_vector(shape: tuple[int, ...]) -> bool:
 
 
 def sort_of(graph: Graph, constant: Tensor) -> Sort:
+    """The constant's sort. One with a single axis is a bias if it is added, or if its role or its name says so."""
     if not is_vector(constant.static_shape or ()):
         return "matrix"
     *_, last = walk_forward(graph, constant, MOVES_AND_CASTS)

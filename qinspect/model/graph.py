@@ -56,6 +56,8 @@ WeightLayout = Literal["OI", "IO", "OI*", "IO*", "O*I", "1*O", "GOI*"]
 
 
 class Tensor(Struct, frozen=True, eq=False, dict=True):
+    """A constant or an activation. It equals only itself."""
+
     key: str
     """Unique in the graph. The format's runtime captures the tensor by it."""
     name: str

@@ -28,7 +28,7 @@ class Limit(NamedTuple):
     far: float
 
     def grade(self, value: float) -> Grade:
-        """NaN is far."""
+        """The grade that this value of the figure earns. NaN is far."""
         sign = 1 if self.worse > self.far else -1
         if sign * value >= sign * self.worse:
             return "close"
@@ -50,6 +50,7 @@ INDEX_AGREEMENT = Limit(worse=0.85, far=0.6)
 
 
 def judged_sqnr_db(output: OutputResult) -> float:
+    """The SQNR that the output's grade rests on."""
     return output.sqnr_db if output.judged_sqnr_db is None else output.judged_sqnr_db
 
 
@@ -86,6 +87,7 @@ def grade(output: OutputResult) -> Grade:
 
 
 def worst_output(outputs: Iterable[OutputResult]) -> OutputResult | None:
+    """The output with the worst grade and, among those, the largest error."""
     return max(outputs, key=lambda output: (GRADES.index(grade(output)), _output_loss(output, "sqnr")), default=None)
 
 
@@ -95,7 +97,7 @@ def worst_grade(outputs: Iterable[OutputResult]) -> Grade:
 
 
 def has_too_few_rows(output: OutputResult) -> bool:
-    """Whether its figures are too uncertain to call it close. Reports of the first release give no count."""
+    """Whether its figures are too uncertain to call it close. With 0 rows, they were not counted."""
     return 0 < output.rows < FEWEST_ROWS
 
 
@@ -112,7 +114,7 @@ def loss(outputs: Sequence[OutputResult], score: ScoreName) -> float:
 
 
 def _output_loss(output: OutputResult, score: ScoreName) -> float:
-    """A score that does not apply to the output's kind falls back on SQNR."""
+    """One output's loss by this score. Without a KL that is its error, and without answers it only breaks ties."""
     error = noise(judged_sqnr_db(output))
     if score == "cosine":
         return 1 - output.cosine
@@ -148,6 +150,11 @@ def describe(output: OutputResult) -> str:
     return ", ".join(figures) + over
 
 
+def summarize(output: OutputResult) -> str:
+    """The output's name, grade and figures, such as "logits is worse: KL 0.38, top-1 agreement 58.0%"."""
+    return f"{output.name} is {grade(output)}: {describe(output)}"
+
+
 class Miss(NamedTuple):
     """One of the user's limits that an output does not meet."""
 
@@ -181,7 +188,8 @@ def describe_shortfall(outputs: Sequence[OutputResult], thresholds: Thresholds) 
     for miss in misses(outputs, thresholds):
         if miss.value is None:
             return f"no output has a {miss.figure} to hold to {miss.limit:g}"
-        return f"the {miss.figure} of {miss.output} is {miss.value:.6g}, short of {miss.limit:g}"
+        side = "over" if miss.value > miss.limit else "short of"
+        return f"the {miss.figure} of {miss.output} is {miss.value:.6g}, {side} {miss.limit:g}"
     worst = worst_output(outputs)
     return None if worst is None or grade(worst) == "close" else f"{worst.name} is still off ({describe(worst)})"
 

@@ -86,6 +86,8 @@ class Bulk(Struct, frozen=True):
 
 
 class Histograms(Struct, frozen=True, kw_only=True):
+    """What goes into a quantizer, what comes out, and their difference."""
+
     source: Source
     unit: Literal["real", "code"]
     """Of `input`, `output` and `range`. Where each channel has a range of its own, the axis may count codes."""
@@ -126,6 +128,8 @@ class Replay(Struct, frozen=True, kw_only=True):
 
 
 class Measurement(Struct, frozen=True, kw_only=True):
+    """All that was measured on one tensor."""
+
     local: Local | None = None
     observed: Observed | None = None
     accumulated: Accumulated | None = None

@@ -18,27 +18,9 @@ Scheme = Literal["affine", "range", "dynamic", "packed"]
 Limits = tuple[float, float]
 """The lowest and the highest real value, of a range or a clamp."""
 
-_CODEBOOK = "codebook"
-
 
 class Misfit(ValueError):
     """A quantizer's parameters do not fit its tensor's shape. The message gives both."""
-
-
-def table_type(name: str, values: Array) -> NumberType:
-    """The number type whose codes are indices into these finite values."""
-    table = tuple(np.unique(values.astype(np.float32) + 0).tolist())  # adding 0 turns -0 into 0
-    return NumberType(name, (values.size - 1).bit_length(), table[0], table[-1], len(table), table=table)
-
-
-def codebook_type(values: Array) -> NumberType:
-    """The number type of a codebook in a file. In its table, an entry of NaN or Inf is replaced by its index."""
-    return table_type(f"{_CODEBOOK}{values.size}", np.where(np.isfinite(values), values, np.arange(values.size)))
-
-
-def is_codebook(dtype: NumberType) -> bool:
-    """Whether the type's values come from the file, so that a code may stand for NaN or Inf."""
-    return dtype.name.startswith(_CODEBOOK)
 
 
 def _broadcast_rank(name: str, parameter: Array, shape: Shape | None) -> Array:
@@ -57,6 +39,7 @@ def _broadcast_rank(name: str, parameter: Array, shape: Shape | None) -> Array:
 
 
 def _together(*parameters: Array) -> tuple[Array, ...]:
+    """The parameters broadcast to one shape. Raises Misfit."""
     if len({parameter.shape for parameter in parameters}) == 1:
         return parameters
     try:
@@ -120,7 +103,7 @@ class Affine:
         return replace(self, scale=scale.reshape(shape), zero_point=zero_point.reshape(shape))
 
     def restated(self, new: Affine, rank: int) -> Affine:
-        """`new`, stated in the way that this quantizer is."""
+        """`new` as a quantizer of this class, which it is already."""
         return new
 
     def grid(self, shape: Shape | None) -> AffineGrid:

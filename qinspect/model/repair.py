@@ -8,7 +8,7 @@ from qinspect.model.findings import Finding
 from qinspect.model.measurements import OutputResult
 
 Action = Literal["mend", "recalibrate", "per-channel", "rebuild", "balance", "widen", "float"]
-"""From the cheapest at run time to the dearest."""
+"""From the cheapest at run time to the costliest."""
 
 
 LEAST_JUDGED_MS = 0.25

@@ -42,14 +42,13 @@ def setbacks(before: Score, after: Score, outputs: Sequence[str]) -> Iterator[Se
 
 def clear_losses(before: Score, after: Score) -> Iterator[Setback]:
     """Each output at which `after` is shown to be worse than `before`, by the same margin."""
-    for old in before.outputs:
-        if (new := _named(after.outputs, old.name)) is None:
+    for old, new in _pairs(before, after):
+        if new is None:
             yield Setback(old.name, f"{old.name} could not be compared")
             continue
         swapped = _paired_groups(after, before, old.name)
-        for figure, loss in _losses(old).items():
-            worse = _losses(new).get(figure, math.inf)
-            if worse > loss + _NEGLIGIBLE and _holds_elsewhere(new, old, swapped, figure):
+        for figure in _risen_losses(old, new):
+            if _holds_elsewhere(new, old, swapped, figure):
                 yield Setback(old.name, f"{old.name} scores worse in {figure}")
                 break
 
@@ -60,30 +59,25 @@ def is_level(before: Score, after: Score) -> bool:
     Its error is at most doubled, no share of right answers falls, and no loss rises in the paired test. A loss that
     only a sample or two raise, as those near a decision do to KL, is noise.
     """
-    for old in before.outputs:
-        new = _named(after.outputs, old.name)
+    for old, new in _pairs(before, after):
         if new is None or not _DECISIVE * judge.largest_error([new]) <= judge.largest_error([old]) + _NEGLIGIBLE:
             return False
         swapped = _paired_groups(after, before, old.name)
-        rises = (
-            figure for figure, loss in _losses(old).items() if _losses(new).get(figure, math.inf) > loss + _NEGLIGIBLE
-        )
-        if _fallen_share(old, new) or len(swapped) < 2 or any(_holds_in_groups(swapped, figure) for figure in rises):
+        has_clear_rise = any(_holds_in_groups(swapped, figure) for figure in _risen_losses(old, new))
+        if _fallen_share(old, new) or len(swapped) < 2 or has_clear_rise:
             return False
     return True
 
 
 def is_as_useful(before: Score, after: Score) -> bool:
     """Whether `after` is level with `before`, or else keeps its right answers and has too little error to repair."""
-    pairs = ((old, _named(after.outputs, old.name)) for old in before.outputs)
-    keeps_answers = all(new is not None and _fallen_share(old, new) is None for old, new in pairs)
+    keeps_answers = all(new is not None and _fallen_share(old, new) is None for old, new in _pairs(before, after))
     return is_level(before, after) or (keeps_answers and judge.is_within(after.outputs, judge.FAULTLESS))
 
 
 def is_ahead(before: Score, after: Score) -> bool:
     """Whether `after` is no worse in any figure on these very samples, which may be luck."""
-    pairs = ((old, _named(after.outputs, old.name)) for old in before.outputs)
-    return all(new is not None and _worse_figure(old, new) is None for old, new in pairs)
+    return all(new is not None and _worse_figure(old, new) is None for old, new in _pairs(before, after))
 
 
 def is_close_on_few_rows(outputs: Sequence[OutputResult]) -> bool:
@@ -108,7 +102,13 @@ def _named(outputs: Sequence[OutputResult], name: str) -> OutputResult | None:
     return next((output for output in outputs if output.name == name), None)
 
 
+def _pairs(before: Score, after: Score) -> list[tuple[OutputResult, OutputResult | None]]:
+    """Each output of `before`, with that of the same name in `after`."""
+    return [(old, _named(after.outputs, old.name)) for old in before.outputs]
+
+
 def _paired_groups(before: Score, after: Score, name: str) -> list[tuple[OutputResult, OutputResult]]:
+    """One output's results before and after, on each group of the samples that has both."""
     pairs = ((_named(old, name), _named(new, name)) for old, new in zip(before.groups, after.groups, strict=True))
     return [(old, new) for old, new in pairs if old and new]
 
@@ -122,6 +122,12 @@ def _losses(output: OutputResult) -> dict[str, float]:
         "pooled cosine": None if output.pooled_cosine is None else 1 - output.pooled_cosine,
     }
     return {name: math.inf if math.isnan(loss) else loss for name, loss in losses.items() if loss is not None}
+
+
+def _risen_losses(old: OutputResult, new: OutputResult) -> list[str]:
+    """The names of the losses that rose by more than is negligible. One that is gone has risen."""
+    after = _losses(new)
+    return [figure for figure, loss in _losses(old).items() if after.get(figure, math.inf) > loss + _NEGLIGIBLE]
 
 
 def _shares(output: OutputResult) -> dict[str, float]:
@@ -144,6 +150,7 @@ def _worse_figure(old: OutputResult, new: OutputResult) -> str | None:
 
 
 def _fallen_share(old: OutputResult, new: OutputResult) -> str | None:
+    """The name of the first share of right answers that fell."""
     after = _shares(new)
     return next((figure for figure, share in _shares(old).items() if after.get(figure, 0) < share - _NEGLIGIBLE), None)
 
@@ -151,6 +158,7 @@ def _fallen_share(old: OutputResult, new: OutputResult) -> str | None:
 def _uncertain_figure(
     old: OutputResult, new: OutputResult, groups: Sequence[tuple[OutputResult, OutputResult]]
 ) -> str | None:
+    """The name of the first loss that may be higher on other samples."""
     return next((figure for figure in _losses(old) if not _holds_elsewhere(old, new, groups, figure)), None)
 
 

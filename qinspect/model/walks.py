@@ -23,6 +23,7 @@ KEEPS_A_MASK = MOVES_AND_CASTS | {
 _PREPROCESSING = MOVES_AND_CASTS | {"scale", "add", "sub", "mul", "div", "pad", "resize"}
 
 MAX_NEIGHBOURS = 8
+"""A tensor lists at most so many quantized tensors on each side."""
 
 
 def walk_back(
@@ -175,8 +176,8 @@ def is_swished(graph: Graph, x: Tensor) -> bool:
 
 def is_hard_swished(graph: Graph, x: Tensor) -> bool:
     """Whether a hard-swish, by its name in TFLite, ONNX or OpenVINO, is all that reads this tensor."""
-    readers = graph.consumers(x)
-    return len(readers) == 1 and readers[0].op in ("HARD_SWISH", "HardSwish", "HSwish") and x not in graph.outputs
+    reader = sole_reader(graph, x)
+    return reader is not None and reader.op in ("HARD_SWISH", "HardSwish", "HSwish")
 
 
 def quantized_result(graph: Graph, layer: Layer) -> Tensor | None:

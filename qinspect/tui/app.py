@@ -85,7 +85,7 @@ class QinspectApp(App[None]):
             await super().on_event(event)
 
     def on_jump(self, event: Jump) -> None:
-        self.call_later(self.main.jump, event.target)
+        self.call_later(self.main.jump, event.destination)
 
 
 async def _run_until_quit(app: QinspectApp) -> None:

@@ -65,6 +65,8 @@ def columns(repair: Repair) -> list[TableColumn]:
 def _grade(row: Row) -> Cell:
     if row.candidate.score is None or row.candidate.errors:
         return "fails", "error"
+    if not row.candidate.score.outputs:
+        return UNMEASURED, "muted"
     grade = judge.worst_grade(row.candidate.score.outputs)
     return grade, _GRADE_INKS[grade]
 
@@ -98,8 +100,7 @@ def _no_worse(row: Row) -> Cell:
 def detail_lines(candidate: Candidate, repair: Repair) -> Iterator[Line]:
     yield from (Line(sentence, "warning") for sentence in drawbacks(candidate))
     for output in candidate.score.outputs if candidate.score else ():
-        grade = judge.grade(output)
-        yield Line(f"{output.name} is {grade}: {judge.describe(output)}", label="score")
+        yield Line(judge.summarize(output), label="score")
     float_ms = repair.cost_after.reference_latency_ms if repair.cost_after else None
     if latency := latency_text(candidate.cost, float_ms):
         yield Line(f"{latency} the float model's", label="latency")

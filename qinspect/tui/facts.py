@@ -8,7 +8,7 @@ from qinspect.model.findings import Finding
 from qinspect.model.inspection import TensorResult
 from qinspect.report.content.axes import finite_span
 from qinspect.report.content.bulk import bulk_sentence
-from qinspect.report.content.phrases import place
+from qinspect.report.content.phrases import brief_place, title
 from qinspect.report.content.tensor_facts import (
     Fact,
     channel_facts,
@@ -31,10 +31,9 @@ _RULER = 14
 
 def finding_lines(finding: Finding, on: str | None = None) -> Iterator[Line]:
     """A finding as lines. Its first tensor is named, unless the lines are shown `on` that tensor."""
-    yield Line(f"{MARKS[finding.severity]} {finding.severity} {finding.rule}", finding.severity)
+    yield Line(f"{MARKS[finding.severity]} {title(finding)}", finding.severity)
     if finding.channels or finding.tensors[:1] != (on,):
-        more = len(finding.tensors) - 1
-        yield Line(f"At {place(finding)}{f', and {more:,} more' if more > 0 else ''}:", "muted")
+        yield Line(f"At {brief_place(finding)}:", "muted")
     yield Line(finding.message)
     yield Line(f"What to do: {finding.help}", "good")
 

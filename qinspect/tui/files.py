@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from os.path import expanduser, lexists
 from pathlib import Path
+from typing import Any
 
 from qinspect.analysis.study.opening import resolve
 from qinspect.errors import QinspectError
-from qinspect.model.request import numbers, sample_name
+from qinspect.model.request import Request, numbers, sample_name
 from qinspect.report.document import is_report, load_report
 from qinspect.report.export import SUFFIXES, write_report
 from qinspect.tui.dialogs import Field, Form, Menu
@@ -22,41 +24,50 @@ def typed_path(text: str) -> str:
     return expanduser(text)  # noqa: PTH111 (Path would drop a glob's or a folder's last slash)
 
 
-def _typed(values: tuple[float, ...] | None) -> str:
-    return ",".join(map(str, values or ()))
+_HINTS = {
+    "model": "a model, a saved JSON report, or sample:NAME",
+    "reference": "the float model (optional)",
+    "inputs": "a file, folder, glob or random (optional)",
+    "labels": "each sample's class: a file, or an array among the inputs",
+    "mean": "for images: subtract from 0..255",
+    "std": "for images: then divide by this",
+    "device": "compare each layer there (optional)",
+    "dumps": "or with the tensors that a device wrote",
+    "imatrix": "for GGUF: llama.cpp's importance matrix",
+    "processor": "a Hugging Face folder, for text, images or sound",
+    "encodings": "quantization parameters for a float ONNX model",
+}
+"""The fields of the form that opens a model, by their names in a Request or in its preprocessing."""
+_NUMBERS = ("mean", "std")
+
+
+def _field(request: Request, name: str) -> Field:
+    if name in _NUMBERS:
+        text = ",".join(map(str, getattr(request.preprocessing, name) or ()))
+    else:
+        text = str(getattr(request, name) or "")
+    return Field(name.capitalize(), text, _HINTS[name], is_path=name not in (*_NUMBERS, "device"))
+
+
+def _with_answers(request: Request, answers: list[str]) -> Request:
+    """The request as the form states it. Raises QinspectError."""
+    typed: dict[str, Any] = {name: typed_path(answer) or None for name, answer in zip(_HINTS, answers, strict=True)}
+    mean, std = (numbers(name, typed.pop(name)) for name in _NUMBERS)
+    return replace(request, **typed, preprocessing=replace(request.preprocessing, mean=mean, std=std), rank=False)
 
 
 def ask_what_to_open(screen: Workbench) -> None:
-    request = screen.request
-    given = [str(path) if isinstance(path, str | Path) else "" for path in (request.reference, request.inputs)]
-    fields = [
-        Field("Model", str(request.model), "a model, a saved JSON report, or sample:NAME"),
-        Field("Reference", given[0], "the float model (optional)"),
-        Field("Inputs", given[1], "a file, folder, glob or random (optional)"),
-        Field("Mean", _typed(request.preprocessing.mean), "for images: subtract from 0..255", is_path=False),
-        Field("Std", _typed(request.preprocessing.std), "for images: then divide by this", is_path=False),
-        Field("Device", request.device or "", "compare each layer there (optional)", is_path=False),
-        Field("Dumps", str(request.dumps or ""), "or with the tensors that a device wrote"),
-        Field("Imatrix", str(request.imatrix or ""), "for GGUF: llama.cpp's importance matrix"),
-        Field("Processor", str(request.processor or ""), "a Hugging Face folder, for text, images or sound"),
-        Field("Encodings", str(request.encodings or ""), "quantization parameters for a float ONNX model"),
-    ]
-
     def answered(answers: list[str] | None) -> None:
         if answers is None:
             return
-        model, reference, inputs = map(typed_path, answers[:3])
         try:
-            mean, std = (numbers(name, text or None) for name, text in zip(("mean", "std"), answers[3:5], strict=True))
-            saved = load_report(model) if is_report(model) else None
+            request = _with_answers(screen.request, answers)
+            saved = load_report(request.model) if is_report(request.model) else None
         except QinspectError as error:
-            return screen.notify(printable(str(error)), severity="error", markup=False)
-        files = replace(request, model=model, reference=reference or None, inputs=inputs or None)
-        files = replace(files, device=answers[5] or None, dumps=typed_path(answers[6]) or None)
-        imatrix, processor, encodings = (typed_path(answer) or None for answer in answers[7:])
-        files = replace(files, imatrix=imatrix, processor=processor, encodings=encodings)
-        screen.open(replace(files, preprocessing=replace(request.preprocessing, mean=mean, std=std), rank=False), saved)
+            return screen.complain(str(error))
+        screen.open(request, saved)
 
+    fields = [_field(screen.request, name) for name in _HINTS]
     note = "Inputs give measured histograms. A reference adds the distance from the float model."
     screen.app.push_screen(Form("Open", fields, note).add_class("dense"), answered)
 
@@ -77,6 +88,19 @@ def ask_where_to_write(screen: Workbench, form: Form, write: Callable[..., None]
     screen.app.push_screen(form, answered)
 
 
+def ask_and_write(screen: Workbench, form: Form, write: Callable[[Path], object], remark: str = "") -> None:
+    """Call `write` on a thread with the form's path, and say when the file is there."""
+
+    def start(path: Path) -> None:
+        def work(task: Task) -> None:
+            write(path)
+            task.tell(screen.say, f"Wrote {path}{remark}")
+
+        screen.start(f"writing {path.name}", work)
+
+    ask_where_to_write(screen, form, start)
+
+
 def _stem(screen: Workbench) -> str:
     return sample_name(screen.request.model) or Path(screen.request.model).stem
 
@@ -90,14 +114,7 @@ def copy_name(screen: Workbench, word: str) -> str:
 
 def export_report(screen: Workbench) -> None:
     assert screen.shown is not None
-    inspection = screen.shown.inspection
-
-    def write(path: Path) -> None:
-        def work(task: Task) -> None:
-            write_report(inspection, path)
-            task.tell(screen.say, f"Wrote {path}")
-
-        screen.start("writing the report", work)
 
     note = f"The format follows the suffix: {' '.join(SUFFIXES)}. A JSON report reopens here."
-    ask_where_to_write(screen, Form("Export the report", [Field("File", f"{_stem(screen)}.html")], note), write)
+    form = Form("Export the report", [Field("File", f"{_stem(screen)}.html")], note)
+    ask_and_write(screen, form, partial(write_report, screen.shown.inspection))

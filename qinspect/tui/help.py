@@ -10,6 +10,7 @@ from textual.dom import DOMNode
 from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.rulebook import rule_docs
 from qinspect.tui.charts.chart import Chart
+from qinspect.tui.charts.depth import DepthChart
 from qinspect.tui.charts.heat_map import HeatMapChart
 from qinspect.tui.charts.histograms import HistogramChart
 from qinspect.tui.charts.quantizer import ChannelsChart
@@ -19,6 +20,7 @@ from qinspect.tui.pane import View
 from qinspect.tui.prose import Line
 from qinspect.tui.table import Table
 from qinspect.tui.views.compare import Compare
+from qinspect.tui.views.graph import GraphPane
 from qinspect.tui.views.heat import Heat
 from qinspect.tui.views.repair import Repairs
 from qinspect.tui.views.tensors import Tensors
@@ -26,11 +28,12 @@ from qinspect.tui.views.whatif import Knobs, WhatIf
 
 _AREAS: dict[str, list[type[DOMNode]]] = {
     "Tensors": [Tensors],
+    "Graph": [GraphPane],
     "What-if": [Knobs, WhatIf],
     "Compare": [Compare],
     "Repair": [Repairs],
     "Tables": [Table],
-    "Charts": [Chart, HistogramChart, ChannelsChart],
+    "Charts": [Chart, HistogramChart, ChannelsChart, DepthChart],
     "Heat map": [HeatMapChart, Heat],
     "Small terminals": [View],
 }

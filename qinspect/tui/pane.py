@@ -26,6 +26,8 @@ _CLASSES = {SMALL: "-small", MEDIUM: "-medium", LARGE: "-large"}
 
 
 class Pane(Widget, can_focus=True):
+    """A widget in a frame, with a heading above and a caption below."""
+
     COMPONENT_CLASSES = INKS
     heading = ""
     detail = ""
@@ -33,6 +35,7 @@ class Pane(Widget, can_focus=True):
     needs = SMALL
     """In a view smaller than this, it takes turns with other panes."""
     wanted = True
+    """False hides it, as when the result has nothing for it."""
     peers: tuple["Pane", ...] = ()
     """The panes that it takes turns with, itself included."""
 
@@ -78,6 +81,7 @@ class Pane(Widget, can_focus=True):
             self.border_title = title
 
     def caption(self, text: str) -> None:
+        """Write in the foot of the frame."""
         subtitle = Content(shorten(text, max(self.outer_size.width - 6, 1))) if text else None
         if subtitle != self._border_subtitle:
             self.border_subtitle = subtitle
@@ -86,21 +90,23 @@ class Pane(Widget, can_focus=True):
         self.entitle()
 
 
-Target = str | Finding | Group
+Destination = str | Finding | Group
 """A tensor by its name, or all the tensors of a finding or of a group."""
 
 
 @dataclass
 class Jump(Message):
-    target: Target
+    """Asks for the Tensors tab, with the cursor there."""
+
+    destination: Destination
 
 
 class View(Container):
     """One tab. Its `.tcss` has a grid for each size."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("right_square_bracket", "turn(1)", "Panes", key_display="[]", tooltip="Show the next or previous pane"),
-        Binding("left_square_bracket", "turn(-1)", "Panes", show=False),
+        Binding("right_square_bracket", "turn(1)", "Panes", key_display="[]", tooltip="Show the next pane"),
+        Binding("left_square_bracket", "turn(-1)", "Panes", show=False, tooltip="Show the previous pane"),
     ]
 
     shown: Shown
@@ -130,12 +136,14 @@ class View(Container):
 
     @property
     def turns(self) -> tuple[Pane, ...]:
+        """The panes that share one place in a view of this size."""
         return tuple(pane for pane in self.panes if pane.wanted and pane.needs > self.room)
 
     def enter(self) -> None:
+        """Take the focus."""
         self.screen.set_focus(next(pane for pane in self.panes if pane.display))
 
-    def jump(self, target: Target) -> None:
+    def jump(self, destination: Destination) -> None:
         """Put the cursor there, in the views that can."""
 
     def lay_out(self) -> None:

@@ -1,17 +1,18 @@
 """Repairing from inside the app: the search for candidates, and saving the one chosen."""
 
+from functools import partial
 from pathlib import Path
 
 from qinspect.analysis.jobs.candidates import CandidateSearch
 from qinspect.analysis.jobs.fix import fix
+from qinspect.analysis.study.opening import resolve
 from qinspect.errors import QinspectError
 from qinspect.model.repair import Repair
-from qinspect.model.request import sample_name
 from qinspect.report.writers.repair import repair_text
 from qinspect.report.writers.style import Style
 from qinspect.tui.candidates import drawbacks
 from qinspect.tui.dialogs import Field, Form, Menu, Page
-from qinspect.tui.files import ask_where_to_write, copy_name
+from qinspect.tui.files import ask_and_write, ask_where_to_write, copy_name
 from qinspect.tui.prose import Line
 from qinspect.tui.tasks import Task
 from qinspect.tui.workbench import Workbench
@@ -28,14 +29,15 @@ _NOTE = (
 
 def start_repair(screen: Workbench) -> None:
     """Offer a choice of repairs or, with no reference or no inputs to score them by, export the one of `fix`."""
-    request = screen.request
-    if sample_name(request.model) or (request.reference is not None and request.inputs is not None):
+    request = resolve(screen.request)
+    if request.reference is not None and request.inputs is not None:
         _search(screen)
     else:
         _export(screen)
 
 
 def _read_answers(trust: str, budget: str) -> tuple[bool, int | None]:
+    """Whether to trust the inputs, and the budget. Raises QinspectError."""
     if trust.lower() not in ("", "no", "n", "yes", "y"):
         raise QinspectError(f"Trust must be yes or no, not {trust}.")
     if budget and not budget.isdecimal():
@@ -50,7 +52,7 @@ def _search(screen: Workbench) -> None:
         try:
             trusted, budget = _read_answers(*answers)
         except QinspectError as error:
-            return screen.say(str(error))
+            return screen.complain(str(error))
         screen.drop_candidates()
         search = screen.search = CandidateSearch(screen.request, budget, trust_inputs=trusted)
 
@@ -82,20 +84,12 @@ def save_candidate(screen: Workbench, index: int) -> None:
         return screen.say("This is the model that you have, so there is nothing to save.")
     warnings = drawbacks(candidate)
 
-    def write(path: Path) -> None:
-        def work(task: Task) -> None:
-            search.save(index, path)
-            task.tell(screen.say, " ".join([f"Wrote {path}: {candidate.name}.", *warnings]))
-
-        screen.start("saving the model", work)
-
     def ask(agreed: bool | None) -> None:
         interface = (f"Interface: {change}" for change in candidate.interface_changes)
         note = "\n".join([f"Candidate {index}: {candidate.name}.", *warnings, *interface])
         if agreed:
-            ask_where_to_write(
-                screen, Form("Save the repair", [Field("File", copy_name(screen, "fixed"))], note), write
-            )
+            form = Form("Save the repair", [Field("File", copy_name(screen, "fixed"))], note)
+            ask_and_write(screen, form, partial(search.save, index), " ".join([f": {candidate.name}.", *warnings]))
 
     if candidate.doubt is None:
         return ask(True)

@@ -39,7 +39,7 @@ class Shown:
         self.has_accumulators = any(t.replay and t.replay.accumulators for t in tensors)
         self.has_close_ups = any(t.histograms and t.histograms.bulk for t in tensors)
         self.has_graph = not result.is_checkpoint
-        """The model can be edited, as what-if and repair need."""
+        """The model has layers, as the graph, what-if and repair need."""
         self.columns = tensor_columns(inspection, brief=False)
         self.heat_maps = heat_maps(inspection)
         self.groups = {folding: groups(inspection, folding) for folding in FOLDINGS}

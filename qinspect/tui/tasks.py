@@ -13,6 +13,7 @@ from qinspect.errors import QinspectError
 
 
 def explained(error: Exception) -> str:
+    """The message to show for an error. One that was not expected is called a bug."""
     if isinstance(error, QinspectError):
         return str(error)
     return f"qinspect failed, which is a bug: {type(error).__name__}: {error}"
@@ -42,6 +43,7 @@ class Task:
         self._app.call_later(unless_stopped)
 
     def stop_with(self, stop: Callable[[], object]) -> None:
+        """Say how to end the work. If the task has been stopped already, that happens now."""
         self._stop = stop
         if self.stopped:
             stop()

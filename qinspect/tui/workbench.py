@@ -22,9 +22,10 @@ from qinspect.model.builds import BuildComparison
 from qinspect.model.inspection import Inspection
 from qinspect.model.request import Request
 from qinspect.report.content.phrases import backend, tally
+from qinspect.report.content.status import status
 from qinspect.report.content.verdict import tone
 from qinspect.tui.bars import KeyBar, ProgressBar, TabBar, TitleBar
-from qinspect.tui.pane import Target, View
+from qinspect.tui.pane import Destination, View
 from qinspect.tui.shown import Shown
 from qinspect.tui.tasks import Task
 from qinspect.wording import FORMAT_NAMES, printable
@@ -54,11 +55,21 @@ TABS = {
     "Blocks": Tab("b", "blocks:Blocks"),
 }
 
+_TONES = {
+    "failed": ("✖ ", "$text-error"),
+    "suspect": ("▲ ", "$text-warning"),
+    "unmeasured": ("", "$foreground"),
+    "passed": ("✔ ", "$text-success"),
+}
+"""The mark and the style of the status in the title."""
+
 ApplySettings = Callable[[Inspection], Inspection]
 """Applies the user's settings to a result."""
 
 
 class Workbench(Screen[None]):
+    """Holds the request, its result, the work in progress and the tabs' views."""
+
     AUTO_FOCUS = ""  # None would focus a view that is being removed when a dialog closes, and it would keep every key
 
     def __init__(
@@ -72,10 +83,12 @@ class Workbench(Screen[None]):
         super().__init__()
         self.request = request
         self.saved = saved
+        """The report on show, if no model is open."""
         self.other = other
+        """An older build to compare with."""
         self._direct = direct
-        self._compared_model = request.model
-        self._apply_settings = apply_settings
+        """The two builds against each other. It holds only for the files that were opened first."""
+        self.apply_settings = apply_settings
         self.strict = request.strict or bool(saved and saved.strict)
         self.shown: Shown | None = None
         self.tab = "Compare" if other else "Overview"
@@ -131,13 +144,17 @@ class Workbench(Screen[None]):
     @property
     def tabs(self) -> list[str]:
         """The tabs that have something to show."""
-        absent = {"Heat map": not (self.shown and self.shown.heat_maps), "Compare": not self.other}
-        absent["What-if"] = bool(self.saved or (self.shown and not self.shown.has_graph))
-        absent["Speed"] = not (self.shown and self.shown.inspection.speed)
-        absent["Device"] = not (self.shown and self.shown.inspection.device)
-        absent["Text"] = not (self.shown and self.shown.inspection.text and self.shown.inspection.text.blocks)
-        absent["Repair"] = self.repair is None
-        return [tab for tab in TABS if not absent.get(tab)]
+        shown = self.shown
+        content = {
+            "What-if": shown and shown.has_graph and shown.by_name and not self.saved,
+            "Heat map": shown and shown.heat_maps,
+            "Compare": self.other,
+            "Speed": shown and shown.inspection.speed,
+            "Repair": self.repair,
+            "Device": shown and shown.inspection.device,
+            "Text": shown and shown.inspection.text and shown.inspection.text.blocks,
+        }
+        return [tab for tab in TABS if content.get(tab, True)]
 
     def _announce(self, failure: str | None = None) -> None:
         """Fill the screen while there is no result."""
@@ -151,6 +168,8 @@ class Workbench(Screen[None]):
 
     def open(self, request: Request, saved: Inspection | None = None) -> None:
         """Drop the result and the views, and inspect this model or show this saved report."""
+        if request is not self.request:
+            self._direct = None
         self.request = request
         self.saved = saved
         self.shown = None
@@ -181,7 +200,7 @@ class Workbench(Screen[None]):
         for update in job:
             task.tell(self.show_progress, update.stage, update.done, update.total)
             if update.inspection is not None:
-                task.tell(self._received, request, self.prepare(self._apply_settings(update.inspection)), job)
+                task.tell(self._received, request, self.prepare(self.apply_settings(update.inspection)), job)
 
     def retarget(self, target: str) -> None:
         """Judge the same measurements for another backend. If they are still coming in, that waits for their end."""
@@ -199,11 +218,10 @@ class Workbench(Screen[None]):
         await self.present(shown if shown.inspection.strict == self.strict else self.prepare(shown.result))
 
     def prepare(self, result: Inspection) -> Shown:
-        return Shown(
-            result, self.strict, self.other, self._direct if self.request.model == self._compared_model else None
-        )
+        return Shown(result, self.strict, self.other, self._direct)
 
     def start(self, stage: str, work: Callable[[Task], object]) -> None:
+        """Do the work on a thread, in place of any that is in progress."""
         if self.busy:
             self.busy.stop()
         self.busy = Task(self.app, work, self.finish)
@@ -211,12 +229,16 @@ class Workbench(Screen[None]):
         self._show_bars()
 
     def is_idle(self) -> bool:
+        """Whether new work may start. If not, this tells the user why."""
         if self.busy:
             self.say("Wait for the work in progress, or stop it with x.")
         return not self.busy
 
     def say(self, message: str) -> None:
         self.notify(printable(message), markup=False)
+
+    def complain(self, message: str) -> None:
+        self.notify(printable(message), severity="error", timeout=15, markup=False)
 
     def show_progress(self, stage: str, done: int, total: int | None) -> None:
         self._progress.show_progress(printable(stage), done, total)
@@ -235,7 +257,7 @@ class Workbench(Screen[None]):
         """End the work in progress. A job's failure becomes part of its result; any other is only announced."""
         self.busy = None
         if failure and not self._streaming:
-            self.notify(printable(failure), severity="error", timeout=15, markup=False)
+            self.complain(failure)
         elif failure and self.shown:
             result = self.shown.result
             coverage = structs.replace(result.coverage, failure=failure)
@@ -273,10 +295,10 @@ class Workbench(Screen[None]):
                 view.enter()
         self._show_bars()
 
-    async def jump(self, target: Target) -> None:
+    async def jump(self, destination: Destination) -> None:
         if self.shown:  # the view that asked may have gone with its model
             await self.switch_to("Tensors")
-            self.views["Tensors"].jump(target)
+            self.views["Tensors"].jump(destination)
 
     def _show_bars(self) -> None:
         self._show_title()
@@ -293,9 +315,10 @@ class Workbench(Screen[None]):
             facts.append(f"target {inspection.target}")
         if self.saved:
             facts.append("saved report")
-        ink = "$text-success" if tone(inspection) == "passed" else "$foreground"
-        state = ("… measuring", "$foreground 60%") if self._streaming else ("✔ PASSED", ink)
-        state = state if inspection.passed else ("✖ FAILED", "$text-error")
+        mark, style = _TONES[tone(inspection)]
+        state = f"{mark}{status(inspection).upper()}", style
+        if self._streaming and inspection.passed:
+            state = "… measuring", "$foreground 60%"
         self._title.show_model(printable(inspection.model), printable(" · ".join(facts)), state, self.strict)
 
     def _counts(self) -> str:

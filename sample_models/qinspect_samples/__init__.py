@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-_MOST_INSTRUCTIVE = ("digits-cnn-broken", "digits-cnn-ir-broken")
+_MOST_INSTRUCTIVE = ("digits-cnn-broken", "digits-cnn-ir-broken", "digits-layers")
+"""The last one needs no extra."""
 _MODULES = {"torch": ("torch", "transformers", "tokenizers")}
 """What an extra installs, where that is not one module of its own name."""
 
@@ -23,6 +24,7 @@ class Sample:
 
     @property
     def runnable(self) -> bool:
+        """Whether its extra is installed."""
         return self.extra is None or all(map(find_spec, _MODULES.get(self.extra, (self.extra,))))
 
     @property
@@ -39,10 +41,7 @@ def samples() -> dict[str, Sample]:
 def default_sample() -> Sample:
     """The most instructive broken sample that this installation can run."""
     known = samples()
-    self_contained = [sample for sample in known.values() if sample.extra is None]
-    self_contained.sort(key=lambda sample: "broken" not in sample.name)
-    candidates = [known[name] for name in _MOST_INSTRUCTIVE] + self_contained
-    return next((sample for sample in candidates if sample.runnable), candidates[0])
+    return next(known[name] for name in _MOST_INSTRUCTIVE if known[name].runnable)
 
 
 def _read(file: Path) -> Sample:

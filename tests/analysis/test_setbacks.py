@@ -5,8 +5,10 @@ import math
 import numpy as np
 import pytest
 
+from qinspect.model.judge import describe_shortfall
 from qinspect.model.measurements import OutputResult
 from qinspect.model.repair import Score
+from qinspect.model.request import Thresholds
 from qinspect.model.setbacks import clear_losses, setbacks
 
 
@@ -61,3 +63,9 @@ def test_a_loss_is_clear_only_beyond_the_spread():
     errors = np.linspace(0.01, 0.02, 8)
     assert any(clear_losses(score(errors), score(errors * 1.2)))
     assert not any(clear_losses(score(errors), score(errors[::-1] * 1.02)))
+
+
+def test_a_shortfall_says_on_which_side_of_the_limit_it_lies():
+    outputs = score([0.01], kl=0.3, top1_agreement=0.8).outputs
+    assert describe_shortfall(outputs, Thresholds(max_kl=0.1)) == "the KL of y is 0.3, over 0.1"
+    assert describe_shortfall(outputs, Thresholds(min_agreement=0.9)) == "the top-1 agreement of y is 0.8, short of 0.9"

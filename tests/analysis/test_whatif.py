@@ -30,10 +30,20 @@ def test_unchanged_settings_predict_what_was_measured(opened):
         assert preview(tensor, Settings()).local.sqnr_db == pytest.approx(tensor.local.sqnr_db, abs=0.5), tensor.name
 
 
-def test_an_unknown_calibrator_is_refused(opened):
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (Settings(calibrator="msee"), "unknown calibrator 'msee'; choose from file, "),
+        (Settings(rounding="nearest"), "unknown rounding 'nearest'; choose from half_even, "),
+        (Settings(bits=0), "1 to 32 bits"),
+        (Settings(limits=(6, -6)), "the low one must be below"),
+        (Settings(limits=(0, np.nan)), "must be finite"),
+    ],
+)
+def test_settings_that_make_no_quantizer_are_refused(opened, settings, cause):
     tensor = next(tensor for tensor in opened[1] if whatif.why_not(tensor) is None)
-    with pytest.raises(QinspectError, match="unknown calibrator 'msee'; choose from file, "):
-        preview(tensor, Settings(calibrator="msee"))
+    with pytest.raises(QinspectError, match=cause):
+        preview(tensor, settings)
 
 
 @pytest.mark.parametrize(

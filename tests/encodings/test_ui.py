@@ -20,7 +20,14 @@ async def test_every_view_opens(is_alone, tmp_path):
 
 async def test_a_repair_is_named_after_the_encodings(tmp_path):
     model, file = saved(tmp_path, text_of("tensorrt"))
-    async with running(size=LARGE, request=Request(model, inputs=X, encodings=file)) as user:
+    async with running(size=LARGE, request=Request(model, encodings=file)) as user:
         await user.wait()
         await user.press("ctrl+r")
         assert "parameters-fixed.bin" in user.screen
+
+
+async def test_with_inputs_the_float_model_is_the_reference_of_a_search(tmp_path):
+    model, file = saved(tmp_path, text_of("tensorrt"))
+    async with running(size=LARGE, request=Request(model, inputs=X, encodings=file)) as user:
+        await user.press("ctrl+r")
+        assert "Search for repairs" in user.screen

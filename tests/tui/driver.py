@@ -82,8 +82,8 @@ class User:
 
 
 @asynccontextmanager
-async def running(saved=None, size=SMALL, *, request=None, other=None, wait=True):
-    app = QinspectApp(request or Request("net.onnx"), saved=saved, other=other)
+async def running(saved=None, size=SMALL, *, request=None, wait=True, **options):
+    app = QinspectApp(request or Request("net.onnx"), saved=saved, **options)
     app.animation_level, app.NOTIFICATION_TIMEOUT = "none", 3600
     async with app.run_test(size=size, notifications=True) as pilot:
         user = User(pilot)

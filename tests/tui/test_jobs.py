@@ -5,12 +5,13 @@ from msgspec import structs
 
 from qinspect.analysis.jobs.job import Update
 from qinspect.errors import FileError
+from qinspect.model.builds import BuildComparison
 from qinspect.model.inspection import Coverage
 from qinspect.model.measurements import Ranking
 from qinspect.model.request import Preprocessing, Request
 from qinspect.report.document import load_report
 from tests.tui import results
-from tests.tui.driver import MEDIUM, running, send_key
+from tests.tui.driver import LARGE, MEDIUM, running, send_key
 
 WITH_INPUTS = Request("net.onnx", inputs="samples.npz")
 FROM_THE_FILE = results.of_tensors(results.tensor("a", 0), results.tensor("b", 1), coverage=Coverage())
@@ -25,13 +26,13 @@ async def test_results_stream_in_and_the_cursor_keeps_its_tensor(jobs):
         await user.sees("Reading net.onnx")
         jobs.send(Update("loading kernels", inspection=FROM_THE_FILE), Update("running samples", 3, 8))
         await user.sees("3 of 8")
-        assert "Running samples" in user.screen and "PASSED" not in user.screen
+        assert "Running samples" in user.screen and "… measuring" in user.lines[0]
         await user.press("2 down")
         assert "Values: synthetic" in user.screen
         jobs.send(done(results.of_tensors(results.measured("b", 1, 20.0), results.measured("a", 0, 40.0))))
         await user.wait()
         assert re.search(r"› +b .* 20.0 dB", user.screen) and "on the inputs" in user.screen
-        assert "PASSED" in user.screen and "Running" not in user.screen
+        assert "ACCURACY NOT MEASURED" in user.lines[0] and "Running" not in user.screen
 
 
 async def test_stopping_keeps_what_came_and_does_not_pass(jobs):
@@ -56,12 +57,13 @@ async def test_a_failure_shows_and_another_model_can_be_opened(jobs):
         assert "net.onnx: the file is [/empty]" in user.screen
         jobs.send(done(structs.replace(FROM_THE_FILE, coverage=Coverage(failure="the runtime crashed"))))
         await user.press("ctrl+o")
-        typed = "'my net.onnx' ", "f.onnx", "*.npy", "1, 2, 3", "", "", "", "", "", ""
+        typed = "'my net.onnx' ", "f.onnx", "*.npy", "y.npy", "1, 2, 3", "", "", "", "", "", ""
         for field, text in zip(user.app.screen.query("Input"), typed, strict=True):
             field.value = text
         await user.press("enter")
         await user.wait()
-        assert jobs.requests[-1] == Request("my net.onnx", "f.onnx", "*.npy", preprocessing=Preprocessing((1, 2, 3)))
+        stated = Request("my net.onnx", "f.onnx", "*.npy", labels="y.npy", preprocessing=Preprocessing((1, 2, 3)))
+        assert jobs.requests[-1] == stated
         assert "the runtime crashed" in user.screen and "FAILED" in user.screen
 
 
@@ -140,3 +142,48 @@ async def test_what_if_previews_edits_and_undoes_them(jobs):
         assert "high limit 1.27 5.08" in user.pane("settings")
         await user.press("2 end w")
         assert "needs the values before rounding" in user.pane("effect")
+
+
+async def test_a_what_if_check_is_graded_by_the_judge_under_the_same_settings(jobs, monkeypatch):
+    def ignore_warnings(result):
+        return structs.replace(result, findings=result.findings[:1]) if result.model == "net.onnx" else result
+
+    close = structs.replace(results.broken().outputs[0], sqnr_db=31.0, top1_agreement=1.0)
+    edited = structs.replace(results.broken(), model="net.onnx (edited)", outputs=(close,))
+    monkeypatch.setattr("qinspect.analysis.whatif.check", lambda *_: edited)
+    jobs.send(done(results.broken()))
+    async with running(size=LARGE, apply_settings=ignore_warnings) as user:
+        await user.press("2 down w right c")
+        await user.wait()
+        effect = user.pane("effect")
+        assert "now logits is close" in effect and "before logits is far" in effect
+        assert "findings 1 error → 1 error" in effect and "warning" not in effect
+
+
+async def test_a_range_for_each_channel_takes_the_place_of_typed_limits(jobs):
+    jobs.send(done(results.broken()))
+    async with running(size=LARGE) as user:
+        await user.press("w enter")
+        user.app.screen.query("Input").last().value = "0.5"
+        await user.type("-0.5")
+        assert "range from file typed" in user.pane("settings") and "per channel tensor" in user.pane("settings")
+        await user.press("end up right")
+        assert "range from file file" in user.pane("settings") and "per channel channel" in user.pane("settings")
+
+
+async def test_a_model_with_no_readable_tensor_has_no_what_if(jobs):
+    jobs.send(done(results.of_tensors()))
+    async with running() as user:
+        await user.press("w 2 b")
+        assert "What-if" not in user.screen and "Blocks" in user.screen
+
+
+async def test_what_the_builds_comparison_left_out_shows_until_other_files_are_opened(jobs):
+    direct = BuildComparison(notes=("The builds were not compared with each other.",))
+    jobs.send(done(results.broken()), done(results.broken()))
+    async with running(size=MEDIUM, other=results.broken(), direct=direct) as user:
+        assert direct.notes[0] in user.screen
+        await user.press("ctrl+o tab tab")
+        await user.type("other.npy")
+        await user.wait()
+        assert "The findings are the same" in user.screen and direct.notes[0] not in user.screen

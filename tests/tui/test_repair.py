@@ -112,3 +112,10 @@ async def test_a_real_candidate_is_saved_and_quitting_leaves_no_files(tmp_path, 
         await user.wait()
     assert qinspect.inspect(tmp_path / "fixed.onnx", measure=False).passed
     assert not list((tmp_path / "tmp").glob(".qinspect-*"))
+
+
+async def test_a_candidate_with_no_compared_output_is_not_called_close(found):
+    found.repairs = [repair(Candidate(name="original", score=Score(0, ()), cost=Cost(10**6)))]
+    async with running(size=LARGE, request=UNMEASURED) as user:
+        await search(user)
+        assert "original –" in user.pane("candidates") and "close" not in user.pane("candidates")

@@ -8,6 +8,7 @@ from qinspect.model.findings import Finding
 from qinspect.model.measurements import Channels, Histograms
 from qinspect.rules import catalogue
 from qinspect.tui.main_screen import MainScreen
+from qinspect.tui.pane import Pane, View
 from qinspect_kernels.histogram import Histogram
 from tests.tui import results
 from tests.tui.driver import LARGE, MEDIUM, SMALL, running, send_key
@@ -37,7 +38,8 @@ async def test_the_overview_says_what_is_wrong_and_what_to_do():
 
 async def test_a_sound_model_opens_on_its_depth_chart_whose_cursor_jumps():
     async with running(results.of_tensors(results.measured("a", 0, 40.0), results.measured("b", 1, 25.0))) as user:
-        assert "No fault found" in user.screen and "PASSED" in user.screen and "● local SQNR" in user.screen
+        assert "No fault found" in user.screen and "● local SQNR" in user.screen
+        assert "ACCURACY NOT MEASURED" in user.lines[0]
         await user.press("right")
         assert "b · local 25.0 dB · accumulated 22.0 dB" in user.screen
         await user.press("left enter")
@@ -292,3 +294,27 @@ async def test_even_levels_draw_level_and_a_spike_stays_in_its_bin():
         rows = [line[14:-8] for line in user.lines[3:19]]
         assert rows[0].count("█") == rows[4].count("█") == 1
         assert all(len(set(row[:20])) == 1 for row in rows)
+
+
+async def test_the_title_and_the_causes_tell_a_known_error_from_a_new_one():
+    error, warning = results.broken().findings
+    findings = structs.replace(error, known=True), warning
+    async with running(structs.replace(results.broken(), findings=findings)) as user:
+        assert "▲ PASSED, WITH DOUBTS" in user.lines[0]
+        assert "✖ known non-finite-range" in user.pane("causes") and "✖ known error" in user.pane("why")
+
+
+async def test_gaps_beyond_the_first_fifty_are_counted():
+    tensors = (results.tensor(f"t{depth}", depth, gap=f"reason {depth}") for depth in range(53))
+    async with running(results.of_tensors(*tensors), (200, 200)) as user:
+        assert "reason 49 Gap And 3 more." in user.pane("basis")
+
+
+async def test_help_has_the_keys_of_every_view_and_pane():
+    def tooltips(widget):
+        own = vars(widget).get("BINDINGS", ())
+        return {binding.tooltip for binding in own}.union(*map(tooltips, widget.__subclasses__()))
+
+    async with running(results.broken()) as user:
+        await user.press("question_mark")
+        assert tooltips(Pane) | tooltips(View) <= {line.text for line in user.app.screen.lines if line.text}

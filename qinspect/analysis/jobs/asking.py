@@ -33,10 +33,12 @@ def _batches_from(link: Link) -> Iterator[Batch]:
 
 
 def score_in_child(link: Link, spec: OnStudy) -> ScoreName | Callable[..., float]:
+    """The score's name or, for the user's own, a function that asks the parent."""
     return spec.score or (lambda outputs, expected, inputs: link.ask(NeedScore(outputs, expected, inputs)))
 
 
 def score_name(request: Request) -> ScoreName | None:
+    """The request's score for an assignment, in which None stands for the user's own function."""
     return None if callable(request.score) else request.score
 
 

@@ -13,7 +13,7 @@ from qinspect import formats
 from qinspect.analysis.jobs.asking import answering
 from qinspect.analysis.jobs.child import Cancelled, Child
 from qinspect.analysis.jobs.messages import Progress, ReferenceRead, Repaired
-from qinspect.analysis.jobs.repair_spec import brings_inputs, repair_spec
+from qinspect.analysis.jobs.repair_spec import repair_spec, runs_on_sample_inputs
 from qinspect.analysis.study.opening import RequestedStudy, resolve
 from qinspect.analysis.tune.editing import check_copy_name
 from qinspect.files import refuse_overwriting, scratch_folder, staged
@@ -31,7 +31,7 @@ class CandidateSearch:
     def __init__(self, request: Request, budget: int | None = None, *, trust_inputs: bool = False) -> None:
         self._request = request
         self._budget = budget
-        self._trust_inputs = trust_inputs or brings_inputs(request)
+        self._trust_inputs = trust_inputs or runs_on_sample_inputs(request)
         self._reference_files: tuple[Path, ...] = ()
         self._lock = Lock()
         """It is held while files or the child are made or removed."""

@@ -17,7 +17,7 @@ from qinspect.analysis.jobs.asking import answering
 from qinspect.analysis.jobs.child import Assignment, Child
 from qinspect.analysis.jobs.job import Update
 from qinspect.analysis.jobs.messages import Progress, ReferenceRead, Repaired
-from qinspect.analysis.jobs.repair_spec import brings_inputs, repair_spec
+from qinspect.analysis.jobs.repair_spec import repair_spec, runs_on_sample_inputs
 from qinspect.analysis.study.opening import RequestedStudy, resolve
 from qinspect.analysis.tune.editing import check_copy_name
 from qinspect.errors import FileError, QinspectError, RunError
@@ -49,9 +49,10 @@ def fix(
     """
     if budget is not None and budget < 0:
         raise QinspectError(f"the budget cannot be negative, as {budget} is")
-    limits = _checked(limits or RepairLimits())
+    limits = limits or RepairLimits()
+    _check_limits(limits)
     name = str(request.model)
-    trust_inputs = trust_inputs or brings_inputs(request)
+    trust_inputs = trust_inputs or runs_on_sample_inputs(request)
     request = resolve(request)
     output = None if output is None else Path(output)
     study = RequestedStudy(request)
@@ -130,12 +131,11 @@ def _fix_checkpoint(
     return structs.replace(mix, output=mix.output and str(output), is_advice_only=output is None)
 
 
-def _checked(limits: RepairLimits) -> RepairLimits:
+def _check_limits(limits: RepairLimits) -> None:
     stated = {"latency": limits.max_latency, "size": limits.max_size, "time": limits.time_limit_s}
     for name, limit in stated.items():
         if limit is not None and not limit > 0:
             raise QinspectError(f"the limit on {name} must be above 0, and {limit} is not")
-    return limits
 
 
 def _for_advice(limits: RepairLimits, advice: Path | None) -> RepairLimits:

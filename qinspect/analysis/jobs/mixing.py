@@ -15,6 +15,7 @@ from qinspect.engines.llama_quantize import ABSENT, find_program
 from qinspect.errors import FileError
 from qinspect.model.repair import RepairLimits
 from qinspect.model.request import Request, Thresholds
+from qinspect.wording import listed
 
 if TYPE_CHECKING:
     from qinspect.inputs.text import Text
@@ -64,10 +65,9 @@ def check_mixing(
         "--time-limit": limits.time_limit_s is not None,
         "--no-rebuild": limits.rebuild is False,
     }
-    for option in filter(unused.get, unused):
-        raise FileError(
-            request.model, f"a checkpoint is repaired by choosing types for the least KL; leave out {option}"
-        )
+    if given := [option for option, is_given in unused.items() if is_given]:
+        cause = "a checkpoint is repaired by choosing types for the least KL"
+        raise FileError(request.model, f"{cause}; leave out {listed(given, None)}")
     if request.reference is None or study.text is None:
         raise FileError(
             request.model, "repairing a checkpoint needs the float model as --reference, and text as --inputs"

@@ -33,7 +33,7 @@ class RepairSpec(OnStudy):
         repair(link, self)
 
 
-def brings_inputs(request: Request) -> bool:
+def runs_on_sample_inputs(request: Request) -> bool:
     """Whether the inputs are a sample's own, which are trusted."""
     return sample_name(request.model) is not None and request.inputs is None
 

@@ -23,5 +23,6 @@ def take_group(items: Iterator[Item], most: int, room: float, size_of: Callable[
 
 
 def in_groups(items: Iterator[Item], most: int, room: float, size_of: Callable[[Item], float]) -> Iterator[list[Item]]:
+    """Cut the whole stream into such groups as `take_group` gives."""
     while group := take_group(items, most, room, size_of):
         yield group

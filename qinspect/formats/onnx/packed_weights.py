@@ -17,8 +17,9 @@ from qinspect.formats.onnx.builder import Builder, Node
 from qinspect.formats.onnx.constants import Constant, attributes
 from qinspect.formats.onnx.qdq import affine
 from qinspect.formats.unread import NotRead
+from qinspect.model.codebooks import table_type
 from qinspect.model.graph import Tensor
-from qinspect.model.quantizers import Affine, table_type
+from qinspect.model.quantizers import Affine
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 from qinspect_kernels.unpack import unpack_bits
 

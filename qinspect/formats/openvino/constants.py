@@ -15,8 +15,9 @@ from qinspect.files import mapped
 from qinspect.formats.limits import Allowance
 from qinspect.formats.openvino.document import Node
 from qinspect.formats.openvino.element_types import ELEMENT_TYPES, ElementType
+from qinspect.model.codebooks import codebook_type
 from qinspect.model.graph import Role
-from qinspect.model.quantizers import Affine, codebook_type
+from qinspect.model.quantizers import Affine
 from qinspect.model.sizes import is_possible
 from qinspect_kernels.number_types import NUMBER_TYPES, Array
 from qinspect_kernels.unpack import unpacked_type

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from qinspect.model.codebooks import is_codebook
 from qinspect.model.intervals import UNBOUNDED
-from qinspect.model.quantizers import is_codebook, is_seen_by_backends
+from qinspect.model.quantizers import is_seen_by_backends
 from qinspect.rules.facts.quantized import Quantized
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Evidence, Subject

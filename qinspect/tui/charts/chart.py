@@ -1,6 +1,6 @@
 """What all charts share: a labelled horizontal axis with zoom, pan and a cursor, and a line on what good looks like."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from textwrap import wrap
 from typing import ClassVar
@@ -27,6 +27,7 @@ class Drawing(Pane):
     """A widget that paints a canvas, and keeps it until something changes."""
 
     guide = ""
+    """A sentence on what good looks like."""
     _strips: list[Strip] | None = None
 
     def paint(self, canvas: Canvas) -> None:
@@ -95,6 +96,7 @@ class Chart(Drawing):
     absent = "Nothing to show yet."
     """Why there is nothing to draw."""
     whole = view = (0.0, 1.0)
+    """The ends of the axis, and of the part on show."""
     cursor: float | None = None
 
     def plot(self, canvas: Canvas) -> None:
@@ -114,6 +116,7 @@ class Chart(Drawing):
         return ""
 
     def read_out(self, slot: int) -> str:
+        """The text that the frame shows while the cursor is on this slot."""
         raise NotImplementedError
 
     def set_axis(self, whole: tuple[float, float], *, keep_view: bool) -> None:
@@ -174,6 +177,12 @@ class Chart(Drawing):
         edges = self.edges
         return function.reduceat(values[: edges[-1]], edges[:-1])
 
+    def join_slots(self, area: Canvas, shares: Array, ink: str) -> None:
+        """Draw a line through each slot's share of the height. It passes over the slots that have NaN."""
+        if (known := ~np.isnan(shares)).any():
+            dots = np.arange(self.columns * 2) / 2
+            area.curve(np.interp(dots, self.middle_columns()[known], shares[known], np.nan, np.nan), ink)
+
     def paint(self, canvas: Canvas) -> None:
         if self.absent:
             return centre(canvas, self.absent)
@@ -189,14 +198,9 @@ class Chart(Drawing):
             canvas.write(column, canvas.height - 2, "╂", "strong")
 
     def _paint_axis(self, canvas: Canvas) -> None:
-        canvas.write(GUTTER - 1, 0, "└" + "─" * self.columns, "axis")
         canvas.write(0, 1, self.unit, "muted")
-        for value, label in self.labels():
-            if (column := self.column_of(value)) is not None:
-                x = min(GUTTER + column - len(label) // 2, canvas.width - len(label))
-                if canvas.is_free(x, 1, len(label)):
-                    canvas.write(GUTTER + column, 0, "┬", "axis")
-                    canvas.write(x, 1, label, "muted")
+        placed = ((self.column_of(value), label) for value, label in self.labels())
+        label_columns(canvas, ((GUTTER + column, label) for column, label in placed if column is not None))
         self.decorate_axis(canvas[:1, GUTTER:])
 
     def _look(self, low: float, span: float) -> None:
@@ -254,6 +258,27 @@ class Chart(Drawing):
         self.action_zoom(2)
 
 
+class RowsChart(Chart):
+    """A chart of a table's rows. Its cursor and the table's follow each other."""
+
+    counts_things = True
+
+    def __init__(self, move_table: Callable[[int], None]) -> None:
+        super().__init__()
+        self._move_table = move_table
+
+    def worst_row(self, slot: int) -> int:
+        """The index of the row that stands for this slot."""
+        raise NotImplementedError
+
+    def set_rows(self, count: int, current: int) -> None:
+        self.cursor = current + 0.5
+        self.set_axis((0, count), keep_view=True)
+
+    def _point_at(self, slot: int) -> None:
+        self._move_table(self.worst_row(slot))
+
+
 @contextmanager
 def failing_in(view: View) -> Iterator[None]:
     """If the figures cannot be prepared, say why in the view's charts."""
@@ -263,6 +288,16 @@ def failing_in(view: View) -> Iterator[None]:
     except Exception as error:  # the app must live on
         for chart in view.query(Chart):
             chart.show_nothing(explained(error))
+
+
+def label_columns(axis: Canvas, labels: Iterable[tuple[int, str]]) -> None:
+    """Draw a horizontal axis with a label under each of these columns, unless it would touch an earlier one."""
+    axis.write(GUTTER - 1, 0, "└" + "─" * (axis.width - GUTTER), "axis")
+    for column, label in labels:
+        start = min(column - len(label) // 2, axis.width - len(label))
+        if axis.is_free(start, 1, len(label)):
+            axis.write(column, 0, "┬", "axis")
+            axis.write(start, 1, label, "muted")
 
 
 def label_heights(panel: Canvas, low: float, high: float, unit: str = "") -> None:

@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 
 from qinspect.model.findings import SEVERITIES
 from qinspect.model.inspection import TensorResult
-from qinspect.report.content.axes import finite_span
+from qinspect.report.content.axes import HIGHEST_DB, LOWEST_DB, finite_span
 from qinspect.report.content.guide import GUIDE
 from qinspect.tui.charts.canvas import Canvas
 from qinspect.tui.charts.chart import GUTTER, Chart, label_heights, label_row
@@ -16,9 +16,6 @@ from qinspect.tui.inks import MARKS
 from qinspect.tui.pane import Jump
 from qinspect.tui.shown import Shown
 from qinspect.wording import decibels, printable
-
-_FLOOR_DB, _CEILING_DB = -10.0, 70.0
-"""Figures beyond these are drawn at them, so that one exact or ruined tensor does not flatten the rest."""
 
 
 class DepthChart(Chart):
@@ -49,21 +46,18 @@ class DepthChart(Chart):
 
     def plot(self, canvas: Canvas) -> None:
         local, accumulated = (
-            np.clip(self.reduce(np.fmin, values), _FLOOR_DB, _CEILING_DB)
+            np.clip(self.reduce(np.fmin, values), LOWEST_DB, HIGHEST_DB)
             for values in (self._shown.local_db, self._shown.accumulated_db)
         )
         low, high = finite_span(local, accumulated, (0, 40))
         local, accumulated = (np.clip((values - low) / (high - low), 0, 1) for values in (local, accumulated))
         area = canvas[:, GUTTER:]
-        columns = self.middle_columns()
-        if (known := ~np.isnan(accumulated)).any():
-            dots = np.arange(self.columns * 2) / 2
-            area.curve(np.interp(dots, columns[known], accumulated[known], np.nan, np.nan), "second")
-        area.marks(columns, local, "●", "first")
+        self.join_slots(area, accumulated, "second")
+        area.marks(self.middle_columns(), local, "●", "first")
         label_heights(canvas, low, high, " dB")
-        if high == _CEILING_DB:
+        if high == HIGHEST_DB:
             label_row(canvas, 0, f"≥{high:.0f} dB")
-        if low == _FLOOR_DB:
+        if low == LOWEST_DB:
             label_row(canvas, canvas.height - 1, f"≤{low:.0f} dB")
 
     def labels(self) -> list[tuple[float, str]]:

@@ -1,6 +1,6 @@
 """How far a device's tensors are from what the model computes: along the model, and within one tensor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,29 +8,23 @@ from qinspect.model.device import DeviceDifference
 from qinspect.report.content.device import DeviceRow, bin_labels
 from qinspect.report.content.guide import GUIDE
 from qinspect.tui.charts.canvas import Canvas
-from qinspect.tui.charts.chart import GUTTER, Chart, label_row
+from qinspect.tui.charts.chart import GUTTER, Chart, RowsChart, label_row
 from qinspect.tui.inks import MARKS
 from qinspect.wording import counted, percent, printable
 
 
-class StepsChart(Chart):
-    """Each tensor's largest difference, on a log scale. Its cursor and the table's follow each other."""
+class StepsChart(RowsChart):
+    """Each tensor's largest difference, on a log scale."""
 
     unit = "tensor"
-    counts_things = True
     guide = "Ideally: no point above the line, which is what rounding explains."
-
-    def __init__(self, moved: Callable[[int], None]) -> None:
-        super().__init__()
-        self._moved = moved
 
     def show(self, rows: Sequence[DeviceRow], current: int) -> None:
         self._rows = rows
         self._steps = np.array([row.found.max_steps for row in rows])
         self._allowed = np.array([row.found.allowed_steps for row in rows])
         self._is_wrong = np.array([row.found.verdict == "wrong" for row in rows])
-        self.cursor = current + 0.5
-        self.set_axis((0, len(rows)), keep_view=True)
+        self.set_rows(len(rows), current)
 
     def plot(self, canvas: Canvas) -> None:
         top = np.log2(1 + max(self._steps.max(), self._allowed.max(), 4))
@@ -45,16 +39,13 @@ class StepsChart(Chart):
             if (share := np.log2(1 + tick) / top) <= 1:
                 label_row(canvas, int(canvas.rows_of(np.array(share))), f"{tick:,}")
 
-    def _worst_in(self, slot: int) -> int:
+    def worst_row(self, slot: int) -> int:
         first, end = self.edges[slot : slot + 2]
         return int(first + np.lexsort((-self._steps[first:end], ~self._is_wrong[first:end]))[0])
 
     def read_out(self, slot: int) -> str:
-        row = self._rows[self._worst_in(slot)]
+        row = self._rows[self.worst_row(slot)]
         return f"{printable(row.name)} · up to {counted(row.found.max_steps, 'step')}"
-
-    def _point_at(self, slot: int) -> None:
-        self._moved(self._worst_in(slot))
 
 
 class DifferencesChart(Chart):

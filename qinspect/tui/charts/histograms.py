@@ -35,6 +35,7 @@ def _around(centres: Array, reach: float, counts: Array) -> Histogram:
 
 
 def _short(count: float) -> str:
+    """A count in a few characters, such as "12.5k"."""
     size, suffix = next(((s, x) for s, x in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if count >= s * 0.9995), (1, ""))
     return f"{count / size:.3g}{suffix}" if suffix or count < 1 else f"{count:.0f}"
 
@@ -65,8 +66,9 @@ class HistogramChart(Chart):
         return np.where(counts > 1e-6, counts, 0)
 
     def _heights(self, histogram: Histogram) -> Array:
-        """Columns that hold now two levels and now three would make a comb, so each level gets its step's width.
+        """The count to draw in each column.
 
+        Columns that hold now two levels and now three would make a comb, so each level gets its step's width.
         What a level has beyond its neighbours is a spike, and stays where it is.
         """
         used = histogram.counts > 0

@@ -17,8 +17,6 @@ from qinspect.tui.charts.chart import GUTTER, Chart, label_heights, label_row
 from qinspect.wording import decibels, number, percent, span
 from qinspect_kernels.number_types import Array
 
-NOT_FIXED = "This quantizer has no single range to draw: it varies by block, or with each run."
-
 
 class TransferChart(Chart):
     guide = GUIDE["transfer"]
@@ -27,7 +25,7 @@ class TransferChart(Chart):
     def show(self, tensor: TensorResult, channel: int | None, keep_view: bool) -> None:
         curve = transfer_curve(tensor, channel, 8192)
         if curve is None:
-            return self.show_nothing(NOT_FIXED)
+            return self.show_nothing("It has no single range to draw: that varies by block, or with each run.")
         self._x, self._y = (values.astype(np.float64) for values in curve)
         if not np.isfinite(self._y).any():
             return self.show_nothing("Every input becomes NaN or Inf.")
@@ -86,12 +84,13 @@ class ChannelsChart(Chart):
     def plot(self, canvas: Canvas) -> None:
         slots = self.slot_of_column
         columns = np.arange(self.columns)
-        gaps = np.where(np.diff(slots, append=-1).astype(bool) & (self.columns >= 2 * (slots[-1] + 1)), np.nan, 0)
+        ends_a_slot = np.diff(slots, append=-1).astype(bool)
+        has_room_for_gaps = self.columns >= 2 * (slots[-1] + 1)
+        gaps = np.where(ends_a_slot & has_room_for_gaps, np.nan, 0)  # adding NaN leaves a column blank
         if self._sqnr_db is not None and canvas.height >= 7:
             rows = canvas.height // 3
             canvas, foot = canvas[:-rows], canvas[-rows:]
-            worst = self.reduce(np.fmin, self._sqnr_db)
-            worst = np.minimum(worst, HIGHEST_DB)
+            worst = np.minimum(self.reduce(np.fmin, self._sqnr_db), HIGHEST_DB)
             top = max(finite_span(worst)[1], 1.0)
             foot[:, GUTTER:].bars(np.nan_to_num(np.clip(worst / top, 0.01, 1)[slots] + gaps), "second")
             label_row(foot, 0, f"{'≥' if top == HIGHEST_DB else ''}{top:.0f} dB")

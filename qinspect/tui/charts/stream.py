@@ -1,6 +1,6 @@
 """A language model's residual stream, block by block: its error above, and its largest outlier below."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,20 +9,13 @@ from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.language import BlockRow, outliers_text
 from qinspect.report.plots.scales import bounded_db
 from qinspect.tui.charts.canvas import Canvas
-from qinspect.tui.charts.chart import GUTTER, Chart, label_heights, label_row
+from qinspect.tui.charts.chart import GUTTER, RowsChart, label_heights, label_row
 
 _LEAST_ROWS_FOR_BOTH = 7
 
 
-class StreamChart(Chart):
-    """The residual stream's error and outliers by block. Its cursor and the table's follow each other."""
-
+class StreamChart(RowsChart):
     unit = "block"
-    counts_things = True
-
-    def __init__(self, moved: Callable[[int], None]) -> None:
-        super().__init__()
-        self._moved = moved
 
     def show(self, rows: Sequence[BlockRow], current: int) -> None:
         self._rows = rows
@@ -32,8 +25,7 @@ class StreamChart(Chart):
         ratios = np.array([row.found.outliers[0].ratio if row.found.outliers else 1 for row in rows])
         self._ratios = np.where(np.isfinite(ratios), ratios, 1)
         self.guide = GUIDE["stream" if self._is_compared else "outliers"]
-        self.cursor = current + 0.5
-        self.set_axis((0, len(rows)), keep_view=True)
+        self.set_rows(len(rows), current)
         if not self._is_compared and self._ratios.max() == 1:
             self.show_nothing("There is no outlier channel, and no reference to compare the stream with.")
 
@@ -47,10 +39,9 @@ class StreamChart(Chart):
         figures = self.reduce(np.minimum, self._sqnr_db)
         low, high = padded(*finite_span(figures), 0.1, 0.05)
         shares = (figures - low) / (high - low)
-        columns = self.middle_columns()
         area = canvas[:, GUTTER:]
-        area.curve(np.interp(np.arange(self.columns * 2) / 2, columns, shares, np.nan, np.nan), "first")
-        area.marks(columns, shares, "●", "first")
+        self.join_slots(area, shares, "first")
+        area.marks(self.middle_columns(), shares, "●", "first")
         label_heights(canvas, low, high, " dB")
 
     def _plot_outliers(self, canvas: Canvas) -> None:
@@ -58,14 +49,11 @@ class StreamChart(Chart):
         canvas[:, GUTTER:].bars((np.log(ratios) / np.log(self._ratios.max()))[self.slot_of_column], "second")
         label_row(canvas, 0, f"{self._ratios.max():,.0f}×", "second")
 
-    def _lowest_in(self, slot: int) -> int:
+    def worst_row(self, slot: int) -> int:
         first, end = self.edges[slot : slot + 2]
         return int(first + self._sqnr_db[first:end].argmin())
 
     def read_out(self, slot: int) -> str:
-        row = self._rows[self._lowest_in(slot)]
+        row = self._rows[self.worst_row(slot)]
         error = "" if row.sqnr_db is None else f" · ● {row.sqnr_db:.1f} dB"
         return f"block {row.name}{error} · ▆ outliers: {outliers_text(row.found) or 'none'}"
-
-    def _point_at(self, slot: int) -> None:
-        self._moved(self._lowest_in(slot))

@@ -11,7 +11,7 @@ from textual import events
 from qinspect.model.repair import LEAST_JUDGED_MS, Repair
 from qinspect.tui.candidates import Row, drawbacks
 from qinspect.tui.charts.canvas import Canvas, ticks
-from qinspect.tui.charts.chart import GUTTER, Drawing, centre, label_row
+from qinspect.tui.charts.chart import GUTTER, Drawing, centre, label_columns, label_row
 from qinspect.tui.inks import INKS
 
 _FLOAT_MARK = "F"
@@ -80,8 +80,8 @@ class TradeOffChart(Drawing):
         columns = self._cost_columns(canvas[-2:], [point.cost for point in points])
         panel.rule(columns[0], "┊", "axis")
         for point, x, y in zip(points, columns, rows, strict=True):
-            free = (each for each in sorted(range(GUTTER, canvas.width), key=lambda each: abs(each - x - 0.1)))
-            place = next((each for each in free if (each, y) not in self._cells), x)
+            nearest_first = sorted(range(GUTTER, canvas.width), key=lambda each: (abs(each - x), -each))
+            place = next((each for each in nearest_first if (each, y) not in self._cells), x)
             self._cells[place, y] = point.mark
             canvas.write(place, y, point.mark, "picked" if point.mark == self._current.mark else point.ink)
             if point.mark == self._current.mark:
@@ -98,13 +98,8 @@ class TradeOffChart(Drawing):
         def column_of(cost: float) -> int:
             return GUTTER + round(cost / most * (width - 1))
 
-        axis.write(GUTTER - 1, 0, "└" + "─" * width, "axis")
-        for value, label in ticks(0, most / scale, width // 8):
-            x = column_of(value * scale)
-            start = min(x - len(label + unit) // 2, axis.width - len(label + unit))
-            if axis.is_free(start, 1, len(label + unit)):
-                axis.write(x, 0, "┬", "axis")
-                axis.write(start, 1, label + unit, "muted")
+        labels = ticks(0, most / scale, width // 8)
+        label_columns(axis, ((column_of(value * scale), label + unit) for value, label in labels))
         return list(map(column_of, costs))
 
     def on_click(self, event: events.Click) -> None:

@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.widgets import Static
 
-from qinspect.analysis.results.diff import TensorChange
+from qinspect.analysis.results.diff import Diff, TensorChange
 from qinspect.analysis.results.probe import histograms_of
 from qinspect.model import judge
 from qinspect.model.inspection import TensorResult
@@ -66,23 +66,7 @@ class Compare(View):
         self.shown = shown
         diff = shown.diff
         assert diff is not None
-        parts = [Content.styled(printable(f"{diff.old} → {diff.new}"), "bold")]
-        sides = ("New", diff.new_findings, "$text-error"), ("Resolved", diff.resolved_findings, "$text-success")
-        found = [
-            Content.styled(printable(f"{label}: {listed([f'{f.rule} ({len(f.tensors)})' for f in findings])}."), style)
-            for label, findings, style in sides
-            if findings
-        ]
-        parts.append(Content(" ").join(found) or Content("The findings are the same."))
-        if worst := judge.worst_output(diff.direct.outputs if diff.direct else ()):
-            parts[0] += Content(printable(f"  {worst.name} is {judge.grade(worst)}: {judge.describe(worst)}"))
-        if diff.synthetic:
-            parts[1] += Content(" The inputs were synthetic.")
-        if diff.metadata:
-            parts[1] += Content(printable(f" Changed metadata: {listed(list(diff.metadata))}."))
-        if costs := cost_changes(diff):
-            parts.append(Content("; ".join(f"{name} {text}" for name, text in costs.items()).replace("->", "→")))
-        self._summary.update(Content("\n").join(parts))
+        self._summary.update(Content("\n").join(_summary_lines(diff)))
         self._changes.names = shown.names
         self._changes.show(diff.tensors, self._changes.cursor)
         self._changes.entitle(f"{counted(len(diff.tensors), 'tensor')}, {diff.unchanged:,} same")
@@ -112,6 +96,33 @@ class Compare(View):
         self.app.push_screen(Page("Diff", [Line(line) for line in text.splitlines()]))
 
 
+def _with_arrows(text: str) -> str:
+    return text.replace("->", "→")
+
+
+def _summary_lines(diff: Diff) -> Iterator[Content]:
+    """The builds with their worst output, then the findings and what was not compared, then the costs."""
+    worst = judge.worst_output(diff.direct.outputs if diff.direct else ())
+    output = printable(f"  {judge.summarize(worst)}") if worst else ""
+    yield Content.assemble((printable(f"{diff.old} → {diff.new}"), "bold"), output)
+
+    sides = ("New", diff.new_findings, "$text-error"), ("Resolved", diff.resolved_findings, "$text-success")
+    sentences = [
+        (f"{label}: {listed([f'{each.rule} ({len(each.tensors)})' for each in findings])}.", style)
+        for label, findings, style in sides
+        if findings
+    ] or [("The findings are the same.", "")]
+    sentences += [(note, "$text-warning") for note in (diff.direct.notes if diff.direct else ())]
+    if diff.synthetic:
+        sentences.append(("The inputs were synthetic.", ""))
+    if diff.metadata:
+        sentences.append((f"Changed metadata: {listed(list(diff.metadata))}.", ""))
+    yield Content(" ").join(Content.styled(printable(text), style) for text, style in sentences)
+
+    if costs := cost_changes(diff):
+        yield Content(_with_arrows("; ".join(f"{name} {text}" for name, text in costs.items())))
+
+
 def _change_lines(change: TensorChange, old: TensorResult | None, new: TensorResult | None) -> Iterator[Line]:
     yield Line(change.name, "strong")
     if change.values:
@@ -120,8 +131,8 @@ def _change_lines(change: TensorChange, old: TensorResult | None, new: TensorRes
         yield Line(f"It is only in the {'old' if old else 'new'} build.")
         return
     for figure in change.figures:
-        yield Line(figure_change(figure).replace("->", "→"), "warning" if figure.loss > 0 else "good")
+        yield Line(_with_arrows(figure_change(figure)), "warning" if figure.loss > 0 else "good")
     for name, (before, after) in change.properties.items():
         yield Line(f"{name} {before} → {after}")
     for moved in change.parameters:
-        yield Line(parameter_change(moved).replace("->", "→"))
+        yield Line(_with_arrows(parameter_change(moved)))

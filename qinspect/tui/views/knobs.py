@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import isfinite, log2
+from math import log2
 from typing import Any, get_args
 
 from qinspect.analysis.whatif import BITS, CALIBRATOR_NAMES, Preview, Settings
@@ -40,6 +40,8 @@ def _choice(
 
 
 def _limit(label: str, side: int) -> Knob:
+    """A knob that scales the low limit (side 0) or the high one (side 1). A symmetric range moves both."""
+
     def turn(settings: Settings, preview: Preview, step: int) -> Settings:
         factors = [settings.low_factor, settings.high_factor]
         outward = step if side else -step
@@ -58,6 +60,10 @@ def _source(settings: Settings, _: Preview) -> str:
     return "typed" if settings.limits else settings.calibrator
 
 
+def _is_per_channel(_: Settings, preview: Preview) -> bool:
+    return preview.quantizer.scale.size > 1
+
+
 KNOBS = (
     _choice(
         "range from", "calibrator", _named(CALIBRATOR_NAMES), _source, limits=None, low_factor=1.0, high_factor=1.0
@@ -66,16 +72,15 @@ KNOBS = (
     _limit("high limit", 1),
     _choice("bits", "bits", _named(BITS), lambda _, preview: preview.quantizer.dtype.bits),
     _choice("symmetric", "symmetric", {"no": False, "yes": True}, lambda _, preview: preview.symmetric),
-    _choice("per", "per_channel", {"tensor": False, "channel": True}, lambda _, p: p.quantizer.scale.size > 1),
+    _choice("per", "per_channel", {"tensor": False, "channel": True}, _is_per_channel, limits=None),
     _choice("rounding", "rounding", _named(get_args(Rounding)), lambda settings, _: settings.rounding),
 )
 
 
 def with_limits(settings: Settings, typed: Sequence[str]) -> Settings:
+    """The settings with this range for the whole tensor. Raises QinspectError unless it is two numbers."""
     try:
         low, high = map(float, typed)
     except ValueError:
         raise QinspectError("The limits must be two numbers, such as -6 and 2.5.") from None
-    if not (isfinite(high - low) and low < high):
-        raise QinspectError("The limits must be finite, and the low one must be below the high one.")
     return replace(settings, limits=(low, high), low_factor=1.0, high_factor=1.0)

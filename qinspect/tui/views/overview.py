@@ -1,6 +1,6 @@
 """The first tab: the verdict, its causes, and error along the model's depth."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from textual.app import ComposeResult
 from textual.content import Content
@@ -9,11 +9,10 @@ from textual.widgets import Static
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content import phrases
-from qinspect.report.content.columns import output_columns
+from qinspect.report.content.columns import Column, output_columns
 from qinspect.report.content.makeup import TYPE_COLUMNS, makeup, type_rows
 from qinspect.report.content.next_step import next_command
 from qinspect.report.content.order import is_worst_first
-from qinspect.report.content.phrases import looked_at, tally
 from qinspect.report.content.speed import speed_sentences
 from qinspect.report.content.verdict import tone, verdict
 from qinspect.tui.charts.depth import DepthChart
@@ -26,8 +25,9 @@ from qinspect.tui.table import Table, TableColumn
 from qinspect.tui.views.columns import tensor_table_columns
 from qinspect.wording import listed, printable
 
+_MOST_GAPS = 50
 _CAUSES = (
-    TableColumn("severity", 9, lambda f: (f"{MARKS[f.severity]} {f.severity}", f.severity)),
+    TableColumn("severity", 9, lambda f: (f"{MARKS[f.severity]} {'known' if f.known else f.severity}", f.severity)),
     TableColumn("cause", 24, lambda f: (f.rule, "")),
     TableColumn("where", 20, lambda f: (phrases.place(f), "muted"), stretch=True, priority=1),
     TableColumn("tensors", 7, lambda f: (f"{len(f.tensors):,}", ""), numeric=True, priority=2),
@@ -61,7 +61,7 @@ class Overview(View):
         places = [(finding.rule, finding.tensors[:1]) for finding in inspection.findings]
         place = (before.rule, before.tensors[:1]) if self._causes.cursor else None
         self._causes.show(inspection.findings, places.index(place) if place in places else 0)
-        self._causes.entitle(tally(inspection.findings))
+        self._causes.entitle(phrases.tally(inspection.findings))
         self._depth.show(shown)
         is_ranked = is_worst_first(inspection)
         self._worst.heading = "Worst tensors" if is_ranked else "Tensors"
@@ -80,7 +80,7 @@ class Overview(View):
             lines.append(Content.styled(printable(inspection.coverage.failure), "$text-error"))
         if refused := self.shown.refused:
             lines.append(Content.styled(printable(f"⊘ Strict mode refuses {listed(refused)}."), "$text-error"))
-        basis = "; ".join(filter(None, [looked_at(inspection), makeup(inspection)]))
+        basis = "; ".join(filter(None, [phrases.looked_at(inspection), makeup(inspection)]))
         lines.append(Content.styled(printable(f"{basis}."), "$foreground 60%"))
         if step := next_command(inspection):
             lines.append(Content.assemble((f"{step.purpose}: ", "$foreground 60%"), printable(step.command)))
@@ -111,18 +111,24 @@ class Overview(View):
         self.post_message(Jump(event.row if isinstance(event.row, Finding) else event.row.name))
 
 
+def _row_text(columns: Sequence[Column], row: object) -> str:
+    """A table's row as one line, such as "logits: grade close, SQNR 31.0 dB"."""
+    name, *figures = columns
+    return f"{name.text(row)}: " + ", ".join(f"{column.title} {column.text(row)}" for column in figures)
+
+
 def _basis_lines(inspection: Inspection) -> Iterator[Line]:
     """The outputs against the reference, what was not looked at, and where the result comes from."""
-    figures = output_columns(inspection)[1:]
     for output in inspection.outputs:
-        text = ", ".join(f"{column.title} {column.text(output)}" for column in figures)
-        yield Line(f"{output.name}: {text}", label="Output")
+        yield Line(_row_text(output_columns(inspection), output), label="Output")
     if inspection.speed:
         yield Line(speed_sentences(inspection.speed), label="Speed")
     for row in type_rows(inspection):
-        figures_of_type = ", ".join(f"{column.title} {column.text(row)}" for column in TYPE_COLUMNS[1:])
-        yield Line(f"{row.name}: {figures_of_type}", label="Type")
-    for gap in phrases.gaps(inspection)[:50]:
+        yield Line(_row_text(TYPE_COLUMNS, row), label="Type")
+    gaps = phrases.gaps(inspection)
+    for gap in gaps[:_MOST_GAPS]:
         yield Line(gap, "warning", "Gap")
+    if hidden := len(gaps[_MOST_GAPS:]):
+        yield Line(f"And {hidden:,} more.", "warning", "Gap")
     for label, text in phrases.provenance(inspection):
         yield Line(text, label=label)

@@ -64,16 +64,21 @@ class TensorList(Table):
         super().move_to(index)
         self._chosen = self.current.name if self.rows and (self.cursor or self._chosen) else None
 
+    def keep_only(self, kept: Filter) -> None:
+        """Put this filter in place of the last one, and of the search."""
+        self.search = ""
+        self.filter = kept
+
     def go_to(self, name: str) -> None:
         if all(tensor.name != name for tensor in self.rows):
-            self.search = ""
-            self.filter = EVERYTHING
+            self.keep_only(EVERYTHING)
         self._chosen = name
         self.list_rows(name)
 
     def sort(self, title: str) -> None:
         """Sort by this column, or reverse the order if it is sorted so already. No title means the usual order."""
-        self.sorted_by, self.reverse = title, title == self.sorted_by and not self.reverse
+        self.reverse = title == self.sorted_by and not self.reverse
+        self.sorted_by = title
         self.list_rows()
 
     def list_rows(self, cursor_on: str | None = None) -> None:

@@ -16,7 +16,7 @@ from qinspect.tui.charts.histograms import AccumulatorChart, CloseUpChart, Error
 from qinspect.tui.charts.quantizer import ChannelsChart, CodesChart, TransferChart
 from qinspect.tui.dialogs import Menu
 from qinspect.tui.facts import tensor_lines
-from qinspect.tui.pane import LARGE, MEDIUM, SMALL, Pane, Target, View
+from qinspect.tui.pane import LARGE, MEDIUM, SMALL, Destination, Pane, View
 from qinspect.tui.prose import Prose
 from qinspect.tui.shown import Shown
 from qinspect.tui.table import Table
@@ -85,22 +85,23 @@ class Tensors(View):
         self.list.show_result(shown)
         self.lay_out()
 
-    def jump(self, target: Target) -> None:
-        if isinstance(target, str):
-            return self.list.go_to(target)
-        label = target.rule if isinstance(target, Finding) else target.name
-        names = [each if isinstance(each, str) else each.name for each in target.tensors]
+    def jump(self, destination: Destination) -> None:
+        if isinstance(destination, str):
+            return self.list.go_to(destination)
+        label = destination.rule if isinstance(destination, Finding) else destination.name
+        names = [each if isinstance(each, str) else each.name for each in destination.tensors]
         if names:
-            self.list.search = ""
-            self.list.filter = only(label, names)
+            self.list.keep_only(only(label, names))
             self.list.go_to(names[0])
 
     def _follow_cursor(self) -> None:
         tensor = self.tensor
         before = self._drawn
-        same = tensor is not None and before is not None and tensor.name == before.name
-        self._channel = self._channel if same else None
-        self._draw(keep_view=same and bool(tensor and before and bool(tensor.histograms) == bool(before.histograms)))
+        if tensor and before and tensor.name == before.name:
+            self._draw(keep_view=bool(tensor.histograms) == bool(before.histograms))
+        else:
+            self._channel = None
+            self._draw(keep_view=False)
 
     def _draw(self, *, keep_view: bool) -> None:
         self._drawn = tensor = self.tensor
@@ -192,12 +193,10 @@ class Tensors(View):
         if self._channel is not None and not self._search.has_focus:
             self._channel = None
             self._draw(keep_view=False)
-        elif self.list.has_focus or self._search.has_focus:
-            self.list.search = ""
-            self.list.filter = EVERYTHING
-            self.list.list_rows(self.tensor.name if self.tensor else None)
-            self.enter()
         else:
+            if self.list.has_focus or self._search.has_focus:
+                self.list.keep_only(EVERYTHING)
+                self.list.list_rows(self.tensor.name if self.tensor else None)
             self.enter()
         self.refresh_bindings()
 

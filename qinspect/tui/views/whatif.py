@@ -1,8 +1,8 @@
 """The tab that tries other settings on one tensor, before and after side by side."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import ClassVar, cast
+from functools import partial
+from typing import ClassVar, NamedTuple, cast
 
 from msgspec import structs
 from textual.app import ComposeResult
@@ -11,21 +11,30 @@ from textual.binding import Binding, BindingType
 from qinspect.analysis import whatif
 from qinspect.analysis.whatif import Draft, Preview, Settings
 from qinspect.errors import QinspectError
+from qinspect.model import judge
 from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.report.content.phrases import tally
 from qinspect.tui.charts.chart import failing_in
 from qinspect.tui.charts.histograms import ErrorChart, ValuesChart, share_axis
 from qinspect.tui.dialogs import Field, Form
-from qinspect.tui.files import ask_where_to_write, copy_name
+from qinspect.tui.files import ask_and_write, copy_name
 from qinspect.tui.inks import Cell
-from qinspect.tui.pane import LARGE, Target, View
+from qinspect.tui.pane import LARGE, Destination, View
 from qinspect.tui.prose import Line, Prose
 from qinspect.tui.shown import Shown
 from qinspect.tui.table import Table, TableColumn
 from qinspect.tui.tasks import Task
 from qinspect.tui.views.knobs import KNOBS, Knob, with_limits
 from qinspect.tui.workbench import Workbench
-from qinspect.wording import cosine, counted, decibels, listed, number, percent, printable
+from qinspect.wording import counted, decibels, listed, number, percent, printable
+
+
+class _Check(NamedTuple):
+    """A run of the whole model with some edits, and the result that it is compared with."""
+
+    edited: dict[str, Settings]
+    before: Inspection
+    after: Inspection
 
 
 class Knobs(Table):
@@ -52,7 +61,7 @@ class WhatIf(View):
         super().__init__()
         self._draft = Draft()
         self._name_shown = ""
-        self._checked: tuple[dict[str, Settings], Inspection] | None = None
+        self._checked: _Check | None = None
         self._before: Preview | None = None
         self._after: Preview | None = None
         self._on_error = False
@@ -99,8 +108,8 @@ class WhatIf(View):
         self.shown = shown
         self.jump(self.tensor.name)
 
-    def jump(self, target: Target) -> None:
-        self._name_shown = str(target)
+    def jump(self, destination: Destination) -> None:
+        self._name_shown = str(destination)
         tensor = self.tensor
         reason = tensor.gap if self.shown.inspection.refuses(tensor) else whatif.why_not(tensor)
         self._knobs.entitle(printable(tensor.name))
@@ -112,7 +121,7 @@ class WhatIf(View):
                 self._update()
                 self._knobs.show(KNOBS, cursor)
             return
-        self._effect.show([Line(f"{reason[0].upper()}{reason[1:]}.", "warning"), *self._edit_lines()])
+        self._effect.show([Line(_sentence(reason), "warning"), *self._edit_lines()])
         for chart in (*self._values, *self._errors):
             chart.show_nothing("No preview.")
 
@@ -139,12 +148,14 @@ class WhatIf(View):
         edited = self._draft.edited
         if edited:
             yield Line(listed(list(edited), None), label="edited")
-        if self._checked and self._checked[0] == edited:
-            yield from _check_lines(self.shown.inspection, self._checked[1], self.tensor.name)
+        if self._checked and self._checked.edited == edited:
+            yield from _check_lines(self._checked.before, self._checked.after, self.tensor.name)
         elif edited:
             yield Line("These are predictions. c runs the whole model with the edits.", "muted")
 
     def _edit(self, settings: Settings) -> None:
+        if reason := whatif.why_not(self.tensor, settings):
+            return self._main.complain(_sentence(reason))
         self._draft.set(self.tensor, settings)
         with failing_in(self):
             self._update()
@@ -159,7 +170,7 @@ class WhatIf(View):
                 if answers is not None:
                     self._edit(with_limits(self._draft.settings(self.tensor), answers))
             except QinspectError as error:
-                self._main.say(str(error))
+                self._main.complain(str(error))
 
         assert self._after is not None
         ends = zip(("Low", "High"), self._after.range, strict=True)
@@ -179,7 +190,7 @@ class WhatIf(View):
             self.jump(name)
 
     def _ready_draft(self) -> Draft | None:
-        """A copy for another thread, which later edits leave alone."""
+        """A copy of the edits for another thread. If there are none, or work is in progress, this says so instead."""
         if not self._draft.edited:
             self._main.say("Change a setting first.")
         elif self._main.is_idle():
@@ -190,34 +201,32 @@ class WhatIf(View):
         return None
 
     def action_check(self) -> None:
-        if draft := self._ready_draft():
-            request = self._main.request
-            self._main.start(
-                "running the edited model",
-                lambda task: task.tell(
-                    self._show_check, draft, whatif.check(request, draft, self._main.following(task))
-                ),
-            )
+        main = self._main
+        request = main.request
+        before = self.shown.result
 
-    def _show_check(self, draft: Draft, result: Inspection) -> None:
-        self._checked = draft.edited, result
+        def work(draft: Draft, task: Task) -> None:
+            result = whatif.check(request, draft, main.following(task))
+            after = main.apply_settings(structs.replace(result, model=before.model))  # settings go by the model's name
+            task.tell(self._show_check, _Check(draft.edited, before, after))
+
+        if draft := self._ready_draft():
+            main.start("running the edited model", partial(work, draft))
+
+    def _show_check(self, check: _Check) -> None:
+        self._checked = check
         self.jump(self.tensor.name)
 
     def action_save(self) -> None:
         main = self._main
-        request = self._main.request
-        if (draft := self._ready_draft()) is None:
-            return
+        if draft := self._ready_draft():
+            note = f"A copy of the model with {counted(len(draft.edited), 'edited tensor')}."
+            form = Form("Save the edits", [Field("File", copy_name(main, "edited"))], note)
+            ask_and_write(main, form, partial(whatif.save, main.request, draft))
 
-        def write(path: Path) -> None:
-            def work(task: Task) -> None:
-                whatif.save(request, draft, path)
-                task.tell(main.say, f"Wrote {path}")
 
-            main.start("saving the edited model", work)
-
-        note = f"A copy of the model with {counted(len(draft.edited), 'edited tensor')}."
-        ask_where_to_write(main, Form("Save the edits", [Field("File", copy_name(main, "edited"))], note), write)
+def _sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."
 
 
 def _effect_lines(before: Preview, after: Preview) -> Iterator[Line]:
@@ -235,8 +244,6 @@ def _check_lines(before: Inspection, after: Inspection, name: str) -> Iterator[L
         yield Line(after.coverage.failure, "error", "run")
     if local := next((tensor.local for tensor in after.tensors if tensor.name == name), None):
         yield Line(f"{decibels(local.sqnr_db)} in a full run", label="measured")
-    for old, new in zip(before.outputs, after.outputs, strict=False):
-        yield Line(f"cosine {cosine(old.cosine)} → {cosine(new.cosine)}", "strong", "output")
-        if new.top1_agreement is not None:
-            yield Line(f"{percent(old.top1_agreement)} → {percent(new.top1_agreement)}", label="top-1")
+    yield from (Line(judge.summarize(output), "strong", "now") for output in after.outputs)
+    yield from (Line(judge.summarize(output), "muted", "before") for output in before.outputs)
     yield Line(f"{tally(before.findings)} → {tally(after.findings)}", label="findings")

@@ -9,12 +9,11 @@ from difflib import get_close_matches
 from qinspect.errors import FileError
 from qinspect.model.constants import is_vector
 from qinspect.model.graph import Graph, Layer, Tensor
-from qinspect.model.operators import SHAPE_OPS
+from qinspect.model.operators import CAST_OPS, SHAPE_OPS
 from qinspect.model.quantizers import Dynamic, Fixed
 from qinspect.model.walks import CASTS_AND_CLAMPS, PRODUCTS, computed_from, rereadings, walk_back
 from qinspect.wording import listed
 
-"""The operators of ONNX, OpenVINO and TFLite that read only their input's sizes."""
 _SCALINGS = ("mul", "scale")
 
 
@@ -100,7 +99,7 @@ def _finished(graph: Graph, result: Tensor) -> Tensor:
 
 def _finishes_a_layer(layer: Layer, is_unscaled: bool) -> bool:
     """Whether it is a cast, a clamp, a bias or a fixed quantizer, or scales raw accumulators."""
-    if is_unscaled and (layer.kind in _SCALINGS or layer.op == "Cast"):
+    if is_unscaled and (layer.kind in _SCALINGS or layer.op in CAST_OPS):
         return True
     adds_a_bias = layer.kind == "add" and any(tensor and tensor.is_constant for tensor in layer.inputs)
     return adds_a_bias or (layer.kind in CASTS_AND_CLAMPS and not _rounds_dynamically(layer))
