@@ -61,7 +61,7 @@ def inspect(model: Any, reference: Any = None, inputs: Any = None, strict: bool 
     from qinspect.model.request import Request
 
     with as_files(model, reference) as saved:
-        return saved.without_folder(run(Request(saved.model, saved.reference, inputs, strict, **options)))
+        return saved.as_given(run(Request(saved.model, saved.reference, inputs, strict, **options)))
 
 
 def fix(

@@ -1,5 +1,7 @@
 """Expected failures. Each message names the file, the cause and, where there is one, the next step."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -39,15 +41,29 @@ class RunError(QinspectError):
     """The vendor's runtime refused the model, or failed while running it."""
 
 
+def cannot_run(path: Path, cause: str, runtime: str = "qinspect", job: str = "run") -> RunError:
+    """The error for a model that a runtime refuses, on one line."""
+    return RunError(f"{path}: {runtime} cannot {job} it: {' '.join(cause.split())}")
+
+
 def about(model: Path | str, message: str) -> str:
-    """The message with the model's name in front, and not again where it has the name already."""
-    for verb in ("run", "load"):
-        message = message.replace(f"cannot {verb} {Path(model)}: ", f"cannot {verb} it: ")
+    """The message with the model's name in front, unless it starts with that name already."""
     return f"{model}: " + message.removeprefix(f"{Path(model)}: ")
 
 
 def missing_extra(path: Path | str, job: str, extra: str) -> MissingExtra:
     return MissingExtra(path, f'{job} needs the {extra} extra: pip install ".[{extra}]" in the qinspect checkout')
+
+
+@contextmanager
+def importing_extra(path: Path | str, job: str, extra: str) -> Iterator[None]:
+    """Raise MissingExtra if an import in the block fails. A package that is there but broken gives its own cause."""
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise missing_extra(path, job, extra) from None
+    except ImportError as error:
+        raise MissingExtra(path, f"{job} needs the {extra} extra, which fails to load: {error}") from error
 
 
 def is_disk_failure(error: QinspectError) -> bool:

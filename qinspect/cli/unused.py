@@ -46,13 +46,13 @@ def _opens_the_ui(call: Call) -> bool:
     return call.command == "ui" or call.has("ui")
 
 
-def _runs_no_model(call: Call) -> bool:
+def _has_no_inputs(call: Call) -> bool:
     has_inputs = call.has("inputs") or any(map(sample_name, call.models))
     return not has_inputs and not _opens_the_ui(call)
 
 
 def _only_reads_files(call: Call) -> bool:
-    return call.command == "check" and _runs_no_model(call) and _has_no_reference(call)
+    return call.command == "check" and _has_no_inputs(call) and _has_no_reference(call)
 
 
 def _has_no_reference(call: Call) -> bool:
@@ -65,12 +65,21 @@ def _only_reads_one_file(call: Call) -> bool:
     return _only_reads_files(call) and len(_checked_models(call)) == 1
 
 
+def _has_no_work_for_a_cluster(call: Call) -> bool:
+    """Whether the call measures only a network's weights, which cannot be sent to workers as a checkpoint's are."""
+    from qinspect.gate.discovery import is_checkpoint
+
+    models = _checked_models(call) if call.command == "check" else list(map(Path, call.models))
+    sends_whole_models = call.command == "check" and len(models) > 1
+    return _has_no_inputs(call) and not sends_whole_models and not any(map(is_checkpoint, models))
+
+
 def _scores_nothing(call: Call) -> bool:
     return call.command != "fix" and not call.has("rank") and not _opens_the_ui(call)
 
 
 def _repairs_without_inputs(call: Call) -> bool:
-    return call.command == "fix" and _runs_no_model(call)
+    return call.command == "fix" and _has_no_inputs(call)
 
 
 def _prints_a_diff(call: Call) -> bool:
@@ -109,25 +118,27 @@ class _Case(NamedTuple):
     """Completes "--option has no effect"."""
 
 
-_FOR_RUNNING = ("max_samples", "mean", "std", "channel_order", "resolver", "labels", "output_kind", "processor")
-_FOR_MEASURING = (*_FOR_RUNNING, "reference", "inputs", "rank", "score", "scheduler", "timeout", "device", "dumps")
+_FOR_THE_INPUTS = ("max_samples", "mean", "std", "channel_order", "labels", "output_kind", "processor")
+_FOR_MEASURING = ("reference", "inputs", "resolver", "rank", "score", "scheduler", "timeout", "device", "dumps")
 _FOR_RULES = ("target", "min_sqnr", "max_clipped", "min_cosine", "max_kl", "min_agreement")
 _TOLERANCES = ("tolerance_db", "tolerance_share")
 
 _CASES = (
     _Case(
-        (*_FOR_MEASURING, "imatrix", "encodings", *_FOR_RULES),
+        (*_FOR_THE_INPUTS, *_FOR_MEASURING, "imatrix", "encodings", *_FOR_RULES),
         _opens_only_saved_reports,
         "on a saved report; give the model itself",
     ),
     _Case(("strict",), _opens_only_strict_reports, "on a report that was saved in strict mode"),
-    _Case(_FOR_RUNNING, _runs_no_model, "without --inputs"),
+    _Case(_FOR_THE_INPUTS, _has_no_inputs, "without --inputs"),
+    _Case(("resolver",), lambda call: call.command != "extract" and _has_no_inputs(call), "without --inputs"),
     _Case(
         ("score", "min_cosine", "max_kl", "min_agreement", "trust_inputs"), _repairs_without_inputs, "without --inputs"
     ),
     _Case(("imatrix",), _has_no_reference, "without --reference"),
     _Case(("timeout",), _only_reads_files, "without --inputs or --reference"),
     _Case(("scheduler",), _only_reads_one_file, "on one model without --inputs or --reference"),
+    _Case(("scheduler",), _has_no_work_for_a_cluster, "without --inputs, unless the model is a checkpoint"),
     _Case(("rank", "score", "imatrix"), _prints_a_diff, "without --ui, since a diff does not compare impacts"),
     _Case(("score",), _scores_nothing, "without --rank"),
     _Case(("baseline", *_TOLERANCES), lambda call: call.has("write_baseline"), "with --write-baseline"),

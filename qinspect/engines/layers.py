@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import qinspect_kernels as kernels
 from qinspect.backends.arithmetic import Unsupported, compile_layer
 from qinspect.engines.base import CutSession, Engine, RunOptions, needed_values, values_per_sample
-from qinspect.errors import RunError
+from qinspect.errors import cannot_run
 from qinspect.formats.layers import schema
 from qinspect.formats.layers.shapes import pool_window
 from qinspect.model.graph import Graph, Layer, Tensor, Values
@@ -90,7 +90,7 @@ class LayerSession:
             with np.errstate(all="ignore"):
                 yield
         except (Unsupported, ValueError, MemoryError) as error:
-            raise RunError(f"layer {layer.name!r} of {self._graph.path} cannot run: {error}") from error
+            raise cannot_run(self._graph.path, f"layer {layer.name!r}: {error}") from error
 
 
 def _is_by_sample(tensor: Tensor) -> bool:

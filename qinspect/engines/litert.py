@@ -22,7 +22,7 @@ from qinspect.engines.base import (
     keeps_state,
     needed_values,
 )
-from qinspect.errors import FileError, RunError, missing_extra
+from qinspect.errors import FileError, RunError, cannot_run, importing_extra
 from qinspect.formats.tflite.cutting import Cut, Whole
 from qinspect.formats.tflite.reader import location
 from qinspect.model.graph import Graph, Layer, Tensor, Values
@@ -69,11 +69,9 @@ class _Interpreter:
     def __init__(
         self, graph: Graph, options: RunOptions, resolver: str, part: Cut | None = None, *, keep_all: bool = False
     ) -> None:
-        try:
+        with importing_extra(graph.path, "running a TFLite model", "litert"):
             import ai_edge_litert
             from ai_edge_litert import interpreter
-        except ImportError as error:
-            raise missing_extra(graph.path, "running a TFLite model", "litert") from error
         kernels, self.arithmetic = RESOLVERS[resolver]
         self.runtime = f"LiteRT {ai_edge_litert.__version__}, {resolver} kernels"
         self._graph = graph
@@ -125,7 +123,7 @@ class _Interpreter:
     def _refusal(self, job: str, error: Exception) -> RunError:
         cause = textwrap.shorten(str(error), 300, placeholder=" ...") or "out of memory"
         advice = " Try --resolver optimized, which leaves XNNPACK out." if "xnnpack" in str(error).lower() else ""
-        return RunError(f"LiteRT cannot {job} {self._graph.path}: {cause}{advice}")
+        return cannot_run(self._graph.path, cause + advice, "LiteRT", job)
 
 
 class LiteRtCutSession(_Interpreter):
@@ -174,7 +172,7 @@ class LiteRtSession(_Interpreter):
             self._interpreter.allocate_tensors()  # this applies the delegate
             nodes = self._interpreter._get_ops_details()
         except (ValueError, RuntimeError, MemoryError) as error:
-            raise self._refusal("list the kernels of", error) from error
+            raise self._refusal("list the kernels in", error) from error
         producers = {index: node for node in nodes if node["op_name"] != "DELEGATE" for index in node["outputs"]}
         delegated = _delegated(nodes, producers)
         found = {}

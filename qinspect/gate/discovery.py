@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from qinspect.formats.other_files import is_other_model
-from qinspect.formats.sniffing import FORMATS, models_among
+from qinspect.formats.sniffing import FORMATS, format_of, models_among
 from qinspect.model.checked import LeftOut
+from qinspect.model.weight_types import CHECKPOINT_FORMATS
 
 _NOT_THE_USERS = {"node_modules", "site-packages", "__pycache__", "__MACOSX"}
 _APPLE_DOUBLE = "._"
@@ -20,6 +21,10 @@ _HIDDEN = "hidden or vendored, and checked only if you name it"
 def models_at(path: Path) -> list[Path]:
     """The models that a path stands for: those in it if it is a folder, and otherwise itself."""
     return [each for each in search(path) if isinstance(each, Path)]
+
+
+def is_checkpoint(model: Path) -> bool:
+    return format_of(model) in CHECKPOINT_FORMATS
 
 
 def search(path: Path) -> Iterator[Path | LeftOut]:

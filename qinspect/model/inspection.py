@@ -112,8 +112,10 @@ class Provenance(Struct, frozen=True, kw_only=True):
     """Each file's hash. Only reports fill it in, since hashing a checkpoint takes as long as checking it."""
     versions: dict[str, str] = {}
     options: dict[str, str] = {}
-    arguments: dict[str, str] = {}
-    """By flag, the options that open the same model on the same data."""
+    arguments: tuple[tuple[str, str], ...] = ()
+    """The flags and values that open the same model on the same data."""
+    unsaved: tuple[str, ...] = ()
+    """The file names that stand for live PyTorch objects. No such files exist."""
 
 
 class Inspection(Struct, frozen=True, kw_only=True):

@@ -94,6 +94,8 @@ def test_what_cannot_be_done_exits_2_with_the_cause(qinspect, line, message):
         ("check good.onnx --mean 1 --max-samples 2", "--max-samples, --mean have no effect without --inputs"),
         ("check good.onnx --timeout 5", "--timeout has no effect without --inputs or --reference"),
         ("check good.onnx --scheduler x", "--scheduler has no effect on one model"),
+        ("report good.onnx --reference good.onnx --scheduler x", "--scheduler has no effect without --inputs"),
+        ("report good.onnx --max-samples 1", "--max-samples has no effect without --inputs"),
         ("check . --ignore *:x --tolerance-db 0", "--tolerance-db has no effect without a baseline"),
         ("check good.onnx --baseline a.json --write-baseline b.json", "--baseline has no effect with --write-baseline"),
         ("check good.onnx --format json -v", "--verbose has no effect unless"),
@@ -148,7 +150,7 @@ def test_a_baseline_accepts_only_what_it_has_seen(qinspect, tmp_path):
     assert qinspect("check . --write-baseline b.json")[0] == qinspect("check . --baseline b.json --strict")[0] == 0
     write_model(tmp_path / "good.onnx", math.nan)
     code, out, _ = qinspect("check . --baseline b.json")
-    assert code == 1 and "Failed: 1 error in 4 models; 2 known from the baseline" in out
+    assert code == 1 and "Failed: 1 new error in 4 models; 2 known from the baseline" in out
 
 
 def test_a_measured_report_validates_reopens_and_compares(qinspect, tmp_path):
@@ -194,3 +196,7 @@ def test_the_ui_gets_a_sample_a_saved_report_or_two_builds(qinspect, tmp_path, m
         "bgr",
         True,
     )
+
+
+def test_extract_runs_made_up_inputs_so_its_resolver_gets_no_warning(qinspect):
+    assert "no effect" not in qinspect("extract good.onnx x -o layer --resolver reference")[2]

@@ -9,15 +9,19 @@ import qinspect
 from qinspect.errors import QinspectError
 from qinspect.gate.config import settings_for
 from qinspect.model import judge
+from qinspect.model.checked import Checked
 from qinspect.model.measurements import DeviceRun, Measurements, OutputResult
 from qinspect.model.request import Request, Thresholds
 from qinspect.report.content.verdict import verdict
 from qinspect.report.document import load_report
 from qinspect.report.export import write_report
+from qinspect.report.writers.style import Style
+from qinspect.report.writers.text import total_text
 from qinspect.rules.checks.device import device_mismatch
 from qinspect.rules.subject import Evidence
 from qinspect_samples import samples
 from tests.comparing.network import Network
+from tests.report import made
 from tests.tui.driver import MEDIUM, running
 
 
@@ -58,6 +62,13 @@ def test_the_verdict_says_that_the_dumps_end_early(folder):
     result = qinspect.inspect(folder / "model.onnx", inputs=more, dumps=folder / "healthy.npz")
     assert (result.device.samples, result.device.samples_left_out) == (4, 3)
     assert "It is only partly checked, without 3 samples on the device." in verdict(result)
+    total = total_text(Checked((result,)), Style())
+    assert total.startswith("Passed in part: ") and total.endswith("; 1 model only partly checked.\n")
+
+
+def test_a_device_of_which_nothing_was_compared_is_not_called_exact():
+    result = made.inspection(made.tensor("a"), device=DeviceRun(name="mock", samples=1, compared=0))
+    assert "No layer could be compared with the device's." in verdict(result)
 
 
 @pytest.mark.parametrize("suffix", [".html", ".md", ".csv", ".json"])

@@ -62,3 +62,11 @@ print(*{"onnxruntime", "onnxruntime_qnn", "openvino", "tflite_micro", "ai_edge_l
 """
     paths = [graph.path for graph in graphs.values()]
     assert subprocess.check_output([sys.executable, "-c", code, *paths], text=True).strip() == ""
+
+
+def test_a_broken_package_gives_its_own_cause(graphs, monkeypatch, tmp_path):
+    (tmp_path / "tflite_micro.py").write_text("raise ImportError('libstdc++ is too old')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "tflite_micro", raising=False)
+    with pytest.raises(MissingExtra, match=r"fails to load: libstdc\+\+ is too old"):
+        device_engine(graphs["tflite"], "tflite-micro").open((), OPTIONS)

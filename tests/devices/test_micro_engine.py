@@ -58,7 +58,7 @@ def test_each_run_starts_from_a_fresh_state(shared, name):
 
 
 def test_a_refusal_gives_the_interpreters_reason(tmp_path, capfd):
-    with pytest.raises(RunError, match=r"cannot load .*model.tflite: .*Node QUANTIZE .* failed to prepare"):
+    with pytest.raises(RunError, match=r"tflite: TFLite Micro cannot load it: .*Node QUANTIZE .* failed to prepare"):
         open_all(tflite_cnn(tmp_path / "model.tflite", "int64"), "tflite-micro")
     assert capfd.readouterr() == ("", "")
 

@@ -65,3 +65,9 @@ def test_noise_from_the_first_layer_is_not_taken_for_other_inputs(model, tmp_pat
     codes = run_device(X)[0]
     codes[CONVS[0]] = np.random.default_rng(0).permutation(codes[CONVS[0]].ravel()).reshape(codes[CONVS[0]].shape)
     assert_plays(model, write_npz(tmp_path, codes), X, codes)
+
+
+def test_a_first_layer_that_swaps_its_last_axes_is_not_taken_for_other_inputs(model, tmp_path):
+    codes = run_device(X)[0][CONVS[0]]
+    swapped = {CONVS[0]: np.ascontiguousarray(codes.swapaxes(-1, -2)).reshape(codes.shape)}
+    assert_plays(model, write_npz(tmp_path, swapped), X, swapped)

@@ -92,7 +92,7 @@ def test_the_backend_decides_the_rounding(tmp_path, backend, expected):
 
 
 def test_a_layer_that_cannot_run_is_named(tmp_path):
-    with pytest.raises(RunError, match=r"layer 'blur' of .* cannot run: .*zero point"):
+    with pytest.raises(RunError, match=r"cannot run it: layer 'blur': .*zero point"):
         run(read_text(tmp_path, EVERY_KIND.replace("zero_point = 120", "zero_point = 300")))
 
 

@@ -121,10 +121,10 @@ def test_a_subgraphs_tensors_are_left_out(tmp_path):
 def test_refusals_give_the_cause_in_one_line(tmp_path):
     x = parameter(1, 4)
     graph = save(tmp_path, [ops.relu(x)], [x])
-    with pytest.raises(RunError, match=r"^OpenVINO cannot run .*shape.*$"):
+    with pytest.raises(RunError, match=r"\.xml: OpenVINO cannot run it: .*shape.*$"):
         run(graph, normal(3, 3))
     graph.path.write_text(graph.path.read_text().replace("ReLU", "Homemade"))
-    with pytest.raises(RunError, match=r"^OpenVINO cannot run .*Homemade.*$") as refusal:
+    with pytest.raises(RunError, match=r"\.xml: OpenVINO cannot run it: .*Homemade.*$") as refusal:
         run(read(graph.path), normal(1, 4))
     assert ".cpp" not in str(refusal.value)
 

@@ -67,3 +67,11 @@ def test_scores_for_each_position_can_be_classes(tmp_path):
     (output,) = qinspect.inspect(*files, feed, output_kinds={"y": "classes"}).outputs
     assert (output.kind, output.rows) == ("classes", 6)
     assert output.kl == pytest.approx((np.exp(expected) * (expected - got)).sum(1).mean(), rel=0.02)
+
+
+@pytest.mark.parametrize("padded", [0, 1])
+def test_padding_is_mentioned_only_if_some_sample_has_it(tmp_path, padded):
+    flags = np.ones((40, 8), np.float32)
+    flags[-1, -1] -= padded
+    inspection = qinspect.inspect(*mixing(tmp_path, "keep = Identity(m)"), {"x": normal(40, 8, 16), "flags": flags})
+    assert sum("are padding" in note for note in inspection.coverage.notes) == padded

@@ -14,6 +14,7 @@ from qinspect.engines import RunOptions, engine_for, switch_key
 from qinspect.errors import QinspectError, RunError
 from qinspect.model.edits import Edit
 from qinspect.model.quantizers import Affine
+from qinspect.report.content.next_step import next_command
 from qinspect.testing import assert_passes
 from qinspect_kernels.number_types import NUMBER_TYPES
 from tests.pt2.programs import convolution
@@ -86,7 +87,8 @@ def test_a_live_modules_figures_equal_torchs(residual):
     loader = DataLoader(TensorDataset(samples), batch_size=8)
     inspection = qinspect.inspect(module, network, loader, rank=True)
     assert inspection.passed and inspection.model == "model.pt2" and not inspection.coverage.unmatched
-    assert ".qinspect-" not in repr(inspection)
+    assert ".qinspect-" not in repr(inspection) and not inspection.provenance.files
+    assert next_command(inspection).purpose.endswith("once torch.export.save has written model.pt2 and reference.pt2")
     tensors = sorted(inspection.tensors, key=lambda each: each.depth)
     figures = [(each.local.sqnr_db, each.accumulated.sqnr_db) for each in tensors if each.role == "activation"]
     modules = torch.export.load(path).module(), exported(network, samples).module()

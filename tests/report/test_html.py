@@ -277,3 +277,10 @@ def test_hostile_names_stay_text_and_their_links_work(show):
 def test_writing_it_imports_no_matplotlib():
     code = "import sys, qinspect.report.writers.html; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_commands_in_a_help_are_code(show):
+    finding = structs.replace(made.finding("low-sqnr", "error", "a"), help="run `qinspect <b>fix</b>` first")
+    page = show(made.inspection(made.tensor("a"), findings=(finding,)), "#tensor=a")
+    assert page.texts("article .remedy code") == page.texts("#viewed .finding code") == ["qinspect <b>fix</b>"]
+    assert not page.run("document.querySelector('main').textContent.includes('`')")

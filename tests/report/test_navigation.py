@@ -144,6 +144,6 @@ def test_the_next_command_runs_as_it_is_shown(name, written, tmp_path):
 
 
 def test_a_result_without_inputs_asks_for_what_is_missing():
-    source = Provenance(reference="float.onnx", arguments={"--reference": "float.onnx"})
+    source = Provenance(reference="float.onnx", arguments=(("--reference", "float.onnx"),))
     step = next_command(made.inspection(made.tensor("a"), provenance=source))
     assert step.command == "qinspect report m.onnx --reference float.onnx --inputs SAMPLES"

@@ -13,7 +13,7 @@ from qinspect.report.content.verdict import tone, verdict
 from tests.report import made
 
 CLOSE = OutputResult(name="y", sqnr_db=40.0, cosine=1.0, max_error=0.01)
-SOURCE = Provenance(reference="f.onnx", inputs="x.npz", arguments={"--reference": "f.onnx", "--inputs": "x.npz"})
+SOURCE = Provenance(reference="f.onnx", inputs="x.npz", arguments=(("--reference", "f.onnx"), ("--inputs", "x.npz")))
 
 
 def measured(**fields):
@@ -29,12 +29,12 @@ def test_a_model_that_is_right_but_slower_than_float_is_sent_to_fix():
     slow = measured(speed=Speed(latency_ms=16.0, reference_latency_ms=7.0, layers=(layer,)))
     assert verdict(slow).endswith("it takes 2.3 times as long as the float model.")
     assert (tone(slow), next_command(slow).purpose, verb(slow)) == ("suspect", "To make it faster", "fix")
-    assert "accuracy_level=4" in speed_sentences(slow.speed)
+    assert "accuracy_level=4" in speed_sentences(slow)
 
 
 @pytest.mark.parametrize(
     ("latency_ms", "reference_ms", "target"),
-    [(7.5, 7.0, "onnxruntime"), (0.03, 0.01, "onnxruntime"), (16.0, 7.0, "qnn")],
+    [(7.5, 7.0, "onnxruntime"), (0.03, 0.01, "onnxruntime"), (16.0, 7.0, "qnn"), (16.0, 7.0, "openvino")],
 )
 def test_noise_and_another_targets_latency_are_not_called_slow(latency_ms, reference_ms, target):
     inspection = measured(speed=Speed(latency_ms=latency_ms, reference_latency_ms=reference_ms), target=target)
@@ -60,7 +60,19 @@ def test_other_types_are_not_offered_to_a_checkpoint_whose_outputs_are_close():
 
 @pytest.mark.parametrize(("samples", "is_kept"), [(4, False), (500, True)])
 def test_a_quick_look_does_not_starve_the_repair_of_samples(samples, is_kept):
-    source = structs.replace(SOURCE, arguments=SOURCE.arguments | {"--max-samples": str(samples)})
+    source = structs.replace(SOURCE, arguments=(*SOURCE.arguments, ("--max-samples", str(samples))))
     outputs = (structs.replace(CLOSE, samples=samples, rows=samples),)
     inspection = measured(outputs=outputs, provenance=source, findings=(made.finding(),))
     assert ("--max-samples" in next_command(inspection).command) == is_kept
+
+
+@pytest.mark.parametrize(("target", "is_said"), [("onnxruntime", False), ("tensorrt", True), ("openvino", True)])
+def test_the_speed_says_if_it_is_not_the_targets(target, is_said):
+    source = structs.replace(SOURCE, runtime="onnxruntime 1.0")
+    text = speed_sentences(measured(speed=Speed(latency_ms=2.0), target=target, provenance=source))
+    assert text.endswith(f"That is in onnxruntime 1.0 on this CPU, not on the target {target}.") == is_said
+
+
+def test_the_next_command_keeps_the_stated_kinds_of_output():
+    inspection = qinspect.inspect("sample:digits-cnn-broken", output_kinds={"logits": "values"}, measure=False)
+    assert " --output-kind logits=values " in next_command(inspection).command

@@ -75,7 +75,7 @@ def test_verbose_shows_every_finding_and_tensor():
 def test_known_findings_are_counted_but_not_shown():
     known = structs.replace(made.finding("degenerate-range", "error", "x"), known=True)
     text = check_text(Checked((made.inspection(made.tensor("x"), findings=(known,)),)), Style())
-    assert "degenerate-range" not in text and "Passed: no findings in 1 model; 1 known from the baseline." in text
+    assert "degenerate-range" not in text and "Passed: no new findings in 1 model; 1 known from the baseline." in text
 
 
 def test_colour_changes_nothing_else():
@@ -105,3 +105,8 @@ def test_a_diff_names_only_what_changed_and_spells_codes_out(tmp_path):
 
     assert "  zero_point 0 -> 33,021\n" in changes(0.5, 33021)
     assert "  granularity tensor -> axis; axis none -> 1; scale 0.5 -> 0.25..0.5\n" in changes([0.25, 0.5], [0, 0])
+
+
+def test_commands_in_a_help_are_code_in_markdown():
+    finding = structs.replace(made.finding(), help="run `qinspect fix` with *")
+    assert "run `qinspect fix` with \\*" in to_markdown(made.inspection(made.tensor("a"), findings=(finding,)))

@@ -180,5 +180,5 @@ def _follow(
                 elif isinstance(message, Progress) and on_update is not None:
                     on_update(Update(message.stage, message.done, message.total))
     except RunError as error:
-        raise FileError(name, f"nothing was written: {error}") from error
+        raise FileError(name, f"{error}; nothing was written") from error
     return repair, reference_files

@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 
 from qinspect.errors import QinspectError
 from qinspect.files import scratch_folder
+from qinspect.model.inspection import Inspection
 
 Result = TypeVar("Result")
 
@@ -30,6 +31,13 @@ class Saved:
     def without_folder(self, result: Result) -> Result:
         """The result or message, with no mention of the scratch folder, which will soon be gone."""
         return result if self.folder is None else _without(f"{self.folder}{sep}", result)
+
+    def as_given(self, inspection: Inspection) -> Inspection:
+        """The inspection without the scratch folder, and with that folder's files listed as unsaved."""
+        source = inspection.provenance
+        unsaved = tuple(file for file in source.files if Path(file).parent == self.folder)
+        source = structs.replace(source, files=tuple(f for f in source.files if f not in unsaved), unsaved=unsaved)
+        return self.without_folder(structs.replace(inspection, provenance=source))
 
 
 def _without(prefix: str, part: Any) -> Any:

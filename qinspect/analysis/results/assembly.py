@@ -85,7 +85,7 @@ class Assembly:
         inputs = self.study.inputs or self.study.text
         files = [_as_typed(file, self.graph.path) for file in self.graph.all_files]
         files += [_as_typed(Path(file), Path(measured.reference_files[0])) for file in measured.reference_files]
-        files += inputs.files if inputs else ()
+        files += self.study.data_files
         options = {
             "score": getattr(request.score, "__name__", request.score) if request.rank else None,
             "max_samples": request.max_samples,

@@ -95,8 +95,13 @@ class RequestedStudy(Study):
     @property
     def files(self) -> list[Path]:
         """The files of the model and of the inputs. Only a process that reads the reference knows all of its files."""
+        return [*self.graph.all_files, *self.data_files]
+
+    @property
+    def data_files(self) -> list[Path]:
+        """The files of the inputs, and the importance matrix."""
         data = self.inputs or self.text
-        return [*self.graph.all_files, *(data.files if data else ()), *filter(None, [self.spec.imatrix])]
+        return [*(data.files if data else ()), *filter(None, [self.spec.imatrix])]
 
 
 def _open_text(request: Request) -> Text:
@@ -105,8 +110,6 @@ def _open_text(request: Request) -> Text:
     unused = {
         "--labels": request.labels is not None,
         "--processor": request.processor is not None,
-        "--device": request.device is not None,
-        "--dumps": request.dumps is not None,
         "--output": any(kind != "tokens" for kind in request.output_kinds.values()),
         "a --score other than kl": request.score not in (Request.score, "kl"),
         "--mean, --std or a channel order": request.preprocessing != Preprocessing(),

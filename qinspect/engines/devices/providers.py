@@ -18,7 +18,7 @@ from qinspect.engines.devices.fusion import capturable
 from qinspect.engines.devices.unsigned import make_unsigned, signed
 from qinspect.engines.onnxruntime.kernels import MARK, Marked
 from qinspect.engines.onnxruntime.session import OnnxSession, imported_runtime, loaded
-from qinspect.errors import FileError, RunError
+from qinspect.errors import FileError, RunError, cannot_run
 from qinspect.model.graph import Graph, Layer, Values
 
 Loader = Callable[[bytes, Any], Any]
@@ -116,7 +116,7 @@ class _Compiled(OnnxSession):
         del marked.model  # the runtime has its own copy
         if provider not in self._session.get_providers():  # onnxruntime only logs that, and uses the CPU
             cause = f"its {provider.removesuffix(_SUFFIX)} provider did not start; check its driver and libraries"
-            raise RunError(f"onnxruntime cannot run {graph.path}: {cause}")
+            raise cannot_run(graph.path, cause, "onnxruntime")
         self.cpu_nodes = self._nodes_on_cpu()
 
     def run(self, feed: Values) -> Values:

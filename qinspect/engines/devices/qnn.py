@@ -11,7 +11,7 @@ from qinspect.engines.base import RunOptions
 from qinspect.engines.devices.base import DeviceEngine, DeviceSession, diverted_output
 from qinspect.engines.devices.providers import ProviderSession
 from qinspect.engines.onnxruntime.session import loaded
-from qinspect.errors import RunError, missing_extra
+from qinspect.errors import RunError, cannot_run, importing_extra
 
 _EMULATED_CHIP = {"soc_model": "43"}
 """QNN_SOC_MODEL_SM8550 in QnnTypes.h. The emulator's default chip fails on transformers, and on 16-bit convolutions."""
@@ -31,17 +31,15 @@ class QnnEngine(DeviceEngine):
     formats = ("onnx",)
 
     def open(self, keys: Collection[str], options: RunOptions) -> DeviceSession:
-        try:
+        with importing_extra(self.graph.path, "the device qnn-htp", "qnn"):
             import onnxruntime
             import onnxruntime_qnn as qnn
-        except ImportError:
-            raise missing_extra(self.graph.path, "the device qnn-htp", "qnn") from None
         with diverted_output():
             if qnn.EP_NAME not in onnxruntime.get_available_providers():
                 onnxruntime.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
             devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == qnn.EP_NAME]
         if not devices:
-            raise RunError(f"QNN cannot run {self.graph.path}: it finds neither an NPU nor its emulator here")
+            raise cannot_run(self.graph.path, "it finds neither an NPU nor its emulator here", "QNN")
         emulated = all(each.device.type != onnxruntime.OrtHardwareDeviceType.NPU for each in devices)
         runtime = f"onnxruntime-qnn {qnn.__version__}, {'emulated Snapdragon 8 Gen 2' if emulated else 'HTP'}"
         backend = {"backend_path": qnn.get_qnn_htp_path(), **(_EMULATED_CHIP if emulated else {})}
@@ -55,5 +53,5 @@ class QnnEngine(DeviceEngine):
         except RunError as error:
             for pattern, cause in _CAUSES.items():
                 if found := re.search(pattern, str(error)):
-                    raise RunError(f"QNN cannot run {self.graph.path}: {found.expand(cause)}") from None
+                    raise cannot_run(self.graph.path, found.expand(cause), "QNN") from None
             raise

@@ -13,7 +13,7 @@ import numpy as np
 
 from qinspect.engines.base import RunOptions, computed_tensors, keeps_state
 from qinspect.engines.devices.base import DeviceEngine, DeviceSession, diverted_output
-from qinspect.errors import RunError, missing_extra
+from qinspect.errors import cannot_run, importing_extra
 from qinspect.formats.tflite.cutting import Cut, Whole
 from qinspect.formats.tflite.reader import location
 from qinspect.model.graph import Graph, Tensor, Values
@@ -38,10 +38,8 @@ class MicroSession:
     arithmetic = "tflite-reference"
 
     def __init__(self, graph: Graph, keys: Collection[str]) -> None:
-        try:
+        with importing_extra(graph.path, "the device tflite-micro", "tflite-micro"):
             import tflite_micro
-        except ImportError:
-            raise missing_extra(graph.path, "the device tflite-micro", "tflite-micro") from None
         self.runtime = f"TFLite Micro {tflite_micro.__version__}"
         self._graph = graph
         self._module = tflite_micro.runtime
@@ -51,7 +49,7 @@ class MicroSession:
         model = Whole(graph).model
         if any(buffer.offset > 1 for buffer in model.buffers or ()):  # it would run on whatever its arena holds
             cause = "it does not read weights that are stored after the flatbuffer; save them inside it"
-            raise RunError(f"TFLite Micro cannot load {graph.path}: {cause}")
+            raise cannot_run(graph.path, cause, "TFLite Micro", "load")
         self._model = _with_outputs(model, self._results) if self._taps else graph.path.read_bytes()
         self._arena_bytes = _arena_bytes(graph)
         self._keeps_state = keeps_state(graph)
@@ -83,7 +81,7 @@ class MicroSession:
         for tensor, array, shape in zip(self._graph.inputs, arrays, self._shapes, strict=True):
             if array.shape != shape and (shape[:1] != (1,) or array.shape != (count, *shape[1:])):
                 cause = f"it resizes nothing, and {tensor.name!r} has the shape {shape} in the file, not {array.shape}"
-                raise RunError(f"TFLite Micro cannot run {self._graph.path}: {cause}")
+                raise cannot_run(self._graph.path, cause, "TFLite Micro")
         pairs = list(zip(arrays, self._shapes, strict=True))
         return [
             [array if array.shape == shape else array[at : at + 1] for array, shape in pairs] for at in range(count)
@@ -119,7 +117,7 @@ class MicroSession:
                 cause = textwrap.shorten(said, 300, placeholder=" ...") or "out of memory"
                 if "Hybrid" in cause and any(each.storage == "uint8" for each in self._graph.quantized.values()):
                     cause += " (it says that of uint8 layers too; convert the model to int8)"
-                raise RunError(f"TFLite Micro cannot {job} {self._graph.path}: {cause}") from None
+                raise cannot_run(self._graph.path, cause, "TFLite Micro", job) from None
 
 
 def _with_outputs(model: Any, tensors: list[Tensor]) -> bytes:

@@ -23,8 +23,8 @@ from transformers.modeling_gguf_pytorch_utils import TENSOR_PROCESSORS, TensorPr
 from transformers.pytorch_utils import Conv1D
 
 from qinspect.engines.language.configs import FAMILIES, ROPE_FACTORS, architecture_of
-from qinspect.engines.language.failures import cannot_run
 from qinspect.engines.language.weights import LazyWeight, Matrix, Part
+from qinspect.errors import cannot_run
 from qinspect.model.constants import is_vector
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.packed import Packed, Undecodable

@@ -8,7 +8,7 @@ from typing import Any
 from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedConfig
 from transformers.integrations.ggml import GGUF_CONFIG_DEFAULTS_MAPPING, GGUF_CONFIG_MAPPING
 
-from qinspect.engines.language.failures import cannot_run
+from qinspect.errors import cannot_run
 from qinspect.formats.gguf.metadata import DEFAULT_ROPE_BASE
 from qinspect.model.graph import Graph, Tensor
 

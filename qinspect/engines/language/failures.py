@@ -4,11 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from qinspect.errors import QinspectError, RunError
-
-
-def cannot_run(path: Path, why: str) -> RunError:
-    return RunError(f"cannot run {path}: {why}")
+from qinspect.errors import QinspectError, cannot_run
 
 
 @contextmanager
@@ -19,4 +15,4 @@ def failing_as(path: Path, what: str) -> Iterator[None]:
     except QinspectError:
         raise
     except Exception as error:
-        raise cannot_run(path, f"{what} ({type(error).__name__}: {' '.join(str(error).split())[:300]})") from error
+        raise cannot_run(path, f"{what} ({type(error).__name__}: {str(error)[:300]})") from error

@@ -13,9 +13,10 @@ from torch.utils.checkpoint import checkpoint
 
 from qinspect.engines.language.bindings import bind
 from qinspect.engines.language.configs import config_of
-from qinspect.engines.language.failures import cannot_run, failing_as
+from qinspect.engines.language.failures import failing_as
 from qinspect.engines.language.rounding import install
 from qinspect.engines.language.weights import LazyWeight, Watcher
+from qinspect.errors import cannot_run
 from qinspect.formats.safetensors.activations import Activations, activations_of, has_online_transforms
 from qinspect.model.graph import Graph
 from qinspect_kernels.cores import CORES

@@ -12,7 +12,7 @@ from typing import Any
 from onnx import ModelProto, TensorProto, helper
 
 from qinspect.engines.base import RunOptions
-from qinspect.errors import RunError, missing_extra
+from qinspect.errors import RunError, cannot_run, importing_extra
 from qinspect.formats.onnx.constants import Constants, set_external
 from qinspect.formats.onnx.nesting import external_tensors
 from qinspect.model.graph import Graph, Tensor
@@ -25,7 +25,7 @@ _NUMPY_CODES = ("int8", "uint8", "int16", "uint16", "int32")
 
 
 def refusal(graph: Graph, error: Exception) -> RunError:
-    return RunError(f"onnxruntime cannot run {graph.path}: {' '.join(_SOURCE_LOCATION.sub('', str(error)).split())}")
+    return cannot_run(graph.path, _SOURCE_LOCATION.sub("", str(error)), "onnxruntime")
 
 
 def travels_as_float(tensor: Tensor) -> bool:
@@ -74,10 +74,8 @@ def _without_links(graph: Graph, model: ModelProto) -> tuple[ModelProto, Path]:
 
 
 def imported_runtime(graph: Graph) -> Any:
-    try:
+    with importing_extra(graph.path, "running it", "onnxruntime"):
         import onnxruntime
-    except ImportError:
-        raise missing_extra(graph.path, "running it", "onnxruntime") from None
     return onnxruntime
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from qinspect.engines.openvino.session import imported_runtime
-from qinspect.errors import RunError
+from qinspect.errors import cannot_run
 from qinspect.model.graph import Graph
 
 
@@ -13,4 +13,4 @@ def save_as_ir(graph: Graph, path: Path) -> None:
     try:
         openvino.save_model(openvino.convert_model(graph.path), path, compress_to_fp16=False)
     except Exception as error:  # each of its frontends has its own types, which are not RuntimeErrors
-        raise RunError(f"OpenVINO cannot turn {graph.path} into an IR: {' '.join(str(error).split())}") from error
+        raise cannot_run(graph.path, str(error), "OpenVINO", "convert") from error

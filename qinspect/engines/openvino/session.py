@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element, tostring
 import numpy as np
 
 from qinspect.engines.base import RunOptions
-from qinspect.errors import RunError, missing_extra
+from qinspect.errors import RunError, cannot_run, importing_extra
 from qinspect.formats.openvino.copy import IrCopy, changed
 from qinspect.model.graph import Graph, Tensor
 from qinspect_kernels.grids import RangeGrid
@@ -27,10 +27,8 @@ _SOURCE_LOCATION = re.compile(r"(?:Exception from|Check '.*?' failed at) \S+:\d+
 
 def imported_runtime(graph: Graph, job: str) -> Any:
     """The `openvino` module. Raises MissingExtra, which names the job."""
-    try:
+    with importing_extra(graph.path, job, "openvino"):
         import openvino
-    except ImportError:
-        raise missing_extra(graph.path, job, "openvino") from None
     return openvino
 
 
@@ -39,7 +37,7 @@ def runtime_name(openvino: Any) -> str:
 
 
 def refusal(graph: Graph, error: Exception) -> RunError:
-    return RunError(f"OpenVINO cannot run {graph.path}: {' '.join(_SOURCE_LOCATION.sub('', str(error)).split())}")
+    return cannot_run(graph.path, _SOURCE_LOCATION.sub("", str(error)), "OpenVINO")
 
 
 def cpu_settings(options: RunOptions) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from qinspect.engines.base import RunOptions, Switches, switch_key
 from qinspect.engines.pytorch import known
 from qinspect.engines.pytorch.rounding import choose, dequantize, quantize
 from qinspect.engines.pytorch.values import RunValues, to_numpy, to_torch
-from qinspect.errors import RunError
+from qinspect.errors import RunError, cannot_run
 from qinspect.formats.pytorch.builder import PyTorchSource
 from qinspect.formats.pytorch.program import Node
 from qinspect.formats.pytorch.quantizing import Rounding, choice_of, rounding_of
@@ -54,7 +54,7 @@ class PyTorchSession:
         self._taken = {node: [*node.results, *(node.reads[:1] if rounding_of(node) else ())] for node in self._calls}
 
     def _refusal(self, cause: str) -> RunError:
-        return RunError(f"torch cannot run {self._graph.path}: {cause}")
+        return cannot_run(self._graph.path, cause, "torch")
 
     def _reads(self, node: Node) -> list[str]:
         unrounded = self._unrounded.get(self._switched.get(node, ""))
@@ -72,7 +72,7 @@ class PyTorchSession:
         is_known = library == "aten" and not known.ATEN.isdisjoint((node.op, node.op.removesuffix("_")))
         packet = getattr(torch.ops.aten, node.op, None) if is_known else None
         if packet is None or overload not in packet.overloads():
-            raise RunError(f"qinspect cannot run {self._graph.path}: {node.target} is not an operator that it knows")
+            raise cannot_run(self._graph.path, f"{node.target} is not an operator that it knows")
         if _is_training(node):
             raise self._refusal(f"its {node.op} is in training mode; call eval() on the model before exporting it")
         operator = getattr(packet, overload)
@@ -95,7 +95,7 @@ class PyTorchSession:
             result = call(values)
         except Exception as error:  # torch's exceptions share no base class
             place = f"{node.op} in {node.module}" if node.module else node.op
-            raise self._refusal(f"{place}: {' '.join(str(error).split())}") from None
+            raise self._refusal(f"{place}: {error}") from None
         values.by_name.update(zip(node.results, result if isinstance(result, list | tuple) else [result], strict=False))
 
     @torch.no_grad()

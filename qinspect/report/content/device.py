@@ -43,6 +43,8 @@ def device_verdict(inspection: Inspection) -> str:
     if run is None:
         return ""
     rows = device_rows(inspection)
+    if not rows:
+        return "No layer could be compared with the device's."
     wrong = [row.name for row in rows if row.found.verdict == "wrong"]
     if wrong:
         more = f", and again at {counted(len(wrong) - 1, 'later tensor')}" if wrong[1:] else ""

@@ -11,7 +11,7 @@ from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.device import device_rows
 from qinspect.report.content.rulebook import DEVICE_MISMATCH, MISMATCH, NOT_COMPARED, THRESHOLD
-from qinspect.report.content.verdict import slowdown
+from qinspect.report.content.speed import slowdown
 
 _SUFFIXES = {"onnx": ".onnx", "openvino": ".xml", "tflite": ".tflite", "layers": ".toml", "gguf": ".gguf"}
 """By format, the suffix of a repaired model. For the formats in `_ADVISED`, `fix` only writes advice."""
@@ -19,7 +19,7 @@ _ADVISED = ("safetensors", "pytorch")
 _REBUILT = ("onnx", "openvino")
 """The formats in which `fix` can gain speed, by quantizing the reference anew."""
 _ON_THE_DEVICE = ("--device", "--dumps")
-_NOT_FOR_EXTRACT = ("--reference", "--labels", "--target", "--imatrix")
+_NOT_FOR_EXTRACT = ("--reference", "--labels", "--target", "--imatrix", "--output-kind")
 
 
 class NextStep(NamedTuple):
@@ -34,6 +34,13 @@ class NextStep(NamedTuple):
 
 def next_command(inspection: Inspection) -> NextStep | None:
     """What a reader of this result should run next. None if only a failure to measure can say what to do."""
+    step = _most_useful_step(inspection)
+    if step and (unsaved := [name for name in inspection.provenance.unsaved if name in step.command]):
+        return step._replace(purpose=f"{step.purpose}, once torch.export.save has written {' and '.join(unsaved)}")
+    return step
+
+
+def _most_useful_step(inspection: Inspection) -> NextStep | None:
     faults = [each for each in inspection.findings if each.severity != "note" and not each.known]
     if beyond_fix := _beyond_fix(inspection, faults):
         purpose = f"Follow the help of {beyond_fix.rule}, and then check the new file"
@@ -91,7 +98,7 @@ def _repairing(inspection: Inspection) -> NextStep:
         output = ["--advice", "advice.json"]
     else:
         purpose = "To repair it"
-        edited = inspection.provenance.arguments.get("--encodings", inspection.model)
+        edited = dict(inspection.provenance.arguments).get("--encodings", inspection.model)
         output = ["-o", f"fixed{PurePath(edited).suffix or _SUFFIXES[inspection.format]}"]
     is_quick_look = any(map(judge.has_too_few_rows, inspection.outputs)) and not inspection.is_checkpoint
     without = (*_ON_THE_DEVICE, "--max-samples") if is_quick_look else _ON_THE_DEVICE
@@ -112,5 +119,5 @@ def _command(verb: str, inspection: Inspection, more: list[str], without: tuple[
     model = f"./{inspection.model}" if inspection.model.startswith("-") else inspection.model
     if verb != "fix" and "--rank" not in more:
         without = (*without, "--score")
-    given = {flag: value for flag, value in inspection.provenance.arguments.items() if flag not in (*without, *more)}
-    return shlex.join(["qinspect", verb, model, *(word for pair in given.items() for word in pair), *more])
+    given = [word for pair in inspection.provenance.arguments if pair[0] not in (*without, *more) for word in pair]
+    return shlex.join(["qinspect", verb, model, *given, *more])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from qinspect.analysis.results.diff import TensorChange
 from qinspect.analysis.results.figures import FIGURES, FigureChange
@@ -39,17 +40,22 @@ def brief_place(finding: Finding) -> str:
     return f"{place(finding)} (and {counted(others, 'other tensor')})" if others > 0 else place(finding)
 
 
+def split_at_code(text: str) -> list[str]:
+    """A help or a rule's text in pieces, of which every second one stood between backticks."""
+    return re.split(r"`([^`]+)`", text)
+
+
 def new_by_severity(findings: Iterable[Finding]) -> Counter[str]:
     """How many findings of each severity are not known from a baseline."""
     return Counter(finding.severity for finding in findings if not finding.known)
 
 
-def tally(findings: Iterable[Finding]) -> str:
-    """The counts of new findings, such as "1 error, 2 warnings"."""
+def tally(findings: Sequence[Finding]) -> str:
+    """The counts of findings, such as "1 error, 2 warnings". If a baseline has some, it counts the others as new."""
     counts = new_by_severity(findings)
-    return (
-        ", ".join(counted(counts[severity], severity) for severity in SEVERITIES if counts[severity]) or "no findings"
-    )
+    new = "new " if any(finding.known for finding in findings) else ""
+    parts = [counted(counts[severity], new + severity) for severity in SEVERITIES if counts[severity]]
+    return ", ".join(parts) or f"no {new}findings"
 
 
 def looked_at(inspection: Inspection) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from qinspect.model.inspection import Inspection
 from qinspect.model.repair import LEAST_JUDGED_MS
 from qinspect.model.speed import LayerSpeed, Speed
 from qinspect.report.content.columns import Column, filled
@@ -11,6 +12,8 @@ from qinspect.wording import UNMEASURED, counted, listed, percent
 
 _LEAST_SLOWDOWN = 1.2
 """On a busy machine, the ratio of two latencies moves by about a tenth from run to run."""
+_CPU_TARGETS = {"onnx": "onnxruntime", "openvino": "openvino", "tflite": "litert"}
+"""By format, the target whose runtime is the one that is timed."""
 
 
 def milliseconds(value: float | None) -> str:
@@ -26,7 +29,7 @@ def _multiply_adds(count: int | None) -> str:
     return f"{count / 1000**power:.{1 if power else 0}f} {' kMG'[power]}".rstrip()
 
 
-def times_slower(speed: Speed | None) -> float | None:
+def _times_slower(speed: Speed | None) -> float | None:
     """The latency over the reference's, if it is longer by more than the noise of timing."""
     if speed is None or speed.latency_ms is None or not speed.reference_latency_ms:
         return None
@@ -35,14 +38,27 @@ def times_slower(speed: Speed | None) -> float | None:
     return ratio if is_slower else None
 
 
-def speed_sentences(speed: Speed) -> str:
+def _was_timed_on_its_target(inspection: Inspection) -> bool:
+    return inspection.target in (_CPU_TARGETS.get(inspection.format), "x86-avx2") and inspection.device is None
+
+
+def slowdown(inspection: Inspection) -> float | None:
+    """The latency over the float model's, if that is clearly longer in the runtime that the model is meant for."""
+    return _times_slower(inspection.speed) if _was_timed_on_its_target(inspection) else None
+
+
+def speed_sentences(inspection: Inspection) -> str:
     """The latency beside the reference's, and the share of the work that is done in integers."""
+    speed = inspection.speed or Speed()
     sentences = [_latency_sentence(speed)]
     if speed.integer_share is not None:
         without = f", not counting {listed(speed.uncounted, 1)}" if speed.uncounted else ""
         sentences.append(f"Integer kernels do {percent(speed.integer_share)} of its multiply-adds{without}.")
-    if times_slower(speed) and any(layer.kernel == "MatMulNBits" and not layer.integer for layer in speed.layers):
+    if _times_slower(speed) and any(layer.kernel == "MatMulNBits" and not layer.integer for layer in speed.layers):
         sentences.append("MatMulNBits decodes its weights to float on every run, unless it has accuracy_level=4.")
+    if any(sentences) and not _was_timed_on_its_target(inspection):
+        other = "the device" if inspection.device else f"the target {inspection.target}"
+        sentences.append(f"That is in {inspection.provenance.runtime or 'a runtime'} on this CPU, not on {other}.")
     return " ".join(filter(None, sentences)) or "Its speed was not measured."
 
 

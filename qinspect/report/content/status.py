@@ -43,7 +43,7 @@ def key_figures(inspection: Inspection) -> list[KeyFigure]:
     speed = inspection.speed
     if speed and speed.latency_ms is not None:
         beside = f"float: {milliseconds(speed.reference_latency_ms)}" if speed.reference_latency_ms else ""
-        figures.append(KeyFigure("latency", milliseconds(speed.latency_ms), beside))
+        figures.append(KeyFigure("CPU latency", milliseconds(speed.latency_ms), beside))
     if speed and speed.integer_share is not None:
         figures.append(KeyFigure("in integers", percent(speed.integer_share), "of the multiply-adds"))
     if figures and inspection.size_bytes:

@@ -11,27 +11,18 @@ from qinspect.model.synthetic import without_synthetic_figures
 from qinspect.report.content.device import device_verdict
 from qinspect.report.content.phrases import new_by_severity
 from qinspect.report.content.rulebook import DEVICE_MISMATCH, REFUSALS, REGRESSION, THRESHOLD
-from qinspect.report.content.speed import times_slower
+from qinspect.report.content.speed import slowdown
 from qinspect.wording import counted, decibels, listed, number, percent
 
 _DISTANCES = {"close": "is close to", "worse": "drifts from", "far": "is far from"}
-_ON_THIS_CPU = ("onnxruntime", "openvino", "litert", "x86-avx2")
-"""The targets whose kernels are those that were timed."""
 
 
 def verdict(inspection: Inspection) -> str:
     """A few sentences on whether the model is sound, and on what that rests."""
-    sentences = [_opening(inspection), _what_was_left_out(inspection), accuracy_sentence(inspection)]
-    sentences.insert(1, device_verdict(inspection))
+    sentences = [part(inspection) for part in (_opening, device_verdict, _partly_checked_sentence, accuracy_sentence)]
     if ratio := slowdown(inspection):
         sentences.append(f"It is slow: on this CPU it takes {ratio:.1f} times as long as the float model.")
     return " ".join(filter(None, sentences))
-
-
-def slowdown(inspection: Inspection) -> float | None:
-    """The latency over the float model's, if that is clearly longer and the model is meant for a CPU like this one."""
-    is_for_this_cpu = inspection.target in _ON_THIS_CPU and inspection.device is None
-    return times_slower(inspection.speed) if is_for_this_cpu else None
 
 
 def _opening(inspection: Inspection) -> str:
@@ -87,7 +78,8 @@ def _noisiest(inspection: Inspection) -> str | None:
     return f"{name} has an SQNR of only {decibels(sqnr_db)}"
 
 
-def _what_was_left_out(inspection: Inspection) -> str:
+def _partly_checked_sentence(inspection: Inspection) -> str:
+    """What the verdict does not cover. Empty if it covers the whole model."""
     unchecked = inspection.coverage.unchecked
     return f"It is only partly checked, without {listed(unchecked, 2)}." if unchecked else ""
 

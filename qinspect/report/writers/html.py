@@ -61,7 +61,12 @@ def to_html(inspection: Inspection, *, all_histograms: bool = False) -> str:
     )
     script = _joined("scripts/{}.js", _SCRIPTS)
     environment.globals.update(
-        inspection=inspection, data=PageData(inspection), address=_address, counted=counted, percent=percent
+        inspection=inspection,
+        data=PageData(inspection),
+        address=_address,
+        counted=counted,
+        percent=percent,
+        phrases=phrases,
     )
     return environment.get_template("report.html").render(
         columns=columns,
@@ -71,7 +76,6 @@ def to_html(inspection: Inspection, *, all_histograms: bool = False) -> str:
         language=language,
         makeup=makeup,
         order=order,
-        phrases=phrases,
         speed=speed,
         status=status,
         guide=GUIDE,

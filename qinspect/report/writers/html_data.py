@@ -137,16 +137,16 @@ class PageData:
         return {"card": self.cards[tensor.name], "kind": printable(kind), "error": edge_error(tensor)}
 
 
-def _finding(finding: Finding) -> dict[str, str]:
+def _finding(finding: Finding) -> dict[str, Any]:
     texts = {
         "severity": finding.severity,
         "badge": phrases.badge(finding),
         "rule": finding.rule,
         "first": finding.tensors[0] if finding.tensors else "",
         "message": finding.message,
-        "help": finding.help,
     }
-    return {key: printable(text) for key, text in texts.items()}
+    help_pieces = phrases.split_at_code(printable(finding.help))
+    return {key: printable(text) for key, text in texts.items()} | {"help": help_pieces}
 
 
 def _column(column: Column, tensors: Sequence[TensorResult]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from qinspect.report.content.guide import GUIDE
 from qinspect.report.content.makeup import TYPE_COLUMNS, type_rows
 from qinspect.report.content.next_step import next_command
 from qinspect.report.content.order import how_to_rank, is_worst_first, order
-from qinspect.report.content.phrases import basis, gaps, place, provenance, title
+from qinspect.report.content.phrases import basis, gaps, place, provenance, split_at_code, title
 from qinspect.report.content.shortening import Shortener, shortened
 from qinspect.report.content.speed import by_kernel, slowest_first, speed_columns, speed_sentences
 from qinspect.report.content.status import status
@@ -48,12 +48,14 @@ def to_markdown(inspection: Inspection) -> str:
         blocks.append(f"And {counted(len(findings) - _MOST_FINDINGS, 'more finding')}.")
     if inspection.outputs:
         blocks += ["### Against the float model", _table(output_columns(inspection), inspection.outputs)]
+    if len(inspection.outputs) > _MOST_ROWS:
+        blocks.append(f"And {counted(len(inspection.outputs) - _MOST_ROWS, 'more output')}.")
     if inspection.device:
         blocks += ["### On the device", _text(" ".join(device_sentences(inspection)))]
     if rows := most_different(inspection):
         blocks.append(_details("The tensors that differ most", _table(device_columns(rows), rows)))
     if speed := inspection.speed:
-        blocks += ["### Speed", _text(speed_sentences(speed))]
+        blocks += ["### Speed", _text(speed_sentences(inspection))]
     if speed and speed.layers:
         tables = (_table(speed_columns(speed), rows) for rows in (by_kernel(speed), slowest_first(speed)))
         blocks.append(_details("The main kernels, and the slowest layers", "\n\n".join(tables)))
@@ -102,7 +104,13 @@ def _finding(finding: Finding) -> str:
     ]
     if others := finding.tensors[1:]:
         lines.append(f"Also: {listed([*map(_code, others[:2]), *others[2:]], 2)}")
-    return "\\\n  ".join([*lines, f"**What to do:** {_text(finding.help)}"])
+    return "\\\n  ".join([*lines, f"**What to do:** {_help(finding.help)}"])
+
+
+def _help(text: str) -> str:
+    """A finding's help, with its commands as code."""
+    pieces = split_at_code(shortened(printable(text), _LONGEST_SENTENCE))
+    return "".join(_code(piece) if at % 2 else _escaped(piece) for at, piece in enumerate(pieces))
 
 
 def _table(columns: Sequence[Column], rows: Sequence[Any]) -> str:
@@ -134,8 +142,12 @@ def _code(name: str, longest: int = _LONGEST_NAME) -> str:
 
 
 def _text(sentence: str) -> str:
+    return _escaped(shortened(printable(sentence), _LONGEST_SENTENCE).strip())
+
+
+def _escaped(text: str) -> str:
     """The text with its markup escaped. Mentions, issue numbers and addresses go in code, or GitHub links them."""
-    pieces = re.split(r"(\S*(?:[@#]\w|://|www\.)\S*)", shortened(printable(sentence), _LONGEST_SENTENCE).strip())
+    pieces = re.split(r"(\S*(?:[@#]\w|://|www\.)\S*)", text)
     pieces[1::2] = map(_code, pieces[1::2])
     pieces[::2] = (re.sub(r"[\\`*_\[\]<>|~&$#!]|^[-+=]|(?<=^\d)[.)](?= )", r"\\\g<0>", piece) for piece in pieces[::2])
     return "".join(pieces)

@@ -101,7 +101,7 @@ def _summary(inspection: Inspection, findings: int, tensors: int | None) -> Iter
     overview = [_table(output_columns(inspection), inspection.outputs)] if inspection.outputs else []
     overview += (_plots([plot], _TEXT_WIDTH) for plot in (*model_plots(inspection), *impact_plots(inspection)))
     yield from _section("Overview", overview)
-    yield from _section("Speed", _speed(inspection.speed) if inspection.speed else [])
+    yield from _section("Speed", _speed(inspection, inspection.speed) if inspection.speed else [])
     if inspection.text:
         yield from _run_on_text(inspection.text, tensors)
     shares = loss_shares(inspection)
@@ -139,9 +139,9 @@ def _device(inspection: Inspection) -> list[_Block]:
     return [_text(" ".join(device_sentences(inspection))), *plots, *table]
 
 
-def _speed(speed: Speed) -> list[_Block]:
+def _speed(inspection: Inspection, speed: Speed) -> list[_Block]:
     kernels = [_table(speed_columns(speed), by_kernel(speed)[:_MOST_LINES])] if speed.layers else []
-    return [_text(speed_sentences(speed)), *kernels]
+    return [_text(speed_sentences(inspection)), *kernels]
 
 
 def _appendix(inspection: Inspection) -> Iterator[_Block]:

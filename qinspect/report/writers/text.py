@@ -76,12 +76,15 @@ def total_text(checked: Checked, style: Style) -> str:
         parts.append(f"{known:,} known from the baseline")
     if checked.unfinished:
         parts.append(f"{counted(len(checked.unfinished), 'model')} could not be checked in full")
+    partial = sum(bool(inspection.coverage.unchecked) for inspection in checked.inspections)
+    if partial:
+        parts.append(f"{counted(partial, 'model')} only partly checked")
     if checked.skipped:
         parts.append(f"{counted(len(checked.skipped), 'float model')} skipped")
     if checked.left_out:
         parts.append(f"{counted(len(checked.left_out), 'path')} left out")
     label, ink = ("Passed:", "good") if checked.passed else ("Failed:", "error")
-    if checked.passed and checked.left_out:
+    if checked.passed and (checked.left_out or partial):
         label = "Passed in part:"
         ink = "warning"
     return style.line("; ".join(parts) + ".", ink, label=label)
@@ -98,7 +101,7 @@ def report_text(inspection: Inspection, style: Style, *, verbose: bool = False) 
     if inspection.device:
         blocks.append(_device_lines(inspection, style) + _device_table(inspection, style, verbose))
     if inspection.speed:
-        blocks.append(_speed_text(inspection.speed, style, verbose))
+        blocks.append(_speed_text(inspection, inspection.speed, style, verbose))
     if inspection.text:
         blocks += _run_on_text(inspection.text, style, verbose)
     if verbose and (types := type_rows(inspection)):
@@ -162,8 +165,8 @@ def _device_table(inspection: Inspection, style: Style, verbose: bool) -> str:
     return _table(device_columns(rows), rows, style) if rows else ""
 
 
-def _speed_text(speed: Speed, style: Style, verbose: bool) -> str:
-    text = style.line(speed_sentences(speed), "bold", label="Speed:")
+def _speed_text(inspection: Inspection, speed: Speed, style: Style, verbose: bool) -> str:
+    text = style.line(speed_sentences(inspection), "bold", label="Speed:")
     if not speed.layers:
         return text
     rows = slowest_first(speed) if verbose else by_kernel(speed)[:_MOST_KERNELS]

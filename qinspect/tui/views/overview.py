@@ -122,7 +122,7 @@ def _basis_lines(inspection: Inspection) -> Iterator[Line]:
     for output in inspection.outputs:
         yield Line(_row_text(output_columns(inspection), output), label="Output")
     if inspection.speed:
-        yield Line(speed_sentences(inspection.speed), label="Speed")
+        yield Line(speed_sentences(inspection), label="Speed")
     for row in type_rows(inspection):
         yield Line(_row_text(TYPE_COLUMNS, row), label="Type")
     gaps = phrases.gaps(inspection)

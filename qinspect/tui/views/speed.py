@@ -33,7 +33,7 @@ class Timing(View):
         self.shown = shown
         speed = shown.inspection.speed
         assert speed is not None
-        self._summary.update(Content.styled(printable(speed_sentences(speed)), "bold"))
+        self._summary.update(Content.styled(printable(speed_sentences(shown.inspection)), "bold"))
         for table, rows in (self._kernels, by_kernel(speed)), (self._layers, slowest_first(speed)):
             table.names = Shortener(row.name for row in rows)
             table.columns = table_columns(speed_columns(speed), rows, _cell, _DROPPED_FIRST)

@@ -89,5 +89,5 @@ def _follow(spec: ExtractSpec, study: RequestedStudy, request: Request) -> Extra
             (written,) = (message for message in messages if isinstance(message, Extraction))
     except RunError as error:
         advice = "" if spec.has_inputs else " (the inputs were made up; try real ones with --inputs)"
-        raise RunError(about(request.model, f"nothing was written: {error}{advice}")) from error
+        raise RunError(about(request.model, f"{error}{advice}; nothing was written")) from error
     return written

@@ -39,6 +39,7 @@ class Tally:
         self._keys_by_name = {name: tensor.key for name, tensor in graph.quantized.items()}
         self.replayers: list[Replayer] = []
         self.samples = 0
+        self._has_padding = False
         self._notes: list[str] = []
         self._read_model = model_reader(study)
         self._read_reference = None if study.reference is None else reference_reader(study)
@@ -96,6 +97,7 @@ class Tally:
         facts = {fed_key(key): reals for key, reals in batch.reals.items()}
         if self._padding is not None:
             facts[REAL_POSITIONS] = batch.reals[self._padding.key] != self._padding.value
+            self._has_padding |= not facts[REAL_POSITIONS].all()
         return facts
 
     def _by_tensor(self) -> list[tuple[Tap | None, Replayer | None]]:
@@ -112,6 +114,7 @@ class Tally:
         for mine, theirs in zip(self._meters(), other._meters(), strict=True):
             mine.merge(theirs)
         self.samples += other.samples
+        self._has_padding |= other._has_padding
 
     def _meters(self) -> list[Any]:
         return [*self.taps, *self.float_taps, *self.replayers, self.outputs, self.deployed]
@@ -127,6 +130,8 @@ class Tally:
         floats = {tap.key: tap.result() for tap in self.float_taps if tap.count}
         self._set_rescaled_aside(tensors, floats)
         notes = list(self._notes)
+        if (padding := self._padding) and self._has_padding and self._read_reference:
+            notes.append(f"Positions where {padding.name} is {padding.value} are padding, and are not compared.")
         if self.replayers:
             from qinspect.analysis.measure.activations.replay import disagreements
 

@@ -77,14 +77,17 @@ class DeviceComparison:
         if self._missing:
             notes.append(f"The device did not give {counted(len(self._missing), 'tensor')}: {listed(self._missing)}.")
         if self._samples_left_out:
-            notes.append(f"The dumps end early, so {counted(self._samples_left_out, 'sample')} were not compared.")
+            notes.append(f"The dumps end early, which leaves {counted(self._samples_left_out, 'sample')} uncompared.")
         outputs = self._outputs.results()
         seen = {*(output.name for output in outputs), *(tensor.name for tensor in found)}
         graph = self._study.graph
-        last = {output: graph.producer(output) for output in graph.outputs}
-        for output, layer in last.items():
+        for output in graph.outputs:
+            layer = graph.producer(output)
             if layer is not None and layer.kind == "identity" and layer.inputs[0] in found:
                 seen.add(output.name)
+        accounted_for = seen.union(self._missing)
+        if skipped := [each.name for each in witness.tensors if each.name not in accounted_for]:
+            notes.append(f"Not compared, as they hold indices or sorted values, or differ in size: {listed(skipped)}.")
         run = DeviceRun(
             name=witness.name,
             samples=self._samples,

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from qinspect.engines.language.failures import cannot_run
 from qinspect.engines.language.network import Network
 from qinspect.engines.language.tokenizing import Tokenizer, tokenizer_of
-from qinspect.errors import FileError
+from qinspect.errors import FileError, cannot_run
 from qinspect.inputs.text import Text
 from qinspect.model import judge
 from qinspect.wording import counted

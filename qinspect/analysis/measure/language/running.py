@@ -11,8 +11,8 @@ from qinspect.analysis.measure.language.chunks import Chunks
 from qinspect.analysis.measure.language.predictions import PredictionMeter
 from qinspect.analysis.measure.language.rounded import RoundingMeter
 from qinspect.analysis.measure.language.stream import OverflowMeter, StreamMeter
-from qinspect.engines.language.failures import cannot_run
 from qinspect.engines.language.network import Network, OnBlock
+from qinspect.errors import cannot_run
 from qinspect.model import judge
 from qinspect.model.language import TextRun
 from qinspect.model.measurements import Measurements, OutputResult

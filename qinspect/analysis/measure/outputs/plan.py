@@ -95,10 +95,7 @@ def plan_outputs(study: Study, run: FloatRun, batches: Sequence[Batch]) -> Outpu
         else:
             found = [read(output, stated.get(output))]
         readings[output.name] = tuple(found)
-    if padding is None or study.reference is None:
-        return OutputPlan(readings, padding, random=tuple(random_outputs))
-    note = f"Positions where {padding.name} is {padding.value} proved to be padding, and are not compared."
-    return OutputPlan(readings, padding, (note,), tuple(random_outputs))
+    return OutputPlan(readings, padding, random=tuple(random_outputs))
 
 
 def _random_keys(graph: Graph, run: FloatRun, batch: Batch, first: Values) -> set[str]:

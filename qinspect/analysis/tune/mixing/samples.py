@@ -9,9 +9,9 @@ import numpy as np
 
 from qinspect.analysis.measure.language.chunks import Chunks
 from qinspect.analysis.measure.language.sensitivity import Sensitivity, each_sensitivity
-from qinspect.engines.language.failures import cannot_run
 from qinspect.engines.language.network import Network
 from qinspect.engines.language.weights import Part
+from qinspect.errors import cannot_run
 from qinspect.model.graph import Tensor
 from qinspect.model.mix import Spacing
 from qinspect_kernels.number_types import Array

@@ -13,6 +13,8 @@ function cardParts(card, { facts, gap, charts }) {
   ];
 }
 
+const withCode = (pieces) => pieces.map((piece, at) => (at % 2 ? element("code", {}, piece) : piece));
+
 // A finding's message is about its first tensor, so on any other the card says which that is.
 function findingOf(finding, card) {
   const first = cardNamed.get(finding.first);
@@ -22,7 +24,7 @@ function findingOf(finding, card) {
     { class: `finding edged ${finding.severity}` },
     element("p", {}, element("span", { class: "badge" }, finding.badge), " ", element("strong", {}, finding.rule)),
     element("p", {}, first !== card && ["The same as at ", firstName, ": "], finding.message),
-    element("p", {}, element("strong", {}, "What to do: "), finding.help),
+    element("p", {}, element("strong", {}, "What to do: "), withCode(finding.help)),
   );
 }
 
