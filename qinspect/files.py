@@ -1,15 +1,14 @@
-"""Atomic writes, scratch folders, memory-mapped reads, and a home for caches."""
+"""Reading and writing files safely: memory maps, text, scratch folders and atomic writes."""
 
 import atexit
 import gc
 import mmap
 import os
 import shutil
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import gettempdir, mkdtemp
+from tempfile import mkdtemp
 
 from qinspect.errors import FileError
 
@@ -78,26 +77,6 @@ def mapped(path: Path) -> mmap.mmap | bytes:
     refuse_lfs_pointer(path)
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.read(1) else b""
-
-
-def replace_unwritable_caches() -> None:
-    """Give Numba and matplotlib a private cache folder if the user's home is read-only.
-
-    This changes the environment, so call it only in a process of our own.
-    """
-    if sys.platform == "win32":  # there they use the user's profile, and not these variables
-        return
-    homes = {"XDG_CACHE_HOME": "~/.cache", "XDG_CONFIG_HOME": "~/.config"}
-    for variable, default in homes.items():
-        usual = Path(os.path.expanduser(os.environ.get(variable) or default))  # noqa: PTH111
-        if os.access(usual if os.path.exists(usual) else usual.parent, os.W_OK):  # noqa: PTH110
-            continue
-        with suppress(OSError):
-            private = Path(gettempdir(), f"qinspect-cache-{os.getuid()}")
-            private.mkdir(0o700, exist_ok=True)
-            status = private.lstat()
-            if status.st_uid == os.getuid() and not status.st_mode & 0o022:  # Numba runs the code that it finds there
-                os.environ[variable] = str(private)
 
 
 def read_text(path: Path | str) -> str:

@@ -1,5 +1,6 @@
 """An assertion for test suites."""
 
+import os
 from typing import Any
 
 from qinspect.analysis.jobs.live import as_files
@@ -18,6 +19,7 @@ def assert_passes(model: Any, *, reference: Any = None, inputs: Any = None, **se
     For a live PyTorch model, that is the one nearest to the working folder.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
+    settings = {key: os.fspath(each) if isinstance(each, os.PathLike) else each for key, each in settings.items()}
     with as_files(model, reference) as saved:
         checked = check(
             [saved.model],

@@ -7,9 +7,9 @@ import sys
 from glob import glob
 from itertools import pairwise
 
+from qinspect.caches import replace_unwritable_caches
 from qinspect.cli.terminal import COULD_NOT, complain, prepare_streams
 from qinspect.errors import QinspectError
-from qinspect.files import replace_unwritable_caches
 from qinspect.signals import ending_with
 
 

@@ -1,17 +1,14 @@
 import re
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from typer import BadParameter, Exit, Option
 
 from qinspect.cli.options import Model, StudyOptions, option, with_shared_options
-from qinspect.cli.terminal import FAILED, emit, progress_bar, style, tell
+from qinspect.cli.terminal import FAILED, emit, progress_bar, progress_lines, style, tell
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
-_QUIET_SECONDS = 10
 
 
 def parse_size(text: str) -> int:
@@ -19,19 +16,6 @@ def parse_size(text: str) -> int:
     if found is None:
         raise BadParameter(f"{text!r} is not a size such as 25MB")
     return round(float(found[1]) * _UNITS[found[2]])
-
-
-def progress_lines(clock: Callable[[], float] = time.monotonic) -> Callable[[str, int, int | None], None]:
-    """A function of (stage, done, total) that writes a line now and then, for a log. Short work writes none."""
-    start = last = clock()
-
-    def draw(stage: str, done: int, total: int | None) -> None:
-        nonlocal last
-        if (now := clock()) - last >= _QUIET_SECONDS:
-            last = now
-            tell(f"{now - start:.0f} s: {stage}" + (f" {done}/{total}" if total else ""))
-
-    return draw
 
 
 @with_shared_options

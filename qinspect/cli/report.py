@@ -30,26 +30,27 @@ def report(
     from qinspect.report.export import check_destination, with_hashes, write_report
     from qinspect.report.writers.text import report_text
 
+    paths = output or []
     settings = job.settings(model, **vars(limits))
-    for path in output or ():
-        check_destination(
-            path,
-            [
-                model,
-                job.reference,
-                job.inputs,
-                settings.dumps,
-                job.imatrix or settings.imatrix,
-                job.encodings or settings.encodings,
-            ],
-        )
-    inspection = apply_settings(inspect_or_load(job.request(model, settings)), settings)
-    if not output:
+    request = job.request(model, settings)
+    named = [
+        model,
+        request.reference,
+        request.inputs,
+        request.labels,
+        request.dumps,
+        request.imatrix,
+        request.encodings,
+    ]
+    for path in paths:
+        check_destination(path, named)
+    inspection = apply_settings(inspect_or_load(request), settings)
+    if not paths:
         emit(report_text(inspection, style(), verbose=verbose))
-    for path in output or ():
+    for path in paths:
         with progress_bar() as progress:
             progress(f"writing {path.name}", 0, None)
-            inspection = with_hashes(inspection, output or ())
+            inspection = with_hashes(inspection, paths)
             write_report(inspection, path, all_histograms=all_histograms)
         tell(f"wrote {path}")
     if failure := inspection.coverage.failure:

@@ -7,6 +7,7 @@ import io
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TextIO
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 PASSED, FAILED, COULD_NOT = 0, 1, 2
 
 _BAR = 24
+_QUIET_SECONDS = 10
 _ERASE_LINE = "\r\x1b[K"
 _CLOSED_PIPE = (errno.EPIPE, errno.EINVAL)
 """Windows gives the second."""
@@ -92,6 +94,19 @@ def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
     finally:
         if shown:
             print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
+
+
+def progress_lines(clock: Callable[[], float] = time.monotonic) -> Callable[[str, int, int | None], None]:
+    """A function of (stage, done, total) that writes a line now and then, for a log. Short work writes none."""
+    start = last = clock()
+
+    def draw(stage: str, done: int, total: int | None) -> None:
+        nonlocal last
+        if (now := clock()) - last >= _QUIET_SECONDS:
+            last = now
+            tell(f"{now - start:.0f} s: {stage}" + (f" {done}/{total}" if total else ""))
+
+    return draw
 
 
 def need_terminal() -> None:

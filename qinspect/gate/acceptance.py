@@ -8,8 +8,9 @@ from msgspec import structs
 
 from qinspect.analysis.results.known import narrow
 from qinspect.analysis.results.ordering import worst_severities
-from qinspect.gate.baseline import Accepted, against_baseline, model_key
+from qinspect.gate.baseline import Accepted, model_key
 from qinspect.gate.config import CheckSettings
+from qinspect.gate.regressions import against_baseline
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.rulebook import REGRESSION, THRESHOLD

@@ -107,6 +107,8 @@ def test_the_assertion_for_pytest(tmp_path):
         assert_passes(model, min_sqnr=20)
     with pytest.raises(QinspectError, match="did you mean 'min-sqnr'"):
         assert_passes(model, min_snr=20)
+    with pytest.raises(QinspectError, match="there is no such baseline"):
+        assert_passes(model, baseline=tmp_path / "absent.json")
 
 
 def test_a_cluster_gives_the_same_results(tmp_path, monkeypatch):

@@ -10,7 +10,8 @@ from qinspect.analysis.study.opening import RequestedStudy
 from qinspect.analysis.tune.repair import costs
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.whole import repair_study
-from qinspect.cli.fix import parse_size, progress_lines
+from qinspect.cli.fix import parse_size
+from qinspect.cli.terminal import progress_lines
 from qinspect.model.repair import Change, Repair, RepairLimits
 from qinspect.report.writers.repair import repair_text
 from qinspect.report.writers.style import Style

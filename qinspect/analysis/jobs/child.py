@@ -23,8 +23,9 @@ from queue import Empty, SimpleQueue
 from typing import IO, Any, Generic, Protocol, TypeVar
 
 from qinspect.analysis.pools.parent import end_as_orphan, follow_parent
+from qinspect.caches import replace_unwritable_caches
 from qinspect.errors import QinspectError, RunError
-from qinspect.files import replace_unwritable_caches, scratch_in_use
+from qinspect.files import scratch_in_use
 from qinspect.telemetry import disable_telemetry
 
 _TUNING = {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}

@@ -92,7 +92,7 @@ def diff(old: Inspection, new: Inspection, direct: BuildComparison | None = None
     pairs = [(before[name], tensor) for name, tensor in after.items() if name in before]
     values = {} if direct is None else direct.values
     kl = _both(_text_kl(old), _text_kl(new))
-    changed = [_weighed(change, b, kl) for a, b in pairs if (change := _tensor_change(a, b, values.get(b.name)))]
+    changed = [_with_judgement(change, b, kl) for a, b in pairs if (change := _tensor_change(a, b, values.get(b.name)))]
     floats = [TensorChange(name=name, values=change) for name, change in values.items() if name not in after]
     added = [TensorChange(name=name, status="added") for name in after if name not in before]
     removed = [TensorChange(name=name, status="removed") for name in before if name not in after]
@@ -140,8 +140,11 @@ def _has_loss(changes: tuple[FigureChange, ...]) -> bool:
     return any(change.loss > 0 for change in changes)
 
 
-def _weighed(change: TensorChange, tensor: TensorResult, kl: tuple[float, float] | None) -> TensorChange:
-    """The change, left unjudged if a checkpoint's KL did not rise or, with no KL, if little SQNR was given up."""
+def _with_judgement(change: TensorChange, tensor: TensorResult, kl: tuple[float, float] | None) -> TensorChange:
+    """The change, with `is_judged` off if a checkpoint's weight lost SQNR though the model may be no worse.
+
+    That is so if the KL on text did not rise or, where there is no KL, if the loss is small.
+    """
     if tensor.scheme != "packed" or not _has_loss(change.figures):
         return change
     if kl is not None:
@@ -151,6 +154,7 @@ def _weighed(change: TensorChange, tensor: TensorResult, kl: tuple[float, float]
 
 
 def _both(old: _Number | None, new: _Number | None) -> tuple[_Number, _Number] | None:
+    """The old and the new figure, or None unless both builds have it."""
     return None if old is None or new is None else (old, new)
 
 

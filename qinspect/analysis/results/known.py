@@ -54,6 +54,7 @@ def split_known(finding: Finding, flagged: Flagged, counts: ChannelCounts) -> tu
 
 
 def only_in(side: Inspection, other: Inspection) -> tuple[Finding, ...]:
+    """The parts of one result's findings that the other lacks, or has less gravely."""
     flagged = flagged_tensors(other.findings)
     counts = channel_counts(other.findings)
     return tuple(new for finding in side.findings if (new := split_known(finding, flagged, counts)[0]))

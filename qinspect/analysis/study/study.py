@@ -17,7 +17,7 @@ from qinspect.model.request import OutputKind
 from qinspect_kernels.number_types import Array
 
 if TYPE_CHECKING:
-    from qinspect.analysis.study.constants.pairing import PairedWeight
+    from qinspect.analysis.study.constants.weight import PairedWeight
     from qinspect.inputs import Batch
     from qinspect.rules import FileVerdict
 

@@ -16,7 +16,7 @@ from qinspect.engines.base import RunOptions
 from qinspect.engines.devices.base import KEPT_SHAPES, DeviceEngine, DeviceSession, Shapes, diverted_output, shapes_of
 from qinspect.engines.devices.fusion import capturable
 from qinspect.engines.devices.unsigned import make_unsigned, signed
-from qinspect.engines.onnxruntime.kernels import MARK, Marked
+from qinspect.engines.onnxruntime.marks import MARK, Marked
 from qinspect.engines.onnxruntime.session import OnnxSession, imported_runtime, loaded
 from qinspect.errors import FileError, RunError, cannot_run
 from qinspect.model.graph import Graph, Layer, Values

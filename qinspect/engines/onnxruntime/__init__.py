@@ -5,7 +5,8 @@ from functools import cached_property
 
 from qinspect.engines.base import CutSession, Engine, Kernel, ProfiledSession, RunOptions, Session, Switches
 from qinspect.engines.onnxruntime.cut import OnnxCutSession
-from qinspect.engines.onnxruntime.kernels import ProfiledOnnxSession, kernels
+from qinspect.engines.onnxruntime.kernels import kernels
+from qinspect.engines.onnxruntime.profile import ProfiledOnnxSession
 from qinspect.engines.onnxruntime.session import OnnxSession
 from qinspect.engines.onnxruntime.switches import SwitchedSession
 from qinspect.engines.onnxruntime.u8s8 import u8s8_layers, with_offsets

@@ -1,24 +1,17 @@
-"""Asks onnxruntime's optimizer which kernel it gives each layer, and its profiler how long each one takes."""
+"""Asks onnxruntime's optimizer which kernel it gives each layer."""
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
-from copy import deepcopy
-from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-import msgspec
 import onnx
 from onnx import ModelProto, NodeProto, helper
 
-from qinspect.engines.base import ONE_DEPLOYED_THREAD, Kernel, Step
-from qinspect.engines.onnxruntime.session import OnnxSession, imported_runtime, loaded, with_settings
+from qinspect.engines.base import Kernel
+from qinspect.engines.onnxruntime.marks import Marked, multiplies
+from qinspect.engines.onnxruntime.session import imported_runtime, loaded, with_settings
 from qinspect.model.graph import Graph, Layer
-from qinspect.model.operators import SUBGRAPH_OPS
-from qinspect.model.walks import PRODUCTS, walk_back
 
 _ZERO_POINTS = {
     "QLinearConv": (2, 5),
@@ -32,31 +25,6 @@ _ZERO_POINTS = {
 """For each integer product, the positions of its operands' zero points. The last quantizes its own input, to uint8."""
 _INT8_ACCURACY_LEVEL = 4
 """The `accuracy_level` at which MatMulNBits rounds its input to int8."""
-MARK = re.compile(r"<node (\d+)>")
-
-
-class Marked:
-    """A copy of a model with its nodes named by number. A fused node keeps the name of its main part."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.model: ModelProto = deepcopy(graph.source.model)
-        by_output = {layer.outputs[0].key: layer for layer in graph.layers if layer.kind in PRODUCTS and layer.outputs}
-        self._names = []
-        self._products = []
-        for number, node in enumerate(self.model.graph.node):
-            output = next(iter(node.output), "")
-            self._names.append(node.name or output)
-            self._products.append(by_output.get(output))
-            node.name = f"<node {number}>"
-
-    def product(self, node_name: str) -> Layer | None:
-        """The dense or convolution layer from which the optimizer made this node."""
-        mark = MARK.search(node_name)
-        return self._products[int(mark[1])] if mark and int(mark[1]) < len(self._names) else None
-
-    def unmarked(self, node_name: str) -> str:
-        """The node's name in the file's own words."""
-        return MARK.sub(lambda mark: "".join(self._names[int(mark[1]) :][:1]), node_name)
 
 
 def kernels(graph: Graph) -> dict[Layer, Kernel]:
@@ -66,14 +34,9 @@ def kernels(graph: Graph) -> dict[Layer, Kernel]:
     types = {each.name: helper.tensor_dtype_to_np_dtype(each.data_type).name for each in optimized.initializer}
     found = {}
     for node in optimized.node:
-        if _multiplies(node.op_type) and (layer := marked.product(node.name)):
+        if multiplies(node.op_type) and (layer := marked.product(node.name)):
             found[layer] = _kernel(node, layer, types)
     return found
-
-
-def _multiplies(op: str) -> bool:
-    """Whether the operator is a product. The reshapes that the optimizer puts around one are named after it too."""
-    return any(word in op for word in ("MatMul", "Gemm", "Conv"))
 
 
 def _kernel(node: NodeProto, layer: Layer, types: dict[str, str]) -> Kernel:
@@ -102,50 +65,3 @@ def _optimized(graph: Graph, model: ModelProto) -> ModelProto:
         settings.optimized_model_filepath = str(Path(folder, "model.onnx"))
         loaded(graph, model.SerializeToString(), settings)
         return onnx.load(Path(folder, "model.onnx"), load_external_data=False)
-
-
-class _Details(msgspec.Struct):
-    op_name: str = ""
-    node_index: str = ""
-
-
-class _Event(msgspec.Struct):
-    """What is needed of an entry in the profile. `dur` is in microseconds."""
-
-    name: str
-    dur: float
-    args: _Details = msgspec.field(default_factory=_Details)
-
-
-class ProfiledOnnxSession(OnnxSession):
-    def __init__(self, graph: Graph) -> None:
-        self._marked = Marked(graph)
-        self._folder = TemporaryDirectory(prefix="qinspect-")
-        super().__init__(graph, (), ONE_DEPLOYED_THREAD, self._marked.model, profile=Path(self._folder.name, "profile"))
-
-    def end_profile(self) -> list[Step]:
-        with self._folder:
-            events = msgspec.json.decode(Path(self._session.end_profiling()).read_bytes(), type=list[_Event])
-        least: dict[Any, float] = {}
-        this_run: dict[Any, float] = defaultdict(float)  # a node in a loop runs many times
-        for event in events:
-            if event.name.endswith("_kernel_time") and event.args.op_name not in SUBGRAPH_OPS:
-                name = event.name.removesuffix("_kernel_time")
-                this_run[name, event.args.op_name, event.args.node_index] += event.dur
-            elif event.name == "model_run":
-                least |= {node: min(time, least.get(node, inf)) for node, time in this_run.items()}
-                this_run.clear()
-        return [
-            Step(self._marked.unmarked(name), op, time / 1000, self._product(name) if _multiplies(op) else None)
-            for (name, op, _), time in least.items()
-        ]
-
-    def _product(self, node_name: str) -> Layer | None:
-        """The node's layer. A convolution in a blocked layout is named after its result, past what it took in."""
-        stem, blocked, _ = node_name.rpartition("_nchwc")
-        if not blocked:
-            return self._marked.product(node_name)
-        result = next((tensor for tensor in self._graph.tensors if tensor.key == stem), None)
-        *_, first = None, *walk_back(self._graph, result, {"clamp", "scale", "add"})
-        layer = first and self._graph.producer(first)
-        return layer if layer and layer.kind in PRODUCTS else None

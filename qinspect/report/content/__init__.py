@@ -6,5 +6,5 @@ Text goes by what it is made from:
 - `guide`: nothing. These are the fixed sentences that explain a figure.
 - `phrases`: a part of a result, which it describes without judging.
 - `tensor_facts` and `columns`: one tensor's figures, as a list and as a table's row.
-- `words`: the whole result, which it judges. This is the verdict.
+- `verdict`, `status` and `next_step`: the whole result, which they judge.
 """

@@ -36,9 +36,18 @@ def json_lines(checked: Checked) -> str:
     )
 
 
+def _new_findings(checked: Checked) -> list[tuple[Inspection, Finding]]:
+    return [(each, finding) for each in checked.inspections for finding in each.findings if not finding.known]
+
+
+def _level(inspection: Inspection, finding: Finding) -> str:
+    """The finding's severity or, if it fails the check, "error"."""
+    return "error" if finding.fails(inspection.strict) else finding.severity
+
+
 def sarif(checked: Checked) -> str:
     """SARIF 2.1.0. Findings that are in the baseline are left out, since GitHub would open even suppressed ones."""
-    new = [(each, finding) for each in checked.inspections for finding in each.findings if not finding.known]
+    new = _new_findings(checked)
     rules = sorted({finding.rule for _, finding in new})
     failures = [
         {"level": "error", "message": _sarif_text(cause), "locations": [_sarif_location(model)]}
@@ -78,7 +87,7 @@ def _sarif_result(inspection: Inspection, finding: Finding) -> dict[str, Any]:
     identity = json.dumps([_relative(inspection.model), finding.rule, sorted(finding.tensors)])
     return {
         "ruleId": finding.rule,
-        "level": "error" if finding.fails(inspection.strict) else finding.severity,
+        "level": _level(inspection, finding),
         "message": _sarif_text(f"{brief_place(finding)}: {finding.message}. Help: {finding.help}"),
         "locations": [_sarif_location(inspection.model) | {"logicalLocations": tensors}],
         "partialFingerprints": {"primaryLocationLineHash": hashlib.sha256(identity.encode()).hexdigest()},
@@ -153,12 +162,9 @@ def github(checked: Checked) -> str:
     by_level: dict[str, list[tuple[str, ...]]] = {"error": [], "warning": [], "notice": []}
     for model, cause in checked.unfinished:
         by_level["error"].append((model, "could not be checked", cause))
-    for result in checked.inspections:
-        for finding in result.findings:
-            level = "error" if finding.fails(result.strict) else finding.severity.replace("note", "notice")
-            if not finding.known:
-                body = (brief_place(finding), finding.message, f"help: {finding.help}")
-                by_level[level].append((result.model, finding.rule, *body))
+    for result, finding in _new_findings(checked):
+        body = (brief_place(finding), finding.message, f"help: {finding.help}")
+        by_level[_level(result, finding).replace("note", "notice")].append((result.model, finding.rule, *body))
     by_level["warning"] += [(each.path, "left out", each.reason) for each in checked.left_out]
     lines = [_annotation(level, *each) for level, found in by_level.items() for each in _within_the_limit(found)]
     return "".join(lines) + total_text(checked, Style())

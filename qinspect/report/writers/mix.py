@@ -5,20 +5,13 @@ from __future__ import annotations
 from qinspect.model import judge
 from qinspect.model.mix import Mix, TypeShare
 from qinspect.model.repair import Cost, Score
+from qinspect.report.writers.repair import left_text
 from qinspect.report.writers.style import Style
-from qinspect.wording import counted, file_size, listed, number, percent
+from qinspect.wording import counted, file_size, number, percent
 
 
 def mix_text(mix: Mix, style: Style) -> str:
-    left = "".join(
-        style.line(
-            listed(each.finding.tensors, 2),
-            each.finding.severity,
-            label=f"left {each.finding.severity} {each.finding.rule}:",
-        )
-        + style.line(f"{each.finding.message}; {each.why}", indent=2)
-        for each in mix.left
-    )
+    left = "".join(left_text(each, style) for each in mix.left)
     notes = "".join(style.line(note, "dim") for note in mix.notes)
     last = style.line(_outcome(mix), "good" if mix.passed else "error")
     return "\n".join(filter(None, [_types(mix, style), left, _scores(mix, style), notes, last]))

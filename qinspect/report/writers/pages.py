@@ -44,6 +44,7 @@ _TEXT_WIDTH = _WIDTH - 2 * _MARGIN
 _MOST_ROWS = 50
 _MOST_FINDINGS = 30
 _MOST_LINES = 12
+_NO_BREAK = "\N{NO-BREAK SPACE}"
 _TONES = {
     "failed": SEVERITY_COLOURS["error"],
     "suspect": SEVERITY_COLOURS["warning"],
@@ -194,11 +195,11 @@ def _tensor(inspection: Inspection, tensor: TensorResult, shares: dict[str, floa
 def _card(heading: str, colour: str, figures: Iterable[tuple[str, str]], gap: str | None, plots: list[Chart]) -> _Block:
     across = 2 if len(plots) in (2, 4) else 3
     rows = [plots[start : start + across] for start in range(0, len(plots), across)]
-    facts = ";   ".join(f"{label} {text}".replace(" ", "~") for label, text in figures)
-    facts = facts.replace(";~", "; ")  # "~" is a space at which no line breaks, and a list may break between items
+    facts = ";   ".join(drawable(f"{label} {text}").replace(" ", _NO_BREAK) for label, text in figures)
+    facts = facts.replace(f";{_NO_BREAK}", "; ")  # a list may break between its items
     return _stack(
         _text(heading, 8.5, colour, mono=True, weight="bold", above=0.16),
-        _lines([line.replace("~", " ") for line in _wrapped(facts, 7.5, _TEXT_WIDTH)], 7.5, MUTED),
+        _lines([line.replace(_NO_BREAK, " ") for line in _wrapped(facts, 7.5, _TEXT_WIDTH)], 7.5, MUTED),
         _text(gap or "", 7.5, MUTED),
         *(_plots([plot._replace(height=1.8) for plot in row], _TEXT_WIDTH / across) for row in rows),
     )
@@ -206,7 +207,7 @@ def _card(heading: str, colour: str, figures: Iterable[tuple[str, str]], gap: st
 
 def _plots(plots: Sequence[Chart], width: float) -> _Block:
     """A block of plots side by side, each over its guide."""
-    captions = [_wrapped(plot.guide, 6.5, width - 0.15) for plot in plots]
+    captions = [_wrapped(drawable(plot.guide), 6.5, width - 0.15) for plot in plots]
     top = 0.06 + plots[0].height
 
     def draw(figure: Figure, y: float) -> None:
@@ -235,11 +236,11 @@ def _characters(size: float, width: float, em: float) -> int:
 
 def _wrapped(text: str, size: float, width: float, em: float = 0.56) -> list[str]:
     """The text as lines that fit this width. `em` is the mean width of a character, with a little to spare."""
-    return wrap(drawable(text), _characters(size, width, em), max_lines=_MOST_LINES, break_on_hyphens=False)
+    return wrap(text, _characters(size, width, em), max_lines=_MOST_LINES, break_on_hyphens=False)
 
 
 def _text(text: str, size: float = 8.5, colour: str = INK, *, mono: bool = False, **style: Any) -> _Block:
-    lines = _wrapped(text, size, _TEXT_WIDTH, 0.602 if mono else 0.64 if "weight" in style else 0.56)
+    lines = _wrapped(drawable(text), size, _TEXT_WIDTH, 0.602 if mono else 0.64 if "weight" in style else 0.56)
     return _lines(lines, size, colour, family="monospace" if mono else "sans-serif", **style)
 
 

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from qinspect.model import judge
 from qinspect.model.measurements import OutputResult
-from qinspect.model.repair import LEAST_JUDGED_MS, Action, Change, Cost, Repair
+from qinspect.model.repair import LEAST_JUDGED_MS, Action, Change, Cost, RemainingFinding, Repair
 from qinspect.report.writers.style import Style
 from qinspect.wording import cosine, counted, decibels, file_size, listed, number, percent
 
@@ -17,14 +17,7 @@ _MOST_CHANGES = 7
 
 def repair_text(repair: Repair, style: Style) -> str:
     blocks = ["".join(_change_text(change, style) for change in grouped_changes(repair.changes))]
-    for left in repair.left:
-        finding = left.finding
-        heading = style.line(
-            listed(finding.tensors, 2), finding.severity, label=f"left {finding.severity} {finding.rule}:"
-        )
-        blocks.append(
-            heading + style.line(finding.message, indent=2) + style.line(left.why, "bold", label="why:", indent=2)
-        )
+    blocks += [left_text(left, style) for left in repair.left]
     if repair.after is not None:
         samples = counted(repair.held_out_samples, "sample")
         blocks.append(
@@ -33,6 +26,13 @@ def repair_text(repair: Repair, style: Style) -> str:
     blocks.append("".join(style.line(note, "dim") for note in repair.notes))
     blocks.append("".join(style.line(each, "warning", label="interface:") for each in repair.interface_changes))
     return "\n".join(filter(None, [*blocks, style.line(outcome(repair), "good" if repair.passed else "error")]))
+
+
+def left_text(left: RemainingFinding, style: Style) -> str:
+    """A finding that the repair left, and why."""
+    finding = left.finding
+    heading = style.line(listed(finding.tensors, 2), finding.severity, label=f"left {finding.severity} {finding.rule}:")
+    return heading + style.line(finding.message, indent=2) + style.line(left.why, "bold", label="why:", indent=2)
 
 
 def outcome(repair: Repair) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from math import inf
 from typing import NamedTuple
 
-from qinspect.analysis.study.constants.pairing import PairedWeight
+from qinspect.analysis.study.constants.weight import PairedWeight
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.judge import SQNR_DB
 from qinspect.model.walks import MOVES_AND_CASTS, PRODUCTS, walk_back

@@ -11,6 +11,7 @@ import numpy as np
 
 from qinspect.analysis.measure.device.dump_settling import is_clearly_nearer, nearest_dumped
 from qinspect.analysis.measure.device.dump_source import AGREES, Source, distance, spaced
+from qinspect.analysis.measure.device.reordering import other_layouts
 from qinspect.analysis.study.study import Study
 from qinspect.engines.base import ONE_THREAD, CutSession
 from qinspect.errors import FileError
@@ -161,6 +162,7 @@ class InputCheck:
 
 
 def _apart(source: Source, dumped: Array, expected: Values) -> float:
+    """The `distance` of the dumped values from the expected ones of the source's tensor."""
     if np.array_equal(dumped, expected[source.tensor.key]):
         return 0.0
     return distance(spaced(dumped), spaced(expected[source.tensor.key]), source.tensor)
@@ -201,18 +203,11 @@ def _is_another_sample(graph: Graph, tensor: Tensor, dumped: Array, expected: Ar
     y = y.reshape(len(y), -1)
     if x.shape[1] < _FEWEST_POSITIONS or not (np.isfinite(x).all() and np.isfinite(y).all()):
         return False
-    if any(distance(spaced(each), spaced(expected), tensor) <= AGREES for each in _rearranged(dumped)):
+    if any(distance(spaced(each), spaced(expected), tensor) <= AGREES for _, each in other_layouts(dumped)):
         return False
     has_like_spread = 1 / 3 < x.std(axis=1).mean() / y.std(axis=1).mean() < 3
     has_like_means = len(x) < _FEW_VALUES or np.corrcoef(x.mean(axis=1), y.mean(axis=1))[0, 1] > _LIKE_MEANS
     return bool(has_like_spread and has_like_means and _unrelatedness(x, y) > _UNRELATED)
-
-
-def _rearranged(values: Array) -> Iterator[Array]:
-    """The values as they were, if they were written in another layout."""
-    if values.ndim > 2:
-        for source, destination in ((1, -1), (-1, 1)):
-            yield np.moveaxis(values.reshape(np.moveaxis(values, source, destination).shape), destination, source)
 
 
 def _unrelatedness(x: Array, y: Array) -> float:

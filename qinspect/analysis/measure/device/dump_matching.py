@@ -70,7 +70,7 @@ class Matching:
 
 
 class Matcher:
-    """Works out the dumps from their first batch."""
+    """Finds which tensor each dump holds, and how to read it, from the first batch."""
 
     def __init__(self, study: Study, dumps: Dumps, matches: Mapping[str, Match], first: Batch) -> None:
         self._study = study

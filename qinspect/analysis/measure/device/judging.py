@@ -58,12 +58,13 @@ class _Case:
         allowed_rms = self.stretch.own_steps + _NOISE_MARGIN * math.sqrt(self.noise_square)
         return found.largest <= self.allowed_steps and found.mean_square <= allowed_rms**2
 
-    def is_open(self, found: Difference) -> bool:
+    def may_learn_from(self, found: Difference) -> bool:
         """Whether this batch may change the verdict, or show a cause that earlier ones were too faint for."""
         is_unexplained = self.cause is None and not self.is_inherited
         return not self.is_wrong or (is_unexplained and found.largest > 2 * self.looked_at_steps)
 
     def unusualness(self, found: Difference) -> float:
+        """The mean squared difference, over what rounding would give in this stretch."""
         return found.mean_square / (_ONE_ROUNDING * self.stretch.own_steps**2 + self.noise_square)
 
 
@@ -92,7 +93,7 @@ class LayerJudge:
             if end.key in expected and expected[end.key].size == values[end.key].size:
                 found[case] = difference(end, values[end.key], expected[end.key])
                 case.meter.add(found[case], first_sample)
-        undecided = {case: each for case, each in found.items() if case.is_open(each)}
+        undecided = {case: each for case, each in found.items() if case.may_learn_from(each)}
         if any(case.stretch.roundings and case.noise_leaning is None and found[case].largest for case in undecided):
             self._measure_noise(values, expected)
         for _ in range(_NOISE_RUNS):
@@ -174,6 +175,7 @@ class LayerJudge:
 
 
 def _over_the_usual(scores: dict[_Case, float]) -> dict[_Case, float]:
+    """Each stretch's score, divided by that of a usual stretch of this device."""
     usual = sorted(scores.values())[int(_USUAL_QUANTILE * (len(scores) - 1))] if scores else 0
     return {case: score / max(usual, sys.float_info.epsilon) for case, score in scores.items()}
 

@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from qinspect.analysis.measure.device.reordering import other_layouts
 from qinspect.analysis.measure.device.steps import stored_as
-from qinspect.analysis.measure.device.suspicions import AS_THE_FILE_SAYS, Suspicion, finished, other_layouts, overflowed
+from qinspect.analysis.measure.device.suspicions import AS_THE_FILE_SAYS, Suspicion, finished, overflowed
 from qinspect.analysis.measure.levels import Levels
 from qinspect.backends.arithmetic import Unsupported
 from qinspect.backends.arithmetic.sums import PackedFilters, Sums, patches
@@ -182,19 +183,13 @@ class SuspectProduct:
                 yield "float16", description, self._unit * spilled + bias
             for bits in range(min(peak.bit_length(), _MOST_BITS), _FEWEST_BITS - 1, -1):
                 half = 1 << (bits - 1)
+                description = f"has an accumulator of {bits} bits, and sums of up to {peak:,}"
                 if bits % 4 == 0 or bits > peak.bit_length() - 4:
-                    description = f"has an accumulator of {bits} bits, and sums of up to {peak:,}"
-                    yield (
-                        "wrapped-accumulator",
-                        f"{description} wrap",
-                        self._unit * (((sums + half) & (2 * half - 1)) - half) + bias,
-                    )
+                    wrapped = ((sums + half) & (2 * half - 1)) - half
+                    yield "wrapped-accumulator", f"{description} wrap", self._unit * wrapped + bias
                 if bits % 8 == 0:
-                    yield (
-                        "wrapped-accumulator",
-                        f"{description} saturate",
-                        self._unit * sums.clip(-half, half - 1) + bias,
-                    )
+                    saturated = sums.clip(-half, half - 1)
+                    yield "wrapped-accumulator", f"{description} saturate", self._unit * saturated + bias
         for spilled in overflowed(self._result(self._sums)):
             yield "float16", "computes it in float16, which its results overflow", spilled
 

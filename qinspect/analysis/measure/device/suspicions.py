@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
+from qinspect.analysis.measure.device.reordering import other_layouts
 from qinspect.analysis.measure.device.steps import stored_as
 from qinspect.analysis.measure.readout import Readout
 from qinspect.backends.arithmetic import Unsupported, compile_layer
@@ -84,19 +85,11 @@ def of_any_layer(graph: Graph, layer: Layer, values: Values) -> Iterator[Suspici
         yield from _of_rounding(layer, *found, values)
 
 
-def other_layouts(array: Array) -> Iterator[tuple[str, Array]]:
-    """The array as it seems if its memory is in another order. Each comes with a phrase for that order."""
-    moves = [("two axes swapped", -1, -2)] if array.ndim > 1 else []
-    if array.ndim > 3:
-        moves += [("the channels last in place of first", 1, -1), ("the channels first in place of last", -1, 1)]
-    for order, source, destination in moves:
-        moved = np.moveaxis(array, source, destination)
-        yield order, np.ascontiguousarray(moved).reshape(array.shape)
-        yield order, np.ascontiguousarray(np.moveaxis(array.reshape(moved.shape), destination, source))
-
-
 def overflowed(reals: Array) -> Iterator[Array]:
-    """The values in float16, and with only those beyond it made infinite or its largest. None if all fit."""
+    """Three results of overflowing float16, or none if all the values fit.
+
+    They are the values rounded to float16, the values with those beyond it made infinite, and the values clipped to it.
+    """
     beyond = np.abs(reals) > FLOAT16_MAX
     if beyond.any():
         yield reals.astype(np.float16).astype(np.float32)
@@ -175,18 +168,12 @@ def _of_rounding(layer: Layer, result: Tensor, fused: Layer, values: Values) -> 
                 codes = compile_layer(fused, name)(values).stored.reshape(like.shape)
                 yield Suspicion("rounding", f"rounds as {name} does", result, np.ascontiguousarray(codes, like.dtype))
     if (offset := _offset(result)) is not None:
-        description = "leaves out the zero point of its result"
-        yield Suspicion(
-            "dropped-zero-point", description, result, stored_as(result, reals_in(values, result) - offset, like)
-        )
+        results = [reals_in(values, result)]
         if exact is not None:
-            for reals in (exact, exact.clip(*fused.clamp)) if fused.clamp else (exact,):
-                yield Suspicion(
-                    "dropped-zero-point",
-                    description,
-                    result,
-                    stored_as(result, reals.reshape(like.shape) - offset, like),
-                )
+            results += [exact, exact.clip(*fused.clamp)] if fused.clamp else [exact]
+        for reals in results:
+            stored = stored_as(result, reals.reshape(like.shape) - offset, like)
+            yield Suspicion("dropped-zero-point", "leaves out the zero point of its result", result, stored)
     grid = result.grid
     if exact is None or grid is None or not grid.dtype.is_integer or not grid.is_per_tensor:
         return

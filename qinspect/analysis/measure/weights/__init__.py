@@ -15,7 +15,7 @@ from msgspec import structs
 from qinspect.analysis.measure.weights.measure import measure_weight
 from qinspect.analysis.pools.groups import in_groups
 from qinspect.analysis.pools.scheduler import run_tasks
-from qinspect.analysis.study.constants.pairing import PairedWeight
+from qinspect.analysis.study.constants.weight import PairedWeight
 from qinspect.analysis.study.study import Study
 from qinspect.model.measurements import Measurement
 from qinspect_kernels.cores import CORES

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from qinspect.analysis.study.constants.pairing import PairedWeight
 from qinspect.analysis.study.constants.rows import GridRows, Matrix
 from qinspect.analysis.study.constants.samples import LEAST_COSINE, Sample, gains, has_the_rows_of
+from qinspect.analysis.study.constants.weight import PairedWeight
 from qinspect.model.packed import RowReader
 from qinspect.model.twins import Change
 from qinspect_kernels.number_types import Array

@@ -5,8 +5,8 @@ from math import inf, log2, log10
 import numpy as np
 
 from qinspect.analysis.measure.weights.changes import change_of
-from qinspect.analysis.study.constants.pairing import PairedWeight
 from qinspect.analysis.study.constants.rows import GridRows, Matrix, PackedWeightRows
+from qinspect.analysis.study.constants.weight import PairedWeight
 from qinspect.model.packed import RowReader
 from qinspect.model.twins import Mismatch, TwinFit
 from qinspect_kernels.number_types import Array

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qinspect.analysis.study.constants.pairing import PairedWeight
 from qinspect.analysis.study.constants.samples import open_twin
+from qinspect.analysis.study.constants.weight import PairedWeight
 from qinspect.analysis.study.study import Study
 from qinspect.model.measurements import Ranking
 from qinspect.model.packed import row_slices

@@ -11,9 +11,9 @@ from qinspect.analysis.measure.weights.fit import FitMeter
 from qinspect.analysis.measure.weights.histograms import coarser, full_limits, sampled_limits
 from qinspect.analysis.measure.weights.sketch import weight_sketch
 from qinspect.analysis.measure.weights.storage import storage_of
-from qinspect.analysis.study.constants.pairing import PairedWeight
 from qinspect.analysis.study.constants.rows import GridRows, Matrix, Rows
 from qinspect.analysis.study.constants.samples import open_twin
+from qinspect.analysis.study.constants.weight import PairedWeight
 from qinspect.model.measurements import Channels, Measurement, Source, noise
 from qinspect.model.packed import RowReader
 from qinspect.model.twins import TwinFit

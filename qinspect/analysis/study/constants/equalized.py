@@ -14,8 +14,8 @@ from functools import partial
 import numpy as np
 
 from qinspect.analysis.study.constants.neighbours import Neighbours
-from qinspect.analysis.study.constants.pairing import PairedWeight
 from qinspect.analysis.study.constants.rescaling import FOLDED
+from qinspect.analysis.study.constants.weight import PairedWeight
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.packed import RowReader
 from qinspect.model.ties import tied_groups

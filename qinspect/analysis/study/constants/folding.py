@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 from msgspec import structs
 
-from qinspect.analysis.study.constants.pairing import PairedWeight, plain_weight, with_matched
+from qinspect.analysis.study.constants.pairing import plain_weight, with_matched
+from qinspect.analysis.study.constants.weight import PairedWeight
 from qinspect.analysis.study.matching import folded_normalization, output_axis
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect_kernels.number_types import Array

@@ -13,10 +13,11 @@ from qinspect.analysis.study.constants.conversion import Conversion
 from qinspect.analysis.study.constants.equalized import equalized_weights
 from qinspect.analysis.study.constants.folding import folded_weights
 from qinspect.analysis.study.constants.neighbours import Neighbours
-from qinspect.analysis.study.constants.pairing import PairedWeight, paired_weights
+from qinspect.analysis.study.constants.pairing import paired_weights
 from qinspect.analysis.study.constants.rescaling import with_factors
 from qinspect.analysis.study.constants.rows import GridRows
 from qinspect.analysis.study.constants.samples import LEAST_COSINE, Sample, gains, open_twin, sample_of
+from qinspect.analysis.study.constants.weight import PairedWeight
 from qinspect.model.constants import is_vector
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.packed import kind_of

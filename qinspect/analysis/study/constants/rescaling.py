@@ -12,9 +12,9 @@ from math import prod
 import numpy as np
 
 from qinspect.analysis.study.constants.neighbours import Neighbours
-from qinspect.analysis.study.constants.pairing import PairedWeight
 from qinspect.analysis.study.constants.rows import Matrix
-from qinspect.analysis.study.constants.samples import MOST_UNEXPLAINED, Sample, gains, open_twin
+from qinspect.analysis.study.constants.samples import MOST_UNEXPLAINED, Sample, gains, open_twin, sample_of
+from qinspect.analysis.study.constants.weight import PairedWeight
 from qinspect.model.constants import is_vector, sort_of
 from qinspect.model.graph import Tensor
 from qinspect_kernels.number_types import Array
@@ -95,10 +95,7 @@ class _Search:
         if by_row is not None and by_row.size == rows.count:
             self._set(tensor, row_factors=1 / by_row)
         if by_column is not None:  # it may belong to the next layer, so it must explain the table
-            self._take_from_columns(tensor, rows, self._sample(tensor, rows), [1 / by_column], [])
-
-    def _sample(self, tensor: Tensor, rows: Matrix) -> Sample:
-        return Sample(open_twin(self.weights[tensor], rows)(rows.sample), rows.directions(rows.sample))
+            self._take_from_columns(tensor, rows, sample_of(self.weights[tensor], rows), [1 / by_column], [])
 
     def _offer_vector(self, tensor: Tensor) -> None:
         """Offer the factors of a normalization's weight. A bias only follows the factors of other constants."""
@@ -114,7 +111,7 @@ class _Search:
 
     def _visit(self, tensor: Tensor) -> None:
         rows = self._open(tensor)
-        sample = self._sample(tensor, rows)
+        sample = sample_of(self.weights[tensor], rows)
         offers = self._near(tensor, (o for maker, made in self._offers.items() if maker is not tensor for o in made))
         folded = list(self._neighbours.folded(tensor))
         if self.weights[tensor].column_factors is None:

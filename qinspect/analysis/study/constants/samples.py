@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from qinspect.analysis.study.constants.pairing import PairedWeight
 from qinspect.analysis.study.constants.rows import Matrix
+from qinspect.analysis.study.constants.weight import PairedWeight
 from qinspect.model.packed import RowReader
 from qinspect_kernels.number_types import Array
 
@@ -75,6 +75,7 @@ class Sample:
 
     @property
     def left_as_it_is(self) -> float:
+        """The share of the weight that is not the twin, at any gain for a row."""
         return float(self.left_after(np.ones((1, self.floats.shape[1]), np.float32))[0])
 
     @cached_property
@@ -112,8 +113,8 @@ def has_the_rows_of(floats: Array, reals: Array) -> bool:
     return floats.shape[1] >= 16 and bool((np.nan_to_num(cosines).max(axis=1) > _SAME_ROW).mean() > 0.9)
 
 
-def sample_of(weight: PairedWeight) -> Sample:
-    """A few rows of the twin, and the directions of the weight's same rows."""
+def sample_of(weight: PairedWeight, rows: Matrix | None = None) -> Sample:
+    """A few rows of the twin, and the directions of the weight's same rows. `rows` is the weight, if it is open."""
     assert weight.open is not None
-    rows = weight.open()
+    rows = rows or weight.open()
     return Sample(np.array(open_twin(weight, rows)(rows.sample)), rows.directions(rows.sample))
