@@ -13,10 +13,10 @@ from qinspect.gate.config import CheckSettings
 from qinspect.gate.regressions import against_baseline
 from qinspect.model.findings import SEVERITIES, Finding
 from qinspect.model.inspection import Inspection
-from qinspect.report.content.rulebook import REGRESSION, THRESHOLD
+from qinspect.report.content.rulebook import REGRESSION, THRESHOLDS
 from qinspect.wording import counted
 
-_ASKED_FOR = (THRESHOLD, REGRESSION)
+_ASKED_FOR = (*THRESHOLDS, REGRESSION)
 """The rules of thresholds and baselines. They apply whatever `select` says, since the user asked for them too."""
 
 

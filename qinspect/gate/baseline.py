@@ -20,7 +20,7 @@ from qinspect.model.inspection import Inspection, TensorResult
 from qinspect.model.measurements import OutputResult
 from qinspect.model.request import sample_name
 from qinspect.model.synthetic import without_synthetic_figures
-from qinspect.report.content.rulebook import THRESHOLD, rule_docs
+from qinspect.report.content.rulebook import THRESHOLDS, rule_docs
 from qinspect.report.document import plain
 
 VERSION = 1
@@ -86,7 +86,7 @@ def write_baseline(path: Path, inspections: Iterable[Inspection]) -> None:
     models = read_baseline(path) if path.exists() else {}
     for inspection in inspections:
         # A threshold that could not be measured names no tensor, and can never be accepted.
-        findings = [finding for finding in inspection.findings if finding.tensors or finding.rule != THRESHOLD]
+        findings = [finding for finding in inspection.findings if finding.tensors or finding.rule not in THRESHOLDS]
         models[model_key(path, inspection.model)] = Accepted(
             flagged_tensors(findings),
             _figures(without_synthetic_figures(inspection).tensors),

@@ -19,7 +19,7 @@ from qinspect.rules.subject import Evidence, Subject
 
 _SEEN_IN_THE_WEIGHTS = ("non-finite-constant", "weight-mismatch", "dead-weight")
 """These show the damage itself, where a jump in accumulated error only points at it."""
-_AT_THE_OUTPUTS = ("output-mismatch", "low-sqnr")
+_AT_THE_OUTPUTS = ("output-mismatch", "low-sqnr", "low-agreement")
 _ON_THE_DEVICE = ("device-mismatch", "device-rounding")
 """Whoever names a device has asked about it first."""
 

@@ -187,3 +187,18 @@ def test_an_output_that_is_off_is_reported_after_its_cause(figures, severity):
         ("non-finite-activation", "error", "x"),
         *expected,
     ]
+
+
+@pytest.mark.parametrize(
+    ("thresholds", "rules"),
+    [
+        (Thresholds(max_kl=0.06, min_agreement=0.9), []),
+        (Thresholds(max_kl=0.04), ["low-agreement"]),
+        (Thresholds(min_agreement=0.97), ["low-agreement"]),
+        (Thresholds(max_kl=0.04, min_cosine=0.999), ["low-agreement", "low-sqnr"]),
+    ],
+)
+def test_limits_on_class_scores_have_their_own_rule(thresholds, rules):
+    figures = {"sqnr_db": 20, "cosine": 0.99, "max_error": 1, "kl": 0.05, "top1_agreement": 0.95}
+    outputs = (OutputResult(name="y", kind="classes", **figures),)
+    assert summary(dense(), {}, thresholds, outputs=outputs) == [(rule, "error", "y") for rule in rules]

@@ -10,7 +10,7 @@ from qinspect.model import judge
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
 from qinspect.report.content.device import device_rows
-from qinspect.report.content.rulebook import DEVICE_MISMATCH, MISMATCH, NOT_COMPARED, THRESHOLD
+from qinspect.report.content.rulebook import DEVICE_MISMATCH, MISMATCH, NOT_COMPARED, THRESHOLDS
 from qinspect.report.content.speed import slowdown
 
 _SUFFIXES = {"onnx": ".onnx", "openvino": ".xml", "tflite": ".tflite", "layers": ".toml", "gguf": ".gguf"}
@@ -52,7 +52,7 @@ def _most_useful_step(inspection: Inspection) -> NextStep | None:
     if on_device:
         words = [on_device.tensors[0], "-o", "layer"]
         return NextStep("To cut out the layer", _command("extract", inspection, words, _NOT_FOR_EXTRACT))
-    causes = [each for each in faults if each.rule not in (MISMATCH, THRESHOLD)]
+    causes = [each for each in faults if each.rule not in (MISMATCH, *THRESHOLDS)]
     errors = [each for each in causes if each.severity == "error"]
     can_run = inspection.format in (*_SUFFIXES, *_ADVISED)
     if (causes and not can_run) or (errors and inspection.is_checkpoint):

@@ -2,7 +2,7 @@
 
 from qinspect.rules import RuleDoc, catalogue
 
-THRESHOLD = "low-sqnr"
+THRESHOLDS = frozenset({"low-sqnr", "low-agreement"})
 DEVICE_MISMATCH = "device-mismatch"
 MISMATCH = "output-mismatch"
 NOT_COMPARED = "output-not-compared"

@@ -10,7 +10,7 @@ from qinspect.model.measurements import OutputResult
 from qinspect.model.synthetic import without_synthetic_figures
 from qinspect.report.content.device import device_verdict
 from qinspect.report.content.phrases import new_by_severity
-from qinspect.report.content.rulebook import DEVICE_MISMATCH, REFUSALS, REGRESSION, THRESHOLD
+from qinspect.report.content.rulebook import DEVICE_MISMATCH, REFUSALS, REGRESSION, THRESHOLDS
 from qinspect.report.content.speed import slowdown
 from qinspect.wording import counted, decibels, listed, number, percent
 
@@ -35,8 +35,8 @@ def _opening(inspection: Inspection) -> str:
         return f"This model is wrong on the device: {counted(errors, 'error')} found."
     if failing and failing <= REFUSALS:
         return f"This model will not run on {inspection.target}: {counted(errors, 'error')} found."
-    if failing and failing <= {THRESHOLD, REGRESSION}:
-        limit = "a limit that you set" if THRESHOLD in failing else "its baseline's figures"
+    if failing and failing <= {*THRESHOLDS, REGRESSION}:
+        limit = "a limit that you set" if THRESHOLDS & failing else "its baseline's figures"
         return f"This model misses {limit}: {counted(errors, 'error')} found."
     if errors:
         return f"This model is broken: {counted(errors, 'error')} found."

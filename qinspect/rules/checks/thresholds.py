@@ -1,9 +1,10 @@
-"""The rule for the limits that the user sets."""
+"""The rules for the limits that the user sets."""
 
 from collections.abc import Iterator
 from math import inf, isnan
 
 from qinspect.model import judge
+from qinspect.model.request import Thresholds
 from qinspect.rules.checks.twins import weights_set_aside
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Evidence
@@ -11,15 +12,15 @@ from qinspect.wording import percent
 
 _FIND_THE_CAUSE = "see which quantizers matter with --rank, and mend them with `qinspect fix`"
 _ON_NOISE = ("the inputs are synthetic", "real --inputs")
+_NO_RANGE = ("non-finite-range", "degenerate-range")
 
 
-@rule("low-sqnr", needs_inputs=True, unless=("non-finite-range", "degenerate-range"))
+@rule("low-sqnr", needs_inputs=True, unless=_NO_RANGE)
 def low_sqnr(evidence: Evidence) -> Iterator[Hit]:
     """A measurement breaks a limit that you set, or could not be made.
 
     `--min-sqnr` is the least local SQNR of any weight or activation, and `--max-clipped` the largest share of its
-    values that may clip. `--min-cosine` is the least similarity of each output to the float reference's. `--max-kl`
-    and `--min-agreement` apply to each output that holds class scores; a near tie that flips counts as agreeing. A
+    values that may clip. `--min-cosine` is the least similarity of each output to the float reference's. A
     limit that could not be measured fails, so that a missing option or a failed run never passes.
 
     Example: with `--min-sqnr 20`, a tensor at 14 dB fails the check.
@@ -31,11 +32,27 @@ def low_sqnr(evidence: Evidence) -> Iterator[Hit]:
     limits = evidence.thresholds
     if limits.min_sqnr is not None or limits.max_clipped is not None:
         yield from _tensor_limits(evidence, limits.min_sqnr, limits.max_clipped)
-    yield from _output_limits(evidence)
+    yield from _output_limits(evidence, Thresholds(min_cosine=limits.min_cosine))
 
 
-def _output_limits(evidence: Evidence) -> Iterator[Hit]:
+@rule("low-agreement", needs_inputs=True, unless=_NO_RANGE)
+def low_agreement(evidence: Evidence) -> Iterator[Hit]:
+    """Class scores differ from the float reference's by more than a limit that you set, or could not be compared.
+
+    `--max-kl` and `--min-agreement` apply to each output that holds class scores. A near tie that flips counts as
+    agreeing. A limit that could not be measured fails.
+
+    Example: with `--min-agreement 0.97`, a model that changes one answer in twenty fails the check.
+
+    Remedy: repair the model with `qinspect fix` and the same limit, or give the inputs and the reference that it needs.
+
+    Source: your own thresholds, from flags or the settings file.
+    """
     limits = evidence.thresholds
+    yield from _output_limits(evidence, Thresholds(max_kl=limits.max_kl, min_agreement=limits.min_agreement))
+
+
+def _output_limits(evidence: Evidence, limits: Thresholds) -> Iterator[Hit]:
     measurements = evidence.measurements
     for miss in judge.misses(measurements.outputs, limits):
         if miss.value is not None:
@@ -52,7 +69,7 @@ def _output_limits(evidence: Evidence) -> Iterator[Hit]:
             )
         else:
             yield _unmeasured(miss.figure, "no output was compared with a float model's", "--inputs and --reference")
-    if measurements.outputs and (limits.min_cosine, limits.max_kl, limits.min_agreement) != (None, None, None):
+    if measurements.outputs and limits != Thresholds():
         for name, reason in measurements.uncompared.items():
             message = f"the limits on outputs could not be checked for {name}, as {reason}"
             yield Hit("error", "", message, "give the float model that was quantized, with the same outputs")
