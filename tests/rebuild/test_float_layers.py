@@ -102,3 +102,16 @@ def test_gains_into_a_grouped_convolution_are_no_mismatch_but_damage_is(tmp_path
     scale.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(scale) * np.float32([1, 3] * 8), scale.name))
     onnx.save(damaged, model)
     assert "weight-mismatch" in {finding.rule for finding in qinspect.inspect(model, reference).findings}
+
+
+def test_a_rebuild_that_only_just_meets_the_goal_leaves_more_in_float(tmp_path):
+    model, reference, seen, _ = case(tmp_path, separable)
+
+    def rebuilt(min_cosine):
+        repair = fix(model, reference, seen, goal=qinspect.Thresholds(min_cosine=min_cosine), rebuild=True)
+        return repair, 1 - repair.after.outputs[0].cosine
+
+    plain, loss = rebuilt(0.9)
+    careful, smaller_loss = rebuilt(1 - 1.15 * loss)
+    assert [any(change.action == "float" for change in each.changes) for each in (plain, careful)] == [False, True]
+    assert smaller_loss < loss / 1.3

@@ -58,6 +58,8 @@ def make_offers(
         offers.plans.append(rebuilt)
         offers.is_limited = bool(offers.notes)
         _add_evidence(rebuilt, mended, trials, held_out, costs, options)
+    if (offers.plans or offers.notes) and trials.score_if_it_runs(mended.built) is None:
+        return offers  # there is nothing to adjust in a model that its runtime refuses
     plans = [mended]
     if not any(_spares_a_search(plan, mended, trials, costs, options) for plan in offers.plans):
         improved, unwritable = _search(mended, trials, held_out, seen, options)

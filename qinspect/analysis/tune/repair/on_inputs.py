@@ -92,6 +92,9 @@ def settle(contest: Contest, offers: Offers, options: RepairOptions) -> tuple[Pl
     costs = contest.costs
     misfit = contest.misfit
     options.progress("verifying", 0, None)
+    unfitted = [f"No range was fitted, since {misfit}. Mend the inputs or, {TRUST_INPUTS}."] if misfit else []
+    if not offers.plans and contest.held_out.score_if_it_runs(contest.valid.built) is None:
+        raise RunError(". ".join([str(contest.held_out.refusal), *offers.notes, *unfitted]))
     plan, repair = verify(contest.valid, offers.plans, contest.held_out, costs, options.thresholds)
     is_cleared = editor.reference is not None and repair.shortfall is None
     capped = [] if is_cleared else [name for name in editor.clips if _clips(contest.seen.get(name))]
@@ -102,7 +105,7 @@ def settle(contest: Contest, offers: Offers, options: RepairOptions) -> tuple[Pl
         notes.append(f"Check your preprocessing: the new ranges rest on these inputs, and {UNCHECKED_INPUTS}.")
     excess = costs.excess(plan.built)
     if repair.shortfall and misfit:
-        notes.append(f"No range was fitted, since {misfit}. Mend the inputs or, {TRUST_INPUTS}.")
+        notes += unfitted
     elif repair.shortfall and plan.pinned and plan.steps:
         notes.append(f"The inputs' own ranges were kept. To let them move, {TRUST_INPUTS}.")
     if can_retune(study) and not misfit and repair.after and judge.worst_grade(repair.after.outputs) != "close":
@@ -202,9 +205,11 @@ def _observed(editor: Editor, batches: Sequence[Batch]) -> dict[str, Measurement
     try:
         return observe(editor, batches)
     except RunError:
-        if can_switch(editor.study):
+        if not can_switch(editor.study):
+            return {}  # an integer runtime refuses invalid parameters, which are mended next
+        if editor.reference is None:
             raise
-        return {}  # an integer runtime refuses invalid parameters, which are mended next
+        return observe(editor, batches, on_twins=True)  # a model that its runtime refuses may still be rebuilt
 
 
 def _clips(seen: Measurement | None) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
@@ -10,6 +11,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 import numpy as np
+from msgspec import structs
 
 from qinspect import formats
 from qinspect.analysis.measure.outputs.padding import Padding, find_padding
@@ -32,6 +34,7 @@ from qinspect.errors import FileError, RunError
 from qinspect.inputs import Batch, feed_for
 from qinspect.model import judge
 from qinspect.model.graph import Graph, Tensor, Values
+from qinspect.model.measurements import OutputResult
 from qinspect.model.quantizers import Dynamic
 from qinspect.model.recipe import Codes, Recipe
 from qinspect.model.repair import Action, Change
@@ -55,6 +58,8 @@ UNCHECKED_INPUTS = "the original has no fixed range to show that the inputs are 
 _NO_MORE_IN_FLOAT = "The rebuild could leave no more layers in float"
 _WORK_IN_FLOAT = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 """The shares of the multiply-adds that are tried in float. Their number is fixed, so time is linear in the layers."""
+_ERROR_ELSEWHERE = 1.5
+"""A rebuild is fitted to the search's samples, so it may have about this many times the error on others."""
 
 
 @dataclass(frozen=True)
@@ -107,11 +112,13 @@ def why_no_rebuild(study: Study, target: str) -> str | None:
 def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> tuple[Plan | None, list[str]]:
     """The rebuilt model with the fewest layers in float that meets the goal, or else the best within the limits.
 
-    The sentences say why there is none, or what stopped the search.
+    One that only just meets it is taken only if none within the limits has room to spare. The sentences say why there
+    is none, or what stopped the search.
     """
     study = base.editor.study
     most_bytes = most_rebuilt_bytes(study, options)
     best: Plan | None = None
+    narrowly: Plan | None = None
     try:
         source = _in_one_format(study, options.scratch)
         assert source.reference is not None
@@ -130,17 +137,19 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
         for number, plan in enumerate(_plans(base, source, draft, unranged)):
             obstacle = _obstacle(plan, costs, most_bytes, best)
             if obstacle := obstacle or _slowdown(plan, trials, costs, options):
-                return best, [f"{_NO_MORE_IN_FLOAT if best else 'It was not rebuilt'}: {obstacle}."]
+                return narrowly or best, [f"{_NO_MORE_IN_FLOAT if best else 'It was not rebuilt'}: {obstacle}."]
             score = trials.score(plan.built)
             if best is None or score.loss < trials.score(best.built).loss:
                 best = plan
             meets_goal = judge.describe_shortfall(score.outputs, options.thresholds) is None
             if meets_goal and not _falls_behind(plan, trials, costs):
-                return plan, []
+                if judge.describe_shortfall(_as_elsewhere(score.outputs), options.thresholds) is None:
+                    return plan, []
+                narrowly = narrowly or plan
             if number == 0 and judge.worst_grade(score.outputs) == "far":
                 _measure_noise(base, source, draft, trials, options)
             if options.is_out_of_time():
-                return best, []
+                return narrowly or best, []
             options.progress("leaving the noisiest layers in float", number, len(_WORK_IN_FLOAT))
     except (FileError, RunError) as error:
         if isinstance(error.__cause__, OSError):  # the disk refused, and not the format
@@ -148,7 +157,28 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
         return best, [f"It was not rebuilt: {error.cause if isinstance(error, FileError) else error}."]
     if best is None:
         return None, ["It was not rebuilt: the reference has no float32 dense or convolution layer to quantize."]
-    return best, [f"{_NO_MORE_IN_FLOAT} within {file_size(most_bytes)}, which --max-size can raise."]
+    return narrowly or best, [f"{_NO_MORE_IN_FLOAT} within {file_size(most_bytes)}, which --max-size can raise."]
+
+
+def _as_elsewhere(outputs: Sequence[OutputResult]) -> list[OutputResult]:
+    """The figures that samples outside the search may give."""
+    lost_db = 10 * math.log10(_ERROR_ELSEWHERE)
+
+    def lowered(cosine: float | None) -> float | None:
+        return None if cosine is None else 1 - _ERROR_ELSEWHERE * (1 - cosine)
+
+    return [
+        structs.replace(
+            output,
+            judged_sqnr_db=judge.judged_sqnr_db(output) - lost_db,
+            detail_sqnr_db=output.detail_sqnr_db and output.detail_sqnr_db - lost_db,
+            kl=output.kl and output.kl * _ERROR_ELSEWHERE,
+            cosine=lowered(output.cosine),
+            row_cosine=lowered(output.row_cosine),
+            pooled_cosine=lowered(output.pooled_cosine),
+        )
+        for output in outputs
+    ]
 
 
 def most_rebuilt_bytes(study: Study, options: RepairOptions) -> float:

@@ -114,14 +114,14 @@ def _on_twin(tap: Tap, twin: Readout) -> Tap:
     return Tap(tap.name, Readout(twin.key, twin.grid), Meter(tap.meter.grid, channel_axis=tap.meter.channel_axis), None)
 
 
-def observe(editor: Editor, batches: Sequence[Batch]) -> dict[str, Measurement]:
+def observe(editor: Editor, batches: Sequence[Batch], *, on_twins: bool = False) -> dict[str, Measurement]:
     """What each activation's quantizer does to float values, which no fault before it has distorted.
 
-    Integer layers with no reference have only their replay to go by.
+    With `on_twins`, only the reference runs. Integer layers with no reference have only their replay to go by.
     """
     graph, reference = editor.graph, editor.reference
     taps = plan_taps(graph, reference, editor.pairs)[0]
-    if can_switch(editor.study):
+    if can_switch(editor.study) and not on_twins:
         board = Switchboard(editor, editor.study, {tap.port.key for tap in taps})
         runs = (board.capture(batch) for batch in batches)
     elif (engine := editor.study.reference_engine) is not None:
