@@ -158,6 +158,10 @@ class Measurement(Struct, frozen=True, kw_only=True):
         return structs.replace(base, **{name: part for name, part in structs.asdict(self).items() if part is not None})
 
 
+OTHER_SHAPE = "its shape is"
+"""How the reason begins for an output that was not compared because the reference's has another shape."""
+
+
 class OutputResult(Struct, frozen=True, kw_only=True):
     """One of the model's outputs, against the same output of another run. `model.judge` says how good that is."""
 

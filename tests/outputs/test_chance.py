@@ -57,3 +57,18 @@ def test_a_random_output_is_compared_only_with_its_noise_off(tmp_path, noise, ru
     assert len(inspection.outputs) == (noise == 0)
     assert inspection.coverage.samples == len(X)
     assert (next_command(inspection).command == "qinspect rule output-not-compared") == bool(noise)
+
+
+@pytest.mark.parametrize("whole", ["Ceil", "Identity"])
+def test_an_output_of_a_predicted_length_does_not_blame_the_reference(tmp_path, whole):
+    body = f"""h = MatMul(x, w)
+        sizes = Abs(h)
+        total = ReduceSum<keepdims = 0>(sizes)
+        length = {whole}(total)
+        y = Range(start, length, step)"""
+    constants = {"w": normal(16, 400) * 10, "start": np.float32(0), "step": np.float32(1)}
+    paths = pair(tmp_path, "(float[1, 16] x) => (float[n] y)", body, constants)
+    (finding,) = qinspect.inspect(*paths, X[:8]).findings
+    assert finding.rule == "output-not-compared"
+    assert ("predicts a length at length" in finding.message) == (whole == "Ceil")
+    assert ("float model" in finding.help) == (whole != "Ceil")

@@ -195,3 +195,13 @@ def test_an_input_whose_rounding_is_amplified_is_named(impacts, estimated, is_na
     finding, *_ = chain(5).findings(tensors=tensors, samples=4, impacts=impacts, ranking=ranking, **outputs)
     assert finding.rule == "leaves-reference"
     assert ("its input t1" in finding.message) == is_named
+
+
+@pytest.mark.parametrize(("trunk_db", "named"), [(4, "y"), (25, "gate")])
+def test_a_gate_is_named_only_if_the_trunk_that_it_reads_is_sound(trunk_db, named):
+    net = chain(4)
+    trunk = net.tensors[-1]
+    gate = net.layer("other", [net.layer("other", [trunk], "logits", affine(0.02))], "gate", affine(0.02))
+    net.layer("mul", [trunk, gate], "y", affine(0.02))
+    levels = [*np.linspace(25, trunk_db, 4), 26, 6, 3]
+    assert review(net, levels)[0] == ("leaves-reference", "error", named)

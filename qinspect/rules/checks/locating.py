@@ -7,7 +7,7 @@ from qinspect.model import judge
 from qinspect.model.findings import Severity
 from qinspect.model.graph import Tensor
 from qinspect.model.measurements import OutputResult
-from qinspect.model.walks import is_exponential
+from qinspect.model.walks import computed_from, is_exponential
 from qinspect.rules.facts.drift import Drift, Stage
 from qinspect.rules.facts.saturating import clips_only_the_flat_part
 from qinspect.rules.registry import ANY_OTHER, LOCATES, Hit, rule
@@ -70,10 +70,14 @@ def _sqnr_db(output: OutputResult) -> float:
 def _find_jump(evidence: Evidence, stages: Sequence[Stage], output_db: float) -> Stage | None:
     """The first jump that is at least half as large as the largest, since later layers amplify what reaches them."""
     off_db = max(judge.SQNR_DB.worse, output_db + _MARGIN_DB)
+    # In a side branch, a large bias can hide an error from SQNR. Where it shows again is not where it began.
+    ruined = {stage.tensor for stage in stages if stage.lasting_db < judge.SQNR_DB.far}
+    already_off = computed_from(evidence.graph, ruined)
     jumps = [
         stage
         for stage in stages
         if stage.after_db < off_db
+        and stage.tensor not in already_off
         and stage.lasting_db < off_db + _RECOVERY_DB
         and stage.before_db > judge.SQNR_DB.far
         and stage.drop_db >= _least_jump_db(evidence, stage)

@@ -101,7 +101,8 @@ def non_finite_activation(evidence: Evidence) -> Iterator[Hit]:
         if tensor in after:
             continue
         origin = graph.origin(tensor)
-        found = f"{nan:,} NaN and {inf:,} infinite values"
+        kinds = {"NaN": nan, "infinite": inf}
+        found = " and ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count) + " values"
         if not nan and not inf:
             message = f"the quantizer turns {made:,} finite values into NaN or Inf, as they overflow its type"
             advice = "enlarge the scale, or make the quantizer saturate"

@@ -6,9 +6,10 @@ from math import log10
 from qinspect.model import judge
 from qinspect.model.findings import Severity
 from qinspect.model.graph import Tensor
-from qinspect.model.measurements import OutputResult
+from qinspect.model.measurements import OTHER_SHAPE, OutputResult
 from qinspect.rules.facts.quantized import fit
 from qinspect.rules.facts.saturation import explains, named
+from qinspect.rules.facts.sources import predicted_length
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Evidence
 from qinspect.wording import number
@@ -55,14 +56,20 @@ def output_not_compared(evidence: Evidence) -> Iterator[Hit]:
 
     It passes no limit such as `--min-cosine`.
 
-    Example: the reference was exported without one of the model's two heads, or the model adds random noise.
+    Example: the reference was exported without one of the model's two heads, or the model adds random noise. Or it
+    predicts the length of its output, as a speech synthesizer does, so that the two outputs do not line up.
 
-    Remedy: give the float model that was quantized, with the same outputs, and set any noise to 0.
+    Remedy: give the float model that was quantized, with the same outputs, and set any noise to 0. If the model
+    predicts a length, export the parts before and after that step as two models, and check each.
 
     Source: the model and its reference, run on your inputs.
     """
+    outputs = {tensor.name: tensor for tensor in evidence.graph.outputs}
     for name, reason in evidence.measurements.uncompared.items():
         advice = "give the float model that was quantized, with the same outputs, and set any noise to 0"
+        if reason.startswith(OTHER_SHAPE) and (length := predicted_length(evidence.graph, outputs[name])):
+            reason += f", since the model predicts a length at {length.name}, which any rounding can change"
+            advice = "export the parts before and after that tensor as two models, and check each"
         yield Hit("warning", name, f"it was not compared with the float model's: {reason}", advice, explains=())
 
 

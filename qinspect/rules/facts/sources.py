@@ -6,13 +6,14 @@ import numpy as np
 
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.operators import SHAPE_OPS
-from qinspect.model.walks import CASTS, KEEPS_A_MASK, MOVES_AND_CASTS, walk_back
+from qinspect.model.walks import CASTS, KEEPS_A_MASK, MOVES_AND_CASTS, layers_between, walk_back
 
 LIKELY_MASK = 9.9e3
 """The usual -1e4, less what rounding the zero point can take off it."""
 SURE_MASK = 1e30
 """No real activation comes near this, and the masks that are made of float32's limits lie beyond it."""
 _POWERS = frozenset({"SQUARE", "Pow", "Power"})
+_TO_WHOLE_NUMBERS = frozenset({"ceil", "ceiling", "floor", "round"})
 
 
 def input_dependent(graph: Graph) -> set[Tensor]:
@@ -22,6 +23,13 @@ def input_dependent(graph: Graph) -> set[Tensor]:
         if layer.op not in SHAPE_OPS and (not layer.inputs or not varying.isdisjoint(layer.inputs)):
             varying.update(layer.outputs)
     return varying
+
+
+def predicted_length(graph: Graph, output: Tensor) -> Tensor | None:
+    """The first tensor of computed values that are made whole numbers on the way to the output, as durations are."""
+    varying = input_dependent(graph)
+    rounding = (layer for layer in layers_between(graph, (), [output]) if layer.op.lower() in _TO_WHOLE_NUMBERS)
+    return next((layer.outputs[0] for layer in rounding if layer.input(0) in varying), None)
 
 
 def zero_by_construction(graph: Graph) -> set[Tensor]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from qinspect.analysis.measure.outputs import columns, rows
 from qinspect.analysis.measure.outputs.kinds import STATED, Reading
-from qinspect.model.measurements import OutputResult, noise
+from qinspect.model.measurements import OTHER_SHAPE, OutputResult, noise
 from qinspect_kernels.formulas import sqnr_db
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.statistics import Distance
@@ -60,7 +60,7 @@ class OutputMeter:
             if form == "unordered"
             else got.squeeze().shape != expected.squeeze().shape
         ):
-            self.gap = f"its shape is {list(got.shape)}, and the reference's is {list(expected.shape)}"
+            self.gap = f"{OTHER_SHAPE} {list(got.shape)}, and the reference's is {list(expected.shape)}"
             return
         self._sums["samples"] += context.samples
         if form == "unordered":
