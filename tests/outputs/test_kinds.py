@@ -150,3 +150,22 @@ def test_a_large_target_does_not_hide_the_loss_of_small_ones(tmp_path):
     (output,) = qinspect.inspect(*files, X).outputs
     assert (output.sqnr_db > 30, judge.grade(output)) == (True, "far")
     assert output.detail in ("the variation of its column 1", "the variation of its column 2")
+
+
+@pytest.mark.parametrize(
+    ("factor", "kind"),
+    [
+        ("f = Div(one, root)", "embedding"),
+        ("f = Reciprocal(root)", "embedding"),
+        ("f = Pow(energy, power)", "embedding"),
+        ("f = Div(root, one)", "values"),
+    ],
+)
+def test_an_rms_norm_that_multiplies_by_an_inverse_makes_an_embedding(tmp_path, factor, kind):
+    tail = f"""squares = Mul(h, h)
+        energy = ReduceMean(squares)
+        root = Sqrt(energy)
+        {factor}
+        y = Mul(h, f)"""
+    files = dense(tmp_path, "y", noisy(0.01), tail, outputs=64, one=np.float32(1), power=np.float32(-0.5))
+    assert [output.kind for output in qinspect.inspect(*files, X).outputs] == [kind]

@@ -146,6 +146,10 @@ class _Builder:
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(values, dtype), fresh))
         return fresh
 
+    def _weights(self, name: str, values: Array) -> str:
+        """A constant that is stored once, however many layers have these values under this name."""
+        return self._once((name, values.shape, values.tobytes()), lambda: self._constant(name, values, values.dtype))
+
     def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._made:
             self._made[key] = make()
@@ -188,7 +192,7 @@ class _Builder:
         if isinstance(weights, Codes):
             node.input[1] = self._dequantized(name, weights.codes, weights.scale, 0)
         else:
-            node.input[1] = self._constant(f"{name}_equalized", weights)
+            node.input[1] = self._weights(f"{name}_equalized", weights.astype(np.float32))
         if product.in_float:
             node.input[2:] = [self._constant(f"{name}_bias", bias)]
             if x.key in self._ranges:
@@ -203,7 +207,7 @@ class _Builder:
 
     def _dequantized(self, name: str, codes: Array, scale: Array, axis: int, stored: str | None = None) -> str:
         inputs = [
-            stored or self._constant(f"{name}_quantized", codes, codes.dtype),
+            stored or self._weights(f"{name}_quantized", codes),
             self._constant(f"{name}_scale", scale),
             self._constant(f"{name}_zero_point", np.zeros(len(scale)), codes.dtype),
         ]

@@ -20,6 +20,7 @@ Form = Literal["values", "logits", "probabilities", "log-probabilities", "indice
 STATED = "as you stated"
 _CLASS_NAMES = re.compile(r"logit|class|cls_score", re.IGNORECASE)
 _NORMS = re.compile(r"(layer|rms|lp)_?norm|mvn|normalizel2", re.IGNORECASE)
+_INVERSES = re.compile(r"reciprocal|rsqrt", re.IGNORECASE)
 _KEEPS_MEANING = ("quantize", "identity", "reshape", "transpose", "pick", "resize")
 _SUM_TOLERANCE = 1e-2
 _NARROWEST_EMBEDDING = 32
@@ -232,12 +233,28 @@ def _is_normalized(graph: Graph, tensor: Tensor, x: Array) -> bool:
     if np.abs(np.linalg.norm(x.astype(np.float64), axis=-1) - 1).max() < _SUM_TOLERANCE:
         return True
     for layer in _lineage(graph, tensor):
-        divides_by_computed = layer.kind == "div" and not any(source and source.is_constant for source in layer.inputs)
-        if _NORMS.search(layer.op) or divides_by_computed:
+        if _NORMS.search(layer.op) or _divides_by_computed(graph, layer):
             return True
         if layer.kind not in (*_KEEPS_MEANING, "add", "mul", "scale", "mean"):
             break
     return False
+
+
+def _divides_by_computed(graph: Graph, layer: Layer) -> bool:
+    """Whether the layer divides one computed tensor by another, or multiplies it by the other's inverse."""
+    sources = [source for source in layer.inputs if source and not source.is_constant]
+    if len(sources) != 2:
+        return False
+    makers = filter(None, (_maker(graph, source) for source in sources))
+    return layer.kind == "div" or (layer.kind == "mul" and any(map(_inverts, makers)))
+
+
+def _inverts(layer: Layer) -> bool:
+    operand = layer.input(1)
+    if layer.op.lower() in ("pow", "power"):
+        return operand is not None and operand.is_constant and bool((operand.reals() < 0).all())
+    is_divided = layer.kind == "div" and operand is not None and not operand.is_constant
+    return is_divided or _INVERSES.search(layer.op) is not None
 
 
 def _parts(graph: Graph, tensor: Tensor, x: Array) -> Iterator[Part]:

@@ -7,6 +7,7 @@ also kept through the additions and poolings between convolutions.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -78,6 +79,10 @@ class Equalized:
         self._one_scale = one_scale
         self._inner = _between(graph, sites)
         self._harms = channel_harms(graph, sites, seen, clamps)
+        uses = Counter(site.weights for site in sites)
+        self._sharing = {site for site in sites if uses[site.weights] > 1}
+        """Their codes must not depend on their inputs, so that the file can hold them once."""
+        fixed = {*fixed, *(tensor for site in self._sharing for tensor in (site.x, site.layer.outputs[0]))}
         self.gains = channel_gains(graph, sites, seen, clamps, self._harms, one_scale, fixed)
         """By activation, what the convolution before it multiplies each channel by, and those after it divide by."""
 
@@ -119,7 +124,8 @@ class Equalized:
         least_scale = np.abs(exact.bias) / input_scale / _BIAS_TOP
         if site in self._one_scale:
             least_scale = np.maximum(least_scale, steps(flat, headroom)).max()
-        found = Rounder(_pooled(centred), headroom)(flat, 1, least_scale)
+        pooled = np.zeros_like(flat[:1]) if site in self._sharing else _pooled(centred)
+        found = Rounder(pooled, headroom)(flat, 1, least_scale)
         codes = Codes(found.codes.reshape(outputs, -1, inputs).swapaxes(1, 2), found.scale)
         correction = ((weights - codes.reals()).reshape(outputs, -1) * _by_filter(mean, site)).sum(1)
         codes = Codes(codes.codes.reshape(outputs, inputs, *kernel), codes.scale)
