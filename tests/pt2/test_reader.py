@@ -202,3 +202,21 @@ def test_int32_codes_are_written_exactly_and_saturate(path):
     formats.write(graph, [Edit("stem.conv.weight", wide, reals)], path.with_name("copy.pt2"))
     codes = formats.read(path.with_name("copy.pt2")).quantized["stem.conv.weight"].load()
     assert codes.flat[:2].tolist() == [2**24 + 1, 2**31 - 1]
+
+
+def frozen(program, number, codes):
+    stored = program.stored(f"_frozen_param{number}", codes)
+    target = "quantized_decomposed.dequantize_per_tensor.default"
+    return program.call(target, codes.shape, input=stored, scale=0.1, zero_point=0, **INT8)
+
+
+@pytest.mark.parametrize("number", [0, 7])
+def test_frozen_constants_have_the_same_names_in_every_build(path, number):
+    own, other, shift = np.random.default_rng(2).integers(-127, 128, (3, 8, 8), np.int8)
+    program = Program((8, 8))
+    program.stored("attention.out_proj.weight", own * np.float32(0.1))
+    y = program.call("aten.linear.default", (8, 8), "attention", input="x", weight=frozen(program, number, other))
+    y = program.call("aten.linear.default", (8, 8), "attention", input=y, weight=frozen(program, number + 1, own))
+    program.call("aten.cross.default", (8, 8), "attention", input=y, other=frozen(program, number + 2, shift))
+    names = ["attention.linear.weight", "attention.out_proj.weight", "attention.cross.constant"]
+    assert list(formats.read(program.save(path)).quantized) == names

@@ -41,7 +41,7 @@ class Builder:
         self.program = program
         self.source = PyTorchSource(program)
         self.layer_names = layer_names(program)
-        self.weight_names = WeightNames(program)
+        self.weight_names = WeightNames(program, self.layer_names)
         self.tensors: list[Tensor] = []
         self.layers: list[Layer] = []
         self.by_value: dict[str, Tensor] = {}
