@@ -58,7 +58,7 @@ def _fitted(path: Path, name: str, values: Array, shape: tuple[int, ...]) -> Arr
 
 
 def _from_gguf(path: Path) -> Iterator[tuple[str, Array]]:
-    """An expert that no token reached gets ones, as in llama-quantize."""
+    """Each weight's name and mean squares. An expert that no token reached gets ones, as in llama-quantize."""
     loads = {tensor.name: tensor.load for tensor in reader.read(path).tensors if tensor.load}
     for name in [key.removesuffix(_SUMS) for key in loads if key.endswith(_SUMS)]:
         if name + _COUNTS not in loads:

@@ -185,6 +185,7 @@ class Inputs:
         return kept
 
     def _pieces(self) -> Iterator[tuple[Batch, bool]]:
+        """Each piece of the data, converted, and whether it can run without being joined to others."""
         samples_before = 0
         for planned, count in self._plans():
             cut = self._cut_keys(planned)

@@ -27,7 +27,7 @@ class Processed:
 
     make: Callable[[], Array]
     whole: int = 0
-    """As in `Series`."""
+    """If it is a whole run's input, to be fed as it is, the samples in it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class Split:
     series: Mapping[Tensor, Series]
     count: int
     whole: int
-    """As in `Series`. With 0, each piece is one sample."""
+    """The samples in each piece, if each is a whole run's input. With 0, each piece is one sample."""
 
     def __iter__(self) -> Iterator[dict[Tensor, Array]]:
         streams = [iter(series.pieces()) for series in self.series.values()]
@@ -90,7 +90,8 @@ def plan(record: Record, inputs: Sequence[Tensor]) -> Split:
         if (found := _series(data, tensor, tensor in batched)) is None:
             raise FileError(
                 record.origin,
-                f"the model takes {wanted([tensor])}, but the data has shape {list(data.shape)}{_hint(data, tensor)}",
+                f"the model takes {wanted([tensor])}, but the data has shape {list(data.shape)}"
+                f"{_transposing_advice(data, tensor)}",
             )
         series[tensor] = found
     counts = {each.count for each in series.values()} - {None}
@@ -126,6 +127,7 @@ def _check_type(origin: Path | str, data: Data, tensor: Tensor) -> None:
 
 
 def _series(data: Data, tensor: Tensor, batched: bool) -> Series | None:
+    """The data as one shared value, a stack of whole runs, a stack of samples or one sample: the first that fits."""
     shape = data.shape
     sizes = tensor.shape
     if not batched and fits(shape, sizes):
@@ -149,7 +151,7 @@ def _sample_shape(shape: tuple[int, ...], sizes: Shape) -> tuple[int, ...] | Non
     return (1, *exact) if [n for n in shape if n != 1] == [n for n in exact if n != 1] else None
 
 
-def _hint(data: Data, tensor: Tensor) -> str:
+def _transposing_advice(data: Data, tensor: Tensor) -> str:
     if tensor.shape and len(tensor.shape) == 4 and len(data.shape) >= 3:
         first, second, third = data.shape[-3:]
         if fits((third, first, second), tensor.shape[1:]):

@@ -121,7 +121,7 @@ def _pool_on_codes(layer: Layer, graph: Graph) -> str | None:
 
 
 def _open_size(layer: Layer, graph: Graph) -> str | None:
-    """The reason if a size is open.
+    """Why the NPU cannot take the layer, if one of its sizes is open.
 
     Where the model's inputs are fixed, onnxruntime works out sizes that the file leaves open.
     """

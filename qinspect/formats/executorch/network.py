@@ -75,9 +75,8 @@ class MethodBuilder:
                 return tensor
         stored = self.method.stored(index)
         load = stored.load
-        if (
-            index not in self.values and load and sizes in (stored.sizes, stored.sizes or (1,))
-        ):  # XNNPACK has no scalars
+        is_stored_shape = sizes in (stored.sizes, stored.sizes or (1,))  # XNNPACK has no scalars
+        if index not in self.values and load and is_stored_shape:
             role = "bias" if stored.storage == "int32" else "weight"
             fields = {"storage": stored.storage, "quantizer": quantizer, "role": role}
             tensor = self.add(stored.name or name, sizes, load=lambda: load().reshape(sizes), **fields)

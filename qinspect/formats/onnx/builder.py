@@ -113,6 +113,7 @@ class Builder:
         return tensor
 
     def edge(self, name: str) -> Tensor | None:
+        """The edge's tensor, which is added on first use. None for an input that is left out."""
         if name in self.edges or not name:
             return self.edges.get(name)
         constant = self.constants.stored.get(name)
@@ -144,6 +145,7 @@ class Builder:
         return next((tensor for tensor in views if same_quantizer(tensor.quantizer, quantizer)), None)
 
     def remember(self, name: str, tensor: Tensor) -> Tensor:
+        """Note for `view` that the tensor was made from this edge, and return it."""
         self._views[f"{self.scope}/{name}"].append(tensor)
         return tensor
 

@@ -125,6 +125,7 @@ def qlinear(builder: Builder, node: Node) -> bool:
 
 
 def _integer_operand(builder: Builder, node: Node, position: int, scale: Array | None, axis: int) -> Tensor | None:
+    """An input of an integer product, with this scale if it has none. None unless its zero point is known."""
     name = node.inputs[position]
     zero_point = node.input(position + 2)
     tensor = builder.edges.get(name)
@@ -216,9 +217,9 @@ def _omitted_product(builder: Builder, node: Node, bits: int) -> bool:
 
 
 def _gate_weights(builder: Builder, name: str, scale: str, zero_point: str) -> Tensor | None:
-    """Stored as [directions, inputs, gates], and read as a float LSTM has them: [directions, gates, inputs].
+    """An LSTM's weights as the float operator has them, [directions, gates, inputs].
 
-    The parameters are [directions] or [directions, gates].
+    They are stored as [directions, inputs, gates]. The parameters are [directions] or [directions, gates].
     """
     stored = builder.constants.get(name)
     quantizer = affine(builder, scale, zero_point, builder.storage_of(name))

@@ -91,8 +91,9 @@ def _in_blocks(quantizer: Affine, shape: tuple[int, ...], axis: int, block: int)
 
 
 def matmul_bnb4(builder: Builder, node: Node) -> bool:
-    """B is the flattened [N, K], high bits first, so a block may run on into the next row.
+    """Read a MatMulBnb4, and return whether that worked.
 
+    B is the flattened [N, K], high bits first, so a block may run on into the next row.
     Such blocks are read as several smaller ones with the same scale.
     """
     settings = attributes(node.proto)

@@ -73,7 +73,7 @@ def parse(path: Path) -> Element:
 
 
 def _unindented(text: bytes) -> bytes:
-    """Without tabs, if they only start lines. Making and freeing a string for each is a third of the parser's work."""
+    """The text without its tabs, if they only start lines. They are a third of the parser's work."""
     codes = np.frombuffer(text, np.uint8)
     before = codes[:-1]
     tab = ord("\t")

@@ -67,7 +67,7 @@ class _Rewrite:
 
     @property
     def stored_name(self) -> str:
-        """A quantized constant's first alias is the name of the layer that holds its values."""
+        """The name of the layer that holds the constant's values, which is its first alias."""
         return self.tensor.aliases[0]
 
     def apply(self, edit: Edit) -> None:

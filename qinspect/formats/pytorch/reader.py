@@ -29,7 +29,7 @@ def read(path: Path) -> Graph:
     archive = Archive(path)
     try:
         program = Program(archive)
-        Allowance(path, path.stat().st_size).take(_repeated_values(program))
+        Allowance(path, path.stat().st_size).take(_most_stored_values(program))
         builder = Builder(program)
         inputs = tuple(builder.activation(name, name) for name in program.inputs)
         builder.by_value |= zip(program.inputs, inputs, strict=True)
@@ -48,7 +48,7 @@ def read(path: Path) -> Graph:
     return replace(graph, unread=unread.sentences(graph))
 
 
-def _repeated_values(program: Program) -> int:
+def _most_stored_values(program: Program) -> int:
     """The size of the largest stored tensor. With a stride of 0, a few bytes can stand for any number of values."""
     return max((stored.load().size for stored in program.stored.values()), default=0)
 

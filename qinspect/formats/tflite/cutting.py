@@ -11,7 +11,7 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.formats.excerpt import refuse_too_large
-from qinspect.formats.tflite.generated import Aligned, generated_schema, packed_model, unpacking
+from qinspect.formats.tflite.generated import packed_model, unpacked, unpacking
 from qinspect.formats.tflite.reader import location
 from qinspect.formats.tflite.schema import OPERATORS
 from qinspect.model.graph import Graph, Tensor
@@ -30,9 +30,7 @@ class Cut:
     """By its index in the whole model, the index of each tensor that stays."""
 
     def packed(self) -> bytes:
-        model = copy(self.model)
-        model.buffers = [Aligned(buffer) for buffer in model.buffers]
-        return bytes(packed_model(model))
+        return bytes(packed_model(self.model))
 
 
 class Whole:
@@ -40,10 +38,8 @@ class Whole:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.schema = generated_schema(graph.path)
-        self.file = np.memmap(graph.path, np.uint8, "r")
+        self.schema, self.file, self.model = unpacked(graph.path)
         with unpacking(graph.path):
-            self.model = self.schema.ModelT.InitFromPackedBuf(self.file.data, 0)
             self._main = self.model.subgraphs[0]
             self._operators = self._main.operators or []
             self._producers = {index: at for at, each in enumerate(self._operators) for index in _used(each.outputs)}

@@ -5,17 +5,36 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from importlib import util
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from qinspect.errors import FileError, missing_extra
 from qinspect.formats.tflite.schema import IDENTIFIER
+from qinspect_kernels.number_types import Array
 
 
-def generated_schema(path: Path) -> ModuleType:
+class Unpacked(NamedTuple):
+    schema: ModuleType
+    file: Array
+    """The mapped bytes, among which are the weights that lie past the flatbuffer."""
+    model: Any
+    """A `ModelT` of that schema."""
+
+
+def unpacked(path: Path) -> Unpacked:
+    schema = _generated_schema(path)
+    file = np.memmap(path, np.uint8, "r")
+    with unpacking(path):
+        return Unpacked(schema, file, schema.ModelT.InitFromPackedBuf(file.data, 0))
+
+
+def _generated_schema(path: Path) -> ModuleType:
     """LiteRT's schema module alone. Importing its package would, on Windows, set off OpenVINO's telemetry."""
     package = util.find_spec("ai_edge_litert")
     if package is None or package.origin is None:
@@ -37,7 +56,7 @@ def unpacking(path: Path) -> Iterator[None]:
 
 
 @dataclass
-class Aligned:
+class _Aligned:
     """Packs a buffer on 16 bytes, as the schema demands and microcontrollers need. The generated code does not."""
 
     buffer: Any
@@ -51,6 +70,8 @@ class Aligned:
 def packed_model(model: Any) -> bytearray:
     import flatbuffers
 
+    aligned = copy(model)
+    aligned.buffers = [_Aligned(buffer) for buffer in model.buffers]
     builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), IDENTIFIER)
+    builder.Finish(aligned.Pack(builder), IDENTIFIER)
     return builder.Output()

@@ -15,7 +15,7 @@ import numpy as np
 from qinspect.errors import FileError
 from qinspect.files import staged
 from qinspect.formats.encoding import checked_grid, encode
-from qinspect.formats.tflite.generated import Aligned, generated_schema, packed_model, unpacking
+from qinspect.formats.tflite.generated import packed_model, unpacked
 from qinspect.formats.tflite.reader import location
 from qinspect.formats.tflite.schema import TYPES
 from qinspect.model.edits import Edit
@@ -29,10 +29,7 @@ _ALIGNMENT = 64
 
 def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
     changes = [(*_checked(graph, edit), edit.reals) for edit in edits]
-    schema = generated_schema(graph.path)
-    original = np.memmap(graph.path, np.uint8, "r")
-    with unpacking(graph.path):
-        model = schema.ModelT.InitFromPackedBuf(original.data, 0)
+    schema, original, model = unpacked(graph.path)
     editor = _Editor(graph, schema, model)
     for tensor, quantizer, reals in changes:
         editor.apply(tensor, quantizer, reals)
@@ -129,7 +126,6 @@ def _save(model: Any, original: Array, path: Path) -> None:
     outside = [(owner, field, size) for owner, field, size in outside if getattr(owner, field) > 1]
     start = min((getattr(owner, field) for owner, field, _ in outside), default=0) // _ALIGNMENT * _ALIGNMENT
     end = max((getattr(owner, field) + size for owner, field, size in outside), default=0)
-    model.buffers = [Aligned(buffer) for buffer in model.buffers]
     head = packed_model(model)
     if outside:
         length = -(-len(head) // _ALIGNMENT) * _ALIGNMENT

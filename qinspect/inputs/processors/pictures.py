@@ -43,7 +43,7 @@ class _Settings(Struct, frozen=True):
     rescale_factor: float = 1 / 255
     do_normalize: bool = True
     data_format: Literal["channels_first", "channels_last"] = "channels_first"
-    """The model's input decides."""
+    """It is checked and then ignored, since the input's shape gives the layout."""
 
 
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
@@ -124,6 +124,8 @@ class _Geometry:
 
 
 class ImageProcessor:
+    """Turns photos into an input's values, as a preprocessor's file says. Raises FileError for what it cannot do."""
+
     def __init__(self, folder: Folder, file: Path, layout: ImageLayout) -> None:
         by_model = {model: kind for kind, models in _MODEL_TYPES.items() for model in models.split()}
         kind, stated = folder.preprocessor(file, "image_processor", by_model)

@@ -30,7 +30,7 @@ Made = Mapping[InputRole | None, Array]
 
 
 class Processor:
-    """Each part is opened when the first sample of its kind comes, so a folder that is not needed is not read."""
+    """Makes records of text, images and sound. A folder's file is read only when the first sample needs it."""
 
     def __init__(self, graph: Graph, folder: Folder, preprocessing: Preprocessing) -> None:
         self._graph = graph

@@ -26,7 +26,7 @@ _DEFAULT_BLOCK = (128, 128)
 
 
 class Float8(Scheme):
-    """Despite its name, weight_scale_inv multiplies."""
+    """Float8 codes with a scale for each tensor, row or block. Despite its name, weight_scale_inv multiplies."""
 
     parts = frozenset(("weight_scale_inv", "weight_scale"))
     reads_stacked_experts = True

@@ -156,7 +156,7 @@ class _Override(msgspec.Struct):
 
 
 class AutoRound(Scheme):
-    """Only the packing "auto_gptq" stores each zero point less one. `extra_config` overrides some modules' settings."""
+    """auto-round's weights, packed as GPTQ's or AWQ's. Only the packing "auto_gptq" stores each zero point less one."""
 
     parts = Gptq.parts
 

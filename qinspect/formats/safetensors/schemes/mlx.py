@@ -22,7 +22,7 @@ _MLX_FLOATS = {
 
 
 class Mlx(Scheme):
-    """weight is uint32 [N, K * bits / 32]."""
+    """MLX's settings, and those that some modules override. `weight` is uint32 [N, K * bits / 32]."""
 
     parts = frozenset(("biases",))
 
