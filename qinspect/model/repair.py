@@ -11,6 +11,8 @@ Action = Literal["mend", "recalibrate", "per-channel", "rebuild", "balance", "wi
 """From the cheapest at run time to the costliest."""
 
 
+LATENCY_NOISE = 0.05
+"""A latency misses its limit only by more than this share. The least of a few runs varies less, even under load."""
 LEAST_JUDGED_MS = 0.25
 """A smaller difference in latency is within the overhead and the noise of a call, and misses no limit."""
 

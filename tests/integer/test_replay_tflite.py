@@ -5,6 +5,7 @@ import pytest
 
 from qinspect import engines, formats
 from qinspect.analysis.measure.activations.replay import disagreements, plan_replays
+from qinspect.model.measurements import Measurement, Replay
 from tests.integer.replaying import mismatches, replay
 from tests.tflite.models import Model, cnn
 
@@ -167,3 +168,9 @@ def test_missing_or_misshapen_captures_become_a_gap(tmp_path):
     first.update({})
     second.update(dict.fromkeys(second.keys, np.zeros((1, 5, 5, 7), np.int8)))
     assert "did not return" in first.result().gap and "7 inputs" in second.result().gap
+
+
+@pytest.mark.parametrize("share", [0, 0.01])
+def test_a_disagreement_names_saturation_where_that_changes_the_layer(share):
+    replay = Replay(rounding="onnxruntime", mismatched=3, saturated=0, changed_by={"x86-avx2": share})
+    assert ("without VNNI" in disagreements({"a": Measurement(replay=replay)})[0]) == bool(share)

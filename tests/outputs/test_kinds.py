@@ -169,3 +169,12 @@ def test_an_rms_norm_that_multiplies_by_an_inverse_makes_an_embedding(tmp_path, 
         y = Mul(h, f)"""
     files = dense(tmp_path, "y", noisy(0.01), tail, outputs=64, one=np.float32(1), power=np.float32(-0.5))
     assert [output.kind for output in qinspect.inspect(*files, X).outputs] == [kind]
+
+
+@pytest.mark.parametrize(("lead", "kind"), [(8, "tokens"), (0, "values")])
+def test_a_tagger_is_known_by_the_score_that_stands_out_at_each_position(tmp_path, lead, kind):
+    signature = "(float[n, 6, 16] x) => (float[n, 6, 16] y)"
+    files = pair(tmp_path, signature, "y = MatMul(x, w)", {"w": np.eye(16, dtype=np.float32)})
+    x = normal(8, 6, 16)
+    x += lead * (x == x.max(-1, keepdims=True))
+    assert [output.kind for output in qinspect.inspect(*files, x).outputs] == [kind]

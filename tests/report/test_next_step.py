@@ -76,3 +76,11 @@ def test_the_speed_says_if_it_is_not_the_targets(target, is_said):
 def test_the_next_command_keeps_the_stated_kinds_of_output():
     inspection = qinspect.inspect("sample:digits-cnn-broken", output_kinds={"logits": "values"}, measure=False)
     assert " --output-kind logits=values " in next_command(inspection).command
+
+
+@pytest.mark.parametrize(("latency_ms", "sqnr_db", "expected"), [(7, 40, "rule"), (8, 40, "fix"), (7, 20, "fix")])
+def test_a_slow_kernel_is_sent_to_fix_only_if_fix_would_act(latency_ms, sqnr_db, expected):
+    speed = Speed(latency_ms=latency_ms, reference_latency_ms=7.0)
+    outputs = (structs.replace(CLOSE, sqnr_db=sqnr_db),)
+    slow = measured(speed=speed, outputs=outputs, findings=(made.finding("slow-kernel", "warning", "a"),))
+    assert verb(slow) == expected

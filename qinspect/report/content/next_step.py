@@ -9,8 +9,9 @@ from typing import NamedTuple
 from qinspect.model import judge
 from qinspect.model.findings import Finding
 from qinspect.model.inspection import Inspection
+from qinspect.model.repair import LATENCY_NOISE
 from qinspect.report.content.device import device_rows
-from qinspect.report.content.rulebook import DEVICE_MISMATCH, MISMATCH, NOT_COMPARED, THRESHOLDS
+from qinspect.report.content.rulebook import DEVICE_MISMATCH, MISMATCH, NOT_COMPARED, OF_SPEED, THRESHOLDS
 from qinspect.report.content.speed import slowdown
 
 _SUFFIXES = {"onnx": ".onnx", "openvino": ".xml", "tflite": ".tflite", "layers": ".toml", "gguf": ".gguf"}
@@ -68,11 +69,23 @@ def _most_useful_step(inspection: Inspection) -> NextStep | None:
         return NextStep("To see which layers lose most", _command("report", inspection, ["--rank"]))
     if causes and inspection.is_checkpoint and not is_inaccurate:  # other types are all that `fix` could offer
         return _explaining(causes[0])
+    if not is_inaccurate and _could_only_be_faster(inspection, causes):
+        return _explaining(causes[0])
     if faults or is_inaccurate:
         return _repairing(inspection)
     if slowdown(inspection) and inspection.format in _REBUILT:
         return _repairing(inspection)._replace(purpose="To make it faster")
     return NextStep("To keep it so in CI", _command("check", inspection, ["--write-baseline", "baseline.json"]))
+
+
+def _could_only_be_faster(inspection: Inspection, causes: list[Finding]) -> bool:
+    """Whether the faults are all of speed, in a model that `fix` leaves: as fast as float, and all but exact."""
+    speed = inspection.speed
+    if not (causes and speed and speed.latency_ms and speed.reference_latency_ms):
+        return False
+    is_fast = speed.latency_ms <= (1 + LATENCY_NOISE) * speed.reference_latency_ms
+    is_exact = judge.is_within(inspection.outputs, judge.FAULTLESS)
+    return is_fast and is_exact and {each.rule for each in causes} <= OF_SPEED
 
 
 def _beyond_fix(inspection: Inspection, faults: list[Finding]) -> Finding | None:

@@ -7,6 +7,7 @@ DEVICE_MISMATCH = "device-mismatch"
 MISMATCH = "output-mismatch"
 NOT_COMPARED = "output-not-compared"
 REGRESSION = "metric-regression"
+OF_SPEED = frozenset({"runs-in-float", "slow-kernel"})
 REFUSALS = frozenset({"target-refuses", "opset-mismatch"})
 
 _REGRESSION = RuleDoc(

@@ -147,9 +147,13 @@ def _maker(graph: Graph, tensor: Tensor, skipping: Sequence[str] = ()) -> Layer 
 
 
 def _is_weighed(graph: Graph, tensor: Tensor) -> bool:
-    """Whether a dense or convolution layer makes the tensor, apart from a bias, a scale or an average."""
+    return _weighing_kind(graph, tensor) is not None
+
+
+def _weighing_kind(graph: Graph, tensor: Tensor) -> str | None:
+    """The kind of the dense or convolution layer that makes the tensor, apart from a bias, a scale or an average."""
     maker = _maker(graph, tensor, skipping=("add", "mul", "div", "scale", "average_pool", "mean"))
-    return maker is not None and maker.kind in PRODUCTS
+    return maker.kind if maker is not None and maker.kind in PRODUCTS else None
 
 
 def _after_sigmoid(graph: Graph, tensor: Tensor) -> bool:
@@ -204,7 +208,8 @@ def _sign_of_logits(graph: Graph, tensor: Tensor, clues: Clues, axis: int) -> st
         return "the labels fit it"
     if any(map(_CLASS_NAMES.search, clues.names)):
         return "it is named as logits, and a layer with weights makes it"
-    if clues.first[0].size > classes and classes < _SMALLEST_VOCABULARY:
+    tags_positions = classes < _NARROWEST_EMBEDDING and _weighing_kind(graph, tensor) == "dense"
+    if clues.first[0].size > classes and classes < _SMALLEST_VOCABULARY and not tags_positions:
         return None  # a feature map or a hidden state
     rows = np.concatenate([np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis])[:64] for x in clues.more()])
     return _sign_in_values(rows.astype(np.float64)) if len(rows) >= _FEWEST_ROWS or classes >= _MANY_CLASSES else None

@@ -13,7 +13,7 @@ from qinspect.analysis.tune.repair.trials import refed
 from qinspect.engines.base import ONE_DEPLOYED_THREAD
 from qinspect.errors import RunError
 from qinspect.inputs import Batch, feed_for
-from qinspect.model.repair import LEAST_JUDGED_MS, Cost, RepairLimits
+from qinspect.model.repair import LATENCY_NOISE, LEAST_JUDGED_MS, Cost, RepairLimits
 from qinspect.wording import file_size
 
 _TIMED_FORMATS = {
@@ -31,8 +31,6 @@ _MOST_SLOWDOWN = 1.5
 """Over the original's latency. Balancing the inputs of a dynamic transformer adds about a quarter."""
 
 _ROUNDS, _ROUNDS_IN_DOUBT = 5, 20
-_NOISE_SHARE = 0.05
-"""A latency misses its limit only by more than this. The least of a few runs varies less, even on a busy machine."""
 
 
 def is_timed(study: Study, target: str) -> bool:
@@ -80,7 +78,7 @@ class Costs:
         if cost.latency_ms is None or cost.reference_latency_ms is None:
             return False
         allowed = self._most_ratio * cost.reference_latency_ms
-        return cost.latency_ms - allowed > max(_NOISE_SHARE * allowed, LEAST_JUDGED_MS)
+        return cost.latency_ms - allowed > max(LATENCY_NOISE * allowed, LEAST_JUDGED_MS)
 
     @cached_property
     def _run_reference(self) -> Callable[[], object]:

@@ -42,9 +42,12 @@ def disagreements(tensors: Mapping[str, Measurement]) -> list[str]:
     names = [name for name, count in counts.most_common() if count]
     if not names:
         return []
+    replays = filter(None, (tensors[name].replay for name in names))
+    may_saturate = all(replay.changed_by.get("x86-avx2") for replay in replays)
+    cause = ", as on a CPU without VNNI, which saturates some of their sums" if may_saturate else ""
     return [
         f"replay differs from the runtime on {counted(counts.total(), 'output')} of {counted(len(names), 'layer')} "
-        f"({listed(names)}); local error there is that of the replay"
+        f"({listed(names)}){cause}; local error there is that of the replay"
     ]
 
 
