@@ -1,6 +1,5 @@
 """Run the `rows()` of each `bench_NAME` module, and print a Markdown table."""
 
-import argparse
 import compileall
 import os
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import qinspect
 import qinspect_kernels
-from benchmarks.harness import NoPublicModels, Row
+from benchmarks.harness import NoPublicModels, Row, chosen_names
 from qinspect.telemetry import disable_telemetry
 
 
@@ -26,18 +25,9 @@ def _line(row: Row) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _names() -> list[str]:
-    known = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(known)}; by default all")
-    names = parser.parse_args().names
-    if unknown := set(names).difference(known):
-        parser.error(f"there is no benchmark {unknown.pop()!r}; choose from {', '.join(known)}")
-    return names or known
-
-
 def main() -> None:
-    names = _names()
+    known = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
+    names = chosen_names("python -m benchmarks", __doc__, known)
     disable_telemetry()
     for package in (qinspect, qinspect_kernels):  # pip compiled the peers' bytecode, but not a checkout's
         compileall.compile_dir(package.__path__[0], quiet=1)

@@ -1,5 +1,6 @@
 """Timing and memory measurement for the benchmarks."""
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -34,6 +35,16 @@ class Row:
 
 class NoPublicModels(Exception):
     """A job needs published TFLite models or photos, which cannot be built."""
+
+
+def chosen_names(program: str, description: str | None, known: Sequence[str]) -> Sequence[str]:
+    """The benchmarks that the command line names, or all of them if it names none."""
+    parser = argparse.ArgumentParser(program, description=description)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(known)}; by default all")
+    names = parser.parse_args().names
+    if unknown := set(names).difference(known):
+        parser.error(f"there is no benchmark {unknown.pop()!r}; choose from {', '.join(known)}")
+    return names or known
 
 
 def shared_folder() -> Path:

@@ -1,10 +1,10 @@
 """Print the figures that are named on the command line, or all of them."""
 
 import os
-import sys
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
+from benchmarks.harness import chosen_names
 from benchmarks.language import agreement, costs, mixing, ranking
 
 FIGURES = {
@@ -16,6 +16,6 @@ FIGURES = {
     "memory": costs.memory_lines,
 }
 
-for name in sys.argv[1:] or FIGURES:
+for name in chosen_names("python -m benchmarks.language", __doc__, list(FIGURES)):
     for line in FIGURES[name]():
         print(f"{name}: {line}", flush=True)
