@@ -1,8 +1,6 @@
 """The one way in which kernels are compiled and cached."""
 
-import glob
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import FunctionType
@@ -11,9 +9,9 @@ from zlib import crc32
 
 import numpy as np
 from numba import from_dtype, njit, types
-from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
+from qinspect_kernels.caching import CheckedCache
 from qinspect_kernels.pipelines import HelperCompiler, KernelCompiler
 
 _KERNEL: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
@@ -48,26 +46,11 @@ def compile_kernel(function: Any, variant: str, *arguments: Any) -> Kernel:
 
 
 def _compile_cached(function: Any, arguments: tuple[Any, ...]) -> Kernel:
-    """The kernel, from its cached files only if they match the checksum that was kept when they were written.
-
-    Numba runs whatever machine code it finds there, so damage cannot be caught as an exception.
-    """
-    folder = Path(FunctionCache(function).cache_path)
-    pattern = f"*.{glob.escape(function.__qualname__)}-*.nb[ic]"
-    record = folder / f"{function.__qualname__}.crc"
-    files = sorted(folder.glob(pattern))
-    if not record.is_file() or record.read_bytes() != _checksum(files):
-        for file in files:
-            file.unlink(missing_ok=True)
-    compiled = njit(arguments, cache=True, nogil=True, **_KERNEL)(function)
-    if compiled.stats.cache_misses:
-        with suppress(OSError):  # the next run then compiles again
-            record.write_bytes(_checksum(sorted(folder.glob(pattern))))
+    compiled = njit(nogil=True, **_KERNEL)(function)
+    compiled._cache = CheckedCache(function)
+    compiled.compile(arguments)
+    compiled.disable_compile()
     return compiled
-
-
-def _checksum(files: list[Path]) -> bytes:
-    return b" ".join(b"%08x" % crc32(file.read_bytes()) for file in files)
 
 
 def kernel(signature: Callable[..., tuple[Any, ...]]) -> Callable[[Any], Callable[..., Kernel]]:

@@ -85,11 +85,13 @@ class PreparedGrid(Broadcast):
 
 def rows_over(grid: Grid, shape: Shape) -> tuple[tuple[Array, ...], Array]:
     """The same as `PreparedGrid(grid).over(shape)` for a single use, with each parameter left where it is."""
-    if len({np.shape(values) for values in grid.parameters}) > 1:
-        raise ValueError(f"a grid's parameters need one shape, not {[np.shape(values) for values in grid.parameters]}")
-    picks, layout = _long_plan(shape, np.shape(grid.parameters[0]), grid.block)
-    rows = map(flat, map(np.asarray, grid.parameters))
-    return tuple(rows if picks is None else (row.take(picks) for row in rows)), layout
+    parameters = [np.asarray(values) for values in grid.parameters]
+    shapes = [values.shape for values in parameters]
+    if len(set(shapes)) > 1:
+        raise ValueError(f"a grid's parameters need one shape, not {shapes}")
+    picks, layout = _long_plan(shape, shapes[0], grid.block)
+    rows = [flat(values) for values in parameters]
+    return tuple(rows if picks is None else [row.take(picks) for row in rows]), layout
 
 
 @lru_cache(512)

@@ -79,9 +79,8 @@ def merge_samplers(sampler: np.void, other: np.void) -> None:
         sampler[field] += other[field]
 
 
-def _strata_of(values: Array) -> Array:
-    bits = values.view(np.int32)
-    return np.clip(((bits & 0x7FFFFFFF) >> STRATUM_SHIFT) - LOWEST_STRATUM, 0, STRATA - 1) + STRATA * (bits < 0)
+_SIZE_STRATA = (np.arange(1 << 31 - STRATUM_SHIFT) - LOWEST_STRATUM).clip(0, STRATA - 1)
+_STRATUM_BY_TOP_BITS = np.concatenate([_SIZE_STRATA, STRATA + _SIZE_STRATA])
 
 
 def _weighted_points(sampler: np.void) -> tuple[Array, Array]:
@@ -92,14 +91,19 @@ def _weighted_points(sampler: np.void) -> tuple[Array, Array]:
     """
     weights = sampler["weights"]
     values = sampler["values"]
-    is_top = np.tile((weights[:STRATA] + weights[STRATA:])[::-1].cumsum()[::-1] <= LARGEST, 2)
-    largest = LARGEST_START + np.flatnonzero(values[LARGEST_START:])
-    drawn = SAMPLE_START + np.arange(min(int(sampler["drawn"]), SAMPLE))
-    points = np.concatenate([largest[is_top[_strata_of(values[largest])]], drawn[~is_top[_strata_of(values[drawn])]]])
-    strata = _strata_of(values[points])
+    top_strata = (weights[:STRATA] + weights[STRATA:])[::-1].cumsum().searchsorted(LARGEST, "right")
+    all_strata = _STRATUM_BY_TOP_BITS.take(values.view(np.uint32)[SAMPLE_START:] >> STRATUM_SHIFT)
+    is_top = all_strata >= STRATA - top_strata
+    is_top &= (all_strata < STRATA) | (all_strata >= 2 * STRATA - top_strata)
+    is_point = ~is_top
+    is_point[int(sampler["drawn"]) :] = False
+    is_point[SAMPLE:] = is_top[SAMPLE:] & (values[LARGEST_START:] != 0)
+    (points,) = is_point.nonzero()
+    strata = all_strata.take(points)
     sharing = np.bincount(strata, minlength=2 * STRATA)
-    missed = np.flatnonzero((sharing == 0) & (weights > 0))
-    return np.concatenate([points, missed]), np.concatenate([weights[strata] / sharing[strata], weights[missed]])
+    (missed,) = ((sharing == 0) & (weights > 0)).nonzero()
+    shares = np.concatenate([weights.take(strata) / sharing.take(strata), weights.take(missed)])
+    return np.concatenate([SAMPLE_START + points, missed]), shares
 
 
 def sketch_of(sampler: np.void, finite: int, zeros: int, extremes: list[float], extreme_channels: list[int]) -> Sketch:
@@ -107,16 +111,18 @@ def sketch_of(sampler: np.void, finite: int, zeros: int, extremes: list[float], 
     points, shares = _weighted_points(sampler)
     # The weights are brought to the true total by the common points, since the rare ones were counted exactly.
     common = shares > 2
-    if not shares[~common].sum() < finite - zeros or not common.any():
+    rare_total = shares @ ~common
+    if not rare_total < finite - zeros or not common.any():
         common = shares > 0
-    shares[common] *= (finite - zeros - shares[~common].sum()) / (shares[common].sum() or 1)
-    values = sampler["values"][points]
-    channels = sampler["channels"][points]
+        rare_total = 0
+    shares = np.where(common, shares * ((finite - zeros - rare_total) / (shares @ common or 1)), shares)
+    values = sampler["values"].take(points)
+    channels = sampler["channels"].take(points)
     if finite:
         # The extremes are already counted in their strata, so they weigh next to nothing.
         added = 3 if zeros else 2
         values = np.concatenate([values, np.array([*extremes, 0][:added], np.float32)])
         shares = np.concatenate([shares, [1e-6, 1e-6, zeros][:added]])
         channels = np.concatenate([channels, np.array([*extreme_channels, 0][:added], np.int32)])
-    order = np.argsort(values)
-    return Sketch(values[order], shares[order], channels[order])
+    order = values.argsort()
+    return Sketch(values.take(order), shares.take(order), channels.take(order))

@@ -18,7 +18,9 @@ T = TypeVar("T")
 
 def shares(size: int, threads: int) -> list[tuple[int, int]]:
     """The start and stop of each thread's share of `size` values, for at most `threads` threads."""
-    count = max(1, min(threads, size // _SMALLEST_SHARE))
+    count = min(threads, size // _SMALLEST_SHARE)
+    if count < 2:
+        return [(0, size)]
     starts = [size * index // count // _GRAIN * _GRAIN for index in range(count)]
     return list(zip(starts, [*starts[1:], size], strict=True))
 

@@ -27,11 +27,11 @@ from qinspect_kernels.integer.cpu import HAS_VNNI
 from qinspect_kernels.lanes import call_llvm
 from qinspect_kernels.number_types import Array
 
-TILE_ROWS = 6
+TILE_ROWS = 6 if HAS_AVX512 or HAS_VNNI else 5
 TILE_VECTORS = 4 if HAS_AVX512 else 2
-"""A tile's sums, one row of weights and one input fill the vector registers."""
-BLOCK_ROWS = 96 * TILE_ROWS
-"""So many rows' inputs stay in cache while all the weights pass over them."""
+"""A tile's sums, one row of weights and one input fill the vector registers. Without VNNI, a product takes two more."""
+BLOCK_ROWS = (96 if HAS_AVX512 else 24) * TILE_ROWS
+"""So many rows' inputs stay in cache while all the weights pass over them. CPUs with AVX-512 have more cache."""
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _ONE = _I64(1)

@@ -1,6 +1,7 @@
 """What all meters share. They have a fixed size, merge and pickle, and each is for one thread at a time."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -31,8 +32,12 @@ class BaseMeter:
         self._seed = seed
         levels = self._prepared.levels
         self._counted_levels = levels if counted_from < levels <= _MOST_COUNTED_LEVELS else 0
-        self._tally = RunningSums(seed, self._counted_levels)
         self._one_grid = True
+
+    @cached_property
+    def _tally(self) -> RunningSums:
+        """The sums, which take about 100 kB. They are made at first use, since some meters never get a value."""
+        return RunningSums(self._seed, self._counted_levels)
 
     def _run(self, x: Array, other: Array | None, grid: Grid | None, threads: int) -> None:
         prepared = self._prepared

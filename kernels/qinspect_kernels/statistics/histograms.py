@@ -1,7 +1,7 @@
 """Turning the fused pass's slots into compact histograms."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -74,16 +74,18 @@ def even(slots: Array, which: int, limit: float, low: float, high: float, zeros:
 
 def _tail(counts: Array) -> tuple[Array, Array]:
     """Each bin's far edge in steps, and its count. Empty stretches are joined, and neighbours if there are too many."""
-    used = np.flatnonzero(counts)
+    used = (counts != 0).nonzero()[0]
     if not used.size:
         return _TAIL_EDGES[:0], used
     for shift in range(8):
         groups = used >> shift
-        ends = np.union1d(groups, groups + 1) << shift
+        is_end = np.zeros(groups[-1] + 2, np.bool_)
+        is_end[groups] = is_end[groups + 1] = True
+        ends = is_end.nonzero()[0] << shift
         if ends.size <= _MOST_TAIL_BINS:
             break
     ends = ends[ends > 0]
-    return _TAIL_EDGES[ends], np.diff(np.cumsum(counts)[ends - 1], prepend=0)
+    return _TAIL_EDGES[ends], np.add.reduceat(counts[: ends[-1]], np.concatenate([[0], ends[:-1]]))
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,15 @@ class Cells:
     def row_edges(self) -> Array:
         return np.minimum(np.arange(self.rows + 1.0) * self.levels_per_row, self.dtype.levels) - 0.5
 
+    @cached_property
+    def _input_bins(self) -> tuple[Array, Array]:
+        """The edges of the inputs' histogram, and each cell's bin in it, where each level has a row of its own."""
+        per_step = int(self.splits / (2 * self.reach))
+        per_level = min(per_step, 1 << ((_ROWS // self.rows).bit_length() - 1))
+        cell = np.add.outer(np.arange(self.rows) * per_step, np.arange(self.splits) + (per_step - self.splits) // 2)
+        bins = np.clip(cell // (per_step // per_level), 0, self.rows * per_level - 1).ravel()
+        return np.arange(bins.max() + 2) / per_level - 0.5, bins
+
     def inputs_and_errors(self, slots: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         """Edges and counts of the inputs' positions, and of the errors in steps."""
         table = self._table(slots)
@@ -128,12 +139,8 @@ class Cells:
             edges = self.row_edges()
             counts = table.sum(axis=1)
         else:
-            per_step = int(self.splits / (2 * self.reach))
-            per_level = min(per_step, 1 << ((_ROWS // self.rows).bit_length() - 1))
-            cell = np.add.outer(np.arange(self.rows) * per_step, np.arange(self.splits) + (per_step - self.splits) // 2)
-            bins = np.clip(cell // (per_step // per_level), 0, self.rows * per_level - 1)
-            counts = np.bincount(bins.ravel(), table.ravel()).astype(np.int64)
-            edges = np.arange(counts.size + 1) / per_level - 0.5
+            edges, bins = self._input_bins
+            counts = np.bincount(bins, table.ravel()).astype(np.int64)
         tails = [_tail(slots[side:][:TAIL]) for side in (BELOW, ABOVE)]
         (under, below), (over, above) = tails
         inputs = np.concatenate([-under[::-1], edges, top + over]), np.concatenate([below[::-1], counts, above])

@@ -28,10 +28,11 @@ from qinspect.errors import QinspectError, RunError
 from qinspect.files import scratch_in_use
 from qinspect.telemetry import disable_telemetry
 
-_TUNING = {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
+_TUNING = {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 """BLAS threads would only compete with the runtime's, and each costs memory.
 
 Torch's OpenMP threads spin as they wait for each other, which on a busy machine makes small layers 20 times slower.
+With huge pages, glibc takes half the page faults for the memory that runtimes ask of it.
 """
 _LAZY_IN_NUMPY = ("numpy.ma", "numpy.random")
 """NumPy imports these at first use, and recurses without end if two threads get there at once."""
