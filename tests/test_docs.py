@@ -23,7 +23,11 @@ def words(page):
 def test_the_walkthrough_prints_what_it_shows(tmp_path):
     page = (ROOT / "docs/walkthrough.md").read_text(encoding="utf-8")
     with_fresh_output = runpy.run_path(str(ROOT / "docs/make_walkthrough.py"))["with_fresh_output"]
-    assert words(with_fresh_output(page, tmp_path)) == words(page), "run python docs/make_walkthrough.py"
+    diagnosis, repair = with_fresh_output(page, tmp_path).split("## 4. Repair it")
+    assert words(diagnosis) == words(page.split("## 4. Repair it")[0]), "run python docs/make_walkthrough.py"
+    # Which repair wins depends on whether the CPU saturates.
+    for result in ("before  far", "after   close", "Wrote fixed.onnx", "Passed: no findings", "wrote baseline.json"):
+        assert result in repair and result in page
 
 
 def test_the_symptoms_name_real_rules():

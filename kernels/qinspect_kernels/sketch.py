@@ -111,7 +111,7 @@ def sketch_of(sampler: np.void, finite: int, zeros: int, extremes: list[float], 
     points, shares = _weighted_points(sampler)
     # The weights are brought to the true total by the common points, since the rare ones were counted exactly.
     common = shares > 2
-    rare_total = shares @ ~common
+    rare_total = float(shares @ ~common)
     if not rare_total < finite - zeros or not common.any():
         common = shares > 0
         rare_total = 0

@@ -132,6 +132,8 @@ class Target:
     """The formats that it loads. With none, it stands for no one runtime, and applies to any."""
     limits: str | None = None
     """The module of `backends.limits` that says which operators it refuses, or leaves in float or on the CPU."""
+    on_cpu: bool = True
+    """If not, the faults of a CPU's fused kernels are not the model's, so outputs are judged without those."""
     symmetric: bool = False
     """Every zero point must be 0."""
     symmetric_filters: frozenset[str] = frozenset()
@@ -196,15 +198,17 @@ _TARGETS = (
         summary="Arm's Ethos-U55 and U65, through the Vela compiler",
         arithmetic=None,
         limits="ethos_u",
+        on_cpu=False,
         sixteen_bits=False,
     ),
-    Target("qnn", "Qualcomm's NPU, through onnxruntime's QNN provider", formats=("onnx",), limits="qnn"),
+    Target("qnn", "Qualcomm's NPU, through onnxruntime's QNN provider", formats=("onnx",), limits="qnn", on_cpu=False),
     Target(
         "nnapi",
         "Android's Neural Networks API",
         arithmetic="nnapi",
         formats=("tflite", "onnx"),
         limits="nnapi",
+        on_cpu=False,
         positive_weight_scales=True,
         symmetric_activations=frozenset({"int16"}),
         wide_accumulator_bits=32,
@@ -218,6 +222,7 @@ _TARGETS = (
         "NVIDIA TensorRT with explicit quantization",
         formats=("onnx",),
         limits="tensorrt",
+        on_cpu=False,
         symmetric=True,
         positive_weight_scales=True,
         sixteen_bits=False,

@@ -32,7 +32,9 @@ def test_broken_samples_are_recovered(tmp_path, name):
 
 def test_the_budget_and_the_target_limit_the_dear_changes(tmp_path):
     goal = qinspect.Thresholds(min_cosine=0.999999)
-    repair = qinspect.fix("sample:digits-cnn", tmp_path / "a.onnx", budget=2, thresholds=goal, rebuild=False)
+    repair = qinspect.fix(
+        "sample:digits-cnn", tmp_path / "a.onnx", budget=2, thresholds=goal, rebuild=False, target="qnn"
+    )
     kinds = [t.quantizer.type_name for t in formats.read(tmp_path / "a.onnx").quantized.values() if not t.is_constant]
     assert repair.budget_used == kinds.count("int16") == 2 and repair.after.loss < repair.before.loss
     assert not repair.passed and "short of 0.999999" in repair.shortfall

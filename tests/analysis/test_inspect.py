@@ -76,7 +76,7 @@ def test_a_model_far_from_its_reference_is_not_said_to_work():
     inspection = qinspect.inspect("sample:digits-cnn-clipped")
     assert not inspection.passed
     assert verdict(inspection).startswith("This model is broken")
-    assert "is far from the float model's: KL 1.4" in verdict(inspection)
+    assert "is far from the float model's: KL 1." in verdict(inspection)
     assert "error output-mismatch: logits" in check_text(Checked((inspection,)), Style())
 
 

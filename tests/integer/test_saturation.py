@@ -168,6 +168,15 @@ def test_only_harm_is_reported_unless_the_target_saturates_and_nothing_was_measu
     assert severities(path, inputs=np.ones((4, 24), f32), target="x86-avx2") == ["error"]
 
 
+@pytest.mark.parametrize("target", ["qnn", "tensorrt", "nnapi"])
+def test_this_cpus_saturation_is_no_fault_of_a_model_for_an_accelerator(target, tmp_path):
+    codes = np.full((24, 10), 100, np.int8) * np.int8([[1], [1], [0]] * 8)
+    path = one_layer(tmp_path, "qdq", codes, [1, 24])
+    reference = save(tmp_path / "float.onnx", [node("MatMul", ["x", "w"], ["y"])], [1, 24], w=codes * W_SCALE)
+    inspection = qinspect.inspect(path, reference, np.ones((4, 24), f32), target=target)
+    assert inspection.outputs[0].max_error < Y_SCALE
+
+
 def test_a_layer_that_cannot_be_measured_is_named(weights, bright, tmp_path):
     path = one_layer(tmp_path, "fused-dynamic", weights, [1, 24])
     notes = qinspect.inspect(path, inputs=f32(bright / 255)).coverage.notes

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -21,7 +20,6 @@ from qinspect.analysis.jobs.weights_step import send_weights
 from qinspect.analysis.study.study import Study
 
 if TYPE_CHECKING:
-    from qinspect.analysis.measure.activations.runner import Runner
     from qinspect.analysis.measure.outputs.plan import OutputPlan
     from qinspect.inputs import Batch
 
@@ -30,21 +28,19 @@ def measure(link: Link, spec: MeasureSpec) -> None:
     """Each step imports its own kernels and libraries, which takes tenths of a second."""
     study = open_in_child(link, spec)
     sender = Sender(link, spec.partial_results, len(study.graph.quantized))
-    loading = None
-    if study.inputs is not None and study.graph.target != "checkpoint":
-        loading = _start_loading(study)
     if spec.measured is None:
         send_weights(sender, study, spec.scheduler)
     if study.inputs is None:
         return
-    if loading is None:
+    if study.graph.target == "checkpoint":
         _measure_text(sender, link, spec, study)
         return
+    from qinspect.analysis.measure.activations.runner import Runner
     from qinspect.analysis.measure.survey import survey
     from qinspect.analysis.tune.rank import batches_for_ranking
 
     sender.begin("loading the runtime")
-    runner = loading.result()
+    runner = Runner(study)
     batches, plan = survey(study, runner.float_run, study.inputs)
     ranked_on = list(islice(batches, batches_for_ranking(study.graph) if spec.rank else 0))
     if spec.measured is None:
@@ -52,17 +48,6 @@ def measure(link: Link, spec: MeasureSpec) -> None:
     runner.close()
     if spec.rank:
         _rank(sender, link, spec, study, plan, ranked_on)
-
-
-def _start_loading(study: Study) -> Future[Runner]:
-    """Load the models on another thread, since a runtime takes only one core for it and the weights need no runtime."""
-    from qinspect.analysis.measure.activations.runner import Runner
-
-    study.constants  # noqa: B018 - both threads need the pairing, which is made at first use
-    loader = ThreadPoolExecutor(1)
-    loading = loader.submit(Runner, study)
-    loader.shutdown(wait=False)
-    return loading
 
 
 def _measure_text(sender: Sender, link: Link, spec: MeasureSpec, study: Study) -> None:

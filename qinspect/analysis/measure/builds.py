@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from qinspect.analysis.study.study import Study
+from qinspect.backends.records import TARGETS
 from qinspect.engines import RunOptions
 from qinspect.errors import WrongReference
 from qinspect.model.builds import BuildComparison, ValueChange
+from qinspect.model.encoded import default_target
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.measurements import OutputResult
 from qinspect.model.packed import Packed, row_slices
@@ -103,7 +105,7 @@ def _compare_outputs(study: Study, inputs: Iterable[Batch]) -> tuple[tuple[Outpu
     from qinspect.analysis.measure.survey import float_run, survey
 
     assert study.reference_engine is not None
-    options = RunOptions(CORES, optimize=True)
+    options = RunOptions(CORES, optimize=TARGETS[default_target(study.graph)].on_cpu)
     try:
         read = model_reader(study)
         session = study.engine.open(read.inner_keys, options)

@@ -6,12 +6,15 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec import structs
+
 from qinspect import __version__, rules
 from qinspect.analysis.results.arguments import arguments
 from qinspect.analysis.results.describe import describe, describe_floats
 from qinspect.analysis.results.naming import Naming
 from qinspect.analysis.results.ordering import worst_first
 from qinspect.analysis.study.opening import RequestedStudy
+from qinspect.backends.records import TARGETS
 from qinspect.model.encoded import default_target
 from qinspect.model.graph import Graph
 from qinspect.model.inspection import Coverage, Inspection, Provenance
@@ -42,6 +45,8 @@ class Assembly:
         graph = self.graph
         request = self.request
         thresholds = request.thresholds if final else Thresholds()
+        if not TARGETS[self.target].on_cpu:
+            measured = structs.replace(measured, outputs=measured.unoptimized, optimized=())
         if final and failure is None and request.labels is not None and measured.samples:
             failure = _why_no_accuracy(measured)
         is_synthetic = self.study.inputs is not None and self.study.inputs.is_synthetic

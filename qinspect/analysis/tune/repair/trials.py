@@ -48,8 +48,10 @@ class CrossValidation(NamedTuple):
 class Trials:
     """Scores candidate models on some batches, against the float model."""
 
-    def __init__(self, scorer: Scorer, run_float: FloatRun, batches: Sequence[Batch]) -> None:
+    def __init__(self, scorer: Scorer, run_float: FloatRun, batches: Sequence[Batch], optimize: bool) -> None:
+        """`optimize` says whether the candidates run with the runtime's optimizations on."""
         self.scorer = scorer
+        self._optimize = optimize
         self.batches = batches
         self.runtime: str | None = None
         self.refusal: str | None = None
@@ -68,10 +70,10 @@ class Trials:
             for each in (self, *others)
             for batch, values in zip(each.batches, each._expected, strict=True)
         }
-        return Trials(self.scorer, lambda batch: known[id(batch)], batches)
+        return Trials(self.scorer, lambda batch: known[id(batch)], batches, self._optimize)
 
     def score(self, candidate: Study) -> Score:
-        """The score of a candidate model, with the runtime's optimizations on."""
+        """The score of a candidate model on the batches."""
         if candidate not in self._scores:
             self._scores[candidate] = self.score_runs(self.runs(candidate))
         return self._scores[candidate]
@@ -96,7 +98,7 @@ class Trials:
         """What the candidate gives for each batch."""
         original = self.scorer.study
         read = model_reader(original, candidate.graph)
-        session = candidate.engine.open(read.inner_keys, RunOptions(CORES, optimize=True))
+        session = candidate.engine.open(read.inner_keys, RunOptions(CORES, self._optimize))
         self.runtime = session.runtime
         return [read(session.run(refed(original.graph, candidate.graph, batch))) for batch in self.batches]
 
