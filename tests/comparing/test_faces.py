@@ -64,6 +64,8 @@ def test_the_verdict_says_that_the_dumps_end_early(folder):
     assert "It is only partly checked, without 3 samples on the device." in verdict(result)
     total = total_text(Checked((result,)), Style())
     assert total.startswith("Passed in part: ") and total.endswith("; 1 model only partly checked.\n")
+    assert "device-not-compared" in {finding.rule for finding in result.findings}
+    assert result.passed and not result.with_strict(True).passed
 
 
 def test_a_device_of_which_nothing_was_compared_is_not_called_exact():

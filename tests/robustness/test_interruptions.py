@@ -28,7 +28,7 @@ def runtime(job, monkeypatch):
     """Takes the code that stands in for onnxruntime."""
     (job / "fake").mkdir()
     os.mkfifo("waiting")
-    monkeypatch.setenv("PYTHONPATH", str(job / "fake"))
+    monkeypatch.setenv("PYTHONPATH", str(job / "fake"), prepend=os.pathsep)
     return (job / "fake" / "onnxruntime.py").write_text
 
 

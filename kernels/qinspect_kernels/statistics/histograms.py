@@ -1,7 +1,7 @@
 """Turning the fused pass's slots into compact histograms."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -88,6 +88,16 @@ def _tail(counts: Array) -> tuple[Array, Array]:
     return _TAIL_EDGES[ends], np.add.reduceat(counts[: ends[-1]], np.concatenate([[0], ends[:-1]]))
 
 
+@lru_cache(64)
+def _input_bins(rows: int, splits: int, reach: float) -> tuple[Array, Array]:
+    """The edges of the inputs' histogram and each cell's bin in it, for `Cells` with a row for each level."""
+    per_step = int(splits / (2 * reach))
+    per_level = min(per_step, 1 << ((_ROWS // rows).bit_length() - 1))
+    cell = np.add.outer(np.arange(rows) * per_step, np.arange(splits) + (per_step - splits) // 2)
+    bins = np.clip(cell // (per_step // per_level), 0, rows * per_level - 1).ravel()
+    return np.arange(bins.max() + 2) / per_level - 0.5, bins
+
+
 @dataclass(frozen=True)
 class Cells:
     """How the fine histogram is laid out for a number type. Positions on it count levels, from 0."""
@@ -122,15 +132,6 @@ class Cells:
     def row_edges(self) -> Array:
         return np.minimum(np.arange(self.rows + 1.0) * self.levels_per_row, self.dtype.levels) - 0.5
 
-    @cached_property
-    def _input_bins(self) -> tuple[Array, Array]:
-        """The edges of the inputs' histogram, and each cell's bin in it, where each level has a row of its own."""
-        per_step = int(self.splits / (2 * self.reach))
-        per_level = min(per_step, 1 << ((_ROWS // self.rows).bit_length() - 1))
-        cell = np.add.outer(np.arange(self.rows) * per_step, np.arange(self.splits) + (per_step - self.splits) // 2)
-        bins = np.clip(cell // (per_step // per_level), 0, self.rows * per_level - 1).ravel()
-        return np.arange(bins.max() + 2) / per_level - 0.5, bins
-
     def inputs_and_errors(self, slots: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         """Edges and counts of the inputs' positions, and of the errors in steps."""
         table = self._table(slots)
@@ -139,7 +140,7 @@ class Cells:
             edges = self.row_edges()
             counts = table.sum(axis=1)
         else:
-            edges, bins = self._input_bins
+            edges, bins = _input_bins(self.rows, self.splits, self.reach)
             counts = np.bincount(bins, table.ravel()).astype(np.int64)
         tails = [_tail(slots[side:][:TAIL]) for side in (BELOW, ABOVE)]
         (under, below), (over, above) = tails

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec import structs
@@ -88,8 +88,9 @@ class Assembly:
     def _provenance(self, measured: Measurements) -> Provenance:
         request = self.request
         inputs = self.study.inputs or self.study.text
-        files = [_as_typed(file, self.graph.path) for file in self.graph.all_files]
-        files += [_as_typed(Path(file), Path(measured.reference_files[0])) for file in measured.reference_files]
+        files = _as_typed(self.graph.all_files, self.graph.path)
+        if measured.reference_files:
+            files += _as_typed(map(Path, measured.reference_files), Path(measured.reference_files[0]))
         files += self.study.data_files
         options = {
             "score": getattr(request.score, "__name__", request.score) if request.rank else None,
@@ -131,16 +132,21 @@ def _unchecked(graph: Graph, measured: Measurements) -> Iterator[str]:
             yield f"{counted(run.samples_left_out, 'sample')} on the device"
 
 
-def _as_typed(file: Path, model: Path) -> Path:
-    """The path of one of a model's files, by way of the model's path as the user typed it.
+def _as_typed(files: Iterable[Path], model: Path) -> list[Path]:
+    """The paths of a model's files, by way of the model's path as the user typed it.
 
     Readers make paths absolute, and a report with those would send the user's home folder to whoever reads it.
     """
     folder = model if model.is_dir() else model.parent
-    for spelling in (folder.absolute(), folder.resolve()):
-        if file.is_relative_to(spelling):
-            return folder / file.relative_to(spelling)
-    return file
+    spellings = folder.absolute().parts, folder.resolve().parts
+
+    def typed(file: Path) -> Path:
+        for start in spellings:
+            if file.parts[: len(start)] == start:
+                return folder.joinpath(*file.parts[len(start) :])
+        return file
+
+    return list(map(typed, files))
 
 
 def _why_no_accuracy(measured: Measurements) -> str | None:

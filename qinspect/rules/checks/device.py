@@ -143,3 +143,21 @@ def device_fallback(evidence: Evidence) -> Iterator[Hit]:
         message = f"the device left {counted(len(left), 'layer')} to the CPU: {names}"
         advice = "replace those operators with ones that the device takes, or move them out of the model"
         yield Hit("warning", layer.outputs[0].name, message, advice, harm=-index, explains=())
+
+
+@rule("device-not-compared", needs_inputs=True)
+def device_not_compared(evidence: Evidence) -> Iterator[Hit]:
+    """Some samples or outputs were not compared with the device's, so a fault there would go unseen.
+
+    Example: the device's run stopped after 4 of 200 samples, and its dumps end there.
+
+    Remedy: dump every sample and every output, or give only the dumped samples with `--max-samples`.
+
+    Source: `--device` or `--dumps`, on your inputs.
+    """
+    run = evidence.measurements.device
+    if run and run.samples_left_out:
+        message = f"the dumps end after {run.samples:,} of {run.samples + run.samples_left_out:,} samples"
+        yield Hit("warning", "", message, f"dump every sample, or give --max-samples {run.samples}", explains=())
+    for name in run.unseen if run else ():
+        yield Hit("warning", name, "it was not compared with the device's", "dump the outputs too", explains=())
