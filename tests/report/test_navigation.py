@@ -147,3 +147,9 @@ def test_a_result_without_inputs_asks_for_what_is_missing():
     source = Provenance(reference="float.onnx", arguments=(("--reference", "float.onnx"),))
     step = next_command(made.inspection(made.tensor("a"), provenance=source))
     assert step.command == "qinspect report m.onnx --reference float.onnx --inputs SAMPLES"
+
+
+def test_a_checkpoints_weights_fold_by_projection():
+    inspection = qinspect.inspect("sample:stories-llama", measure=False)
+    sizes = {row.name: len(row.tensors) for row in groups(inspection, "op")}
+    assert sizes["attn_q"] == sizes["ffn_down"] == 5 and sizes["(no operator)"] == 1

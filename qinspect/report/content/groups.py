@@ -36,10 +36,10 @@ class Group(NamedTuple):
 def groups(inspection: Inspection, folding: Folding) -> list[Group]:
     """The blocks in the model's order, or the operators by their share of the loss and then of the time."""
     members: dict[str, list[TensorResult]] = {
-        getattr(tensor, folding): [] for tensor in sorted(inspection.tensors, key=attrgetter("depth"))
+        _group_name(tensor, folding): [] for tensor in sorted(inspection.tensors, key=attrgetter("depth"))
     }
     for tensor in inspection.tensors:
-        members[getattr(tensor, folding)].append(tensor)
+        members[_group_name(tensor, folding)].append(tensor)
     shares = counted_once(inspection, loss_shares(inspection))
     times = _time_shares(inspection, folding)
     rows = [
@@ -49,6 +49,13 @@ def groups(inspection: Inspection, folding: Folding) -> list[Group]:
     if folding == "block":
         return sorted(rows, key=lambda row: row.name == _UNNAMED[folding])
     return sorted(rows, key=lambda row: (-(row.loss or 0), -(row.time or 0)))
+
+
+def _group_name(tensor: TensorResult, folding: Folding) -> str:
+    """The tensor's block or operator. A checkpoint has no operators, so its weights go by their projections."""
+    if folding == "block":
+        return tensor.block
+    return tensor.op or (tensor.place.projection if tensor.place else "")
 
 
 def _time_shares(inspection: Inspection, folding: Folding) -> dict[str, float]:
