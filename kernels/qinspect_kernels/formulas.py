@@ -245,15 +245,24 @@ def all_codes(dtype: NumberType) -> Array:
 
 
 @np.errstate(all="ignore")
-def dynamic_grid(x: Array, dtype: NumberType) -> AffineGrid:
-    """The grid that DynamicQuantizeLinear picks for x: its range, widened to hold 0. NaN is passed over."""
+def dynamic_grid(
+    x: Array, dtype: NumberType, *, by_row: bool = False, symmetric: bool = False, least_scale: float = 0.0
+) -> AffineGrid:
+    """The grid that DynamicQuantizeLinear picks for x: its range, widened to hold 0. NaN is passed over.
+
+    The options are PyTorch's variants. With `by_row`, each row along the last axis has a range of its own.
+    """
     x = np.asarray(x, np.float32)
+    rows = x if by_row else x.reshape(-1)
+    shape = (*x.shape[:-1], 1) if by_row else ()
+    low = np.fmin.reduce(rows, axis=-1, initial=0).reshape(shape)
+    high = np.fmax.reduce(rows, axis=-1, initial=0).reshape(shape)
     qmin = np.float32(dtype.qmin)
     qmax = np.float32(dtype.qmax)
-    low = np.fmin.reduce(x, axis=None, initial=0)
-    high = np.fmax.reduce(x, axis=None, initial=0)
-    scale = (high - low) / (qmax - qmin) if high > low else np.float32(1)
-    return AffineGrid(np.asarray(scale), np.asarray(np.rint(saturate(qmin - low / scale, qmin, qmax))), dtype)
+    width = 2 * np.maximum(-low, high) if symmetric else high - low
+    scale = np.where(width > 0, np.maximum(width / (qmax - qmin), np.float32(least_scale)), np.float32(1))
+    zero_point = np.full_like(scale, (qmin + qmax + 1) // 2) if symmetric else np.rint(qmin - low / scale)
+    return AffineGrid(scale, np.asarray(np.fmin(np.fmax(zero_point, qmin), qmax)), dtype)
 
 
 @np.errstate(all="ignore")

@@ -35,6 +35,11 @@ class NumberType:
     def is_integer(self) -> bool:
         return self.mantissa_bits is None and not self.table
 
+    @property
+    def stored_name(self) -> str:
+        """The name of the type that a file stores its codes in, since formats have no narrow types."""
+        return self.name.removesuffix("_narrow")
+
     @cached_property
     def container(self) -> np.dtype[Any]:
         """The smallest NumPy type that holds one code. That of a float or table format is its value."""

@@ -177,7 +177,7 @@ def _on_reals(layer: Layer, stated: schema.AnyLayer) -> Callable[..., Array]:
             return partial(_max_pool, stated)
     weights = layer.inputs[1]
     assert weights is not None
-    packed = kernels.pack_weights(weights.reals(), config="f32", groups=window.groups if window else 1)
+    packed = kernels.pack_weights(weights.reals(), config="f32", groups=layer.groups)
     if window is None:
         return lambda x, _, bias=None: kernels.inner_product(x, packed, bias, config="f32")
     return lambda x, _, bias=None: kernels.convolution(x, packed, bias, config="f32", **vars(window))

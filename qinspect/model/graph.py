@@ -187,6 +187,11 @@ class Layer(Struct, frozen=True, eq=False):
         return 1 if self.window and not self.window.channels_last else -1
 
     @property
+    def groups(self) -> int:
+        """A convolution's number of groups, and 1 for any other layer."""
+        return self.window.groups if self.window else 1
+
+    @property
     def axes_after_channels(self) -> int:
         """How many axes follow a product's channels: a convolution's spatial ones, unless it has its channels last."""
         return len(self.window.strides) if self.window and not self.window.channels_last else 0

@@ -10,6 +10,7 @@ import numpy as np
 
 from qinspect.model.packed import Packed, Undecodable
 from qinspect.model.sizes import Shape, Size, format_shape
+from qinspect_kernels.formulas import dynamic_grid
 from qinspect_kernels.grids import AffineGrid, RangeGrid, Rounding
 from qinspect_kernels.number_types import Array, NumberType
 
@@ -207,20 +208,10 @@ class Dynamic:
     symmetric: bool = False
     least_scale: float = 0.0
 
-    @np.errstate(all="ignore")
     def grid_for(self, x: Array) -> AffineGrid:
-        """The parameters that it chooses for these values. NaN is passed over."""
-        x = np.asarray(x, np.float32)
-        rows = x if self.granularity == "axis" else x.reshape(-1)
-        shape = (*x.shape[:-1], 1) if self.granularity == "axis" else ()
-        low = np.fmin.reduce(rows, axis=-1, initial=0).reshape(shape)
-        high = np.fmax.reduce(rows, axis=-1, initial=0).reshape(shape)
-        qmin = np.float32(self.dtype.qmin)
-        qmax = np.float32(self.dtype.qmax)
-        width = 2 * np.maximum(-low, high) if self.symmetric else high - low
-        scale = np.where(width > 0, np.maximum(width / (qmax - qmin), np.float32(self.least_scale)), np.float32(1))
-        zero_point = np.full_like(scale, (qmin + qmax + 1) // 2) if self.symmetric else np.rint(qmin - low / scale)
-        return AffineGrid(scale, np.asarray(np.fmin(np.fmax(zero_point, qmin), qmax)), self.dtype)
+        """The parameters that it chooses for these values."""
+        by_row = self.granularity == "axis"
+        return dynamic_grid(x, self.dtype, by_row=by_row, symmetric=self.symmetric, least_scale=self.least_scale)
 
     @property
     def type_name(self) -> str:

@@ -11,9 +11,10 @@ from qinspect_kernels import convolution, inner_product, pack_weights
 from qinspect_kernels.integer.accumulate import Staged
 from qinspect_kernels.integer.configs import CONFIGS
 from qinspect_kernels.integer.cpu import multiplies_bytes
-from qinspect_kernels.integer.pairs import can_saturate, rows_at_risk
+from qinspect_kernels.integer.pairs import rows_at_risk
 from qinspect_kernels.integer.selftest import operands, selftest
 from qinspect_kernels.integer.transpose import to_channels_last
+from qinspect_kernels.integer.weight_pairs import are_safe
 
 SHAPES = [(1, 1, 1), (1, 64, 64), (2, 3, 17), (5, 130, 65), (7, 13, 83), (13, 32, 128), (580, 5, 70)]
 
@@ -113,7 +114,7 @@ def test_pair_saturation_and_the_weights_that_allow_it(draw):
     src[0], weights[::2] = 255, weights[::2] // 2
     pairs = (src[:, None].astype(int) * weights).reshape(9, 70, 11, 2).sum(-1)
     assert_array_equal(inner_product(src, weights, saturate_pairs=True), pairs.clip(-32768, 32767).sum(-1))
-    assert_array_equal([can_saturate(row[None]) for row in weights], (pairs != pairs.clip(-32768, 32767)).any((0, 2)))
+    assert_array_equal([not are_safe(row[None]) for row in weights], (pairs != pairs.clip(-32768, 32767)).any((0, 2)))
 
 
 @pytest.mark.parametrize(("groups", "inputs"), [(1, 2), (1, 40), (3, 5), (2, 17)])
@@ -206,5 +207,5 @@ def test_a_cpu_with_no_vector_extensions(path, tmp_path):
 def test_weights_at_the_limit_of_saturating_stay_exact(last_pair, draw):
     src, weights = draw(np.uint8, 9, 130), draw(np.int8, 131, 130) // 2
     src[:, -2:], weights[-1, -2:] = 255, last_pair
-    assert can_saturate(weights) == (abs(sum(last_pair)) > 128)
+    assert are_safe(weights) == (abs(sum(last_pair)) <= 128)
     assert_array_equal(inner_product(src, weights), plain_product(src, weights))

@@ -5,7 +5,9 @@ import re
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 
 import qinspect
 from qinspect import formats
@@ -235,3 +237,14 @@ def test_no_size_is_inferred_from_an_open_one(tmp_path, size):
     graph = formats.read(save(tmp_path / "m.onnx", text, w=np.ones((4, 3, 3), "f4")))
     shapes = {tensor.name: format_shape(tensor.shape) for tensor in graph.tensors}
     assert (shapes["c"], shapes["f"]) == ("[?, 4, ?]", "[?, ?]")
+
+
+def test_a_sparse_initializer_is_named_as_not_read(tmp_path):
+    codes = numpy_helper.from_array(np.int8([3, -4]), "w")
+    sparse = helper.make_sparse_tensor(codes, numpy_helper.from_array(np.int64([0, 5])), [2, 4])
+    output = helper.make_tensor_value_info("y", TensorProto.FLOAT, [2, 4])
+    nodes = [helper.make_node("DequantizeLinear", ["w", "scale"], ["y"])]
+    scale = numpy_helper.from_array(np.float32(0.1), "scale")
+    graph = helper.make_graph(nodes, "sparse", [], [output], [scale], sparse_initializer=[sparse])
+    onnx.save(helper.make_model(graph), tmp_path / "m.onnx")
+    assert "w: not read, as it is a sparse initializer" in formats.read(tmp_path / "m.onnx").unread

@@ -24,7 +24,7 @@ def decode_groups(
             parameters[..., slot] = parameter
     if group_of.shape != (columns,) or (columns and not 0 <= group_of.min() <= group_of.max() < scales.shape[1]):
         raise ValueError(f"the groups of {columns} columns do not fit scales of shape {scales.shape}")
-    table = np.zeros(256, np.float32)
+    table = np.full(256, np.nan, np.float32)  # a code that has no value must show
     table[: len(values)] = values
     out = np.empty((rows, columns), np.float32)
     starts = np.append(np.flatnonzero(np.diff(group_of, prepend=-1)), columns)

@@ -8,18 +8,12 @@ from numba import types
 
 from qinspect_kernels.compiling import array_of, input_of, kernel
 from qinspect_kernels.integer.accumulate import Staged
-from qinspect_kernels.integer.weight_pairs import are_safe
 from qinspect_kernels.lanes import LANES
 from qinspect_kernels.memory import load_floats
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.reductions import mask_bits
 
 _EVEN_LANES = 0x5555
-
-
-def can_saturate(filters: Array) -> bool:
-    """Whether any inputs make these [outputs, inputs, *kernel] weights saturate."""
-    return not are_safe(filters)
 
 
 def rows_at_risk(staged: Staged) -> Array:

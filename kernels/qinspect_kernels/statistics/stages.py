@@ -127,7 +127,8 @@ def add_sample(
     """Count each of the `large` picked values in its stratum, and one in `stride` of the others `stride` times."""
     threshold, random = np.float32(sampler.threshold), sampler.random
     drawn, drawn_weight = sampler.drawn, sampler.drawn_weight
-    for pick in range(large - -count // stride):
+    strides = (count + stride - 1) // stride
+    for pick in range(large + strides):
         random = random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         luck = np.int64(random >> np.uint64(8) & np.uint64(0xFFFFFFFF)) * 2.0**-32
         if pick < large:

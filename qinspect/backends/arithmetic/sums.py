@@ -11,8 +11,9 @@ from qinspect.model.graph import Window
 from qinspect_kernels.integer.accumulate import Staged
 from qinspect_kernels.integer.fixed_point import INT32_MAX
 from qinspect_kernels.integer.packing import PackedWeights, pack
-from qinspect_kernels.integer.pairs import can_saturate, rows_at_risk
+from qinspect_kernels.integer.pairs import rows_at_risk
 from qinspect_kernels.integer.transpose import to_channels_last
+from qinspect_kernels.integer.weight_pairs import are_safe
 from qinspect_kernels.number_types import Array
 
 
@@ -49,7 +50,7 @@ class PackedFilters:
 
     @cached_property
     def can_saturate(self) -> bool:
-        return can_saturate(self.codes)
+        return not are_safe(self.codes)
 
     def _pack(self, accumulator: Any) -> PackedWeights:
         return pack(self.codes, self.source, accumulator, self.zero_points, self.window.groups if self.window else 1)

@@ -230,7 +230,7 @@ def _accumulator_unit(x: Tensor, weights: Tensor) -> Any:
 
 
 def _type_of(tensor: Tensor) -> str:
-    return tensor.quantizer.dtype.name.removesuffix("_narrow") if isinstance(tensor.quantizer, Affine) else "float32"
+    return tensor.quantizer.dtype.stored_name if isinstance(tensor.quantizer, Affine) else "float32"
 
 
 def _shape(tensor: Tensor) -> Shape:

@@ -81,6 +81,8 @@ def _read_graph(builder: Builder, graph: GraphProto) -> tuple[Tensor, ...]:
     """Add a graph's tensors and layers, and return its inputs."""
     for tensor in graph.initializer:
         builder.constants.add_initializer(tensor)
+    for sparse in graph.sparse_initializer:
+        builder.unread.add(sparse.values.name, "it is a sparse initializer")
     stated = graph.value_info if builder.scope else with_shapes(builder.source.model).value_info
     builder.types.update((info.name, info) for info in (*stated, *graph.output, *graph.input))
     nodes = [_node(proto) for proto in graph.node]

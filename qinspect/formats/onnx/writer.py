@@ -55,7 +55,7 @@ def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
 
 def _container(graph: Graph, tensor: Tensor, dtype: NumberType) -> str:
     """The ONNX type for these codes. A constant's may be narrower than the type; an activation's saturate at it."""
-    name = dtype.name.removesuffix("_narrow")
+    name = dtype.stored_name
     if not dtype.is_integer or (name in _OPSETS and (tensor.is_constant or name == dtype.name)):
         return name
     if not (tensor.is_constant and tensor.holds_codes):

@@ -142,7 +142,7 @@ class _Rewrite:
 
     def compress(self, edit: Edit, quantizer: Affine) -> None:
         # The layout of u3 and u6 depends on the version of OpenVINO that wrote the file.
-        element = self.graph.source.weights.element_types.get(quantizer.dtype.name.removesuffix("_narrow"))
+        element = self.graph.source.weights.element_types.get(quantizer.dtype.stored_name)
         name = self.stored_name
         has_codebook = element is None and bool(quantizer.dtype.table)
         if has_codebook:

@@ -45,7 +45,7 @@ def _checked(graph: Graph, edit: Edit) -> tuple[Tensor, Affine]:
         reason = "the model has no such quantized tensor"
     elif not isinstance(new, Affine):
         reason = "leaving it in float needs other operators"
-    elif new.dtype.name.removesuffix("_narrow") != old.dtype.name:
+    elif new.dtype.stored_name != old.dtype.name:
         reason = f"changing {old.dtype.name} to {new.dtype.name} needs other operators"
     elif new.granularity != old.granularity and not _may_regroup(graph, tensor, new):
         reason = f"its operators cannot change from parameters per {old.granularity} to per {new.granularity}"

@@ -58,7 +58,7 @@ class _Fit:
             floats *= self.folded.reshape(-1, *[1] * (floats.ndim - 1))
         step = _FLOAT_STEP * np.abs(stored).max() if weights.grid is None else np.abs(weights.grid.step)
         steps = layer.filters(np.broadcast_to(step + _TINY, weights.static_shape or ()))
-        groups = layer.window.groups if layer.window else 1
+        groups = layer.groups
         stored, floats = ((a / steps).reshape(groups, len(a) // groups, a.shape[1], -1) for a in (stored, floats))
         self._total = np.vdot(stored, stored)
         self.cross = np.einsum("goik,goik->goi", stored, floats)
@@ -131,7 +131,7 @@ def _twin(layer: Layer, weights: Mapping[Tensor, PairedWeight], pairs: Mapping[T
     is_by_output = tensor.grid is None or (
         tensor.grid.block is None and tensor.grid.channel_axis in (None, output_axis)
     )
-    groups = layer.window.groups if layer.window else 1
+    groups = layer.groups
     return twin if len(shape) > 1 and is_by_output and shape[output_axis] % groups == 0 else None
 
 
