@@ -205,3 +205,30 @@ def test_a_gate_is_named_only_if_the_trunk_that_it_reads_is_sound(trunk_db, name
     net.layer("mul", [trunk, gate], "y", affine(0.02))
     levels = [*np.linspace(25, trunk_db, 4), 26, 6, 3]
     assert review(net, levels)[0] == ("leaves-reference", "error", named)
+
+
+@pytest.mark.parametrize(
+    ("after_db", "local_db", "phrase"),
+    [(9, 40, "builds up"), (2, 40, "amplifies the error of t2"), (9, 10, "its quantizer alone leaves")],
+)
+def test_a_sound_function_without_weights_is_not_taken_for_the_cause(after_db, local_db, phrase):
+    net = chain(3)
+    half = net.constant("half", np.float32(0.5))
+    net.layer("mul", [net.tensors[2], half], "y", affine(0.02))
+    tensors = {f"t{index}": at(level) for index, level in enumerate([28, 24, 20])}
+    tensors["y"] = Measurement(local=local(local_db).local, accumulated=at(after_db).accumulated)
+    first, *_ = net.findings(tensors=tensors, **dict.fromkeys(("outputs", "unoptimized"), output("y", after_db)))
+    assert phrase in first.message and "half" not in first.message
+
+
+@pytest.mark.parametrize("is_compared", [True, False])
+def test_a_norm_is_no_culprit_once_its_gains_match_the_references(is_compared):
+    net = chain(3)
+    gains = net.constant("gains", np.float32([1, 4]))
+    net.layer("other", [net.tensors[2], gains], "y", affine(0.02))
+    tensors = {f"t{index}": at(level) for index, level in enumerate([24, 19, 14])}
+    tensors["y"] = Measurement(local=local(40).local, accumulated=at(4).accumulated)
+    twins = {gains.key: Measurement(twin=TwinFit(name="gains", rows=1, sqnr_db=99, row_norm=1))} if is_compared else {}
+    outputs = dict.fromkeys(("outputs", "unoptimized"), output("y", 4))
+    first, *_ = net.findings(tensors=tensors, float_tensors=twins, **outputs)
+    assert ("builds up" if is_compared else "computed with gains") in first.message

@@ -16,7 +16,7 @@ from qinspect.wording import decibels, listed
 
 # These were tuned on the fault campaign (benchmarks/faults). docs/measurements.md explains them.
 _JUMP_DB = 8.0
-_JUMP_AT_EXPONENTIAL_DB = 15.0
+_JUMP_AT_AMPLIFIER_DB = 15.0
 _MARGIN_DB = 3.0
 _RECOVERY_DB = 5.0
 _FEWEST_STAGES = 4
@@ -54,7 +54,7 @@ def leaves_reference(evidence: Evidence) -> Iterator[Hit]:
     drift = Drift(evidence.graph, measurements)
     stages = drift.stages({output: off[output.name] for output in evidence.graph.outputs if output.name in off})
     severity: Severity = "error" if grade == "far" else "warning"
-    if jump := _find_jump(evidence, stages, max(off.values())):
+    if jump := _find_jump(evidence, drift, stages, max(off.values())):
         yield _at_jump(evidence, severity, jump, drift.place_of(jump.tensor))
     elif len(stages) >= _FEWEST_STAGES:
         message = f"error builds up over the {len(stages)} tensors that were compared, with no lasting jump at any one"
@@ -67,7 +67,7 @@ def _sqnr_db(output: OutputResult) -> float:
     return -inf if isnan(sqnr_db) else sqnr_db
 
 
-def _find_jump(evidence: Evidence, stages: Sequence[Stage], output_db: float) -> Stage | None:
+def _find_jump(evidence: Evidence, drift: Drift, stages: Sequence[Stage], output_db: float) -> Stage | None:
     """The first jump that is at least half as large as the largest, since later layers amplify what reaches them."""
     off_db = max(judge.SQNR_DB.worse, output_db + _MARGIN_DB)
     # In a side branch, a large bias can hide an error from SQNR. Where it shows again is not where it began.
@@ -80,7 +80,7 @@ def _find_jump(evidence: Evidence, stages: Sequence[Stage], output_db: float) ->
         and stage.tensor not in already_off
         and stage.lasting_db < off_db + _RECOVERY_DB
         and stage.before_db > judge.SQNR_DB.far
-        and stage.drop_db >= _least_jump_db(evidence, stage)
+        and stage.drop_db >= _least_jump_db(evidence, drift, stage)
     ]
     largest = max((stage.drop_db for stage in jumps), default=0)
     first = next((stage for stage in jumps if stage.drop_db >= largest / 2), None)
@@ -91,10 +91,26 @@ def _find_jump(evidence: Evidence, stages: Sequence[Stage], output_db: float) ->
     return next(ruinous, first)
 
 
-def _least_jump_db(evidence: Evidence, stage: Stage) -> float:
-    """A sound exponential turns a small error in large values into a large one."""
-    amplifies = is_exponential(evidence.graph, stage.tensor) and not _is_own_error(evidence, stage)
-    return _JUMP_AT_EXPONENTIAL_DB if amplifies else _JUMP_DB
+def _least_jump_db(evidence: Evidence, drift: Drift, stage: Stage) -> float:
+    """A sound exponential, GELU or root turns a small error in large values into a large one."""
+    is_sound_exponential = is_exponential(evidence.graph, stage.tensor) and not _is_own_error(evidence, stage)
+    amplifies = is_sound_exponential or _only_amplifies(evidence, stage, drift.place_of(stage.tensor))
+    return _JUMP_AT_AMPLIFIER_DB if amplifies else _JUMP_DB
+
+
+def _only_amplifies(evidence: Evidence, stage: Stage, place: Sequence[Tensor]) -> bool:
+    """Whether the tensor is computed in float with sound constants, and its quantizer was measured to be sound."""
+    origin = evidence.graph.origin(stage.tensor)
+    is_rounded_well = evidence.of(stage.tensor).local is not None and not _is_own_error(evidence, stage)
+    is_in_float = origin is not None and not origin.integer
+    has_sound_constants = all(_is_the_references(evidence, tensor) for tensor in place if _holds_parameters(tensor))
+    return is_rounded_well and is_in_float and has_sound_constants and stage.before_db < inf
+
+
+def _is_the_references(evidence: Evidence, constant: Tensor) -> bool:
+    """Whether it is a float constant that matches its twin."""
+    twin = evidence.of(constant).twin
+    return constant.quantizer is None and twin is not None and twin.mismatch is None
 
 
 def _is_own_error(evidence: Evidence, stage: Stage) -> bool:
@@ -112,7 +128,10 @@ def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequenc
     if local is not None and _is_own_error(evidence, jump):
         message += f", and its quantizer alone leaves {decibels(local.sqnr_db)}"
     advice = "check this layer's scales, zero points, weights and bias against the float model, and quantize it again"
-    if constants := [tensor.name for tensor in place if _holds_parameters(tensor)]:
+    if _only_amplifies(evidence, jump, place) and (inputs := _rounded_inputs(jump.tensor, place)):
+        message += f"; the layer and its quantizer are sound, so it amplifies the error of {listed(inputs)}"
+        advice = "give its inputs, and the tensors just before them, more bits or leave them in float"
+    elif constants := [tensor.name for tensor in place if _holds_parameters(tensor)]:
         message += f"; it is computed with {listed(constants, 3)}"
     else:
         advice = "check the scales and zero points of its inputs and its result; if they are right, leave it in float"
@@ -122,9 +141,13 @@ def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequenc
     return Hit(severity, jump.tensor.name, message, advice, related=tuple(t.name for t in place), explains=())
 
 
+def _rounded_inputs(result: Tensor, place: Sequence[Tensor]) -> list[str]:
+    return [tensor.name for tensor in place if tensor.quantizer is not None and tensor is not result]
+
+
 def _holds_parameters(tensor: Tensor) -> bool:
-    """Whether it is a constant that stands for real values, as a shape or a list of axes does not."""
-    is_real = tensor.quantizer is not None or "float" in tensor.storage
+    """Whether it is a constant that holds weights, as a shape, a list of axes or a formula's number does not."""
+    is_real = tensor.quantizer is not None or ("float" in tensor.storage and tensor.value_count > 1)
     return tensor.is_constant and tensor.role != "activation" and is_real
 
 
