@@ -132,9 +132,7 @@ _CASES = (
     _Case(("strict",), _opens_only_strict_reports, "on a report that was saved in strict mode"),
     _Case(_FOR_THE_INPUTS, _has_no_inputs, "without --inputs"),
     _Case(("resolver",), lambda call: call.command != "extract" and _has_no_inputs(call), "without --inputs"),
-    _Case(
-        ("score", "min_cosine", "max_kl", "min_agreement", "trust_inputs"), _repairs_without_inputs, "without --inputs"
-    ),
+    _Case(("score", "trust_inputs"), _repairs_without_inputs, "without --inputs"),
     _Case(("imatrix",), _has_no_reference, "without --reference"),
     _Case(("timeout",), _only_reads_files, "without --inputs or --reference"),
     _Case(("scheduler",), _only_reads_one_file, "on one model without --inputs or --reference"),

@@ -79,6 +79,9 @@ def test_results_go_to_stdout(qinspect, line, status, shown):
         ("fix bad.onnx -o f.onnx --rank", "No such option"),
         ("fix bad.onnx -o f.onnx --strict", "No such option"),
         ("fix bad.onnx -o f.onnx --scheduler x", "No such option"),
+        ("fix good.onnx -o f.onnx --min-cosine 0.9", "need --inputs"),
+        ("fix bad.onnx -o f.onnx --max-kl 0.1", "need --inputs"),
+        ("fix good.onnx -o f.onnx --min-agreement 0.9", "need --inputs"),
         ("rule sentinel", "did you mean 'sentinel-range'"),
     ],
 )
@@ -103,7 +106,7 @@ def test_what_cannot_be_done_exits_2_with_the_cause(qinspect, line, message):
         ("report r.json --inputs x.npy --min-sqnr 9", "--inputs, --min-sqnr have no effect on a saved report"),
         ("report r.json --no-strict", "--no-strict has no effect on a report that was saved in strict mode"),
         ("diff r.json r.json --target tensorrt", "--target has no effect on a saved report"),
-        ("fix good.onnx -o f.onnx --min-cosine 0.9", "--min-cosine has no effect without --inputs"),
+        ("fix good.onnx -o f.onnx --trust-inputs", "--trust-inputs has no effect without --inputs"),
     ],
 )
 def test_an_option_that_cannot_take_effect_gets_one_warning(qinspect, tmp_path, line, warning):

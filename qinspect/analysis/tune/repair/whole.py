@@ -59,6 +59,9 @@ def empty_plan(study: Study, options: RepairOptions) -> Plan:
 
 def _check_limits(study: Study, options: RepairOptions) -> None:
     """Refuse a limit that could not be looked at."""
+    if study.inputs is None and options.thresholds != Thresholds():
+        limited = "min-cosine, max-kl and min-agreement, as flags or in the settings file,"
+        raise FileError(study.graph.path, f"{limited} need --inputs; give those, or drop the limit")
     limits = options.limits
     if limits.max_latency is None and limits.max_size is None and not limits.rebuild:
         return
