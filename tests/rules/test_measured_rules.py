@@ -145,6 +145,13 @@ def test_a_threshold_that_was_not_measured_fails(thresholds, tensors):
     assert summary(dense(), tensors, thresholds) == [("low-sqnr", "error")]
 
 
+def test_a_missed_threshold_is_reported_beside_its_cause_which_may_be_ignored():
+    outputs = (OutputResult(name="y", kind="classes", sqnr_db=0, cosine=0, max_error=1, kl=2),)
+    limits = Thresholds(min_sqnr=20, max_kl=0.1)
+    found = summary(dense(y=affine(0)), {"y": measured(sqnr_db=0)}, limits, outputs=outputs)
+    assert {(rule, "error", "y") for rule in ("degenerate-range", "low-sqnr", "low-agreement")} <= set(found)
+
+
 def test_a_figure_that_is_nan_breaks_its_threshold():
     outputs = (OutputResult(name="y", sqnr_db=nan, cosine=nan, max_error=nan),)
     found = summary(dense(), {"x": measured(sqnr_db=nan)}, Thresholds(min_sqnr=0, min_cosine=0), outputs=outputs)

@@ -1,4 +1,4 @@
-"""The rules for the limits that the user sets."""
+"""The rules for the limits that the user sets. They defer to no other rule, since that one may be ignored."""
 
 from collections.abc import Iterator
 from math import inf, isnan
@@ -12,10 +12,9 @@ from qinspect.wording import percent
 
 _FIND_THE_CAUSE = "see which quantizers matter with --rank, and mend them with `qinspect fix`"
 _ON_NOISE = ("the inputs are synthetic", "real --inputs")
-_NO_RANGE = ("non-finite-range", "degenerate-range")
 
 
-@rule("low-sqnr", needs_inputs=True, unless=_NO_RANGE)
+@rule("low-sqnr", needs_inputs=True)
 def low_sqnr(evidence: Evidence) -> Iterator[Hit]:
     """A measurement breaks a limit that you set, or could not be made.
 
@@ -35,7 +34,7 @@ def low_sqnr(evidence: Evidence) -> Iterator[Hit]:
     yield from _output_limits(evidence, Thresholds(min_cosine=limits.min_cosine))
 
 
-@rule("low-agreement", needs_inputs=True, unless=_NO_RANGE)
+@rule("low-agreement", needs_inputs=True)
 def low_agreement(evidence: Evidence) -> Iterator[Hit]:
     """Class scores differ from the float reference's by more than a limit that you set, or could not be compared.
 
