@@ -17,6 +17,18 @@ def found(model, reference=None, inputs=None, **limits):
     return [(finding.rule, finding.severity) for finding in inspection.findings]
 
 
+@pytest.mark.parametrize(("shape", "is_read"), [((4, 4), True), ((2, 4, 4), False)])
+def test_a_layer_that_the_rules_skip_shows_in_the_verdict(tmp_path, shape, is_read):
+    text = """g (float[2,3,4] x) => (float[2,3,4] y) {
+        w = DequantizeLinear(codes, s)
+        y = MatMul(x, w)
+    }"""
+    model = save(tmp_path / "m.onnx", text, codes=np.resize(np.int8([90, -70, 40]), shape), s=np.float32(0.01))
+    inspection = qinspect.inspect(model)
+    assert ("partly-checked" not in {finding.rule for finding in inspection.findings}) == is_read
+    assert (not inspection.coverage.unchecked) == is_read
+
+
 def rounded_before(path, function, low, high):
     scale = np.float32((high - low) / 255)
     text = f"""g (float[N,64] x) => (float[N,64] y) {{

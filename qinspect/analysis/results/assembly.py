@@ -16,7 +16,6 @@ from qinspect.analysis.results.ordering import worst_first
 from qinspect.analysis.study.opening import RequestedStudy
 from qinspect.backends.records import TARGETS
 from qinspect.model.encoded import default_target
-from qinspect.model.graph import Graph
 from qinspect.model.inspection import Coverage, Inspection, Provenance
 from qinspect.model.measurements import Measurements
 from qinspect.model.request import Request, Thresholds
@@ -60,7 +59,7 @@ class Assembly:
             matched=len(matched) if compared else None,
             unmatched=tuple(name for name in measured.tensors if name not in matched) if compared else (),
             notes=graph.unread + measured.notes + (unjudged_outputs(measured) if is_synthetic else ()),
-            unchecked=tuple(_unchecked(graph, measured)),
+            unchecked=tuple(_unchecked(self.verdict, measured)),
             failure=failure,
         )
         return Inspection(
@@ -121,9 +120,9 @@ class Assembly:
         )
 
 
-def _unchecked(graph: Graph, measured: Measurements) -> Iterator[str]:
+def _unchecked(verdict: rules.FileVerdict, measured: Measurements) -> Iterator[str]:
     """A phrase for each part that the verdict does not cover."""
-    if graph.unread:
+    if verdict.hits["partly-checked"]:
         yield "the quantized parts that could not be read"
     yield from (f"output {name}" for name in measured.uncompared)
     if (run := measured.device) is not None:

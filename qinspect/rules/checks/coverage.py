@@ -11,7 +11,8 @@ from qinspect.wording import listed
 def partly_checked(model: Subject) -> Iterator[Hit]:
     """A part of the model may be quantized, but could not be read, so no rule has looked at it.
 
-    The other findings hold, and the verdict says that the model is only partly checked.
+    The other findings hold, and the verdict says that the model is only partly checked. The same goes for a layer
+    whose weights are not one matrix or set of filters: their parameters are checked, but not by output channel.
 
     Example: an ONNX model keeps its embedding table in a vendor's own quantized operator.
 
@@ -24,3 +25,8 @@ def partly_checked(model: Subject) -> Iterator[Hit]:
         if not model.graph.layers:
             advice = "test the model in its own runtime, or check it in a layout that qinspect reads"
         yield Hit("warning", "", listed(model.graph.unread), advice, explains=())
+    for product in model.products.values():
+        if product.has_unread_weights:
+            message = "its output channels were not checked, as it is not one matrix or set of filters"
+            advice = "give --reference and --inputs, which measure the layer's error"
+            yield Hit("warning", product.weights.name, message, advice, explains=())

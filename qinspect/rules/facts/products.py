@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -34,11 +33,15 @@ class Product:
         self._target = target
         self.filters: Filters | None = None
         """None if the weights are an activation, or cannot be read as filters."""
+        self.has_unread_weights = False
+        """Whether the weights are quantized constants whose shape is unknown, or is not that of filters."""
         if constant := find_constant(graph, weights):
             self.weights, moves = constant
             if self.weights.quantizer is None or self.weights in fitted:
-                with suppress(ValueError):
+                try:
                     self.filters = Filters(layer, self.weights, moves, fitted.get(self.weights))
+                except ValueError:
+                    self.has_unread_weights = self.weights in fitted
         bias = fitted.get(layer.input(2))
         wide = bias and bias.affine and bias.affine.dtype.bits >= 32 and not bias.affine.block and bias.tensor.load
         fits = (
