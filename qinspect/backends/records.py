@@ -115,6 +115,7 @@ _FIXED_OUTPUTS = {
     ("log_softmax", "int8"): (1 / 16, 127),
     ("log_softmax", "uint8"): (1 / 16, 255),
 }
+_WIDENED_SOFTMAX = 1 / 65536, -32768
 _MOVES_CODES = frozenset(
     {"max_pool", "average_pool", "concat", "reshape", "transpose", "pick", "pad", "resize", "minimum", "maximum"}
 )
@@ -134,6 +135,8 @@ class Target:
     """The module of `backends.limits` that says which operators it refuses, or leaves in float or on the CPU."""
     on_cpu: bool = True
     """If not, the faults of a CPU's fused kernels are not the model's, so outputs are judged without those."""
+    timed_formats: tuple[str, ...] = ()
+    """The formats whose own runtime's latency on this CPU says something about the target."""
     symmetric: bool = False
     """Every zero point must be 0."""
     symmetric_filters: frozenset[str] = frozenset()
@@ -160,6 +163,11 @@ class Target:
     sixteen_bits: bool = True
     """A repair may widen single tensors to 16-bit integers."""
 
+    def fixed_output(self, kind: str, type_name: str, widens: bool) -> tuple[float, int] | None:
+        """The scale and zero point that it prescribes for a layer's result. `widens` means from 8 bits to 16."""
+        prescribed = self.fixed_outputs.get((kind, type_name))
+        return _WIDENED_SOFTMAX if prescribed and widens and kind == "softmax" else prescribed
+
 
 _MICRO = Target(
     "tflite-micro",
@@ -178,15 +186,27 @@ _MICRO = Target(
 
 _TARGETS = (
     Target(
-        "onnxruntime", "ONNX Runtime on a CPU", arithmetic="onnxruntime", formats=("onnx",), pair_saturation="warning"
+        "onnxruntime",
+        "ONNX Runtime on a CPU",
+        arithmetic="onnxruntime",
+        formats=("onnx",),
+        timed_formats=("onnx",),
+        pair_saturation="warning",
     ),
-    Target("openvino", "OpenVINO's CPU plugin", formats=("openvino", "onnx", "tflite"), pair_saturation="warning"),
+    Target(
+        "openvino",
+        "OpenVINO's CPU plugin",
+        formats=("openvino", "onnx", "tflite"),
+        timed_formats=("openvino",),
+        pair_saturation="warning",
+    ),
     replace(
         _MICRO,
         name="litert",
         summary="LiteRT with its default XNNPACK delegate",
         arithmetic="xnnpack",
         limits=None,
+        timed_formats=("tflite",),
         reads_bias_axis=True,
         max_multiplier=256.0,
         fast_multipliers={"add": _XNNPACK.add_ratios, "sub": _XNNPACK.add_ratios, "mul": (2.0**-16, 256.0)},
@@ -235,7 +255,7 @@ _TARGETS = (
         max_multiplier=256.0,
     ),
     Target("pytorch", "PyTorch, before the program is lowered to a backend", formats=("pytorch",)),
-    Target("x86-avx2", "x86 CPUs without VNNI", pair_saturation="error"),
+    Target("x86-avx2", "x86 CPUs without VNNI", timed_formats=("onnx", "openvino"), pair_saturation="error"),
     Target("float16", "any backend that holds scales and bounds in float16", float16_parameters=True),
     Target("checkpoint", "an LLM checkpoint, for no backend in particular"),
 )

@@ -18,6 +18,8 @@ _PLACE = re.compile(
     re.VERBOSE,
 )
 _EXPERT_NUMBER = re.compile(r"\.\d+(?=\.|$)")
+_FUSED = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"), ("w1", "w3"), ("q_a_proj", "kv_a_proj_with_mqa"))
+_FUSED_WITH = {projection: group for group in _FUSED for projection in group}
 
 
 class Place(Struct, frozen=True):
@@ -55,3 +57,11 @@ def layer_using(graph: Graph, tensor: Tensor) -> Layer | None:
     """The first layer that computes with the tensor, looking through casts, reshapes and transposes."""
     *_, last = walk_forward(graph, tensor, MOVES)
     return next(iter(graph.consumers(last)), None)
+
+
+def fused_layer(module: str) -> tuple[str, tuple[str, ...]] | None:
+    """The parent module and the projections that a server such as vLLM joins this one with, if there are any."""
+    parent, _, projection = module.rpartition(".")
+    if projection == "q_proj" and parent.endswith(("cross_attn", "encoder_attn")):  # k and v have another input
+        return None
+    return (parent, _FUSED_WITH[projection]) if projection in _FUSED_WITH else None

@@ -6,6 +6,7 @@ from functools import cached_property
 from math import isfinite
 
 from qinspect.backends.records import Target
+from qinspect.model import judge
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.measurements import Local, Measurement, Measurements
 from qinspect.model.request import Thresholds
@@ -87,6 +88,12 @@ class Evidence:
     def model(self) -> Subject:
         """The facts of the file alone. They are worked out anew, so a rule asks only once it has found something."""
         return Subject(self.graph, self.target)
+
+    @property
+    def outputs_are_close(self) -> bool:
+        """Whether every output was compared with the reference's, and is close."""
+        outputs = self.measurements.outputs
+        return bool(outputs) and not self.measurements.uncompared and judge.worst_grade(outputs) == "close"
 
     def of(self, tensor: Tensor) -> Measurement:
         """A tensor's measurement, which is empty if it was not measured."""

@@ -15,7 +15,7 @@ import torch
 import qinspect
 from qinspect.analysis.jobs.comparing import compare
 from qinspect.analysis.study.study import Study, StudySpec
-from qinspect.analysis.tune.mixing.compressor_mix import mix_for_compressor
+from qinspect.analysis.tune.mixing.compressor_mix import _layer_of, mix_for_compressor
 from qinspect.analysis.tune.mixing.gguf_mix import mix_gguf
 from qinspect.analysis.tune.mixing.planning import MixOptions
 from qinspect.engines.llama_quantize import find_program
@@ -238,3 +238,17 @@ def test_diff_gives_the_kl_between_two_builds(text_file, tmp_path):
     old, new = (models.save_gguf(model, tmp_path / f"{name}.gguf", "gpt2", name) for name in ("Q8_0", "Q4_0"))
     (output,) = compare(Request(old, inputs=text_file), Request(new, inputs=text_file)).outputs
     assert output.kl == pytest.approx(plain_kl(new), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_shared"),
+    [
+        ("self_attn.q_proj", "self_attn.v_proj", True),
+        ("feed_forward.w1", "feed_forward.w3", True),
+        ("self_attn.q_a_proj", "self_attn.kv_a_proj_with_mqa", True),
+        ("mlp.experts.0.up_proj", "mlp.experts.7.down_proj", True),
+        ("self_attn.q_proj", "self_attn.o_proj", False),
+    ],
+)
+def test_projections_that_vllm_fuses_are_planned_together(first, second, is_shared):
+    assert (_layer_of(f"layers.0.{first}") == _layer_of(f"layers.0.{second}")) == is_shared

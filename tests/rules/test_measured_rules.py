@@ -133,7 +133,7 @@ def test_an_empty_range_on_a_channel_seen_alive_is_an_error(maximum, severity):
     ],
 )
 def test_thresholds(thresholds, failing):
-    tensors = {"x": measured(), "y": measured(sqnr_db=35, clipped=0.02)}
+    tensors = {"x": measured(), "w": measured("reference", sqnr_db=45), "y": measured(sqnr_db=35, clipped=0.02)}
     outputs = (OutputResult(name="y", sqnr_db=15, cosine=0.98, max_error=1),)
     expected = [("low-sqnr", "error", *failing)] * bool(failing)
     assert summary(dense(), tensors, thresholds, outputs=outputs) == expected
@@ -154,7 +154,8 @@ def test_a_missed_threshold_is_reported_beside_its_cause_which_may_be_ignored():
 
 def test_a_figure_that_is_nan_breaks_its_threshold():
     outputs = (OutputResult(name="y", sqnr_db=nan, cosine=nan, max_error=nan),)
-    found = summary(dense(), {"x": measured(sqnr_db=nan)}, Thresholds(min_sqnr=0, min_cosine=0), outputs=outputs)
+    tensors = {"x": measured(sqnr_db=nan), "w": measured("reference")}
+    found = summary(dense(), tensors, Thresholds(min_sqnr=0, min_cosine=0), outputs=outputs)
     assert found == [("low-sqnr", "error", "x"), ("low-sqnr", "error", "y"), ("output-mismatch", "error", "y")]
 
 

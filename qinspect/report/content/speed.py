@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from qinspect.backends.records import TARGETS
 from qinspect.model.inspection import Inspection
 from qinspect.model.repair import LEAST_JUDGED_MS
 from qinspect.model.speed import LayerSpeed, Speed
@@ -12,8 +13,6 @@ from qinspect.wording import UNMEASURED, counted, listed, percent
 
 _LEAST_SLOWDOWN = 1.2
 """On a busy machine, the ratio of two latencies moves by about a tenth from run to run."""
-_CPU_TARGETS = {"onnx": "onnxruntime", "openvino": "openvino", "tflite": "litert"}
-"""By format, the target whose runtime is the one that is timed."""
 
 
 def milliseconds(value: float | None) -> str:
@@ -39,7 +38,8 @@ def _times_slower(speed: Speed | None) -> float | None:
 
 
 def _was_timed_on_its_target(inspection: Inspection) -> bool:
-    return inspection.target in (_CPU_TARGETS.get(inspection.format), "x86-avx2") and inspection.device is None
+    target = TARGETS.get(inspection.target)  # a saved report may name any
+    return target is not None and inspection.format in target.timed_formats and inspection.device is None
 
 
 def slowdown(inspection: Inspection) -> float | None:

@@ -99,8 +99,7 @@ def _is_proved_harmless(evidence: Evidence, product: Product) -> bool:
     """Whether the outputs were close in a run that must have used the target's integer kernel for this layer."""
     outputs = evidence.measurements.outputs
     ran_as_on_target = product.layer.integer and evidence.target is TARGETS[evidence.graph.target]
-    judged = bool(outputs) and not evidence.measurements.uncompared and not any(map(judge.has_too_few_rows, outputs))
-    return ran_as_on_target and judged and judge.worst_grade(outputs) == "close"
+    return ran_as_on_target and evidence.outputs_are_close and not any(map(judge.has_too_few_rows, outputs))
 
 
 def _input_factor(evidence: Evidence, readers: list[Product]) -> float | None:

@@ -5,26 +5,16 @@ from collections.abc import Iterator
 from math import isclose, isfinite, prod
 
 from qinspect.model.packed import Packed, Undecodable
+from qinspect.model.place import fused_layer
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Subject
 from qinspect.wording import counted, number
-
-_FUSED = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"), ("w1", "w3"), ("q_a_proj", "kv_a_proj_with_mqa"))
-_FUSED_WITH = {projection: group for group in _FUSED for projection in group}
 
 
 def _weights(model: Subject) -> Iterator[tuple[str, Packed]]:
     for name, tensor in model.graph.quantized.items():
         if isinstance(tensor.quantizer, Packed):
             yield name, tensor.quantizer
-
-
-def _fused_layer(name: str) -> tuple[str, tuple[str, ...]] | None:
-    """The module and the projections that a server joins this weight with, if there are any."""
-    parent, _, projection = name.rpartition(".")[0].rpartition(".")
-    if projection == "q_proj" and parent.endswith(("cross_attn", "encoder_attn")):  # k and v have another input
-        return None
-    return (parent, _FUSED_WITH[projection]) if projection in _FUSED_WITH else None
 
 
 @rule("scale-missing", unless=("non-finite-range",))
@@ -96,7 +86,7 @@ def fused_scale_mismatch(model: Subject) -> Iterator[Hit]:
     """
     groups: dict[object, dict[str, float]] = defaultdict(dict)
     for name, packed in _weights(model):
-        if packed.global_scale and isfinite(packed.global_scale) and (fused := _fused_layer(name)):
+        if packed.global_scale and isfinite(packed.global_scale) and (fused := fused_layer(name.rpartition(".")[0])):
             groups[fused][name] = packed.global_scale
     for scales in groups.values():
         low, high = min(scales.values()), max(scales.values())
@@ -124,7 +114,7 @@ def fused_precision_mismatch(model: Subject) -> Iterator[Hit]:
         return
     groups: dict[object, dict[str, str]] = defaultdict(dict)
     for tensor in model.graph.tensors:
-        if fused := _fused_layer(tensor.name):
+        if fused := fused_layer(tensor.name.rpartition(".")[0]):
             if isinstance(tensor.quantizer, Packed):
                 groups[fused][tensor.name] = f"{tensor.quantizer.type_name} by {tensor.quantizer.granularity}"
             elif tensor.quantizer is None and tensor.name.endswith(".weight"):

@@ -11,7 +11,7 @@ from qinspect.model import judge
 from qinspect.model.findings import Severity
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.packed import Packed, row_slices
-from qinspect.model.walks import MOVES_AND_CASTS, PRODUCTS, computed_from, masked_layers, walk_back, walk_forward
+from qinspect.model.walks import MOVES_AND_CASTS, PRODUCTS, computed_from, masked_layers, walk_back
 from qinspect.rules.facts.finite import all_finite
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Evidence, Subject
@@ -72,18 +72,27 @@ def _harmful(graph: Graph, tensor: Tensor, values: Array) -> Array:
     if not graph.layers:
         is_bound = values.size == 1 or _MASK_NAME.search(tensor.name)
         return nan if is_bound else ~np.isfinite(values)
-    *_, last = walk_forward(graph, tensor, MOVES_AND_CASTS)
-    users = [layer for layer in graph.consumers(last) if _computes_with(layer, last)]
-    if not users:
+    uses = [(layer, moved) for layer, moved in _uses(graph, tensor) if _computes_with(layer, moved)]
+    if not uses:
         return np.zeros(values.size, bool)
     if values.size == 1 or (tensor.quantizer is not None and not tensor.holds_codes):
         return nan  # a quantizer clips Inf
-    if any(layer.kind in _MULTIPLYING and layer.input(2) is not last for layer in users):
+    if any(layer.kind in _MULTIPLYING and layer.input(2) is not moved for layer, moved in uses):
         return ~np.isfinite(values)
-    if tensor in masked_layers(graph) or not _reaches_a_product(graph, last):
-        masks = np.inf if any(layer.kind == "sub" for layer in users) else -np.inf
+    if tensor in masked_layers(graph) or not _reaches_a_product(graph, tensor):
+        masks = np.inf if any(layer.kind == "sub" for layer, _ in uses) else -np.inf
         return ~np.isfinite(values) & ((values != masks) | (values == masks).all())
     return ~np.isfinite(values)
+
+
+def _uses(graph: Graph, tensor: Tensor) -> Iterator[tuple[Layer, Tensor]]:
+    """Each layer that reads the tensor's values, as they are or moved, cast or joined, with what it reads."""
+    reached = [tensor]
+    for moved in reached:  # it grows meanwhile
+        for layer in graph.consumers(moved):
+            yield layer, moved
+            if layer.kind == "concat" or (layer.kind in MOVES_AND_CASTS and layer.input(0) is moved):
+                reached += [result for result in layer.outputs[:1] if result not in reached]
 
 
 def _computes_with(layer: Layer, tensor: Tensor) -> bool:
@@ -114,16 +123,15 @@ def dead_weight(evidence: Evidence) -> Iterator[Hit]:
     graph = evidence.graph
     if graph not in _dead_weights:
         _dead_weights[graph] = {tensor: what for tensor in _weights(graph) if (what := _describe_if_dead(tensor))}
-    outputs = evidence.measurements.outputs
     for tensor, what in _dead_weights[graph].items():
         fit = evidence.of(tensor).twin
         is_compared = fit is not None and fit.sqnr_db is not None
-        if is_compared and fit is not None and (fit.row_norm == 0 or (fit.sqnr_db or 0) > 10):
+        if is_compared and fit is not None and (fit.row_norm == 0 or (fit.sqnr_db or 0) > judge.SQNR_DB.far):
             continue
         if not is_compared and _ADAPTER_NAME.search(tensor.name):
             continue
-        is_harmless = judge.worst_grade(outputs) == "close" if outputs else False
-        severity: Severity = "warning" if is_harmless or (not is_compared and _is_bypassed(graph, tensor)) else "error"
+        may_be_harmless = evidence.outputs_are_close or (not is_compared and _is_bypassed(graph, tensor))
+        severity: Severity = "warning" if may_be_harmless else "error"
         message = f"{what}{', unlike the reference' if is_compared else ''}, so its layer passes nothing on"
         yield Hit(severity, tensor.name, message, "download or convert the model again")
 

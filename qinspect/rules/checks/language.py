@@ -67,7 +67,7 @@ def stored_scale_clips(evidence: Evidence) -> Iterator[Hit]:
     Source: the checkpoint, run on your text with its stored scales.
     """
     measured = evidence.measurements
-    is_harmless = bool(measured.outputs) and judge.worst_grade(measured.outputs) == "close"
+    is_harmless = evidence.outputs_are_close
     for each in measured.text.activations if measured.text else ():
         local = each.local
         seen = each.observed

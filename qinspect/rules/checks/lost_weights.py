@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from qinspect.model import judge
 from qinspect.model.inspection import CHECKPOINT_FORMATS
 from qinspect.rules.registry import ANY_OTHER, Hit, rule
 from qinspect.rules.subject import Evidence
@@ -26,8 +25,7 @@ def weight_lost(evidence: Evidence) -> Iterator[Hit]:
 
     Source: each weight's error against the reference.
     """
-    outputs = evidence.measurements.outputs
-    if evidence.graph.format not in CHECKPOINT_FORMATS or (outputs and judge.worst_grade(outputs) == "close"):
+    if evidence.graph.format not in CHECKPOINT_FORMATS or evidence.outputs_are_close:
         return
     for tensor, local in evidence.local_errors():
         if tensor.role == "weight" and tensor.quantizer is not None and local.sqnr_db < _LEAST_SQNR_DB:

@@ -42,11 +42,9 @@ def _range(tensor: Tensor) -> str:
 
 def _severity_of_local_loss(evidence: Evidence) -> Severity:
     """A note if every output is shown to be close by a measure of its task. SQNR alone can flatter an output."""
-    measurements = evidence.measurements
-    outputs = measurements.outputs
+    outputs = evidence.measurements.outputs
     is_judged = all(output.rows >= judge.FEWEST_ROWS and output.kind in _JUDGED_BY_TASK for output in outputs)
-    is_harmless = outputs and is_judged and not measurements.uncompared and judge.worst_grade(outputs) == "close"
-    return "note" if is_harmless else "warning"
+    return "note" if is_judged and evidence.outputs_are_close else "warning"
 
 
 def _harmful_db(local: Local) -> float:

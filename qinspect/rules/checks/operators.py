@@ -10,7 +10,6 @@ from qinspect.wording import number
 
 _SCALE_TOLERANCE = 1e-3
 _SAME_STEPS = 0.01
-_WIDENED_SOFTMAX = 1 / 65536, -32768
 
 
 def _whole(quantized: Quantized | None) -> bool:
@@ -73,9 +72,7 @@ def fixed_output_params(model: Subject) -> Iterator[Hit]:
         if source is None or result is None or result.affine is None or not _whole(result):
             continue
         grid = result.affine
-        prescribed = model.target.fixed_outputs.get((layer.kind, grid.dtype.name))
-        if prescribed and layer.kind == "softmax" and source.levels < result.levels:
-            prescribed = _WIDENED_SOFTMAX
+        prescribed = model.target.fixed_output(layer.kind, grid.dtype.name, widens=source.levels < result.levels)
         if prescribed is None:
             continue
         scale, zero_point = prescribed

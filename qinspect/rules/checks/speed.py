@@ -59,7 +59,7 @@ def _hits(
 ) -> Iterator[Hit]:
     graph = evidence.graph
     speed = evidence.measurements.speed
-    if speed is None or evidence.target.name not in (graph.target, "x86-avx2"):  # others have kernels of their own
+    if speed is None or graph.format not in evidence.target.timed_formats:  # other targets have kernels of their own
         return
     products = {layer.key: layer for layer in speed.products}
     by_remedy = defaultdict(list)

@@ -20,7 +20,8 @@ def low_sqnr(evidence: Evidence) -> Iterator[Hit]:
 
     `--min-sqnr` is the least local SQNR of any weight or activation, and `--max-clipped` the largest share of its
     values that may clip. `--min-cosine` is the least similarity of each output to the float reference's. A
-    limit that could not be measured fails, so that a missing option or a failed run never passes.
+    limit that could not be measured fails, so that a missing option or a failed run never passes. If only the
+    weights could not, for want of `--reference`, that is a warning.
 
     Example: with `--min-sqnr 20`, a tensor at 14 dB fails the check.
 
@@ -89,6 +90,8 @@ def _tensor_limits(evidence: Evidence, min_sqnr: float | None, max_clipped: floa
         yield _unmeasured("clipping", *clipping_gap)
     if min_sqnr is not None:
         yield from _set_aside(evidence)
+    if min_sqnr is not None and decisive and not evidence.measurements.reference_files:
+        yield from _without_floats(evidence)
     for tensor, local in measured:
         if min_sqnr is not None and not local.sqnr_db >= min_sqnr:
             message = f"its SQNR is {local.sqnr_db:.2f} dB, under the limit of {min_sqnr:g} dB"
@@ -104,6 +107,13 @@ def _set_aside(evidence: Evidence) -> Iterator[Hit]:
         if tensor.quantizer is not None:
             message = f"the limit on SQNR could not be checked: {reason}"
             yield Hit("error", tensor.name, message, "give the float model as it was just before rounding")
+
+
+def _without_floats(evidence: Evidence) -> Iterator[Hit]:
+    for tensor in evidence.graph.quantized.values():
+        if tensor.role == "weight" and evidence.of(tensor).local is None:
+            message = "the limit on SQNR was not checked for it, as the file does not hold its float values"
+            yield Hit("warning", tensor.name, message, "give --reference")
 
 
 def _shortfall(figure: float) -> float:

@@ -55,6 +55,8 @@ def weight_mismatch(evidence: Evidence) -> Iterator[Hit]:
     compared = list(_compared(evidence))
     outputs = evidence.measurements.outputs
     grade = judge.worst_grade(outputs) if outputs else None
+    if grade == "close" and not evidence.outputs_are_close:
+        grade = None  # the weight may feed an output that was not compared
     far = [each for each in compared if each.fit.mismatch]
     moved = _moved_sorts(compared)
     usual_output = median([each.fit.row_norm for each in compared if each.sort == "matrix"] or [inf])

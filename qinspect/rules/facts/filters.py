@@ -62,7 +62,7 @@ class Filters:
         self._moves = moves
         self._stored_shape = tensor.static_shape or ()
         shape = self._arrange(_spread(np.zeros(1, np.int8), self._stored_shape)).shape
-        groups = layer.window.groups if layer.window else 1
+        groups = layer.groups
         if len(shape) != 2 + (len(layer.window.strides) if layer.window else 0) or not all(shape) or shape[0] % groups:
             raise ValueError("the weights do not suit the layer")
         self.outputs = shape[0]

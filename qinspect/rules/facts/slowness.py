@@ -118,8 +118,9 @@ def why_slow(layer: Layer, measured: LayerSpeed) -> Cause | None:
             "quantize convolutions statically (quantize_static), or leave them out of op_types_to_quantize",
         )
     is_onnxruntime = measured.kernel.startswith(("QLinear", "QGemm", "MatMulInteger"))
-    is_depthwise = layer.window is not None and layer.window.groups > 1  # which has a fast kernel for int8 too
-    if is_onnxruntime and measured.operands[0] == "int8" and not is_depthwise:
+    weights = layer.input(1)
+    is_depthwise = layer.groups > 1 and weights is not None and (weights.static_shape or ())[1:2] == (1,)
+    if is_onnxruntime and measured.operands[0] == "int8" and not is_depthwise:  # that is fast for int8 too
         return Cause(
             "its input is int8, and on most x86 CPUs onnxruntime's fast kernels take only uint8",
             "quantize activations to uint8 (activation_type=QuantType.QUInt8); int8 suits Arm",

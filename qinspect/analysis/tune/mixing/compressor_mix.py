@@ -22,8 +22,9 @@ from qinspect.inputs.text import Text
 from qinspect.model.graph import Tensor
 from qinspect.model.mix import Mix, Spacing
 from qinspect.model.packed import Packed, kind_of
-from qinspect.model.place import place_in_name
+from qinspect.model.place import fused_layer, place_in_name
 from qinspect.model.repair import Cost
+from qinspect.wording import listed
 from qinspect_kernels.unpack import dtype_named
 
 _SCHEMES = {
@@ -34,8 +35,7 @@ _SCHEMES = {
 _SCALE_BYTES = 2
 _HEADER_BYTES = 400
 """About what a packed weight adds to the file's header and to config.json."""
-_FUSED = {r"[qkv]_proj$": "qkv_proj", r"(gate|up)_proj$": "gate_up_proj", r"\.experts\.\d+\..*": ".experts"}
-"""vLLM runs each of these as one layer, whose parts must share a scheme."""
+_EXPERT = re.compile(r"(?<=\.experts)\.\d+\..*")
 _NOTE = (
     "The plan has integer weights and float activations. Its errors and its size are estimates, and it was not scored. "
     "To build it, give llm-compressor GPTQModifier(**advice)."
@@ -65,6 +65,7 @@ def mix_for_compressor(study: Study, text: Text, options: MixOptions) -> Mix:
     types = {module: chosen[_layer_of(module)].type_name for module in weights}
     linear = (name for name, each in subjects.reference.model.named_modules() if isinstance(each, torch.nn.Linear))
     advice = _advice(dict.fromkeys(linear, "") | types)
+    unreached = [module for module, tensor in weights.items() if tensor.name not in samples]
     return Mix(
         types_before=type_shares((_type_name(each), each.value_count, _stored_bytes(each)) for each in own),
         types_after=type_shares(
@@ -76,7 +77,9 @@ def mix_for_compressor(study: Study, text: Text, options: MixOptions) -> Mix:
         search_samples=len(subjects.searched),
         advice=advice,
         advice_text=json.dumps(advice, indent=2) + "\n",
-        notes=(_NOTE,),
+        notes=(_NOTE, f"The text did not reach {listed(unreached)}, whose error is unknown.")
+        if unreached
+        else (_NOTE,),
     )
 
 
@@ -115,16 +118,21 @@ def _unsaved_bytes(reference: Network) -> int:
 
 
 def _layer_of(module: str) -> str:
-    for pattern, fused in _FUSED.items():
-        module = re.sub(pattern, fused, module)
-    return module
+    """A name for the one layer that vLLM runs the module in. Its parts, such as a block's experts, share a scheme."""
+    module = _EXPERT.sub("", module)
+    fused = fused_layer(module)
+    return module if fused is None else ".".join([fused[0], *fused[1]])
 
 
 def _options(tensors: Sequence[Tensor], samples: Mapping[str, Sample]) -> list[Option]:
-    """The schemes that fit all of one layer's weights, and the reference's own type."""
+    """The schemes that fit all of one layer's weights, and the reference's own type.
+
+    Nothing is known of a layer that the text did not reach, so it gets no scheme of under 8 bits.
+    """
     options = [Option(tensors[0].storage, round(sum(map(_stored_bytes, tensors))), 0.0)]
+    fewest_bits = 0 if any(each.name in samples for each in tensors) else 8
     for name, (bits, group) in _SCHEMES.items():
-        if not any((each.static_shape or ())[-1] % (group or 1) for each in tensors):
+        if bits >= fewest_bits and not any((each.static_shape or ())[-1] % (group or 1) for each in tensors):
             spacing = Spacing(2**bits - 1, group)
             kl = sum(samples[each.name].estimated_kl(spacing) for each in tensors if each.name in samples)
             options.append(Option(name, round(sum(_planned_bytes(each, name) for each in tensors)), kl))

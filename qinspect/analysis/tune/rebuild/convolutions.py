@@ -16,7 +16,7 @@ import numpy as np
 from qinspect.analysis.tune.rebuild.balance import range_between
 from qinspect.analysis.tune.rebuild.dense import Quantized
 from qinspect.analysis.tune.rebuild.equalizing import channel_gains
-from qinspect.analysis.tune.rebuild.harm import channel_harms, groups_of
+from qinspect.analysis.tune.rebuild.harm import channel_harms
 from qinspect.analysis.tune.rebuild.ranging import (
     FEW_ROWS,
     full_limits,
@@ -117,7 +117,7 @@ class Equalized:
         rows = sample.reshape(len(sample), len(gain), -1) * gain[:, None]
         mean = rows.mean(0)
         # Runtimes go through the channels at one place in the kernel after another.
-        centred = (rows - mean).reshape(len(rows), groups_of(site), inputs, -1).swapaxes(2, 3)
+        centred = (rows - mean).reshape(len(rows), site.layer.groups, inputs, -1).swapaxes(2, 3)
         weights = exact.weights.reshape(outputs, inputs, -1)
         flat = weights.swapaxes(1, 2).reshape(outputs, -1)
         headroom = _headroom(site) if may_saturate else "none"
@@ -178,9 +178,9 @@ def _between(graph: Graph, sites: Sequence[Site]) -> set[Tensor]:
 
 def _headroom(site: Site) -> Headroom:
     outputs, inputs = site.filters().shape[:2]
-    if groups_of(site) == 1:
+    if site.layer.groups == 1:
         return "half" if inputs % 2 else "pairs"
-    return "none" if inputs == 1 and outputs == groups_of(site) else "half"  # depthwise kernels add no pairs
+    return "none" if inputs == 1 and outputs == site.layer.groups else "half"  # depthwise kernels add no pairs
 
 
 def _pooled(rows: Array) -> Array:
@@ -191,4 +191,4 @@ def _pooled(rows: Array) -> Array:
 
 def _by_filter(values: Array, site: Site) -> Array:
     """Values for each of the layer's inputs, as [outputs, those of the output's group]."""
-    return np.repeat(values.reshape(groups_of(site), -1), len(site.filters()) // groups_of(site), axis=0)
+    return np.repeat(values.reshape(site.layer.groups, -1), len(site.filters()) // site.layer.groups, axis=0)

@@ -20,10 +20,6 @@ _LEAST_HARM = 1e-6
 """A channel that nothing reads counts for this share of the average one."""
 
 
-def groups_of(site: Site) -> int:
-    return site.layer.window.groups if site.layer.window else 1
-
-
 def variance_of(seen: Channels) -> Array:
     """Each channel's variance, which is at least that of a step or so."""
     return seen.sample.rows.var(0, dtype=np.float64) + np.square(seen.likely_peak / RANGE_STEPS)
@@ -60,4 +56,4 @@ def channel_harms(
 def grouped_filters(site: Site) -> Array:
     """The filters as [groups, outputs of one group, inputs of one group, places in the kernel]."""
     filters = site.filters()
-    return filters.reshape(groups_of(site), len(filters) // groups_of(site), filters.shape[1], -1)
+    return filters.reshape(site.layer.groups, len(filters) // site.layer.groups, filters.shape[1], -1)

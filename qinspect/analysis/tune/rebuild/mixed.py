@@ -15,7 +15,6 @@ import numpy as np
 from qinspect.analysis.tune.rebuild.balance import Balance, range_between
 from qinspect.analysis.tune.rebuild.convolutions import Equalized
 from qinspect.analysis.tune.rebuild.dense import Quantized
-from qinspect.analysis.tune.rebuild.harm import groups_of
 from qinspect.analysis.tune.rebuild.sites import Site
 from qinspect.analysis.tune.rebuild.statistics import Channels, RowSample
 from qinspect.model.graph import Graph, Tensor
@@ -74,7 +73,7 @@ class MixedConvolutions:
 def _intake(seen: Channels, readers: Sequence[Site]) -> Intake:
     """How these convolutions round their input. It has no shift, since a convolution pads its input with zeros."""
     peaks = seen.likely_peak
-    is_depthwise = all(groups_of(site) == len(peaks) > 1 for site in readers)
+    is_depthwise = all(site.layer.groups == len(peaks) > 1 for site in readers)
     if is_depthwise and seen.peak.any():
         quietest = _QUIET * np.median(seen.peak[seen.peak > 0])
         peaks = np.minimum(peaks, _DEPTHWISE_MARGIN * np.maximum(seen.peak, quietest))
@@ -82,7 +81,7 @@ def _intake(seen: Channels, readers: Sequence[Site]) -> Intake:
     likely.low = np.maximum(-peaks, seen.low.min())
     likely.high = np.minimum(peaks, seen.high.max())
     gain: Array | None = None
-    if all(groups_of(site) == 1 for site in readers):
+    if all(site.layer.groups == 1 for site in readers):
         choice = Balance([likely], [site.filters() for site in readers], "pairs").best("static")
         gain = choice.gain if choice.strength else None
     elif is_depthwise:  # each channel's weights have a scale of their own

@@ -10,20 +10,15 @@ from weakref import WeakKeyDictionary
 from qinspect.analysis.measure.timing import least_latencies_ms, thread_clock
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.repair.trials import refed
+from qinspect.backends.records import TARGETS
 from qinspect.engines.base import ONE_DEPLOYED_THREAD
 from qinspect.errors import RunError
 from qinspect.inputs import Batch, feed_for
+from qinspect.model.quantizers import Misfit
 from qinspect.model.repair import LATENCY_NOISE, LEAST_JUDGED_MS, Cost, RepairLimits
 from qinspect.wording import file_size
 
-_TIMED_FORMATS = {
-    "onnxruntime": ("onnx",),
-    "x86-avx2": ("onnx", "openvino"),
-    "openvino": ("openvino",),
-    "litert": ("tflite",),
-}
-"""By target, the formats whose runtime's latency on this CPU says something about it."""
-TIMED_TARGETS = tuple(_TIMED_FORMATS)
+TIMED_TARGETS = tuple(name for name, target in TARGETS.items() if target.timed_formats)
 
 _FOR_OTHER_CPUS = ("litert",)
 """Such models mostly run on phones, so only a --max-latency that the user gives holds them to this CPU's times."""
@@ -35,7 +30,7 @@ _ROUNDS, _ROUNDS_IN_DOUBT = 5, 20
 
 def is_timed(study: Study, target: str) -> bool:
     is_alike = study.reference is not None and study.graph.format == study.reference.format
-    return is_alike and study.graph.format in _TIMED_FORMATS.get(target, ())
+    return is_alike and study.graph.format in TARGETS[target].timed_formats
 
 
 class Costs:
@@ -59,6 +54,8 @@ class Costs:
         cost, most_bytes = self.of(candidate), self._limits.max_size
         if most_bytes is not None and cost.size_bytes > most_bytes:
             return f"it takes {file_size(cost.size_bytes)}, over the --max-size of {file_size(most_bytes)}"
+        if self._limits.max_latency is not None and cost.latency_ms is None:
+            return "its latency could not be measured for --max-latency"
         if self._is_slow(cost):
             limit = f"where --max-latency allows {self._most_ratio:g}"
             return f"it takes {cost.latency_ratio:.2f} times the float model's latency, {limit}"
@@ -100,7 +97,7 @@ class Costs:
             if self._is_near(cost):
                 cost = Cost(size, *least_latencies_ms(runs, range(_ROUNDS_IN_DOUBT), thread_clock))
             return cost
-        except (RunError, ValueError):
+        except (RunError, Misfit):
             return Cost(size)  # scoring it gives the runtime's reason
 
     def _is_near(self, cost: Cost) -> bool:

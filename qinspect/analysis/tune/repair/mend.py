@@ -94,10 +94,13 @@ def _range_crushed(fault: Fault) -> Step:
 
 
 def _fixed_output(fault: Fault) -> Step:
-    layer, old = fault.plan.editor.graph.origin(fault.tensor), fault.tensor.quantizer
+    layer = fault.plan.editor.graph.origin(fault.tensor)
+    old = fault.tensor.quantizer
     assert layer is not None and isinstance(old, Affine)
-    scale, zero_point = fault.plan.target.fixed_outputs[layer.kind, old.type_name]
-    return fault.step(Edit(fault.tensor.name, fault.with_entries(np.array(True), scale, zero_point)))
+    widens = any(x.quantizer.levels < old.levels for x in layer.inputs[:1] if x and x.quantizer)
+    prescribed = fault.plan.target.fixed_output(layer.kind, old.type_name, widens)
+    assert prescribed is not None
+    return fault.step(Edit(fault.tensor.name, fault.with_entries(np.array(True), *prescribed)))
 
 
 def _shared_parameters(fault: Fault) -> Step:

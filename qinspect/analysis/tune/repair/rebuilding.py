@@ -30,7 +30,7 @@ from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules
 from qinspect.analysis.tune.repair.trials import Trials
 from qinspect.engines import RunOptions
 from qinspect.engines.openvino.converting import save_as_ir
-from qinspect.errors import FileError, RunError
+from qinspect.errors import FileError, RunError, is_disk_failure
 from qinspect.inputs import Batch, feed_for
 from qinspect.model import judge
 from qinspect.model.graph import Graph, Tensor, Values
@@ -152,7 +152,7 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
                 return narrowly or best, []
             options.progress("leaving the noisiest layers in float", number, len(_WORK_IN_FLOAT))
     except (FileError, RunError) as error:
-        if isinstance(error.__cause__, OSError):  # the disk refused, and not the format
+        if is_disk_failure(error):
             raise
         return best, [f"It was not rebuilt: {error.cause if isinstance(error, FileError) else error}."]
     if best is None:

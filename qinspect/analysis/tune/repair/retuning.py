@@ -53,7 +53,7 @@ def retune(base: Plan, trials: Trials, options: RepairOptions) -> tuple[Plan | N
     activations = dict.fromkeys(twinned_activations(study))
     sites: list[Site] = list(integer_sites(study, activations))
     if not sites:
-        return None, []
+        return None, ["No weights were rounded anew: no integer layer has a twin."] if options.limits.rebuild else []
     if changed := next((site for site in sites if not _has_the_references_weights(base, site)), None):
         why = f"{changed.weights.name} is not the reference's, as after training with quantizers or equalizing"
         return None, [f"The weights were not rounded anew: {why}."]

@@ -23,6 +23,7 @@ from qinspect.inputs import Batch, feed_for
 from qinspect.model import judge
 from qinspect.model.graph import Graph, Values
 from qinspect.model.measurements import Measurement
+from qinspect.model.quantizers import Misfit
 from qinspect.model.repair import Score
 from qinspect.rules.facts.saturation import harmed_outputs
 from qinspect_kernels.cores import CORES
@@ -81,7 +82,7 @@ class Trials:
     def score_if_it_runs(self, candidate: Study) -> Score | None:
         try:
             return self.score(candidate)
-        except (RunError, ValueError) as error:
+        except (RunError, Misfit) as error:
             self.refusal = str(error)
             return None
 
