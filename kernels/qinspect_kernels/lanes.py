@@ -6,7 +6,7 @@ Numba's own vectoriser gives up on float minima and on short rows, and compiles 
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any
 
@@ -50,15 +50,22 @@ def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def suffix_of(vector: Any) -> str:
-    return f"v{LANES}{vector.element.intrinsic_name}"
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def shuffled(builder: Any, vector: Any, indices: Sequence[int]) -> Any:
+    """The vector's lanes at these indices."""
+    return builder.shuffle_vector(vector, vector, ir.VectorType(INT32, len(indices))(list(indices)))
+
+
+def splat(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
+    """A vector with the scalar in every lane."""
+    first = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, INT32(0))
+    return shuffled(builder, first, [0] * lanes)
 
 
 def as_lanes(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) -> Any:
-    if isinstance(kind, Lanes):
-        return value
-    value = context.cast(builder, value, kind, dtype)
-    first = builder.insert_element(vector_of(value.type)(ir.Undefined), value, INT32(0))
-    return builder.shuffle_vector(first, first, vector_of(INT32)(None))
+    return value if isinstance(kind, Lanes) else splat(builder, context.cast(builder, value, kind, dtype))
 
 
 def _define(function: Any, arity: int, emit: Callable[..., Any], result: Any = None, masks: int = 0) -> None:

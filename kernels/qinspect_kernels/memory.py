@@ -6,25 +6,41 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from qinspect_kernels.lanes import INT32, LANES, Lanes, as_lanes, call_llvm, intrinsic, suffix_of, vector_of
+from qinspect_kernels.lanes import INT32, LANES, Lanes, as_lanes, call_llvm, intrinsic, splat, suffix_of, vector_of
 
 _CACHE_LINE = 64
+
+
+def check_bounds(context: Any, builder: Any, array: Any, start: Any, count: Any) -> None:
+    """With NUMBA_BOUNDSCHECK, emit a check that `count` elements from `start` on lie within the array."""
+    if context.enable_boundscheck:
+        for index in (start, builder.add(start, builder.sub(count, count.type(1)))):
+            cgutils.do_boundscheck(context, builder, index, array.nitems)
 
 
 def pointer_to(context: Any, builder: Any, kind: Any, values: Any, count: Any) -> Any:
     """The address of `count` elements, from an intrinsic's arguments, which begin with the array and the start."""
     array = context.make_array(kind)(context, builder, values[0])
     start = values[1]
-    if context.enable_boundscheck:
-        for index in (start, builder.add(start, builder.sub(count, count.type(1)))):
-            cgutils.do_boundscheck(context, builder, index, array.nitems)
+    check_bounds(context, builder, array, start, count)
     return builder.bitcast(builder.gep(array.data, [start]), vector_of(context.get_data_type(kind.dtype)).as_pointer())
 
 
-def _first(context: Any, builder: Any, count: Any) -> Any:
-    return builder.icmp_signed(
-        "<", vector_of(INT32)(list(range(LANES))), as_lanes(context, builder, count, types.intp, types.int32)
-    )
+def _first(builder: Any, count: Any, lanes: int = LANES) -> Any:
+    """The mask of the first `count` lanes."""
+    return builder.icmp_signed("<", ir.VectorType(count.type, lanes)(list(range(lanes))), splat(builder, count, lanes))
+
+
+def store_first(builder: Any, vector: Any, address: Any, count: Any) -> None:
+    """Emit a store of the vector's first `count` lanes."""
+    mask = _first(builder, count, vector.type.count)
+    call_llvm(builder, f"llvm.masked.store.{suffix_of(vector.type)}.p0", ir.VoidType(), vector, address, INT32(1), mask)
+
+
+def fetch_early(builder: Any, address: Any, *, to_write: bool = False) -> None:
+    """Emit a prefetch of the address into every level of the data cache."""
+    address = builder.bitcast(address, cgutils.voidptr_t)
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(int(to_write)), INT32(3), INT32(1))
 
 
 @intrinsic
@@ -65,7 +81,8 @@ def load_floats(typing: Any, array: Any, start: Any, stop: Any) -> Any:
                 address = pointer_to(context, builder, array, values, count.type(LANES))
                 builder.store(converted(builder.load(address, align=1)), result)
             with part:
-                address, mask = pointer_to(context, builder, array, values, count), _first(context, builder, count)
+                address = pointer_to(context, builder, array, values, count)
+                mask = _first(builder, builder.trunc(count, INT32))
                 name = f"llvm.masked.load.{suffix_of(stored)}.p0"
                 value = converted(call_llvm(builder, name, stored, address, INT32(1), mask, stored(None)))
                 builder.store(builder.select(mask, value, floats([float("nan")] * LANES)), result)
@@ -87,9 +104,8 @@ def store_floats(typing: Any, array: Any, start: Any, stop: Any, value: Any) -> 
             with whole:
                 builder.store(lanes, pointer_to(context, builder, array, values, count.type(LANES)), align=1)
             with part:
-                address, mask = pointer_to(context, builder, array, values, count), _first(context, builder, count)
-                name = f"llvm.masked.store.{suffix_of(stored)}.p0"
-                call_llvm(builder, name, ir.VoidType(), lanes, address, INT32(1), mask)
+                address = pointer_to(context, builder, array, values, count)
+                store_first(builder, lanes, address, builder.trunc(count, INT32))
 
     return types.void(array, types.intp, types.intp, value), emit
 
@@ -132,9 +148,7 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Start fetching an element into the cache. An index past the end is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        element = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
-        address = builder.bitcast(element, cgutils.voidptr_t)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+        fetch_early(builder, builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]]))
 
     return types.void(array, types.intp), emit
 

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from qinspect_kernels.lanes import INT32, LANES, intrinsic
+from qinspect_kernels.lanes import INT32, LANES, intrinsic, shuffled
 
 
 def _packed(builder: Any, mask: Any) -> Any:
@@ -48,8 +48,8 @@ def _fold(combine: Callable[[Any, Any, Any], Any]) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             value = values[0]
             while half := value.type.count // 2:
-                halves = (ir.VectorType(INT32, half)(list(range(start, start + half))) for start in (0, half))
-                value = combine(builder, *(builder.shuffle_vector(value, value, picked) for picked in halves))
+                halves = [shuffled(builder, value, range(start, start + half)) for start in (0, half)]
+                value = combine(builder, *halves)
             return builder.extract_element(value, INT32(0))
 
         return lanes.dtype(lanes), emit

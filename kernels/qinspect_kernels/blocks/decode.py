@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from qinspect_kernels.blocks.layouts import BlockLayout, Numbers
 from qinspect_kernels.blocks.rows import widen
 from qinspect_kernels.compiling import array_of, compile_kernel, input_of
-from qinspect_kernels.lanes import LANES
+from qinspect_kernels.lanes import LANES, shuffled
 from qinspect_kernels.number_types import Array
 
 _BYTE, _INT, _FLOAT = ir.IntType(8), ir.IntType(32), ir.FloatType()
@@ -39,10 +39,6 @@ def _constants(values: Sequence[float], kind: ir.Type = _INT) -> ir.Constant:
     return ir.Constant(ir.VectorType(kind, len(values)), list(values))
 
 
-def _lanes(builder: ir.IRBuilder, vector: ir.Value, chosen: Sequence[int]) -> ir.Value:
-    return builder.shuffle_vector(vector, vector, _constants(chosen))
-
-
 def _at(builder: ir.IRBuilder, pointer: ir.Value, offset: int, kind: ir.Type, count: int) -> ir.Value:
     return builder.bitcast(builder.gep(pointer, [_INT(offset)]), ir.VectorType(kind, count).as_pointer())
 
@@ -55,7 +51,7 @@ def _read(builder: ir.IRBuilder, block: ir.Value, numbers: Numbers, part: slice)
         where = [position // 8 for position in positions[part]]
         first = min(where)
         span = builder.load(_at(builder, block, first, _BYTE, max(where) - first + 1), align=1)
-        field = builder.zext(_lanes(builder, span, [byte - first for byte in where]), value.type)
+        field = builder.zext(shuffled(builder, span, [byte - first for byte in where]), value.type)
         field = builder.lshr(field, _constants([position % 8 for position in positions[part]]))
         field = builder.and_(field, _constants([2**width - 1] * count))
         value = builder.or_(value, builder.shl(field, _constants([filled] * count)))
@@ -75,7 +71,7 @@ def _factors(builder: ir.IRBuilder, block: ir.Value, floats: ir.Value, count: in
     factors = builder.load(_at(builder, floats, 0, _FLOAT, count), align=4)
     if packed is None:
         return factors
-    return builder.fmul(_lanes(builder, factors, [0] * packed.length), _read(builder, block, packed, slice(None)))
+    return builder.fmul(shuffled(builder, factors, [0] * packed.length), _read(builder, block, packed, slice(None)))
 
 
 @intrinsic(prefer_literal=True)
@@ -93,9 +89,9 @@ def _decode_block(typing_context: Any, key: Any, block: Any, scales: Any, minimu
         for start in range(0, length, LANES):
             own = [start * steps.type.count // length] * LANES
             codes = _read(builder, block, layout.codes, slice(start, start + LANES))
-            reals = builder.fmul(_lanes(builder, steps, own), codes)
+            reals = builder.fmul(shuffled(builder, steps, own), codes)
             if offsets is not None:
-                reals = (builder.fsub if layout.sub_minimums else builder.fadd)(reals, _lanes(builder, offsets, own))
+                reals = (builder.fsub if layout.sub_minimums else builder.fadd)(reals, shuffled(builder, offsets, own))
             builder.store(reals, _at(builder, out, start, _FLOAT, LANES), align=4)
 
     return types.void(key, block, scales, minimum, out), generate

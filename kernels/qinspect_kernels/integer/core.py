@@ -24,7 +24,8 @@ from numba.extending import intrinsic
 from qinspect_kernels.compiling import array_of, input_of, kernel
 from qinspect_kernels.cpu import HAS_AVX512, VECTOR_BYTES
 from qinspect_kernels.integer.cpu import HAS_VNNI
-from qinspect_kernels.lanes import call_llvm
+from qinspect_kernels.lanes import call_llvm, shuffled, splat
+from qinspect_kernels.memory import check_bounds, fetch_early, store_first
 from qinspect_kernels.number_types import Array
 
 TILE_ROWS = 6 if HAS_AVX512 or HAS_VNNI else 5
@@ -54,18 +55,8 @@ class _Vectors:
         pointer = self.builder.bitcast(pointer, value.type.as_pointer())
         if count is None:
             self.builder.store(value, pointer, align=1)
-            return
-        lane = ir.Constant(ir.VectorType(_I64, self.lanes), list(range(self.lanes)))
-        mask = self.builder.icmp_signed("<", lane, self.splat(count))
-        name = f"llvm.masked.store.v{self.lanes}{value.type.element.intrinsic_name}.p0"
-        self.call(name, ir.VoidType(), value, pointer, _I32(1), mask)
-
-    def shuffle(self, vector: ir.Value, indices: list[int]) -> ir.Value:
-        return self.builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_I32, len(indices)), indices))
-
-    def splat(self, scalar: ir.Value) -> ir.Value:
-        empty = ir.Constant(ir.VectorType(scalar.type, self.lanes), ir.Undefined)
-        return self.shuffle(self.builder.insert_element(empty, scalar, _I32(0)), [0] * self.lanes)
+        else:
+            store_first(self.builder, value, pointer, count)
 
     def split(self, vector: ir.Value, part: ir.IntType) -> ir.Value:
         return self.builder.bitcast(vector, ir.VectorType(part, self.lanes * 32 // part.width))
@@ -91,7 +82,8 @@ class _Vectors:
         """LLVM knows this pattern as PMADDWD on x86, and widening multiplies elsewhere."""
         wide = ir.VectorType(_I32, 2 * self.lanes)
         products = self.builder.mul(*(self.builder.sext(self.split(part, _I16), wide) for part in (x, w)))
-        pairs = self.builder.add(*(self.shuffle(products, list(range(odd, 2 * self.lanes, 2))) for odd in (0, 1)))
+        halves = [shuffled(self.builder, products, range(odd, 2 * self.lanes, 2)) for odd in (0, 1)]
+        pairs = self.builder.add(*halves)
         if saturate:
             pairs = self.call(f"llvm.smax.v{self.lanes}i32", self.sum_type, pairs, self.constant(-32768))
             pairs = self.call(f"llvm.smin.v{self.lanes}i32", self.sum_type, pairs, self.constant(32767))
@@ -137,9 +129,7 @@ def _tile(height: int, width: int) -> Any:
         def at(array: Any, *terms: ir.Value, span: ir.Value = _ONE) -> ir.Value:
             """Points at `span` elements from the sum of the terms on. Obeys NUMBA_BOUNDSCHECK."""
             if context.enable_boundscheck:
-                index = reduce(builder.add, terms)
-                for end in (index, builder.add(index, builder.sub(span, _ONE))):
-                    cgutils.do_boundscheck(context, builder, end, array.nitems)
+                check_bounds(context, builder, array, reduce(builder.add, terms), span)
             return reduce(lambda pointer, term: builder.gep(pointer, [term]), terms, array.data)
 
         indices = [least(builder.add(row, _I64(r)), builder.sub(rows.nitems, _ONE)) for r in range(height)]
@@ -154,8 +144,7 @@ def _tile(height: int, width: int) -> Any:
         out_rows = [builder.mul(index, builder.extract_value(out.shape, 1)) for index in indices]
         targets = [[at(out, out_row, column, v, span=last_count) for v in starts] for out_row in out_rows]
         for target in chain(*targets):  # their cache lines arrive while the sums are made
-            address = builder.bitcast(target, cgutils.voidptr_t)
-            vectors.call("llvm.prefetch.p0", ir.VoidType(), address, _I32(1), _I32(3), _I32(1))
+            fetch_early(builder, target, to_write=True)
 
         with cgutils.for_range(builder, steps.nitems) as loop:
             step = builder.load(at(steps, loop.index))
@@ -165,7 +154,8 @@ def _tile(height: int, width: int) -> Any:
                 if depthwise:
                     inputs = [vectors.load(at(source, x_row, step, v, span=whole), x_vector) for v in starts]
                 else:
-                    inputs = [vectors.splat(vectors.load(at(source, x_row, step, span=_I64(per_step)), x_word))] * width
+                    word = vectors.load(at(source, x_row, step, span=_I64(per_step)), x_word)
+                    inputs = [splat(builder, word, lanes)] * width
                 for x, w, total in zip(inputs, weights, row_totals, strict=True):
                     builder.store(add(builder.load(total), x, w, saturate), total)
 
