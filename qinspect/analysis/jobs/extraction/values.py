@@ -10,18 +10,16 @@ import numpy as np
 from qinspect.analysis.study.study import Study
 from qinspect.engines.base import ONE_THREAD
 from qinspect.errors import FileError
-from qinspect.inputs.demands import storage_type
+from qinspect.inputs import Inputs
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.model.quantizers import Fixed, Misfit
-from qinspect.model.sizes import Size, shape_of
+from qinspect.model.request import RANDOM, Preprocessing
+from qinspect.model.sizes import shape_of
 from qinspect_kernels import formulas
 from qinspect_kernels.grids import Grid, RangeGrid
 from qinspect_kernels.number_types import Array
 
 SEED = 0
-_IMAGE_SIZE = 224
-"""For the open sizes of an input of rank 4 or more. Classifiers pool an image of ImageNet's size down to 7 x 7."""
-_SEQUENCE_SIZE = 32
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def _completed(study: Study, known: Values, tensors: Collection[Tensor]) -> Valu
 
 
 def made_up_sample(study: Study, tensors: Sequence[Tensor], inputs: Collection[Tensor]) -> Sample:
-    """Random codes for the quantized tensors. The model runs on made-up inputs for any other values or open sizes.
+    """Random codes for the quantized tensors. The model runs on random inputs for any other values or open sizes.
 
     `inputs` are those of the tensors that the user gets to see.
     """
@@ -57,7 +55,7 @@ def made_up_sample(study: Study, tensors: Sequence[Tensor], inputs: Collection[T
     is_static = all(tensor.static_shape is not None for tensor in graph.inputs)
     rounded = [tensor for tensor in tensors if isinstance(tensor.quantizer, Fixed)]
     stated = {tensor: tensor.static_shape for tensor in rounded if is_static and tensor.static_shape is not None}
-    feed = {tensor.key: _made_up_input(graph, tensor, generator) for tensor in graph.inputs}
+    feed = next(iter(Inputs(graph, RANDOM, None, Preprocessing(), None, None))).arrays if graph.inputs else {}
     values = dict(_completed(study, feed, [tensor for tensor in tensors if tensor not in stated]))
     for tensor in rounded:
         shape = stated[tensor] if tensor in stated else values[tensor.key].shape
@@ -69,22 +67,6 @@ def made_up_sample(study: Study, tensors: Sequence[Tensor], inputs: Collection[T
     sizes = "" if is_static else " The open sizes are made up too."
     origin = f"No samples were given, so the inputs are {' and '.join(kinds)} (seed {SEED}).{sizes}"
     return Sample(values, (origin,))
-
-
-def _made_up_input(graph: Graph, tensor: Tensor, generator: np.random.Generator) -> Array:
-    """Random values for one of the model's inputs. Integers are all 1, which is a valid token, mask and index."""
-    if tensor.shape is None or not tensor.storage:
-        raise FileError(graph.path, f"it does not state the type and rank of {tensor.name!r}; give --inputs")
-    usual = _IMAGE_SIZE if len(tensor.shape) >= 4 else _SEQUENCE_SIZE
-    shape = tuple(_nearest(size, usual if axis else 1) for axis, size in enumerate(tensor.shape))
-    if isinstance(tensor.quantizer, Fixed):
-        return _random_codes(graph, tensor, shape, generator)
-    values = generator.standard_normal(shape) if "float" in tensor.storage else np.ones(shape)
-    return np.asarray(values, storage_type(graph.path, tensor))
-
-
-def _nearest(size: Size, wish: int) -> int:
-    return min(max(wish, size.low), size.high)
 
 
 def _random_codes(graph: Graph, tensor: Tensor, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
