@@ -62,6 +62,11 @@ class Product:
     in_float: bool = False
     """A convolution must not get an integer kernel, even if its input is rounded and its weights are codes."""
 
+    @property
+    def result(self) -> Tensor:
+        """The tensor that the new layer computes, bias included."""
+        return (self.bias_layer or self.layer).outputs[0]
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -82,3 +87,7 @@ class Recipe:
     """The activations that all their readers get rounded."""
     recurrent: Mapping[Tensor, Codes] = field(default_factory=dict)
     """The weights of ONNX's recurrent layers, which run in float, as codes of [outputs, directions, inputs]."""
+
+    @property
+    def has_static_ranges(self) -> bool:
+        return bool(self.ranges) or any(each.intake and each.intake.range for each in self.products)

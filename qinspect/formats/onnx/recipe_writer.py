@@ -39,8 +39,7 @@ def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> N
     The result has the inputs, outputs and metadata of `like`. Raises FileError if the reference's do not fit.
     """
     _check_interface(reference, like)
-    is_static = bool(recipe.ranges) or any(each.intake and each.intake.range for each in recipe.products)
-    model = at_opset(reference, AXIS_OPSET if is_static or recipe.recurrent else _DYNAMIC_OPSET)
+    model = at_opset(reference, AXIS_OPSET if recipe.has_static_ranges or recipe.recurrent else _DYNAMIC_OPSET)
     builder = _Builder(model, reference, recipe)
     builder.rebuild()
     _take_interface(model, like)
@@ -202,7 +201,7 @@ class _Builder:
             scale = np.float32(self._ranges[x.key].scale) * weights.scale
             codes = np.rint(bias / scale.astype(np.float64)).astype(np.int32)
             node.input[2:] = [self._dequantized(f"{name}_bias", codes, scale, 0)]
-        node.output[0] = (product.bias_layer or product.layer).outputs[0].key
+        node.output[0] = product.result.key
         self._nodes.append(node)
 
     def _dequantized(self, name: str, codes: Array, scale: Array, axis: int, stored: str | None = None) -> str:
@@ -226,7 +225,7 @@ class _Builder:
         x, name = node.input[:2]
         weights = product.weights
         assert isinstance(weights, Codes)
-        result = (product.bias_layer or product.layer).outputs[0].key
+        result = product.result.key
         taken, peak = self._once((x, intake), lambda: self._take_in(x, intake))
         codes = self._once(weights, lambda: self._columns(name, weights))
         if intake.range is not None:

@@ -12,8 +12,9 @@ from qinspect.formats.excerpt import Excerpt
 from qinspect.formats.openvino.copy import IrCopy, Link, changed, output_port
 from qinspect.formats.openvino.element_types import ELEMENT_TYPES, VERSION_STAMP, ElementType
 from qinspect.formats.openvino.reader import IrSource
-from qinspect.formats.openvino.saving import ALIGNMENT, write_xml
+from qinspect.formats.openvino.saving import with_weights, write_xml
 from qinspect.model.graph import Graph, Tensor
+from qinspect_kernels.number_types import Array
 
 
 class IrPart:
@@ -25,24 +26,28 @@ class IrPart:
         self._draft = IrCopy(self._source.net, self._source.bodies[self._source.net])
         self._successors: dict[Link, Link] = {}
         self._results: list[str] = []
+        self.constants: dict[Element, bytes] = {}
+        """By a new Const's <data>, its bytes."""
 
     def feed(self, tensor: Tensor, name: str, sizes: Sequence[object], *, rounded: bool = False) -> None:
         """Have the tensor's readers take a new input. With `rounded`, the tensor's own quantizer takes it instead."""
         parameter = self._add_source("Parameter", tensor, name, sizes)
         if rounded:
-            quantizer, _ = self._link(tensor)
+            quantizer, _ = self._source.link(tensor)
             self._draft.redirect(quantizer, {self._draft.inputs(quantizer)[0]: parameter})
         else:
-            self._successors[self._link(tensor)] = parameter
+            self._successors[self._source.link(tensor)] = parameter
 
-    def hold(self, tensor: Tensor, sizes: Sequence[int], offset: int, byte_count: int) -> None:
-        """Have the tensor's readers take a new constant, which lies at this place among the weights."""
-        place = {"offset": str(offset), "size": str(byte_count)}
-        self._successors[self._link(tensor)] = self._add_source("Const", tensor, tensor.name, sizes, place)
+    def hold(self, tensor: Tensor, values: Array) -> None:
+        """Have the tensor's readers take a new constant."""
+        stored = self.element_type(tensor).pack(values)
+        link = self._add_source("Const", tensor, tensor.name, values.shape, {"size": str(len(stored))})
+        self._successors[self._source.link(tensor)] = link
+        self.constants[self._draft.layers[link[0]][0]] = stored
 
     def give(self, tensor: Tensor, name: str) -> None:
         """Add a result, which is what the tensor's own producer computes."""
-        link = self._link(tensor)
+        link = self._source.link(tensor)
         result, _ = self._draft.add(
             "Result", name, {}, [self._successors[link] if tensor in self._graph.inputs else link]
         )
@@ -50,7 +55,7 @@ class IrPart:
 
     def rename(self, tensor: Tensor, name: str) -> None:
         """Give another name to the layer that computes the tensor."""
-        layer_id, _ = self._link(tensor)
+        layer_id, _ = self._source.link(tensor)
         self._draft.layers[layer_id] = changed(self._draft.layers[layer_id], name=name)
 
     def net(self) -> Element:
@@ -90,10 +95,6 @@ class IrPart:
             raise FileError(self._graph.path, f"it cannot be cut at {tensor.name!r}, whose type it does not state")
         return ELEMENT_TYPES[spelling]
 
-    def _link(self, tensor: Tensor) -> Link:
-        node, port_id = self._source.ports[tensor.key]
-        return node.id, port_id
-
     def _add_source(
         self, op: str, tensor: Tensor, name: str, sizes: Sequence[object], more: Mapping[str, str] | None = None
     ) -> Link:
@@ -114,15 +115,12 @@ def write_cut(graph: Graph, excerpt: Excerpt, path: Path) -> None:
         rounded = tensor.quantizer is not None
         name = f"{tensor.name}/unrounded" if rounded else tensor.name
         part.feed(tensor, name, excerpt.values[tensor].shape, rounded=rounded)
-    added: dict[int, bytes] = {}
-    for offset, tensor in enumerate(excerpt.constants, -len(excerpt.constants)):  # no stored constant lies below 0
-        values = excerpt.values[tensor]
-        added[offset] = part.element_type(tensor).pack(values)
-        part.hold(tensor, values.shape, offset, len(added[offset]))
+    for tensor in excerpt.constants:
+        part.hold(tensor, excerpt.values[tensor])
     part.give(excerpt.output, f"{excerpt.output.name}/result")
-    net = _without_notes(deepcopy(part.net()))
+    net = with_weights(part.net(), graph.source.weights.stored, part.constants, path.with_suffix(".bin"))
+    net = _without_notes(deepcopy(net))
     _fix_sizes(graph, net, excerpt)
-    _write_weights(graph, net, added, path.with_suffix(".bin"))
     write_xml(net, path)
 
 
@@ -143,14 +141,3 @@ def _fix_sizes(graph: Graph, net: Element, excerpt: Excerpt) -> None:
         for port in (port for port in ports if port.get("id") == port_id):
             for dim, size in zip(port.iterfind("dim"), values.shape, strict=False):
                 dim.text = str(size)
-
-
-def _write_weights(graph: Graph, net: Element, added: Mapping[int, bytes], path: Path) -> None:
-    """Write the bytes of the net's constants, at any depth, and tell each one its new offset."""
-    with path.open("wb") as file:
-        for data in net.iterfind(".//layer[@type='Const']/data"):
-            offset = int(data.attrib["offset"])
-            size = int(data.attrib["size"])
-            file.write(bytes(-file.tell() % ALIGNMENT))
-            data.set("offset", str(file.tell()))
-            file.write(added[offset] if offset < 0 else graph.source.weights.stored[offset : offset + size].data)

@@ -46,6 +46,11 @@ class IrSource:
     ports: dict[str, Port] = field(default_factory=dict)
     """By `Tensor.key`, the output that gives the tensor's real values."""
 
+    def link(self, tensor: Tensor) -> tuple[str, str]:
+        """The ids of the layer and of the port that give the tensor's real values."""
+        node, port_id = self.ports[tensor.key]
+        return node.id, port_id
+
 
 def read(path: Path) -> Graph:
     collecting = gc.isenabled()

@@ -7,7 +7,6 @@ folds a shift and a gain before a FakeQuantize into its bounds.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -16,9 +15,9 @@ import numpy as np
 
 from qinspect.errors import FileError
 from qinspect.formats.openvino.copy import IrCopy, Link, changed, output_port
-from qinspect.formats.openvino.document import BODY_TAGS, Node
+from qinspect.formats.openvino.document import Node
 from qinspect.formats.openvino.element_types import ELEMENT_TYPES
-from qinspect.formats.openvino.saving import ALIGNMENT, add_constant, check_name, remove_unread, write_xml
+from qinspect.formats.openvino.saving import add_constant, check_name, remove_unread, with_weights, write_xml
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.recipe import RANGE_STEPS, Codes, Intake, Product, Range, Recipe, Table
 from qinspect_kernels.number_types import Array
@@ -41,7 +40,7 @@ def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> N
     remove_unread(builder.copy)
     net = builder.copy.element()
     net = changed(like.source.net, [*net.findall("layers"), *net.findall("edges"), *like.source.net.findall("rt_info")])
-    write_xml(_with_weights(net, reference, builder.constants, path.with_suffix(".bin")), path)
+    write_xml(with_weights(net, reference.source.weights.stored, builder.constants, path.with_suffix(".bin")), path)
 
 
 def _check_interface(reference: Graph, like: Graph) -> None:
@@ -63,30 +62,6 @@ def _admits(ours: Tensor, theirs: Tensor) -> bool:
     return len(ours.shape) == len(theirs.shape) and all(
         a & b == b for a, b in zip(ours.shape, theirs.shape, strict=True)
     )
-
-
-def _with_weights(net: Element, reference: Graph, new: dict[Element, bytes], path: Path) -> Element:
-    """The net with the offsets of a new .bin, which has each distinct value once and no unread one."""
-    offsets: dict[bytes, int] = {}
-
-    def stored_anew(element: Element) -> Element:
-        if element.get("type") != "Const":
-            holds_layers = element.tag != "layer" or element.get("type") in BODY_TAGS
-            return changed(element, map(stored_anew, element)) if holds_layers else element
-        data = element.find("data")
-        assert data is not None
-        start = int(data.get("offset", 0))
-        stored = new[data] if data in new else reference.source.weights.stored[start : start + int(data.attrib["size"])]
-        digest = sha256(stored).digest()
-        if digest not in offsets:
-            file.write(bytes(-file.tell() % ALIGNMENT))
-            offsets[digest] = file.tell()
-            file.write(stored)
-        moved = changed(data, offset=str(offsets[digest]))
-        return changed(element, [moved if child is data else child for child in element])
-
-    with path.open("wb") as file:
-        return stored_anew(net)
 
 
 class _Builder:
@@ -114,7 +89,8 @@ class _Builder:
     def rebuild(self) -> None:
         for table in self._recipe.tables:
             self._look_up(table)
-        rounded = {self._link(x): self._rounded(self._link(x), x, each) for x, each in self._recipe.ranges.items()}
+        link = self._source.link
+        rounded = {link(x): self._rounded(link(x), x, each) for x, each in self._recipe.ranges.items()}
         for node in self.copy.nodes:
             if node.type != "Result":
                 self.copy.redirect(node.id, rounded)
@@ -123,10 +99,6 @@ class _Builder:
 
     def _node(self, tensor: Tensor) -> Node:
         return self._source.ports[tensor.key][0]
-
-    def _link(self, tensor: Tensor) -> Link:
-        node, port = self._source.ports[tensor.key]
-        return node.id, port
 
     def _constant(self, name: str, values: Any, element: Any = _FLOAT) -> Link:
         stored = element.pack(np.asarray(values, element.storage))
@@ -185,7 +157,7 @@ class _Builder:
             sums = self._replace(node, node.type, inputs, data)
         else:
             sums = self._add(node.type, f"{node.name}/product", inputs, result, data)
-        last = self._node((product.bias_layer or layer).outputs[0])
+        last = self._node(product.result)
         self._replace(last, "Add", [sums, self._bias(product, f"{node.name}/bias")])
 
     def _bias(self, product: Product, name: str) -> Link:

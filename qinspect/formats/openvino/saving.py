@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from pathlib import Path
 from xml.etree.ElementTree import Element, indent, tostring
 
 from qinspect.errors import FileError
-from qinspect.formats.openvino.copy import IrCopy, Link, output_port
+from qinspect.formats.openvino.copy import IrCopy, Link, changed, output_port
 from qinspect.formats.openvino.document import BODY_TAGS, Node
 from qinspect.formats.openvino.element_types import ElementType
+from qinspect_kernels.number_types import Array
 
 ALIGNMENT = 8
 """Of a new constant in the .bin: the size of the widest element type."""
@@ -40,6 +42,33 @@ def remove_unread(draft: IrCopy) -> list[Node]:
             draft.remove(node.id)
             removed.append(node)
     return removed
+
+
+def with_weights(net: Element, old: Array, new: Mapping[Element, bytes], path: Path) -> Element:
+    """Write a .bin that has each of the net's distinct values once, and return the net with its offsets.
+
+    `old` is the original's .bin, and `new` has the bytes of each added Const, by its <data>.
+    """
+    offsets: dict[bytes, int] = {}
+
+    def stored_anew(element: Element) -> Element:
+        if element.get("type") != "Const":
+            holds_layers = element.tag != "layer" or element.get("type") in BODY_TAGS
+            return changed(element, map(stored_anew, element)) if holds_layers else element
+        data = element.find("data")
+        assert data is not None
+        start = int(data.get("offset", 0))
+        stored = new[data] if data in new else old[start : start + int(data.attrib["size"])].data
+        digest = sha256(stored).digest()
+        if digest not in offsets:
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            offsets[digest] = file.tell()
+            file.write(stored)
+        moved = changed(data, offset=str(offsets[digest]))
+        return changed(element, [moved if child is data else child for child in element])
+
+    with path.open("wb") as file:
+        return stored_anew(net)
 
 
 def write_xml(net: Element, path: Path) -> None:
