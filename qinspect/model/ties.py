@@ -6,7 +6,8 @@ gains pass through ReLUs, poolings and additions on the way (Nagel et al., 2019)
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import TypeVar
 
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.walks import CASTS_AND_CLAMPS
@@ -15,12 +16,14 @@ _BY_CHANNEL = CASTS_AND_CLAMPS | {"max_pool", "average_pool"}
 _BY_CHANNEL_IF_AS_WIDE = ("mean", "pad", "reshape", "resize")
 """These may mix or add channels, which shows in their number."""
 
+Member = TypeVar("Member", bound=Hashable)
 
-def merged(groups: Iterable[Collection[Tensor]]) -> list[list[Tensor]]:
-    """The groups, with those that have a tensor in common joined."""
-    joined: dict[Tensor, list[Tensor]] = {}
+
+def merged(groups: Iterable[Collection[Member]]) -> list[list[Member]]:
+    """The groups, with those that have a member in common joined."""
+    joined: dict[Member, list[Member]] = {}
     for group in groups:
-        parts = {id(part): part for part in (joined.setdefault(tensor, [tensor]) for tensor in group)}
+        parts = {id(part): part for part in (joined.setdefault(member, [member]) for member in group)}
         largest, *others = sorted(parts.values(), key=len, reverse=True)
         for part in others:
             largest += part

@@ -15,6 +15,7 @@ from qinspect.inputs import Batch
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.model.kept_weight import KeptWeight
 from qinspect.model.quantizers import Limits, same_quantizer
+from qinspect.model.ties import merged
 from qinspect.model.walks import KEEPS_GRID, first_quantized, walk_back
 from qinspect.wording import listed
 from qinspect_kernels.cores import CORES
@@ -34,17 +35,17 @@ def _repeats(source: Tensor, tensor: Tensor) -> bool:
 
 def chains(graph: Graph, names: Iterable[str]) -> list[Group]:
     """The tensors, grouped where one merely repeats another's rounding, so that changing it alone changes nothing."""
-    groups = {name: [name] for name in names}
+    alone = {name: [name] for name in names}
+    pairs = []
     for layer in graph.layers:
         if layer.kind not in KEEPS_GRID and not layer.passes_codes:
             continue
-        outputs = [output for output in layer.outputs if output.name in groups]
+        outputs = [output for output in layer.outputs if output.name in alone]
         for output in outputs:
             source = first_quantized(walk_back(graph, layer.input(0), KEEPS_GRID, or_passes_codes=True))
-            if source is not None and not source.is_constant and source.name in groups and _repeats(source, output):
-                groups[output.name] = groups[source.name]
-                groups[source.name].append(output.name)
-    return list(dict.fromkeys(tuple(group) for group in groups.values()))
+            if source is not None and not source.is_constant and source.name in alone and _repeats(source, output):
+                pairs.append([source.name, output.name])
+    return [tuple(group) for group in merged([*alone.values(), *pairs])]
 
 
 def can_switch(study: Study) -> bool:
