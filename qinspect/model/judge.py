@@ -21,7 +21,7 @@ FEWEST_ROWS = 30
 """With fewer rows, a model that changes one answer in ten can still agree on all of them by luck (4% of the time)."""
 
 
-class Limit(NamedTuple):
+class GradeLimits(NamedTuple):
     """The values past which a figure makes an output worse, and far."""
 
     worse: float
@@ -35,18 +35,18 @@ class Limit(NamedTuple):
         return "worse" if sign * value >= sign * self.far else "far"
 
 
-SQNR_DB = Limit(worse=15, far=10)
-LOOSE_SQNR_DB = Limit(worse=10, far=6.5)
+SQNR_DB = GradeLimits(worse=15, far=10)
+LOOSE_SQNR_DB = GradeLimits(worse=10, far=6.5)
 """For the kinds other than plain values, in which much of the error does no harm.
 
 Scores and embeddings have better measures, and this catches what those are blind to. Most of a detector's box offsets
 belong to the background, and are never used.
 """
-KL = Limit(worse=0.1, far=0.5)
-ROW_COSINE = Limit(worse=0.98, far=0.9)
-GAIN_DB = Limit(worse=1, far=3)
-CLASS_RECALL = Limit(worse=0.75, far=0.5)
-INDEX_AGREEMENT = Limit(worse=0.85, far=0.6)
+KL = GradeLimits(worse=0.1, far=0.5)
+ROW_COSINE = GradeLimits(worse=0.98, far=0.9)
+GAIN_DB = GradeLimits(worse=1, far=3)
+CLASS_RECALL = GradeLimits(worse=0.75, far=0.5)
+INDEX_AGREEMENT = GradeLimits(worse=0.85, far=0.6)
 
 
 def judged_sqnr_db(output: OutputResult) -> float:
@@ -194,12 +194,6 @@ def describe_shortfall(outputs: Sequence[OutputResult], thresholds: Thresholds) 
     return None if worst is None or grade(worst) == "close" else f"{worst.name} is still off ({describe(worst)})"
 
 
-GOAL = 0.01
-"""The error that a repair aims at, as a share of the outputs' energy. That is 20 dB, which is 5 dB inside "close"."""
-GOAL_AGREEMENT = 0.95
-"""Under this top-1 agreement, a repair goes on with the changes that cost no time."""
-
-
 FAULTLESS = 0.001
 """An error of 30 dB. A model with less, and with a KL under `HEALTHY_KL`, has nothing to gain from a repair."""
 HEALTHY_KL = KL.worse / 10
@@ -213,23 +207,3 @@ def is_within(outputs: Sequence[OutputResult], error: float) -> bool:
 def largest_error(outputs: Sequence[OutputResult]) -> float:
     """The worst output's squared error over its squared signal."""
     return max((_output_loss(output, "sqnr") for output in graded(outputs)), default=0.0)
-
-
-def goal(thresholds: Thresholds) -> float:
-    """The largest error that a repair should leave. An error at right angles to the signal gives the user's cosine."""
-    return GOAL if thresholds.min_cosine is None else max(1 - thresholds.min_cosine**2, 1e-7)
-
-
-def error_within_limits(outputs: Sequence[OutputResult], thresholds: Thresholds) -> float:
-    """About the error at which the outputs would meet the limits that they miss now. Inf if they miss none.
-
-    KL and changed answers are taken to shrink in step with the error. With no limit of the user's, KL must be close.
-    """
-    errors = {output.name: largest_error([output]) for output in outputs}
-    limits = thresholds if thresholds != Thresholds() else Thresholds(max_kl=KL.worse)
-    allowed = [math.inf]
-    for miss in misses(outputs, limits):
-        if miss.value is not None and math.isfinite(miss.value):
-            share = miss.limit / miss.value if miss.figure == "KL" else (1 - miss.limit) / (1 - miss.value)
-            allowed.append(errors[miss.output] * share)
-    return min(allowed)

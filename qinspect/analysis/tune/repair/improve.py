@@ -16,6 +16,7 @@ from qinspect.analysis.study.matching import output_axis
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.calibration import CALIBRATORS
 from qinspect.analysis.tune.rank import SLICES, batches_for_ranking
+from qinspect.analysis.tune.repair.goals import GOAL_AGREEMENT
 from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules, make_step
 from qinspect.analysis.tune.repair.refit import described, extremes, fitted, type_and_symmetry
 from qinspect.analysis.tune.repair.trials import Trials
@@ -88,7 +89,7 @@ class Search:
     def _wants_free_changes(self) -> bool:
         """Whether to try the changes that cost no time. Changed answers justify those even when the error is small."""
         agreements = [share for share in map(judge.firm_agreement, self._score.outputs) if share is not None]
-        return self._error > self.goal or min(agreements, default=1) < judge.GOAL_AGREEMENT
+        return self._error > self.goal or min(agreements, default=1) < GOAL_AGREEMENT
 
     def _with_writable(self, steps: Sequence[Step]) -> Plan:
         trial = self.plan.with_writable(steps)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from qinspect.analysis.tune.repair.costs import Costs
 from qinspect.analysis.tune.repair.folds import cross_validate, needs_more_samples
+from qinspect.analysis.tune.repair.goals import error_within_limits, goal_error
 from qinspect.analysis.tune.repair.improve import Search
 from qinspect.analysis.tune.repair.options import OutOfTime, RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan, error_rules
@@ -115,7 +116,7 @@ def _wants_rebuild(mended: Plan, trials: Trials, held_out: Trials, costs: Costs,
     outputs = [output for each in (trials, held_out) for output in each.score(mended.built).outputs]
     assert study.reference is not None
     is_quick = study.reference.file_bytes <= _QUICK_BYTES and not can_retune(study)
-    goal = judge.FAULTLESS if is_quick and options.thresholds == Thresholds() else judge.goal(options.thresholds)
+    goal = judge.FAULTLESS if is_quick and options.thresholds == Thresholds() else goal_error(options.thresholds)
     return not judge.is_within(outputs, goal)
 
 
@@ -155,7 +156,7 @@ def _search(
     """The improved plan, and why changes could not be written. A model that the judge passes is left as it is."""
     before = trials.score_if_it_runs(plan.editor.study)
     was_close = before is not None and judge.worst_grade(before.outputs) == "close"
-    goal = judge.goal(options.thresholds)
+    goal = goal_error(options.thresholds)
     if was_close and not _falls_short(plan, trials, held_out, options):
         # Only what mending cost is left to win back, and a narrower range may clip.
         goal = math.inf
@@ -183,12 +184,12 @@ def _falls_short(plan: Plan, trials: Trials, held_out: Trials, options: RepairOp
     scores = [each.score(plan.built).outputs for each in (trials, held_out)]
     if any(judge.describe_shortfall(outputs, options.thresholds) for outputs in scores):
         return True
-    return plan.editor.graph.format == "pytorch" and judge.largest_error(scores[0]) > judge.goal(options.thresholds)
+    return plan.editor.graph.format == "pytorch" and judge.largest_error(scores[0]) > goal_error(options.thresholds)
 
 
 def _error_needed(before: Score | None, now: Score, thresholds: Thresholds) -> float:
     """The error at which the limits would be met, and every output be safely as good as before. Inf if they are."""
-    needed = [judge.error_within_limits(now.outputs, thresholds)]
+    needed = [error_within_limits(now.outputs, thresholds)]
     if before is not None:
         old = {output.name: output for output in before.outputs}
         needed += [judge.largest_error([old[each.output]]) for each in setbacks(before, now, list(old))]
