@@ -41,6 +41,18 @@ def steps_after(graph: Graph, layer: Layer, channels: int) -> Steps:
     return steps
 
 
+def convolution_before(graph: Graph, step: Layer) -> Layer | None:
+    """The convolution among whose steps this layer is."""
+    layer: Layer | None = step
+    while layer is not None and (layer.op == "BatchNormalization" or layer.kind in ("mul", "add")):
+        computed = [tensor for tensor in layer.inputs if tensor and _stored(graph, tensor) is None]
+        layer = graph.producer(computed[0]) if len(computed) == 1 else None
+    weights = layer.input(1) if layer is not None and layer.weight_layout == "OI*" else None
+    if layer is None or weights is None or not weights.static_shape:
+        return None
+    return layer if step in steps_after(graph, layer, weights.static_shape[0]).layers else None
+
+
 def _sole_readers(graph: Graph, layer: Layer) -> Iterator[tuple[Tensor, Layer]]:
     """Each later result with the one layer that reads it, past any casts."""
     while len(layer.outputs) == 1 and not layer.clamp:
@@ -78,7 +90,13 @@ def _values(graph: Graph, tensor: Tensor | None) -> Array | None:
     """The values of a constant, which may have been reshaped."""
     if tensor is None or tensor.static_shape is None:
         return None
-    *_, stored = walk_back(graph, tensor, CASTS | {"reshape"})
-    if not stored.is_constant or stored.misfit or stored.value_count != tensor.value_count:
+    stored = _stored(graph, tensor)
+    if stored is None or stored.misfit or stored.value_count != tensor.value_count:
         return None
     return stored.reals().astype(np.float64).reshape(tensor.static_shape)
+
+
+def _stored(graph: Graph, tensor: Tensor) -> Tensor | None:
+    """The constant that the tensor is, perhaps cast or reshaped."""
+    *_, stored = walk_back(graph, tensor, CASTS | {"reshape"})
+    return stored if stored.is_constant else None

@@ -11,9 +11,9 @@ from qinspect.model import judge
 from qinspect.model.measurements import OutputResult
 from qinspect.model.repair import Score
 
-_STUDENT_T = {2: 6.31, 3: 2.92, 4: 2.35, 5: 2.13, 6: 2.02, 7: 1.94, 8: 1.89}
+STUDENT_T = {2: 6.31, 3: 2.92, 4: 2.35, 5: 2.13, 6: 2.02, 7: 1.94, 8: 1.89}
 """By the number of groups, how many standard errors give 95% confidence on one side."""
-MOST_GROUPS = max(_STUDENT_T)
+MOST_GROUPS = max(STUDENT_T)
 _NEGLIGIBLE = 1e-5
 """A rise of a loss that is no harm: an error 50 dB under the signal, or a ten-thousandth of the KL that is close."""
 _DECISIVE = 0.5
@@ -174,7 +174,7 @@ def _holds_elsewhere(
 def _holds_in_groups(groups: Sequence[tuple[OutputResult, OutputResult]], figure: str) -> bool:
     """Whether each pair's second loss is no higher than its first, with 95% confidence."""
     rises = [_rise(_losses(a).get(figure, math.inf), _losses(b).get(figure, math.inf)) for a, b in groups]
-    return len(rises) > 1 and fmean(rises) + _STUDENT_T[len(rises)] * stdev(rises) / math.sqrt(len(rises)) <= 0
+    return len(rises) > 1 and fmean(rises) + STUDENT_T[len(rises)] * stdev(rises) / math.sqrt(len(rises)) <= 0
 
 
 def _rise(before: float, after: float) -> float:

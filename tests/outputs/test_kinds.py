@@ -178,3 +178,11 @@ def test_a_tagger_is_known_by_the_score_that_stands_out_at_each_position(tmp_pat
     x = normal(8, 6, 16)
     x += lead * (x == x.max(-1, keepdims=True))
     assert [output.kind for output in qinspect.inspect(*files, x).outputs] == [kind]
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 192), (-40, 0)])
+def test_many_coordinates_are_no_class_scores_though_their_softmax_is_peaked(tmp_path, low, high):
+    places = np.linspace(low, high, 300, dtype=np.float32)
+    files = dense(tmp_path, "y", noisy(0.01), "y = Add(h, b)", outputs=300, b=places)
+    assert np.median(np.exp(log_softmax(run(files[1], x=X))).max(1)) > 0.1
+    assert qinspect.inspect(*files, X).outputs[0].kind == "values"

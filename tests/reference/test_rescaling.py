@@ -1,7 +1,12 @@
 """A reference is still the reference after its channels were rescaled or rotated."""
 
+from types import SimpleNamespace
+
 import numpy as np
+import onnx
 import pytest
+from onnx import numpy_helper
+from onnxruntime.quantization import quant_pre_process, quantize_static
 
 from qinspect.analysis.measure.weights import measure_weights
 from qinspect.analysis.study.study import Study, StudySpec
@@ -128,3 +133,21 @@ def test_equalization_through_a_depthwise_layer(tmp_path):
     moved = {"u": weights["u"] / first, "d": weights["d"] * first / second, "v": weights["v"] * second.swapaxes(0, 1)}
     model = convolutions(tmp_path / "m.onnx", text, moved, True)
     assert summary(Study(StudySpec(model, convolutions(tmp_path / "f.onnx", text, weights, False))), min_sqnr=35) == []
+
+
+@pytest.mark.parametrize("has_bias", [True, False])
+@pytest.mark.parametrize("tail", ["y = Identity(n)", "y = Relu(n)"])
+def test_constants_that_onnxruntime_folded_and_renamed_are_compared(tmp_path, has_bias, tail):
+    norm = {"gamma": 9 * normal(16, seed=2), "beta": normal(16, seed=3), "mean": normal(16), "var": factors(size=16)}
+    bias = {"b": normal(16, seed=1)} if has_bias else {}
+    text = f"c = Conv({', '.join(['x', 'w', *bias])}) n = BatchNormalization(c, gamma, beta, mean, var) {tail}"
+    reference = convolutions(tmp_path / "float.onnx", text, {"w": normal(16, 16, 3, 3)}, False, **bias, **norm)
+    quant_pre_process(reference, tmp_path / "folded.onnx", skip_symbolic_shape=True)
+    folded = {each.name: numpy_helper.to_array(each) for each in onnx.load(tmp_path / "folded.onnx").graph.initializer}
+    feeds = iter([{"x": normal(1, 16, 8, 8)}])
+    reader = SimpleNamespace(get_next=lambda: next(feeds, None))
+    quantize_static(tmp_path / "folded.onnx", tmp_path / "m.onnx", reader, per_channel=True)
+    study = Study(StudySpec(tmp_path / "m.onnx", reference))
+    assert len(folded) == 2 and "w" not in folded
+    for name, values in folded.items():
+        assert np.allclose(study.original_values(study.graph.quantized[f"{name}_quantized"]), values, rtol=1e-3)

@@ -232,3 +232,15 @@ def test_a_norm_is_no_culprit_once_its_gains_match_the_references(is_compared):
     outputs = dict.fromkeys(("outputs", "unoptimized"), output("y", 4))
     first, *_ = net.findings(tensors=tensors, float_tensors=twins, **outputs)
     assert ("builds up" if is_compared else "computed with gains") in first.message
+
+
+@pytest.mark.parametrize(("weights_db", "phrase"), [(41, "amplifies the rounding of"), (18, "computed with w")])
+def test_a_layer_whose_weights_are_finely_rounded_is_not_told_to_check_them(weights_db, phrase):
+    net = chain(3)
+    weights = net.constant("w", np.int8([[1, 4], [2, 3]]), affine(0.02))
+    net.layer("dense", [net.tensors[2], weights], "y", affine(0.02))
+    tensors = {f"t{index}": at(level) for index, level in enumerate([40, 36, 34])}
+    tensors["y"] = Measurement(local=local(40).local, accumulated=at(8).accumulated)
+    tensors["w"] = Measurement(twin=TwinFit(name="w", rows=2, sqnr_db=weights_db, row_norm=1))
+    first, *_ = net.findings(tensors=tensors, **dict.fromkeys(("outputs", "unoptimized"), output("y", 8)))
+    assert phrase in first.message

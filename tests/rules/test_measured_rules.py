@@ -5,7 +5,7 @@ from math import inf, nan
 import numpy as np
 import pytest
 
-from qinspect.model.measurements import Channels, Local, Measurement, Observed, OutputResult, Replay
+from qinspect.model.measurements import Accumulated, Channels, Local, Measurement, Observed, OutputResult, Replay
 from qinspect.model.request import Thresholds
 from tests.rules.graphs import Net, affine, dense, fake, quantized
 
@@ -210,3 +210,12 @@ def test_limits_on_class_scores_have_their_own_rule(thresholds, rules):
     figures = {"sqnr_db": 20, "cosine": 0.99, "max_error": 1, "kl": 0.05, "top1_agreement": 0.95}
     outputs = (OutputResult(name="y", kind="classes", **figures),)
     assert summary(dense(), {}, thresholds, outputs=outputs) == [(rule, "error", "y") for rule in rules]
+
+
+@pytest.mark.parametrize(("arriving_db", "advice"), [(25, "calibrate again"), (4, "mend the earlier layers")])
+def test_values_that_are_already_wrong_do_not_send_you_to_calibrate(arriving_db, advice):
+    net = Net()
+    net.layer("other", [net.input("x", affine(0.02))], "q", affine(0.02))
+    tensors = {"x": Measurement(accumulated=Accumulated(arriving_db, 0.9)), "q": measured(**CLIPPING)}
+    (finding,) = (each for each in net.findings(tensors=tensors, samples=4) if each.rule == "heavy-clipping")
+    assert finding.help.startswith(advice)

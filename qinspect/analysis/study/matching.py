@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from qinspect.analysis.study.clamps import can_stand_for
 from qinspect.errors import wrong_reference
+from qinspect.model.channel_steps import convolution_before
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Affine
 from qinspect.model.walks import CASTS, CASTS_AND_CLAMPS, MOVES_AND_CASTS, sole_clamp, walk_back, walk_forward
@@ -98,11 +99,15 @@ class _Matcher:
         return readers[0].outputs[0] if rounds and isinstance(readers[0].outputs[0].quantizer, Affine) else twin
 
     def _named_twin(self, layer: Layer) -> Layer | None:
-        """The twin of a layer whose output is matched. A quantizer may have absorbed the ReLU after it."""
+        """The twin of a layer whose output is matched. It may have absorbed a ReLU, or a batch normalization."""
         output = self.pairs.get(layer.outputs[0])
+        if output is not None and layer.kind == "conv":
+            *_, output = walk_back(self.reference, output, frozenset({"identity"}))
         twin = None if output is None else self.reference.producer(output)
         if twin is not None and twin.kind == "clamp" and layer.kind != "clamp" and twin.inputs[0] is not None:
             twin = self.reference.producer(twin.inputs[0])
+        if twin is not None and layer.kind == "conv" and twin.kind != "conv":
+            twin = convolution_before(self.reference, twin)
         return twin if twin is not None and twin.kind == layer.kind else None
 
     def _followers(self, tensor: Tensor, depth: int = 0) -> Iterator[Layer]:

@@ -76,8 +76,15 @@ def _change_text(change: Change, style: Style) -> str:
     return heading + style.line(f"{change.what} ({change.why})", indent=2)
 
 
+def _deciding_detail_db(output: OutputResult) -> float | None:
+    """The SQNR against the reference's variation, where it keeps the output from being close."""
+    detail_db = output.detail_sqnr_db
+    return None if detail_db is None or judge.LOOSE_SQNR_DB.grade(detail_db) == "close" else detail_db
+
+
 _FIGURES: dict[str, tuple[Callable[[OutputResult], float | None], Callable[[float | None], str]]] = {
     "SQNR": (lambda output: None if output.labels else judge.judged_sqnr_db(output), decibels),
+    "variation": (_deciding_detail_db, decibels),
     "cosine": (lambda output: output.cosine if output.row_cosine is None else output.row_cosine, cosine),
     "pooled": (attrgetter("pooled_cosine"), cosine),
     "gain": (attrgetter("gain"), number),

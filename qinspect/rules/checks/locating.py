@@ -25,6 +25,8 @@ _DWARFS = 4.0
 """One impact dwarfs another if it is so many times as large, which is 6 dB or one bit."""
 
 _NOISY_DB = 7.0
+_FINE_DB = 30.0
+"""Weights of 8 bits keep about 40 dB. With much less than that, their own rounding may be the jump."""
 
 
 @rule(LOCATES, needs_inputs=True, unless=ANY_OTHER)
@@ -34,7 +36,7 @@ def leaves_reference(evidence: Evidence) -> Iterator[Hit]:
     Accumulated error jumps there by 8 dB or more, and does not recover on the way to the output. If no layer has such a
     jump, the finding says that error builds up over many, and names only the output. It is as severe as the output's
     own finding, and is left out where another finding explains the place. A sound layer can amplify the rounding of its
-    input. With `--rank`, the finding then names that input.
+    input. The finding says so if the layer's constants match the reference's, and with `--rank` it names that input.
 
     Example: a zero point is off by 100, and accumulated SQNR falls from 28 dB to -4 dB at that tensor.
 
@@ -107,6 +109,15 @@ def _only_amplifies(evidence: Evidence, stage: Stage, place: Sequence[Tensor]) -
     return is_rounded_well and is_in_float and has_sound_constants and stage.before_db < inf
 
 
+def _only_rounds(evidence: Evidence, stage: Stage, place: Sequence[Tensor]) -> bool:
+    """Whether a layer in float, with a sound quantizer, has only constants that are finely rounded from their twins."""
+    origin = evidence.graph.origin(stage.tensor)
+    is_rounded_well = evidence.of(stage.tensor).local is not None and not _is_own_error(evidence, stage)
+    twins = [evidence.of(tensor).twin for tensor in place if _holds_parameters(tensor)]
+    match = all(twin and twin.mismatch is None and (twin.sqnr_db or 0) >= _FINE_DB for twin in twins)
+    return bool(twins) and match and is_rounded_well and origin is not None and not origin.integer
+
+
 def _is_the_references(evidence: Evidence, constant: Tensor) -> bool:
     """Whether it is a float constant that matches its twin."""
     twin = evidence.of(constant).twin
@@ -131,6 +142,12 @@ def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequenc
     if _only_amplifies(evidence, jump, place) and (inputs := _rounded_inputs(jump.tensor, place)):
         message += f"; the layer and its quantizer are sound, so it amplifies the error of {listed(inputs)}"
         advice = "give its inputs, and the tensors just before them, more bits or leave them in float"
+    elif _only_rounds(evidence, jump, place) and (inputs := _rounded_inputs(jump.tensor, place)):
+        message += (
+            "; its constants are the reference's, rounded, and its quantizer is sound, "
+            f"so it amplifies the rounding of {listed(inputs, 3)}"
+        )
+        advice = "even out their channels or give them more bits; --rank shows which of them matters"
     elif constants := [tensor.name for tensor in place if _holds_parameters(tensor)]:
         message += f"; it is computed with {listed(constants, 3)}"
     else:

@@ -12,12 +12,13 @@ from qinspect.model.walks import (
     is_exponential,
     masked_layers,
 )
+from qinspect.rules.facts.drift import Drift
 from qinspect.rules.facts.quantized import fit
 from qinspect.rules.facts.saturating import clipping_sqnr_after_swish_db, clips_only_the_flat_part
 from qinspect.rules.facts.sources import zero_by_construction
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import LEVELS_TO_JUDGE, Evidence
-from qinspect.wording import number, percent, span
+from qinspect.wording import decibels, number, percent, span
 
 _RANGE_FAULTS = (*BROKEN, "collapsed-range", "range-crushed", "range-unreachable", "requantize-multiplier")
 _LAYER_FAULTS = ("bias-saturated", "bias-scale-mismatch", "fixed-output-params")
@@ -124,10 +125,12 @@ def heavy_clipping(evidence: Evidence) -> Iterator[Hit]:
 
     Example: a model calibrated on dark images has a range of [0, 1.2] where daylight gives values up to 6.
 
-    Remedy: calibrate again on data like these inputs, with min-max or a higher percentile.
+    Remedy: calibrate again on data like these inputs, with min-max or a higher percentile. If the finding says that the
+    values are already far from the float model's, mend the earlier layers first.
 
     Source: the split of quantization error into clipping and rounding, as measured on your inputs.
     """
+    drift = Drift(evidence.graph, evidence.measurements)
     for tensor, local, seen in _activations(evidence):
         if _clips_heavily(local) and not _is_clipping_ignored(evidence, tensor, local, seen):
             message = (
@@ -136,6 +139,9 @@ def heavy_clipping(evidence: Evidence) -> Iterator[Hit]:
                 f"(SQNR {local.sqnr_db:.1f} dB)"
             )
             advice = "calibrate again on data like these inputs, with min-max or a higher percentile"
+            if (arriving_db := drift.arriving_far.get(tensor)) is not None:
+                message += f"; they come from values already far from the float model's ({decibels(arriving_db)})"
+                advice = f"mend the earlier layers first, whose error may be all that clips; if not, {advice}"
             yield Hit(_severity_of_local_loss(evidence), tensor.name, message, advice, harm=-local.sqnr_db)
     for tensor, local in evidence.local_errors():  # low-bit training clips its weights on purpose
         if (

@@ -31,6 +31,11 @@ _MANY_CLASSES = 100
 _FEWEST_TO_CENTRE = 4
 _CLEAR_LEAD = 1.0
 """In standard deviations of a row. The largest of ten values from a bell curve leads by 0.5, and of more by less."""
+_FAR_OUT = 2.5
+"""In standard deviations from a row's mean. The largest of 256 values from a bell curve is at 2.8, and of an even
+spread at 1.7."""
+_WIDEST_LOGITS = 25.0
+"""A row's standard deviation. Any values that spread wider, such as pixel coordinates, have a peaked softmax."""
 _FINEST_PROBABILITY = 1e-7
 _COARSEST_PROBABILITY = 1 / 510
 """Half a step of an 8-bit probability. A coarser quantizer is a fault, and earns no more allowance."""
@@ -226,7 +231,9 @@ def _sign_in_values(rows: Array) -> str | None:
     if classes > 4 and np.median((best - second) / rows.std(1)) > _CLEAR_LEAD:
         return "one value of each row stands out"
     likeliest = 1 / np.exp(rows - best[:, None]).sum(1)
-    if classes >= _SMALLEST_VOCABULARY and np.median(likeliest) > 0.1:
+    spread = rows.std(1)
+    is_peaked_by_scale = np.median((best - rows.mean(1)) / spread) < _FAR_OUT or np.median(spread) > _WIDEST_LOGITS
+    if classes >= _SMALLEST_VOCABULARY and np.median(likeliest) > 0.1 and not is_peaked_by_scale:
         return "a few values of each row hold most of its softmax"
     return None
 

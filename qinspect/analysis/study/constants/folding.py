@@ -1,6 +1,7 @@
 """Folds the reference's batch normalizations into its weights and biases, where the model has done so."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,8 +10,12 @@ from msgspec import structs
 from qinspect.analysis.study.constants.pairing import plain_weight, with_matched
 from qinspect.analysis.study.constants.weight import PairedWeight
 from qinspect.analysis.study.matching import folded_normalization, output_axis
+from qinspect.model.channel_steps import steps_after
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect_kernels.number_types import Array
+
+_SAME_GAIN = 0.02
+"""Filters may have been fitted with another epsilon than the normalization's own, which moves a gain this much."""
 
 
 def folded_weights(
@@ -30,6 +35,34 @@ def folded_weights(
                 weight = weights.get(constant) or plain_weight(graph, constant)
                 folded[constant] = with_matched(weight, graph, constant, reference, wanted)
     return folded
+
+
+def folded_biases(
+    weights: Mapping[Tensor, PairedWeight], graph: Graph, reference: Graph, pairs: Mapping[Tensor, Tensor]
+) -> Iterator[tuple[Tensor, PairedWeight]]:
+    """The biases of convolutions whose filters were found to hold the reference's steps, and no other factors."""
+    for layer in graph.layers:
+        filters, bias = layer.input(1), layer.input(2)
+        if filters is None or filters not in weights or filters not in pairs or bias is None or bias not in weights:
+            continue
+        twins = reference.consumers(pairs[filters])
+        if len(twins) != 1 or twins[0].weight_layout != "OI*" or not bias.value_count:
+            continue
+        steps = steps_after(reference, twins[0], bias.value_count)
+        factors = weights[filters].row_factors
+        if not steps.layers or steps_after(graph, layer, bias.value_count).layers:
+            continue
+        if not np.allclose(1 if factors is None else factors, steps.gain, rtol=_SAME_GAIN, atol=0):
+            continue
+        addend = twins[0].input(2)
+        if addend is None or (addend.is_constant and addend.value_count == bias.value_count):
+            values = (0 if addend is None else addend.reals().ravel()) * steps.gain + steps.shift
+            load = partial(np.asarray, values, np.float32)
+            twin = structs.replace(
+                bias, name=steps.layers[-1].outputs[0].name, quantizer=None, holds_codes=False, load=load
+            )
+            unscaled = replace(weights[bias], gap=None, row_factors=None, column_factors=None)
+            yield bias, with_matched(unscaled, graph, bias, reference, twin)
 
 
 def _twins(reference: Graph, layer: Layer, twin: Layer, normalization: Layer) -> Iterator[tuple[Tensor, Tensor]]:

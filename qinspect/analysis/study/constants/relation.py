@@ -11,7 +11,7 @@ import numpy as np
 
 from qinspect.analysis.study.constants.conversion import Conversion
 from qinspect.analysis.study.constants.equalized import equalized_weights
-from qinspect.analysis.study.constants.folding import folded_weights
+from qinspect.analysis.study.constants.folding import folded_biases, folded_weights
 from qinspect.analysis.study.constants.neighbours import Neighbours
 from qinspect.analysis.study.constants.pairing import paired_weights
 from qinspect.analysis.study.constants.rescaling import with_factors
@@ -47,6 +47,7 @@ def related_weights(graph: Graph, reference: Graph | None, pairs: Mapping[Tensor
     equalized = equalized_weights(unfolded, neighbours, pairs)
     others = {tensor: weight for tensor, weight in unfolded.items() if tensor not in equalized}
     weights |= folded | equalized | with_factors(others, neighbours)
+    weights |= dict(folded_biases(weights, graph, reference, pairs))
     if graph.layers:
         reasons = dict(_rotated_in_the_graph(weights, neighbours))
     else:
