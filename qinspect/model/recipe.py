@@ -46,7 +46,7 @@ class Intake:
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
+class NewProduct:
     """A dense or convolution layer with new constants. Weights are [outputs, inputs of one group, *kernel]."""
 
     layer: Layer
@@ -69,7 +69,7 @@ class Product:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class NewTable:
     """A lookup of rows whose real values are `rows.reals() * gain`. A dense layer may have the same `rows`."""
 
     layer: Layer
@@ -81,8 +81,8 @@ class Table:
 class Recipe:
     """All that it does not name stays as in the float model."""
 
-    products: tuple[Product, ...] = ()
-    tables: tuple[Table, ...] = ()
+    products: tuple[NewProduct, ...] = ()
+    tables: tuple[NewTable, ...] = ()
     ranges: Mapping[Tensor, Range] = field(default_factory=dict)
     """The activations that all their readers get rounded."""
     recurrent: Mapping[Tensor, Codes] = field(default_factory=dict)

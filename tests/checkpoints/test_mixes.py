@@ -9,7 +9,7 @@ import pytest
 
 import qinspect
 from qinspect import formats
-from qinspect.analysis.tune.mixing.knapsack import Option, choose, least_bytes
+from qinspect.analysis.tune.mixing.knapsack import TypeOption, choose, least_bytes
 from qinspect.errors import FileError
 from qinspect.formats.gguf.header import read_header
 from qinspect.formats.mixes import Mixes, type_file
@@ -23,7 +23,7 @@ ARRAYS = {"blk.0.ffn_up.weight": weights(3, 96), "blk.0.ffn_down.weight": weight
 def test_the_choice_is_the_best_that_fits(seed, unit):
     random = np.random.default_rng(seed)
     menu = {
-        name: [Option(str(at), int(random.integers(1, 60)) * unit, random.exponential()) for at in range(4)]
+        name: [TypeOption(str(at), int(random.integers(1, 60)) * unit, random.exponential()) for at in range(4)]
         for name in "abcde"
     }
     limit = least_bytes(menu) + int(random.integers(0, 100)) * unit + unit // 2

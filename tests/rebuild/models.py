@@ -6,7 +6,7 @@ from onnxruntime import quantization
 
 from qinspect import formats
 from qinspect.analysis.tune.rebuild.calibrating import Calibration
-from qinspect.analysis.tune.rebuild.draft import Draft
+from qinspect.analysis.tune.rebuild.draft import RecipeDraft
 from qinspect.analysis.tune.rebuild.sites import find_sites
 from qinspect.engines import RunOptions, engine_for
 from tests.onnx_format.models import save
@@ -85,7 +85,7 @@ def drafted(reference, inputs, most_bytes=np.inf, dynamic=True):
     session = engine_for(graph).open(calibration.keys, RunOptions(1))
     for feed in one_by_one(inputs):
         calibration.add(session.run(feed))
-    return graph, Draft(graph, calibration, most_bytes, dynamic=dynamic, progress=lambda *_: None)
+    return graph, RecipeDraft(graph, calibration, most_bytes, dynamic=dynamic, progress=lambda *_: None)
 
 
 def sqnr_db(model, reference, inputs):

@@ -7,7 +7,7 @@ import pytest
 import qinspect
 from qinspect import formats
 from qinspect.analysis.tune.rebuild.calibrating import Calibration
-from qinspect.analysis.tune.rebuild.draft import Draft
+from qinspect.analysis.tune.rebuild.draft import RecipeDraft
 from qinspect.analysis.tune.rebuild.fusing import with_biases_apart, with_biases_fused
 from qinspect.analysis.tune.rebuild.sites import find_sites
 from qinspect.engines import RunOptions, engine_for
@@ -62,7 +62,7 @@ def drafted(reference, inputs, most_bytes=np.inf):
     session = engine_for(graph).open(calibration.keys, RunOptions(1))
     calibration.add(session.run({tensor.key: inputs[tensor.name] for tensor in graph.inputs}))
     is_ir = graph.format == "openvino"
-    draft = Draft(fused, calibration, most_bytes, dynamic=False, mixed_kernels=is_ir, progress=lambda *_: None)
+    draft = RecipeDraft(fused, calibration, most_bytes, dynamic=False, mixed_kernels=is_ir, progress=lambda *_: None)
 
     def write(in_float=()):
         path = reference.with_stem("rebuilt")

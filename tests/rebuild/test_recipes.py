@@ -6,7 +6,7 @@ import pytest
 
 import qinspect
 from qinspect import formats
-from qinspect.analysis.tune.rebuild.rounding import Rounder
+from qinspect.analysis.tune.rebuild.rounding import FeedbackRounder
 from qinspect.analysis.tune.rebuild.statistics import RowSample, patches
 from qinspect.model.graph import Window
 from tests.onnx_format.models import run, save
@@ -30,7 +30,7 @@ def test_no_pair_of_products_can_saturate(seed):
     inputs = int(random.integers(1, 70))
     weights = random.standard_t(1 + seed**2, (9, inputs)).astype(np.float32) + seed % 2
     weights[0] = 0
-    rounded = Rounder(normal(seed, 50, 4) @ normal(seed, 4, inputs), "pairs")(weights, 1)
+    rounded = FeedbackRounder(normal(seed, 50, 4) @ normal(seed, 4, inputs), "pairs")(weights, 1)
     pairs = np.pad(rounded.codes.astype(int), [(0, 0), (0, inputs % 2)]).reshape(9, -1, 2)
     assert 255 * max(pairs.clip(0).sum(-1).max(), (-pairs).clip(0).sum(-1).max()) <= 2**15 - 1
     assert np.abs(rounded.codes).max() > 64 and (rounded.scale > 0).all()
@@ -39,7 +39,7 @@ def test_no_pair_of_products_can_saturate(seed):
 def test_error_feedback_beats_the_nearest_codes_on_new_inputs():
     x = normal(0, 2000, 8) @ normal(1, 8, 96) + normal(2, 2000, 96, scale=0.3)
     weights = normal(3, 40, 96)
-    rounded = Rounder(x[:1000], "pairs")(weights, 1)
+    rounded = FeedbackRounder(x[:1000], "pairs")(weights, 1)
     nearest = np.rint(weights / rounded.scale[:, None]) * rounded.scale[:, None]
     ours, plain = (np.mean((x[1000:] @ (each - weights).T) ** 2) for each in (rounded.reals(), nearest))
     assert ours < plain / 5

@@ -21,7 +21,7 @@ from qinspect.formats.onnx.protos import (
 from qinspect.formats.onnx.rewrite import at_opset
 from qinspect.formats.onnx.writer import gather_external_data
 from qinspect.model.graph import Graph, Tensor, unique_name
-from qinspect.model.recipe import Codes, Intake, Product, Range, Recipe, Table
+from qinspect.model.recipe import Codes, Intake, NewProduct, NewTable, Range, Recipe
 from qinspect.model.walks import is_swished
 from qinspect_kernels.number_types import Array
 
@@ -179,7 +179,7 @@ class _Builder:
         """
         return self._once((reals, "plain"), lambda: self._node("Clip", [reals], f"{reals}_plain"))
 
-    def _product(self, node: NodeProto, product: Product) -> None:
+    def _product(self, node: NodeProto, product: NewProduct) -> None:
         if product.intake is not None:
             self._dense(node, product, product.intake)
             return
@@ -221,7 +221,7 @@ class _Builder:
             return self._node("Transpose", [self._rows(name, weights)], f"{name}_transposed", perm=[1, 0])
         return self._constant(f"{name}_quantized", weights.codes.T, np.int8)
 
-    def _dense(self, node: NodeProto, product: Product, intake: Intake) -> None:
+    def _dense(self, node: NodeProto, product: NewProduct, intake: Intake) -> None:
         x, name = node.input[:2]
         weights = product.weights
         assert isinstance(weights, Codes)
@@ -268,7 +268,7 @@ class _Builder:
         self._nodes[-1].output.extend(unique_name(f"{x}_{part}", self._names) for part in ("scale", "zero_point"))
         return [codes, *self._nodes[-1].output[1:]], peak
 
-    def _look_up(self, node: NodeProto, table: Table) -> None:
+    def _look_up(self, node: NodeProto, table: NewTable) -> None:
         name, indices = node.input
         result = node.output[0]
         scales = self._once((table.rows, "scales"), lambda: self._constant(f"{name}_scales", table.rows.scale[:, None]))

@@ -19,7 +19,7 @@ from qinspect.formats.openvino.document import Node
 from qinspect.formats.openvino.element_types import ELEMENT_TYPES
 from qinspect.formats.openvino.saving import add_constant, check_name, remove_unread, with_weights, write_xml
 from qinspect.model.graph import Graph, Layer, Tensor
-from qinspect.model.recipe import RANGE_STEPS, Codes, Intake, Product, Range, Recipe, Table
+from qinspect.model.recipe import RANGE_STEPS, Codes, Intake, NewProduct, NewTable, Range, Recipe
 from qinspect_kernels.number_types import Array
 
 _BROADCAST = {"auto_broadcast": "numpy"}
@@ -139,7 +139,7 @@ class _Builder:
                 link = self._add(op, f"{name}ed", [link, self._constant(name, _by_channel(values, x, layer))], x)
         return self._rounded(link, x, intake.range)
 
-    def _product(self, product: Product) -> None:
+    def _product(self, product: NewProduct) -> None:
         layer = product.layer
         x = layer.inputs[0]
         old_weights = layer.inputs[1]
@@ -160,7 +160,7 @@ class _Builder:
         last = self._node(product.result)
         self._replace(last, "Add", [sums, self._bias(product, f"{node.name}/bias")])
 
-    def _bias(self, product: Product, name: str) -> Link:
+    def _bias(self, product: NewProduct, name: str) -> Link:
         """Add the product's bias, and return its output.
 
         What makes up for a shift can outweigh the bias, so it is kept apart. The plugin adds the two on loading.
@@ -174,7 +174,7 @@ class _Builder:
         parts = [self._constant(name, bias), self._constant(f"{name}/correction", correction)]
         return self.copy.add("Add", f"{name}/corrected", _BROADCAST, parts, output_port("2", _FLOAT, bias.shape))
 
-    def _weights(self, product: Product, old: Tensor) -> Link:
+    def _weights(self, product: NewProduct, old: Tensor) -> Link:
         weights = product.weights
         is_grouped = product.layer.weight_layout == "GOI*"
         shape = (weights.codes if isinstance(weights, Codes) else weights).shape
@@ -184,7 +184,7 @@ class _Builder:
             return self._dequantized(old.name, weights, shape, 1 + is_grouped)
         return self._constant(old.name, weights.reshape(shape))
 
-    def _look_up(self, table: Table) -> None:
+    def _look_up(self, table: NewTable) -> None:
         """Put the table's codes in place of its floats. The plugin decodes only the rows that it looks up."""
         old = table.layer.inputs[0]
         result = table.layer.outputs[0]

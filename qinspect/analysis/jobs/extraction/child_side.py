@@ -14,7 +14,7 @@ from qinspect.analysis.jobs.extraction.device import describe_run_alone, worst_s
 from qinspect.analysis.jobs.extraction.folder import STEM, Small, write_beside
 from qinspect.analysis.jobs.extraction.region import Region, find_region
 from qinspect.analysis.jobs.extraction.values import (
-    Sample,
+    PartInputs,
     before_rounding,
     first_sample,
     made_up_sample,
@@ -85,7 +85,7 @@ def _check_inputs(graph: Graph, region: Region, inputs: Sequence[Tensor]) -> Non
         raise FileError(graph.path, f"{name!r} is computed from no activation, so there is nothing to feed its layer")
 
 
-def _write(study: Study, excerpt: Excerpt, sample: Sample, spec: ExtractSpec) -> Extraction:
+def _write(study: Study, excerpt: Excerpt, sample: PartInputs, spec: ExtractSpec) -> Extraction:
     """Write the small model, run it as it is read back, and write what goes with it."""
     graph = study.graph
     small = formats.read(formats.write_cut(graph, excerpt, spec.folder, STEM))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from qinspect.analysis.jobs.extraction.command import ExtractSpec
-from qinspect.analysis.jobs.extraction.values import Sample
+from qinspect.analysis.jobs.extraction.values import PartInputs
 from qinspect.analysis.measure.device.steps import Difference, difference, stored_as
 from qinspect.analysis.measure.device.witness import Witness, open_witness
 from qinspect.analysis.study.study import Study
@@ -41,7 +41,7 @@ def worst_sample(
     inputs: Sequence[Tensor],
     output: Tensor,
     on_batch: Callable[[], object],
-) -> Sample:
+) -> PartInputs:
     """The device's own values for the batch on which its output is furthest from the part's. Raises FileError."""
     batches = iter(study.inputs or ())
     first = next(batches)
@@ -57,7 +57,7 @@ def worst_sample(
             f"It did not give {listed(missing)}, which the CPU computed from earlier tensors. "
             "The fault may lie before this part; --from takes in more layers."
         )
-    return Sample(worst.values, (*notes, *filter(None, [witness.doubt])), worst.output)
+    return PartInputs(worst.values, (*notes, *filter(None, [witness.doubt])), worst.output)
 
 
 def _runs(

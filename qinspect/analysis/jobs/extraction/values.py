@@ -23,7 +23,7 @@ SEED = 0
 
 
 @dataclass(frozen=True)
-class Sample:
+class PartInputs:
     values: Values
     """Has the tensors that the part reads."""
     notes: tuple[str, ...]
@@ -32,11 +32,11 @@ class Sample:
     """What a device made of them, as an engine stores it."""
 
 
-def first_sample(study: Study, tensors: Sequence[Tensor]) -> Sample:
+def first_sample(study: Study, tensors: Sequence[Tensor]) -> PartInputs:
     batch = next(iter(study.inputs or ()))
     which = "sample" if batch.samples == 1 else f"{batch.samples} samples"
     origin = f"The inputs are what the whole model computes on the CPU for the first {which}."
-    return Sample(_completed(study, batch.arrays, tensors), (origin,))
+    return PartInputs(_completed(study, batch.arrays, tensors), (origin,))
 
 
 def _completed(study: Study, known: Values, tensors: Collection[Tensor]) -> Values:
@@ -45,7 +45,7 @@ def _completed(study: Study, known: Values, tensors: Collection[Tensor]) -> Valu
     return {**known, **study.engine.open_cut(known.keys(), missing, ONE_THREAD).run(known)} if missing else known
 
 
-def made_up_sample(study: Study, tensors: Sequence[Tensor], inputs: Collection[Tensor]) -> Sample:
+def made_up_sample(study: Study, tensors: Sequence[Tensor], inputs: Collection[Tensor]) -> PartInputs:
     """Random codes for the quantized tensors. The model runs on random inputs for any other values or open sizes.
 
     `inputs` are those of the tensors that the user gets to see.
@@ -66,7 +66,7 @@ def made_up_sample(study: Study, tensors: Sequence[Tensor], inputs: Collection[T
     )
     sizes = "" if is_static else " The open sizes are made up too."
     origin = f"No samples were given, so the inputs are {' and '.join(kinds)} (seed {SEED}).{sizes}"
-    return Sample(values, (origin,))
+    return PartInputs(values, (origin,))
 
 
 def _random_codes(graph: Graph, tensor: Tensor, shape: tuple[int, ...], generator: np.random.Generator) -> Array:

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 from qinspect.analysis.study.study import Study
-from qinspect.analysis.tune.mixing.knapsack import Option, choose, least_bytes
+from qinspect.analysis.tune.mixing.knapsack import TypeOption, choose, least_bytes
 from qinspect.analysis.tune.mixing.planning import MixOptions, Subjects, check_room, type_shares
-from qinspect.analysis.tune.mixing.samples import Sample, draw_samples
+from qinspect.analysis.tune.mixing.samples import FisherSample, draw_samples
 from qinspect.engines.language.network import Network
 from qinspect.errors import FileError
 from qinspect.inputs.text import Text
@@ -124,18 +124,18 @@ def _layer_of(module: str) -> str:
     return module if fused is None else ".".join([fused[0], *fused[1]])
 
 
-def _options(tensors: Sequence[Tensor], samples: Mapping[str, Sample]) -> list[Option]:
+def _options(tensors: Sequence[Tensor], samples: Mapping[str, FisherSample]) -> list[TypeOption]:
     """The schemes that fit all of one layer's weights, and the reference's own type.
 
     Nothing is known of a layer that the text did not reach, so it gets no scheme of under 8 bits.
     """
-    options = [Option(tensors[0].storage, round(sum(map(_stored_bytes, tensors))), 0.0)]
+    options = [TypeOption(tensors[0].storage, round(sum(map(_stored_bytes, tensors))), 0.0)]
     fewest_bits = 0 if any(each.name in samples for each in tensors) else 8
     for name, (bits, group) in _SCHEMES.items():
         if bits >= fewest_bits and not any((each.static_shape or ())[-1] % (group or 1) for each in tensors):
             spacing = Spacing(2**bits - 1, group)
             kl = sum(samples[each.name].estimated_kl(spacing) for each in tensors if each.name in samples)
-            options.append(Option(name, round(sum(_planned_bytes(each, name) for each in tensors)), kl))
+            options.append(TypeOption(name, round(sum(_planned_bytes(each, name) for each in tensors)), kl))
     return options
 
 

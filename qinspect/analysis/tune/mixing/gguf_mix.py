@@ -12,9 +12,9 @@ from msgspec import structs
 from qinspect import formats, rules
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.mixing.kinship import refuse_a_relative
-from qinspect.analysis.tune.mixing.knapsack import Menu, Option, choose, least_bytes
+from qinspect.analysis.tune.mixing.knapsack import Menu, TypeOption, choose, least_bytes
 from qinspect.analysis.tune.mixing.planning import MixOptions, Subjects, check_room, type_shares
-from qinspect.analysis.tune.mixing.samples import Sample, draw_samples
+from qinspect.analysis.tune.mixing.samples import FisherSample, draw_samples
 from qinspect.analysis.tune.mixing.verifying import scores
 from qinspect.engines import llama_quantize
 from qinspect.engines.language.network import RUNTIME, Network
@@ -75,7 +75,7 @@ def mix_gguf(study: Study, text: Text, options: MixOptions) -> Mix:
 
 def _costs(
     mixes: Mixes,
-    samples: Mapping[str, Sample],
+    samples: Mapping[str, FisherSample],
     importance: Importance,
     program: LlamaQuantize | None,
     options: MixOptions,
@@ -97,7 +97,7 @@ def _menu(mixes: Mixes, costs: Mapping[str, Mapping[str, float]]) -> Menu:
     menu = {}
     for name, choices in mixes.choices.items():
         kl = {each: costs[name].get(each, 0.0) for each in choices} if name in costs else {mixes.own_types[name]: 0.0}
-        menu[name] = [Option(each, mixes.tensor_bytes(name, each), kl[each]) for each in kl]
+        menu[name] = [TypeOption(each, mixes.tensor_bytes(name, each), kl[each]) for each in kl]
     return menu
 
 

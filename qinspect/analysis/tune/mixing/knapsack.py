@@ -11,20 +11,20 @@ _STEPS = 1 << 17
 """The spare bytes are counted in so many steps. A weight wastes under one, so a thousand waste under 1% of them."""
 
 
-class Option(NamedTuple):
+class TypeOption(NamedTuple):
     type_name: str
     size_bytes: int
     kl: float
 
 
-Menu = Mapping[str, Sequence[Option]]
+Menu = Mapping[str, Sequence[TypeOption]]
 
 
 def least_bytes(menu: Menu) -> int:
     return sum(min(option.size_bytes for option in options) for options in menu.values())
 
 
-def choose(menu: Menu, size_bytes: int) -> dict[str, Option]:
+def choose(menu: Menu, size_bytes: int) -> dict[str, TypeOption]:
     """The options whose KL adds up to the least, by dynamic programming. `size_bytes` is at least `least_bytes`.
 
     Trading KL against bytes at one rate would not do, since an embedding can be half of a small model.

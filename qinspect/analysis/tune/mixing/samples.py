@@ -24,7 +24,7 @@ _LEAST_IMPORTANCE = 1e-6
 
 
 @dataclass(frozen=True)
-class Sample:
+class FisherSample:
     rows: Array
     fisher: Array
     """Each value's Fisher information, times the number of rows that its row stands for."""
@@ -50,7 +50,7 @@ class Sample:
 
 def draw_samples(
     reference: Network, chunks: Chunks, names: Collection[str], on_progress: Callable[[int, int], object]
-) -> dict[str, Sample]:
+) -> dict[str, FisherSample]:
     """A sample of each of these weights that the text reaches, from one backward pass."""
     tensors = {tensor.name: tensor for tensor in reference.graph.tensors}
     samples = {}
@@ -65,7 +65,7 @@ def draw_samples(
     return samples
 
 
-def _sample(tensor: Tensor, found: Sensitivity) -> Sample:
+def _sample(tensor: Tensor, found: Sensitivity) -> FisherSample:
     """Rows are drawn at even steps through their likely cost, so that the few that matter most are never missed."""
     part = Part.whole(tensor)
     fisher = found.fisher
@@ -75,7 +75,7 @@ def _sample(tensor: Tensor, found: Sensitivity) -> Sample:
     count = min(max(_SAMPLED_VALUES // part.columns, _FEWEST_ROWS), _MOST_ROWS)
     drawn = np.searchsorted(np.cumsum(shares), (np.arange(count) + 0.5) / count)
     height = (tensor.static_shape or ())[-2]
-    return Sample(
+    return FisherSample(
         rows=np.concatenate([part.read(row, row + 1).numpy() for row in drawn.tolist()]),
         fisher=(fisher[drawn] / (shares[drawn, None] * count)).astype(np.float32),
         experts=drawn // height,

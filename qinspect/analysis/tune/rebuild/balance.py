@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qinspect.analysis.tune.rebuild.rounding import Headroom, steps
-from qinspect.analysis.tune.rebuild.statistics import Channels, pooled_rows, row_shares
+from qinspect.analysis.tune.rebuild.statistics import SeenValues, pooled_rows, row_shares
 from qinspect.model.recipe import RANGE_STEPS, Range, Ranging
 from qinspect_kernels.number_types import Array
 
@@ -26,7 +26,7 @@ _QUIET = 0.5
 """No channel is taken for quieter than this share of the median one, since other inputs may wake it."""
 
 
-class Choice(NamedTuple):
+class GainChoice(NamedTuple):
     noise: float
     """Over the energy of the layer's result."""
     gain: Array
@@ -37,7 +37,7 @@ class Choice(NamedTuple):
 class Balance:
     """The inputs and the weights of the layers that read one activation."""
 
-    channels: Sequence[Channels]
+    channels: Sequence[SeenValues]
     filters: Sequence[Array]
     """Each is [outputs, channels, *kernel]."""
     headroom: Headroom
@@ -54,7 +54,7 @@ class Balance:
         self._energy = sum(np.einsum("oik,oik->i", each, each).astype(np.float64) for each in stacked)
         self._some = [(np.ascontiguousarray(each[:: -(-len(each) // _MOST_OUTPUTS)]), len(each)) for each in stacked]
 
-    def best(self, ranging: Ranging, shift: Array | float = 0) -> Choice:
+    def best(self, ranging: Ranging, shift: Array | float = 0) -> GainChoice:
         """The gains with the least noise, for an input from which `shift` is taken first."""
         every = -(-len(self.rows) // _MOST_ROWS)
         rows = self.rows[::every] - shift
@@ -69,7 +69,7 @@ class Balance:
                 moved = ((extremes - shift) * gain).reshape(len(extremes), -1).astype(np.float64)
                 squared_width = np.mean((moved.max(1, initial=0) - moved.min(1, initial=0)) ** 2)
             input_noise = squared_width / RANGE_STEPS**2 * np.sum(self._energy / gain**2)
-            choices.append(Choice(float(input_noise + self._weight_noise(gain)) / 12 / signal, gain, strength))
+            choices.append(GainChoice(float(input_noise + self._weight_noise(gain)) / 12 / signal, gain, strength))
         return min(choices, key=lambda choice: choice.noise)
 
     def _gains(self, shift: Array | float) -> Iterator[tuple[Array, float]]:

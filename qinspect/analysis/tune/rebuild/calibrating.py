@@ -10,7 +10,7 @@ import numpy as np
 
 from qinspect.analysis.tune.rebuild.convolutions import result_of, rounded_tensors
 from qinspect.analysis.tune.rebuild.sites import Site
-from qinspect.analysis.tune.rebuild.statistics import Channels, RowSample, patches
+from qinspect.analysis.tune.rebuild.statistics import RowSample, SeenValues, patches
 from qinspect.model.graph import Graph, Tensor, Values
 from qinspect_kernels.number_types import Array
 
@@ -29,8 +29,8 @@ class Calibration:
         width = sum(site.size // len(site.filters()) + len(site.filters()) * (not site.is_dense) for site in sites)
         width = max(width, sum(tensor.shape[-1].low for tensor in rounded or () if tensor.shape))
         capacity = int(np.clip(_SAMPLE_BYTES // (4 * max(width, 1)), _FEWEST_ROWS, _MOST_ROWS))
-        self.dense = {site.x: Channels(capacity) for site in sites if site.is_dense}
-        self.spatial = {tensor: Channels(capacity) for tensor in rounded or rounded_tensors(graph, convolutions)}
+        self.dense = {site.x: SeenValues(capacity) for site in sites if site.is_dense}
+        self.spatial = {tensor: SeenValues(capacity) for tensor in rounded or rounded_tensors(graph, convolutions)}
         self.patches = {site: RowSample(capacity) for site in convolutions if math.prod(site.filters().shape[2:]) > 1}
         self.multiply_adds: Counter[Site] = Counter()
         windows = [site.layer.window for site in convolutions if site.layer.window]
@@ -65,7 +65,7 @@ class Calibration:
         """The sites that met values, and only finite ones."""
         return [site for site in sites if all(each.is_usable for each in self._around(site))]
 
-    def _around(self, site: Site) -> list[Channels]:
+    def _around(self, site: Site) -> list[SeenValues]:
         if site.is_dense:
             return [self.dense[site.x]]
         return [self.spatial[site.x], self.spatial[result_of(self._graph, site.layer)]]

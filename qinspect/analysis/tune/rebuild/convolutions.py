@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from qinspect.analysis.tune.rebuild.balance import range_between
-from qinspect.analysis.tune.rebuild.dense import Quantized
+from qinspect.analysis.tune.rebuild.dense import QuantizedSite
 from qinspect.analysis.tune.rebuild.equalizing import channel_gains
 from qinspect.analysis.tune.rebuild.harm import channel_harms
 from qinspect.analysis.tune.rebuild.ranging import (
@@ -24,12 +24,12 @@ from qinspect.analysis.tune.rebuild.ranging import (
     with_room,
     without_ignored_values,
 )
-from qinspect.analysis.tune.rebuild.rounding import Headroom, Rounder, steps
+from qinspect.analysis.tune.rebuild.rounding import FeedbackRounder, Headroom, steps
 from qinspect.analysis.tune.rebuild.sites import Site
-from qinspect.analysis.tune.rebuild.statistics import Channels, RowSample
+from qinspect.analysis.tune.rebuild.statistics import RowSample, SeenValues
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Limits
-from qinspect.model.recipe import Codes, Product, Range
+from qinspect.model.recipe import Codes, NewProduct, Range
 from qinspect.model.walks import computed_from, sole_reader
 from qinspect_kernels.number_types import Array
 
@@ -65,7 +65,7 @@ class Equalized:
         self,
         graph: Graph,
         sites: Sequence[Site],
-        seen: Mapping[Tensor, Channels],
+        seen: Mapping[Tensor, SeenValues],
         patches: Mapping[Site, RowSample],
         clamps: Mapping[Tensor, Limits],
         one_scale: Collection[Site] = (),
@@ -99,15 +99,15 @@ class Equalized:
         gain = self.gains.get(tensor, 1)
         return least_harmful(limits, seen.sample.rows * gain, self._harms[tensor] / np.square(gain))
 
-    def in_float(self, site: Site) -> Product:
+    def in_float(self, site: Site) -> NewProduct:
         """The layer with its channels equalized, which its neighbours count on."""
         filters = site.filters()
         result_gain = self.gains.get(site.layer.outputs[0], np.ones(len(filters), np.float32))
         gain = result_gain[:, None] / _by_filter(self._input_gain(site), site)
         scaled = filters * gain.reshape(*gain.shape, *[1] * (filters.ndim - 2))
-        return Product(site.layer, scaled, site.biases() * result_gain, in_float=True)
+        return NewProduct(site.layer, scaled, site.biases() * result_gain, in_float=True)
 
-    def rounded(self, site: Site, input_scale: float, *, may_saturate: bool) -> Product:
+    def rounded(self, site: Site, input_scale: float, *, may_saturate: bool) -> NewProduct:
         """The layer in integers. With `may_saturate`, its kernel adds pairs of products in 16 bits."""
         exact = self.in_float(site)
         assert isinstance(exact.weights, np.ndarray)
@@ -125,11 +125,11 @@ class Equalized:
         if site in self._one_scale:
             least_scale = np.maximum(least_scale, steps(flat, headroom)).max()
         pooled = np.zeros_like(flat[:1]) if site in self._sharing else _pooled(centred)
-        found = Rounder(pooled, headroom)(flat, 1, least_scale)
+        found = FeedbackRounder(pooled, headroom)(flat, 1, least_scale)
         codes = Codes(found.codes.reshape(outputs, -1, inputs).swapaxes(1, 2), found.scale)
         correction = ((weights - codes.reals()).reshape(outputs, -1) * _by_filter(mean, site)).sum(1)
         codes = Codes(codes.codes.reshape(outputs, inputs, *kernel), codes.scale)
-        return Product(site.layer, codes, exact.bias, correction=correction)
+        return NewProduct(site.layer, codes, exact.bias, correction=correction)
 
     def _input_gain(self, site: Site) -> Array:
         return self.gains.get(site.x, np.ones(len(self._seen[site.x].low), np.float32))
@@ -139,7 +139,7 @@ class Convolutions(Equalized):
     """The convolutions of a float model, with uint8 ranges around them."""
 
     def __init__(
-        self, graph: Graph, sites: Sequence[Site], seen: Mapping[Tensor, Channels], patches: Mapping[Site, RowSample]
+        self, graph: Graph, sites: Sequence[Site], seen: Mapping[Tensor, SeenValues], patches: Mapping[Site, RowSample]
     ) -> None:
         clamps = {layer.outputs[0]: layer.clamp for layer in graph.layers if layer.clamp}
         super().__init__(graph, sites, seen, patches, clamps)
@@ -151,19 +151,16 @@ class Convolutions(Equalized):
         """The ranges that are needed if only these sites run in integers."""
         return {each: self._ranges[each] for each in rounded_tensors(self._graph, sites) if each in self._ranges}
 
-    def quantize(self, site: Site) -> Quantized:
+    def quantize(self, site: Site) -> QuantizedSite:
         product = self.rounded(site, self._ranges[site.x].scale, may_saturate=True)
-        return Quantized(product, self._noise(site.x) + self._noise(result_of(self._graph, site.layer)))
+        return QuantizedSite(product, self._noise(site.x) + self._noise(result_of(self._graph, site.layer)))
 
-    def with_small_weights(self, site: Site) -> Product:
+    def with_small_weights(self, site: Site) -> NewProduct:
         """The layer in float, with its weights stored as codes."""
         return replace(self.rounded(site, math.inf, may_saturate=False), in_float=True)
 
     def _noise(self, tensor: Tensor) -> float:
-        variance = (self._seen[tensor].sample.rows * self.gains.get(tensor, 1)).var(0, dtype=np.float64)
-        return float(
-            np.mean(np.minimum(self._ranges[tensor].scale ** 2 / 12 / variance[variance > 0], 1).tolist() or [0])
-        )
+        return self._seen[tensor].rounding_noise(self._ranges[tensor].scale, self.gains.get(tensor, 1))
 
 
 def _between(graph: Graph, sites: Sequence[Site]) -> set[Tensor]:

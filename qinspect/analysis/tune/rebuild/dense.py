@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from qinspect.analysis.tune.rebuild.balance import Balance, range_between
-from qinspect.analysis.tune.rebuild.rounding import Rounder, round_nearest
+from qinspect.analysis.tune.rebuild.rounding import FeedbackRounder, round_nearest
 from qinspect.analysis.tune.rebuild.sites import Site
-from qinspect.analysis.tune.rebuild.statistics import Channels
+from qinspect.analysis.tune.rebuild.statistics import SeenValues
 from qinspect.model.graph import Tensor
-from qinspect.model.recipe import Codes, Intake, Product, Ranging
+from qinspect.model.recipe import Codes, Intake, NewProduct, Ranging
 from qinspect_kernels.number_types import Array
 
 _WORTH_A_SHIFT = 0.97
@@ -31,13 +31,15 @@ _FIRING = 0.9
 """Any of their channels may fire as high as this quantile of all. With less, rare words clip in DistilBERT."""
 
 
-class Quantized(NamedTuple):
-    product: Product
+class QuantizedSite(NamedTuple):
+    product: NewProduct
     noise: float
     """An estimate, over the energy of the layer's result."""
 
 
-def quantize_dense(sites: Sequence[Site], seen: Mapping[Tensor, Channels], *, dynamic: bool) -> dict[Site, Quantized]:
+def quantize_dense(
+    sites: Sequence[Site], seen: Mapping[Tensor, SeenValues], *, dynamic: bool
+) -> dict[Site, QuantizedSite]:
     """The sites share an input or their weights, so they get one intake."""
     channels = [seen[x] for x in dict.fromkeys(site.x for site in sites)]
     distinct = {(site.weights, site.turned): site.filters() for site in sites}
@@ -46,24 +48,24 @@ def quantize_dense(sites: Sequence[Site], seen: Mapping[Tensor, Channels], *, dy
     balance = Balance(channels, list(distinct.values()), "pairs")
     intake, noise = _choose_intake(balance, dynamic)
     gain = np.ones_like(balance.mean) if intake.gain is None else intake.gain
-    rounder = Rounder((balance.rows - balance.mean) * gain * np.sqrt(balance.shares)[:, None], "pairs")
+    rounder = FeedbackRounder((balance.rows - balance.mean) * gain * np.sqrt(balance.shares)[:, None], "pairs")
     rounded = {key: rounder(filters, gain) for key, filters in distinct.items()}
     mean_taken = (balance.mean - (0 if intake.shift is None else intake.shift)) * gain
     results = {}
     for site in sites:
         codes = rounded[site.weights, site.turned]
         correction = site.filters() @ balance.mean - _result(codes, mean_taken)
-        product = Product(site.layer, codes, site.biases(), site.bias_layer, correction, intake=intake)
-        results[site] = Quantized(product, noise)
+        product = NewProduct(site.layer, codes, site.biases(), site.bias_layer, correction, intake=intake)
+        results[site] = QuantizedSite(product, noise)
     return results
 
 
-def quantize_weights(site: Site) -> Quantized:
+def quantize_weights(site: Site) -> QuantizedSite:
     """The layer with int8 weights, and its input in float."""
-    return Quantized(Product(site.layer, round_nearest(site.filters()), site.biases(), site.bias_layer), 0.0)
+    return QuantizedSite(NewProduct(site.layer, round_nearest(site.filters()), site.biases(), site.bias_layer), 0.0)
 
 
-def _with_margins(seen: Channels, filters: Iterable[Array]) -> Channels:
+def _with_margins(seen: SeenValues, filters: Iterable[Array]) -> SeenValues:
     """The statistics with each channel's bounds moved out to where other inputs may reach.
 
     A channel that never fired, as most after a GELU, may fire like any other. Channels are compared by their effect on

@@ -8,12 +8,12 @@ import numpy as np
 
 from qinspect.analysis.tune.rebuild.calibrating import Calibration
 from qinspect.analysis.tune.rebuild.convolutions import Convolutions
-from qinspect.analysis.tune.rebuild.dense import Quantized, quantize_dense, quantize_weights
+from qinspect.analysis.tune.rebuild.dense import QuantizedSite, quantize_dense, quantize_weights
 from qinspect.analysis.tune.rebuild.mixed import MixedConvolutions
 from qinspect.analysis.tune.rebuild.rounding import round_nearest
 from qinspect.analysis.tune.rebuild.sites import Site, find_recurrent_weights, find_tables, sharing
 from qinspect.model.graph import Graph, Layer, Tensor
-from qinspect.model.recipe import Codes, Product, Recipe, Table
+from qinspect.model.recipe import Codes, NewProduct, NewTable, Recipe
 from qinspect_kernels.number_types import Array
 
 _SLIGHT_WORK = 0.003
@@ -29,7 +29,7 @@ _ADDED_BYTES = 3000
 """About what a layer's new nodes and their names take."""
 
 
-class Draft:
+class RecipeDraft:
     """Every layer in integers, from which recipes are made that aim at a file of `most_bytes`."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Draft:
             spatial = []  # such as the one that cuts a transformer's picture into patches
         seen = {tensor: channels for tensor, channels in calibration.spatial.items() if channels.is_usable}
         heads = self._with_few_rows([*dense, *spatial]) if mixed_kernels else []
-        self.quantized: dict[Site, Quantized] = {site: quantize_weights(site) for site in heads}
+        self.quantized: dict[Site, QuantizedSite] = {site: quantize_weights(site) for site in heads}
         spatial = [site for site in spatial if site not in self.quantized]
         self._spatial = set(spatial)
         kind = MixedConvolutions if mixed_kernels else Convolutions
@@ -141,7 +141,7 @@ class Draft:
                 self._spare_bytes += self._saved_bytes * weights.value_count - rows.scale.nbytes
                 yield weights, rows
 
-    def _tables(self, graph: Graph) -> Iterator[Table]:
+    def _tables(self, graph: Graph) -> Iterator[NewTable]:
         """Store tables as codes, the largest first, until the file fits. Only then does one share a layer's codes."""
         lookups: dict[Tensor, list[Layer]] = {}
         for layer in find_tables(graph):
@@ -162,7 +162,7 @@ class Draft:
                 rows, gain = _as_table(self.quantized[tied[table]].product)
             else:
                 rows, gain = round_nearest(table.reals()), None
-            yield from (Table(layer, rows, gain) for layer in lookups[table])
+            yield from (NewTable(layer, rows, gain) for layer in lookups[table])
 
 
 def _bytes_per_float(graph: Graph) -> float:
@@ -176,7 +176,7 @@ def _values(sites: Collection[Site]) -> int:
     return sum(weights.value_count for weights in {site.weights for site in sites})
 
 
-def _as_table(product: Product) -> tuple[Codes, Array | None]:
+def _as_table(product: NewProduct) -> tuple[Codes, Array | None]:
     """A dense layer's codes stand for its weights over its intake's gain."""
     assert isinstance(product.weights, Codes)
     return product.weights, product.intake.gain if product.intake else None

@@ -16,7 +16,7 @@ import numpy as np
 
 from qinspect.analysis.tune.rebuild.harm import grouped_filters, variance_of
 from qinspect.analysis.tune.rebuild.sites import Site
-from qinspect.analysis.tune.rebuild.statistics import Channels
+from qinspect.analysis.tune.rebuild.statistics import SeenValues
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
 from qinspect.model.ties import tied_groups
@@ -43,7 +43,7 @@ class _Pull(NamedTuple):
 def channel_gains(
     graph: Graph,
     sites: Sequence[Site],
-    seen: Mapping[Tensor, Channels],
+    seen: Mapping[Tensor, SeenValues],
     clamps: Mapping[Tensor, Limits],
     harms: Mapping[Tensor, Array],
     one_scale: Collection[Site],
@@ -79,7 +79,7 @@ def channel_gains(
 
 
 def _bounds(
-    group: list[Tensor], seen: Mapping[Tensor, Channels], clamps: Mapping[Tensor, Limits]
+    group: list[Tensor], seen: Mapping[Tensor, SeenValues], clamps: Mapping[Tensor, Limits]
 ) -> tuple[Array, Array]:
     """The least and the greatest gains. A ReLU6 keeps its bound, so a channel that reaches it keeps its size."""
     width = next(len(seen[tensor].low) for tensor in group if tensor in seen)
@@ -103,7 +103,7 @@ class _ActivationNoise:
     harm: Array
 
     @classmethod
-    def of(cls, tensor: Tensor, seen: Channels, harm: Array) -> _ActivationNoise:
+    def of(cls, tensor: Tensor, seen: SeenValues, harm: Array) -> _ActivationNoise:
         return cls(tensor, seen.likely_peak * (2 if seen.low.min() < 0 else 1), harm)
 
     def pulls(self, gains: Mapping[Tensor, Array]) -> Iterator[_Pull]:
@@ -116,7 +116,7 @@ class _ActivationNoise:
 class _WeightNoise:
     """The noise of rounding one layer's weights. A scale for each channel takes up the gains of the outputs."""
 
-    def __init__(self, site: Site, seen: Channels, harm: Array, has_one_scale: bool) -> None:
+    def __init__(self, site: Site, seen: SeenValues, harm: Array, has_one_scale: bool) -> None:
         grouped = grouped_filters(site)
         peaks = np.abs(grouped).max(3).astype(np.float64)
         self._x = site.x

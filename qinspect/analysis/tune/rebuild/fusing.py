@@ -11,7 +11,7 @@ from msgspec import structs
 from qinspect.analysis.tune.rebuild.sites import Site, added_bias, site_of
 from qinspect.model.channel_steps import Steps, steps_after
 from qinspect.model.graph import Graph, Layer, Tensor
-from qinspect.model.recipe import Product, Recipe
+from qinspect.model.recipe import NewProduct, Recipe
 from qinspect.model.sizes import shape_of
 
 
@@ -58,7 +58,7 @@ def _with_stand_ins(graph: Graph, stand_ins: Mapping[Layer, Layer | None]) -> Gr
 def with_biases_apart(graph: Graph, recipe: Recipe) -> Recipe:
     """The recipe in this graph's own layers, from one for `with_biases_fused(graph)`."""
 
-    def apart(product: Product) -> Product:
+    def apart(product: NewProduct) -> NewProduct:
         last = graph.producer(product.layer.outputs[0])
         if last is None or last is product.layer:
             return product

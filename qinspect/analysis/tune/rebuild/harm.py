@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from qinspect.analysis.tune.rebuild.sites import Site
-from qinspect.analysis.tune.rebuild.statistics import Channels
+from qinspect.analysis.tune.rebuild.statistics import SeenValues
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
 from qinspect.model.recipe import RANGE_STEPS
@@ -20,13 +20,13 @@ _LEAST_HARM = 1e-6
 """A channel that nothing reads counts for this share of the average one."""
 
 
-def variance_of(seen: Channels) -> Array:
+def variance_of(seen: SeenValues) -> Array:
     """Each channel's variance, which is at least that of a step or so."""
     return seen.sample.rows.var(0, dtype=np.float64) + np.square(seen.likely_peak / RANGE_STEPS)
 
 
 def channel_harms(
-    graph: Graph, sites: Sequence[Site], seen: Mapping[Tensor, Channels], clamps: Mapping[Tensor, Limits]
+    graph: Graph, sites: Sequence[Site], seen: Mapping[Tensor, SeenValues], clamps: Mapping[Tensor, Limits]
 ) -> dict[Tensor, Array]:
     """By activation, the harm of noise of unit variance in each channel. Noise as strong as the signal does 1."""
     by_layer = {site.layer: site for site in sites}

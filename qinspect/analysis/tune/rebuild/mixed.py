@@ -14,9 +14,9 @@ import numpy as np
 
 from qinspect.analysis.tune.rebuild.balance import Balance, range_between
 from qinspect.analysis.tune.rebuild.convolutions import Equalized
-from qinspect.analysis.tune.rebuild.dense import Quantized
+from qinspect.analysis.tune.rebuild.dense import QuantizedSite
 from qinspect.analysis.tune.rebuild.sites import Site
-from qinspect.analysis.tune.rebuild.statistics import Channels, RowSample
+from qinspect.analysis.tune.rebuild.statistics import RowSample, SeenValues
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.recipe import Intake, Range
 from qinspect.model.walks import walk_back
@@ -36,7 +36,7 @@ class MixedConvolutions:
     """The convolutions of one model, each with the rounding of its input."""
 
     def __init__(
-        self, graph: Graph, sites: Sequence[Site], seen: Mapping[Tensor, Channels], patches: Mapping[Site, RowSample]
+        self, graph: Graph, sites: Sequence[Site], seen: Mapping[Tensor, SeenValues], patches: Mapping[Site, RowSample]
     ) -> None:
         self._graph = graph
         self._seen = seen
@@ -51,14 +51,13 @@ class MixedConvolutions:
         shared = [site.x for site in sites if site.x not in self._intakes]
         return {tensor: self._range(x) for x in shared for tensor in walk_back(self._graph, x, _MOVES_CODES)}
 
-    def quantize(self, site: Site) -> Quantized:
+    def quantize(self, site: Site) -> QuantizedSite:
         intake = self._intakes.get(site.x)
         scale = (intake.range if intake and intake.range else self._range(site.x)).scale
         self._rounder.gains = {} if intake is None or intake.gain is None else {site.x: intake.gain}
         product = self._rounder.rounded(site, scale, may_saturate=True)
-        variance = (self._seen[site.x].sample.rows * self._rounder.gains.get(site.x, 1)).var(0, dtype=np.float64)
-        noise = np.mean(np.minimum(scale**2 / 12 / variance[variance > 0], 1).tolist() or [0])
-        return Quantized(replace(product, intake=intake), float(noise))
+        noise = self._seen[site.x].rounding_noise(scale, self._rounder.gains.get(site.x, 1))
+        return QuantizedSite(replace(product, intake=intake), noise)
 
     def _stays_in_codes(self, x: Tensor) -> bool:
         """Whether the layer that makes it, or a residual addition that reads it, would be much slower in float."""
@@ -70,7 +69,7 @@ class MixedConvolutions:
         return range_between(float(self._seen[x].low.min()), float(self._seen[x].high.max()))
 
 
-def _intake(seen: Channels, readers: Sequence[Site]) -> Intake:
+def _intake(seen: SeenValues, readers: Sequence[Site]) -> Intake:
     """How these convolutions round their input. It has no shift, since a convolution pads its input with zeros."""
     peaks = seen.likely_peak
     is_depthwise = all(site.layer.groups == len(peaks) > 1 for site in readers)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from qinspect.analysis.tune.rebuild.statistics import Channels
+from qinspect.analysis.tune.rebuild.statistics import SeenValues
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Limits
 from qinspect.model.recipe import RANGE_STEPS
@@ -23,7 +23,7 @@ _WORTH_CLIPPING = 0.7
 """A few samples understate the tails, so clipping must cut the harm on them to this share."""
 
 
-def full_limits(seen: Channels, gain: Array | None, clamp: Limits | None) -> Limits:
+def full_limits(seen: SeenValues, gain: Array | None, clamp: Limits | None) -> Limits:
     """The range that holds every value. Gains bring many channels near its end, so each is then given room to grow."""
     reach = 1 if gain is None else gain * seen.likely_peak / np.where(seen.peak > 0, seen.peak, np.inf)
     low, high = clamp or (-np.inf, np.inf)

@@ -50,7 +50,7 @@ def round_nearest(weights: Array, headroom: Literal["none", "half"] = "none", le
     return Codes(codes.reshape(weights.shape), scale)
 
 
-class Rounder:
+class FeedbackRounder:
     """Rounds one input's weights after another, and lets the later ones make up for each error.
 
     This is LDLQ (Chee et al., 2023), which gives the codes of GPTQ without inverting the inputs' covariance.

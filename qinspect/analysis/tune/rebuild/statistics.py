@@ -44,7 +44,7 @@ class RowSample:
         self.offered += len(numbers)
 
 
-class Channels:
+class SeenValues:
     """The values of one activation, as rows with a column for each channel."""
 
     def __init__(self, capacity: int) -> None:
@@ -76,6 +76,11 @@ class Channels:
         """Whether it met values, and only such as can be squared and summed in float32."""
         return bool((np.abs([self.low, self.high]) < _LARGEST).all())
 
+    def rounding_noise(self, step: float, gain: Array | float) -> float:
+        """The noise of rounding to this step after the gain, as a share of a channel's variance, on average."""
+        variance = (self.sample.rows * gain).var(0, dtype=np.float64)
+        return float(np.mean(np.minimum(step**2 / 12 / variance[variance > 0], 1).tolist() or [0]))
+
     def add(self, values: Array, real: Array | None = None) -> None:
         """Channels are the last axis. `real` is False for the rows that are padding."""
         if not values.size:
@@ -101,7 +106,7 @@ def patches(values: Array, kernel: tuple[int, ...], window: Window) -> Array:
     return view[tuple(slice(None, None, step) for step in steps)]
 
 
-def pooled_rows(channels: Iterable[Channels]) -> Array:
+def pooled_rows(channels: Iterable[SeenValues]) -> Array:
     samples = [each.sample.rows for each in channels]
     return np.concatenate([rows[:: len(samples)] for rows in samples])
 

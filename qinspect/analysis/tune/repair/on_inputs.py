@@ -19,7 +19,8 @@ from qinspect.analysis.tune.repair.mend import Scope, mend
 from qinspect.analysis.tune.repair.offers import Offers, make_offers
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan
-from qinspect.analysis.tune.repair.rebuilding import UNCHECKED_INPUTS, has_unchecked_inputs, why_no_rebuild
+from qinspect.analysis.tune.repair.rebuilding import has_unchecked_inputs, why_no_rebuild
+from qinspect.analysis.tune.repair.rebuilt_plan import UNCHECKED_INPUTS
 from qinspect.analysis.tune.repair.retuning import can_retune
 from qinspect.analysis.tune.repair.trials import Trials, observe, open_float_model
 from qinspect.analysis.tune.repair.verify import HELD_OUT, holding_order, verify

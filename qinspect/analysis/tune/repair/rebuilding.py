@@ -1,12 +1,12 @@
-"""Offers the float model, quantized anew, as a repair."""
+"""Searches for the float model, quantized anew, that meets the goal with the fewest layers in float."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -14,33 +14,27 @@ import numpy as np
 from msgspec import structs
 
 from qinspect import formats
-from qinspect.analysis.measure.outputs.padding import Padding, find_padding
-from qinspect.analysis.measure.outputs.plan import FloatRun
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.rebuild.blaming import measured_losses
 from qinspect.analysis.tune.rebuild.calibrating import Calibration
-from qinspect.analysis.tune.rebuild.draft import Draft
-from qinspect.analysis.tune.rebuild.fusing import with_biases_apart, with_biases_fused
-from qinspect.analysis.tune.rebuild.sites import Site, find_sites
+from qinspect.analysis.tune.rebuild.draft import RecipeDraft
+from qinspect.analysis.tune.rebuild.fusing import with_biases_fused
+from qinspect.analysis.tune.rebuild.sites import Site
 from qinspect.analysis.tune.repair.costs import Costs
 from qinspect.analysis.tune.repair.entry import TRUST_INPUTS
 from qinspect.analysis.tune.repair.input_scale import may_fix_ranges
 from qinspect.analysis.tune.repair.options import OutOfTime, RepairOptions
-from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules
+from qinspect.analysis.tune.repair.plan import Plan, error_rules
+from qinspect.analysis.tune.repair.rebuilt_plan import UNCHECKED_INPUTS, rebuilt_plan
+from qinspect.analysis.tune.repair.reference_run import calibrate_reference
 from qinspect.analysis.tune.repair.trials import Trials
-from qinspect.engines import RunOptions
 from qinspect.engines.openvino.converting import save_as_ir
 from qinspect.errors import FileError, RunError, is_disk_failure
-from qinspect.inputs import Batch, feed_for
 from qinspect.model import judge
-from qinspect.model.graph import Graph, Tensor, Values
 from qinspect.model.measurements import OutputResult
 from qinspect.model.quantizers import Dynamic
-from qinspect.model.recipe import Codes, Recipe
-from qinspect.model.repair import Action, Change
 from qinspect.model.setbacks import is_as_useful
 from qinspect.wording import counted, file_size
-from qinspect_kernels.cores import CORES
 
 RUN_TIME_RANGES = {"onnxruntime": True, "x86-avx2": True, "openvino": False}
 """By the targets that run float layers between uint8 ones, whether they have kernels for ranges found at run time."""
@@ -54,46 +48,11 @@ _AIM = 0.98
 """The share of the size limit that a draft aims at, as it only estimates the size."""
 _MOST_UNRANGED_WORK = 1 / 4
 """Layers that need a fixed range and may not have one stay in float, if they do at most this share of the work."""
-UNCHECKED_INPUTS = "the original has no fixed range to show that the inputs are scaled as in use"
 _NO_MORE_IN_FLOAT = "The rebuild could leave no more layers in float"
 _WORK_IN_FLOAT = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 """The shares of the multiply-adds that are tried in float. Their number is fixed, so time is linear in the layers."""
 _ERROR_ELSEWHERE = 1.5
 """A rebuild is fitted to the search's samples, so it may have about this many times the error on others."""
-
-
-@dataclass(frozen=True)
-class RebuiltPlan(Plan):
-    """A plan that writes a recipe. Its steps only describe that."""
-
-    _: KW_ONLY
-    recipe: Recipe
-    source: Study
-    """The original, with the reference whose layers the recipe names."""
-
-    @property
-    def changes(self) -> tuple[Change, ...]:
-        return tuple(step.change for step in self.steps)
-
-    @property
-    def is_rebuilt(self) -> bool:
-        return True
-
-    @property
-    def fits_ranges(self) -> bool:
-        return bool(self.recipe.ranges) or any(each.intake and each.intake.range for each in self.recipe.products)
-
-    @cached_property
-    def spent(self) -> set[str]:
-        """The original's activations that are no longer rounded."""
-        study = self.source
-        kept = {*self.recipe.ranges, *(each.layer.inputs[0] for each in self.recipe.products if each.intake)}
-        activations = {name: tensor for name, tensor in study.graph.quantized.items() if not tensor.is_constant}
-        return {name for name, tensor in activations.items() if study.pairs.get(tensor) not in kept}
-
-    def write(self, path: Path) -> None:
-        assert self.source.reference is not None
-        formats.write_recipe(self.source.reference, self.recipe, self.editor.graph, path)
 
 
 def why_no_rebuild(study: Study, target: str) -> str | None:
@@ -123,12 +82,14 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
         source = _in_one_format(study, options.scratch)
         assert source.reference is not None
         graph = with_biases_fused(source.reference)
-        calibration = _calibrate(graph, source, base.pinned, trials, options)
+        calibration = calibrate_reference(graph, source, base.pinned, trials, options)
         keeps_ranges_open = has_unchecked_inputs(study, options) and not _inputs_will_do(base, trials, calibration)
         progress = partial(options.searching, "quantizing the layers anew")
         is_ir = graph.format == "openvino"
         dynamic = RUN_TIME_RANGES[options.target] and not is_ir
-        draft = Draft(graph, calibration, _AIM * most_bytes, dynamic=dynamic, mixed_kernels=is_ir, progress=progress)
+        draft = RecipeDraft(
+            graph, calibration, _AIM * most_bytes, dynamic=dynamic, mixed_kernels=is_ir, progress=progress
+        )
         del calibration
         unranged = [site for site in draft.quantized if keeps_ranges_open and not (dynamic and site.is_dense)]
         if draft.share_of_work(unranged) > _MOST_UNRANGED_WORK:
@@ -242,39 +203,7 @@ def _obstacle(plan: Plan, costs: Costs, most_bytes: float, best: Plan | None) ->
     return None if best is None or costs.excess(best.built) else costs.excess(plan.built)
 
 
-def _calibrate(
-    graph: Graph, study: Study, pinned: Collection[str], trials: Trials, options: RepairOptions
-) -> Calibration:
-    engine = study.reference_engine
-    assert engine is not None
-    calibration = Calibration(graph, find_sites(graph))
-    session = engine.open(calibration.keys, RunOptions(CORES))
-
-    def run(batch: Batch) -> Values:
-        return session.run(feed_for(engine.graph, study.graph, batch))
-
-    padding = trials.scorer.plan.padding or _inner_padding(study, calibration, run, trials.batches[0])
-    for done, batch in enumerate(trials.batches):
-        options.searching("calibrating", done, len(trials.batches))
-        real = None if padding is None else batch.reals[padding.key] != padding.value
-        calibration.add(run(batch), real)
-    for tensor in map(study.graph.quantized.__getitem__, pinned):
-        if (twin := study.pairs.get(tensor)) and tensor.grid is not None and not tensor.grid.invalid.any():
-            low, high = tensor.grid.input_range
-            calibration.keep_range(twin, float(np.min(low)), float(np.max(high)))
-    return calibration
-
-
-def _inner_padding(study: Study, calibration: Calibration, run: FloatRun, batch: Batch) -> Padding | None:
-    """The padding of a model whose outputs have no positions, as its last activation with positions shows it."""
-    values = run(batch)
-    keys = [tensor.key for tensor in calibration.dense if values[tensor.key].ndim > 2]
-    with suppress(RunError):  # a model that refuses a made-up mask has shown no padding
-        return find_padding(study.graph, run, batch, {key: values[key] for key in keys[-1:]})
-    return None
-
-
-def _choices(draft: Draft) -> Iterator[Sequence[Site]]:
+def _choices(draft: RecipeDraft) -> Iterator[Sequence[Site]]:
     """Ever more layers to leave in float, but never all."""
     last = -1
     for share in (0, *_WORK_IN_FLOAT) if draft.quantized else ():
@@ -287,53 +216,18 @@ def _choices(draft: Draft) -> Iterator[Sequence[Site]]:
             yield order[:count]
 
 
-def _measure_noise(base: Plan, source: Study, draft: Draft, trials: Trials, options: RepairOptions) -> None:
+def _measure_noise(base: Plan, source: Study, draft: RecipeDraft, trials: Trials, options: RepairOptions) -> None:
     """Put each layer's measured loss in place of its noise, unless time runs out."""
 
     def loss_of(stretch: Collection[Site]) -> float:
         options.searching("finding the layers that lose most", 0, None)
         in_float = [site for site in draft.quantized if site not in stretch]
-        return trials.score(_plan(base, source, draft, in_float, ()).built).loss
+        return trials.score(rebuilt_plan(base, source, draft, in_float, ()).built).loss
 
     with suppress(OutOfTime):
         draft.noises = measured_losses(draft.noises, loss_of)
 
 
-def _plans(base: Plan, source: Study, draft: Draft, unranged: Sequence[Site]) -> Iterator[Plan]:
+def _plans(base: Plan, source: Study, draft: RecipeDraft, unranged: Sequence[Site]) -> Iterator[Plan]:
     for in_float in _choices(draft):
-        yield _plan(base, source, draft, list(dict.fromkeys((*in_float, *unranged))), unranged)
-
-
-def _plan(base: Plan, source: Study, draft: Draft, in_float: Sequence[Site], unranged: Sequence[Site]) -> RebuiltPlan:
-    assert source.reference is not None
-    recipe = with_biases_apart(source.reference, draft.recipe(in_float))
-    steps = tuple(Step(change, ()) for change in _changes(recipe, draft, in_float, unranged) if change.tensors)
-    return RebuiltPlan(base.editor, base.target, base.budget, base.scratch, steps=steps, recipe=recipe, source=source)
-
-
-def _changes(recipe: Recipe, draft: Draft, in_float: Sequence[Site], unranged: Sequence[Site]) -> Iterator[Change]:
-    def change(action: Action, tensors: Sequence[Tensor | None], noun: str, what: str, why: str) -> Change:
-        names = tuple(dict.fromkeys(tensor.name for tensor in tensors if tensor))
-        return Change(action, names, f"{counted(len(names), noun)} {what}", why)
-
-    weights = [each.layer.inputs[1] for each in recipe.products if isinstance(each.weights, Codes)]
-    intakes = [(each.layer.inputs[0], each.intake) for each in recipe.products if each.intake]
-    balanced = [x for x, intake in intakes if intake.gain is not None or intake.shift is not None]
-    dynamic = [x for x, intake in intakes if intake.range is None]
-    static = [*recipe.ranges, *(x for x, intake in intakes if intake.range is not None)]
-    noisy = [site.weights for site in in_float if site not in draft.slight and site not in unranged]
-    unchecked = [site.weights for site in unranged if site not in draft.slight]
-    tables = [each.layer.inputs[0] for each in recipe.tables]
-    what = "rounded anew for each channel, with corrected biases"
-    yield change("rebuild", weights, "weight", what, "from the reference; no pair of products can saturate")
-    yield change("balance", [*balanced, *draft.equalized], "activation", "evened out", "a few channels set the range")
-    why = "all that no integer kernel needs stay in float"
-    yield change("recalibrate", dynamic, "activation", "ranged at run time", why)
-    yield change("recalibrate", static, "activation", "ranged on these inputs", why)
-    yield change("per-channel", tables, "table", "stored in 8 bits, with a scale for each row", "to keep the size")
-    yield change("per-channel", [*recipe.recurrent], "recurrent weight", "stored in 8 bits", "to keep the size")
-    yield change(
-        "float", [site.weights for site in draft.slight], "layer", "left in float", "too little work to gain time"
-    )
-    yield change("float", unchecked, "layer", "left in float", UNCHECKED_INPUTS)
-    yield change("float", noisy, "layer", "left in float", "the most noise for the time saved")
+        yield rebuilt_plan(base, source, draft, list(dict.fromkeys((*in_float, *unranged))), unranged)

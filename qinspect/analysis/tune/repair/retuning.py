@@ -24,7 +24,7 @@ from qinspect.inputs import feed_for
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Affine
-from qinspect.model.recipe import Codes, Product
+from qinspect.model.recipe import Codes, NewProduct
 from qinspect.model.repair import Change
 from qinspect.wording import counted
 from qinspect_kernels.cores import CORES
@@ -146,7 +146,7 @@ def _range_edits(plan: Plan, group: Sequence[Tensor], equalized: Equalized) -> l
     return [Edit(tensor.name, finest) for tensor in group]
 
 
-def _constant_edits(graph: Graph, site: Site, product: Product, has_one_scale: bool) -> Iterator[Edit]:
+def _constant_edits(graph: Graph, site: Site, product: NewProduct, has_one_scale: bool) -> Iterator[Edit]:
     """The weights and the bias, whose scale follows when the plan is written."""
     codes = product.weights
     assert isinstance(codes, Codes)
