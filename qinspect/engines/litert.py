@@ -167,7 +167,7 @@ class LiteRtSession(_Interpreter):
         return []  # LiteRT's Python interpreter has no profiler
 
     def kernels(self, otherwise: str) -> dict[Layer, Kernel]:
-        """Each dense and convolution layer's kernel: XNNPACK's, or `otherwise` if that delegate did not take it."""
+        """The kernel of each product and each ReLU: XNNPACK's, or `otherwise` if that delegate did not take it."""
         try:
             self._interpreter.allocate_tensors()  # this applies the delegate
             nodes = self._interpreter._get_ops_details()
@@ -177,7 +177,7 @@ class LiteRtSession(_Interpreter):
         delegated = _delegated(nodes, producers)
         found = {}
         for layer in self._graph.layers:
-            if layer.kind not in PRODUCTS or not layer.outputs or layer.outputs[0].scope:
+            if layer.kind not in (*PRODUCTS, "clamp") or not layer.outputs or layer.outputs[0].scope:
                 continue
             index = location(layer.outputs[0].key)[1]
             if node := producers.get(index):

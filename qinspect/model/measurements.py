@@ -183,6 +183,8 @@ class OutputResult(Struct, frozen=True, kw_only=True):
     """For plain values, the lowest SQNR once an offset, or the size of the other columns, is taken away."""
     detail: str | None = None
     """What `detail_sqnr_db` was measured on."""
+    median_sqnr_db: float | None = None
+    """For plain values on 8 batches or more, the median batch's SQNR in whole decibels. No grade rests on it."""
     weakest_class: int | None = None
     weakest_class_recall: float | None = None
     """Of the rows that the reference gives to that class, the share that the model does not surely lose."""

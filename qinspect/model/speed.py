@@ -45,6 +45,8 @@ class Speed(Struct, frozen=True, kw_only=True, eq=False):
     """Of the dense and convolution layers' multiply-adds, those that integer kernels do."""
     uncounted: tuple[str, ...] = ()
     """The layers that multiply matrices, but whose kernel or size is not known. `integer_share` leaves them out."""
+    slow_clamps: tuple[str, ...] = ()
+    """The results of the integer ReLUs that XNNPACK was asked to take, and left to LiteRT's own kernels."""
     layers: tuple[LayerSpeed, ...] = ()
     """The dense and convolution layers in the model's order, and then the other steps."""
 
@@ -60,4 +62,4 @@ class Speed(Struct, frozen=True, kw_only=True, eq=False):
         return hash(self._facts())
 
     def _facts(self) -> tuple[object, ...]:
-        return self.samples, self.integer_share, self.uncounted, self.products
+        return self.samples, self.integer_share, self.uncounted, self.slow_clamps, self.products

@@ -186,3 +186,19 @@ def test_many_coordinates_are_no_class_scores_though_their_softmax_is_peaked(tmp
     files = dense(tmp_path, "y", noisy(0.01), "y = Add(h, b)", outputs=300, b=places)
     assert np.median(np.exp(log_softmax(run(files[1], x=X))).max(1)) > 0.1
     assert qinspect.inspect(*files, X).outputs[0].kind == "values"
+
+
+@pytest.mark.parametrize("wrong", [2, 40])
+def test_a_finding_says_if_few_samples_make_the_error(tmp_path, wrong):
+    def damage(weights):
+        return weights * np.float32([-1] + [1.03] * 15)[:, None]
+
+    model, reference = dense(tmp_path, "y", damage, outputs=3)
+    x = X * np.float32([0] + [1] * 15)
+    x[:wrong, 0] = 100
+    got, expected = (run(path, x=x) for path in (model, reference))
+    each_db = 10 * np.log10(np.square(expected).sum(1) / np.square(got - expected).sum(1))
+    inspection = qinspect.inspect(model, reference, x)
+    (finding,) = (each for each in inspection.findings if each.rule == "output-mismatch")
+    assert inspection.outputs[0].median_sqnr_db == np.floor(np.sort(each_db)[23])
+    assert (finding.severity, "A few samples" in finding.message) == ("error", wrong == 2)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from qinspect.model.measurements import Accumulated, Local, Measurement, OutputResult, Ranking
+from qinspect.model.quantizers import Dynamic
 from qinspect.model.twins import Mismatch, TwinFit
 from tests.rules.graphs import CODES, Net, affine, dense, quantized
 
@@ -244,3 +245,12 @@ def test_a_layer_whose_weights_are_finely_rounded_is_not_told_to_check_them(weig
     tensors["w"] = Measurement(twin=TwinFit(name="w", rows=2, sqnr_db=weights_db, row_norm=1))
     first, *_ = net.findings(tensors=tensors, **dict.fromkeys(("outputs", "unoptimized"), output("y", 8)))
     assert phrase in first.message
+
+
+def test_a_range_that_is_found_at_run_time_has_no_scales_to_check():
+    net = chain(3)
+    net.layer("other", [net.tensors[2]], "y", Dynamic(dtype=affine(1).dtype))
+    tensors = {f"t{index}": at(level) for index, level in enumerate([40, 36, 34])}
+    tensors["y"] = Measurement(local=local(9).local, accumulated=at(8).accumulated)
+    first, *_ = net.findings(tensors=tensors, **dict.fromkeys(("outputs", "unoptimized"), output("y", 8)))
+    assert "found at run time" in first.help

@@ -135,3 +135,16 @@ def test_odd_names_do_not_spoil_the_profile(tmp_path):
     study, batch = opened(net.save(tmp_path / "model.onnx", y), PICTURE)
     layer = Timer(study, batch).with_times(measure_kernels(study.engine, batch)).layers[0]
     assert layer.name == name and layer.time_ms is not None
+
+
+@pytest.mark.parametrize(("side", "is_fused", "is_slow"), [(128, False, True), (128, True, False), (8, False, False)])
+def test_a_large_integer_relu_that_is_not_fused_is_slow(tmp_path, side, is_fused, is_slow):
+    model = Model()
+    shape = (1, side, side, 16)
+    x, y = (model.tensor(name, "int8", shape, 0.1) for name in "xy")
+    model.op("ADD", [x, x], y, "AddOptions", fusedActivationFunction=int(is_fused))
+    if not is_fused:
+        y = model.op("RELU", [y], model.tensor("relu", "int8", shape, 0.05, -128))
+    speed, findings = judged(model.save(tmp_path / "model.tflite", [x], [y]), shape)
+    assert speed.slow_clamps == ("relu",) * (not is_fused)
+    assert [(each.rule, *each.tensors) for each in findings] == [("slow-kernel", "relu")] * is_slow

@@ -17,7 +17,7 @@ from qinspect.engines import Engine, RunOptions, Session
 from qinspect.engines.base import ONE_DEPLOYED_THREAD, Step
 from qinspect.inputs import Batch, feed_for
 from qinspect.model.graph import Layer, Tensor, Values
-from qinspect.model.speed import LayerSpeed, Speed
+from qinspect.model.speed import BUILT_IN, LayerSpeed, Speed
 from qinspect.model.walks import PRODUCTS
 from qinspect_kernels.cores import CORES
 
@@ -60,7 +60,18 @@ def measure_kernels(engine: Engine, batch: Batch, seen: Shapes | None = None) ->
         )
     total = sum(layer.multiply_adds or 0 for layer in layers if layer.integer is not None)
     share = sum(layer.multiply_adds or 0 for layer in layers if layer.integer) / total if total else None
-    return Speed(samples=batch.samples, integer_share=share, uncounted=tuple(uncounted), layers=tuple(layers))
+    slow_clamps = tuple(
+        layer.outputs[0].name
+        for layer, kernel in engine.kernels.items()
+        if layer.kind == "clamp" and kernel.integer and kernel.name.startswith(BUILT_IN)
+    )
+    return Speed(
+        samples=batch.samples,
+        integer_share=share,
+        uncounted=tuple(uncounted),
+        slow_clamps=slow_clamps,
+        layers=tuple(layers),
+    )
 
 
 def _shapes(

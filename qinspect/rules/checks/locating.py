@@ -7,6 +7,7 @@ from qinspect.model import judge
 from qinspect.model.findings import Severity
 from qinspect.model.graph import Tensor
 from qinspect.model.measurements import OutputResult
+from qinspect.model.quantizers import Dynamic
 from qinspect.model.walks import computed_from, is_exponential
 from qinspect.rules.facts.drift import Drift, Stage
 from qinspect.rules.facts.saturating import clips_only_the_flat_part
@@ -110,12 +111,16 @@ def _only_amplifies(evidence: Evidence, stage: Stage, place: Sequence[Tensor]) -
 
 
 def _only_rounds(evidence: Evidence, stage: Stage, place: Sequence[Tensor]) -> bool:
-    """Whether a layer in float, with a sound quantizer, has only constants that are finely rounded from their twins."""
+    """Whether the layer computes what it states, rounds its result well, and has constants close to their twins."""
     origin = evidence.graph.origin(stage.tensor)
-    is_rounded_well = evidence.of(stage.tensor).local is not None and not _is_own_error(evidence, stage)
+    measured = evidence.of(stage.tensor)
+    is_float = stage.tensor.quantizer is None
+    is_replayed = measured.replay is not None and not measured.replay.mismatched
+    is_as_stated = origin is not None and (is_replayed or not origin.integer)
+    is_rounded_well = is_float or (measured.local is not None and not _is_own_error(evidence, stage))
     twins = [evidence.of(tensor).twin for tensor in place if _holds_parameters(tensor)]
     match = all(twin and twin.mismatch is None and (twin.sqnr_db or 0) >= _FINE_DB for twin in twins)
-    return bool(twins) and match and is_rounded_well and origin is not None and not origin.integer
+    return bool(twins) and match and is_rounded_well and is_as_stated
 
 
 def _is_the_references(evidence: Evidence, constant: Tensor) -> bool:
@@ -142,12 +147,11 @@ def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequenc
     if _only_amplifies(evidence, jump, place) and (inputs := _rounded_inputs(jump.tensor, place)):
         message += f"; the layer and its quantizer are sound, so it amplifies the error of {listed(inputs)}"
         advice = "give its inputs, and the tensors just before them, more bits or leave them in float"
-    elif _only_rounds(evidence, jump, place) and (inputs := _rounded_inputs(jump.tensor, place)):
-        message += (
-            "; its constants are the reference's, rounded, and its quantizer is sound, "
-            f"so it amplifies the rounding of {listed(inputs, 3)}"
-        )
-        advice = "even out their channels or give them more bits; --rank shows which of them matters"
+    elif isinstance(jump.tensor.quantizer, Dynamic) and _is_own_error(evidence, jump):
+        advice = "its range is found at run time, so even out its channels (SmoothQuant), or leave its readers in float"
+    elif _only_rounds(evidence, jump, place):
+        message += "; its constants match the reference's, so it amplifies the rounding of its input or of its weights"
+        advice = "even out the channels of its input, or give that more bits; --rank shows which quantizers matter"
     elif constants := [tensor.name for tensor in place if _holds_parameters(tensor)]:
         message += f"; it is computed with {listed(constants, 3)}"
     else:

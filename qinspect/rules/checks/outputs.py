@@ -17,6 +17,7 @@ from qinspect.wording import number
 _KERNEL_FAULTS = ("bias-scale-mismatch", "negative-scale", "shared-params-required", "fixed-output-params")
 _MARGIN_DB = 6.0
 _SATURATION_MARGIN_DB = 3.0  # the predicted error is within 1 dB of the real one, and rounding adds to that
+_FEW_SAMPLES_DB = 10.0
 _HARMLESS_DB = 30.0
 _USUAL_STEPS = 2.5
 
@@ -44,10 +45,24 @@ def output_mismatch(evidence: Evidence) -> Iterator[Hit]:
         advice = "see which quantizers cause that with --rank, and repair them with `qinspect fix`"
         if evidence.measurements.impacts:
             advice = "start with the tensors of the highest impact, or repair them with `qinspect fix`"
+        if _is_set_by_few_samples(result):
+            message += (
+                f". A few samples make most of that error: half of the batches keep {result.median_sqnr_db:.0f} dB"
+            )
+            advice += (
+                "; if your code drops the largest values, as a detector's sigmoid and threshold do with the "
+                "background's, end both models with that step and check again"
+            )
         if explains(evidence.measurements.saturation, result.name):
             advice = "this CPU saturates pairs of products: mend u8s8-saturation first"
         severity: Severity = "error" if grade == "far" else "warning"
         yield Hit(severity, result.name, message, advice, harm=judge.loss([result], "sqnr"), explains=())
+
+
+def _is_set_by_few_samples(result: OutputResult) -> bool:
+    """Whether the median batch is close, and has a small share of the error that all of them have together."""
+    median_db = result.median_sqnr_db
+    return median_db is not None and median_db >= max(judge.SQNR_DB.worse, result.sqnr_db + _FEW_SAMPLES_DB)
 
 
 @rule("output-not-compared", needs_inputs=True)

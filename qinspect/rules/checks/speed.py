@@ -2,18 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from math import prod
 
 from qinspect.model.graph import Layer
 from qinspect.model.speed import LayerSpeed
 from qinspect.rules.facts.slowness import Cause, Operands, operands, why_in_float, why_slow
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Evidence
-from qinspect.wording import percent
+from qinspect.wording import counted, percent
 
 _LEAST_MULTIPLY_ADDS = 1_000_000
 """For one sample. Fewer take some tens of microseconds in float, about as long as calling the runtime."""
 _LEAST_SHARE = 0.05
 """Of the model's multiply-adds. The layers with one cause count together, against both limits."""
+_CLAMP_COST = 200
+"""LiteRT's integer ReLU takes as long for a value as XNNPACK does for about so many multiply-adds, on x86."""
+_LEAST_CLAMP_COST = 10_000_000
+"""That is about 0.25 ms, under which no latency is judged."""
 
 
 @rule("runs-in-float", needs_inputs=True)
@@ -45,13 +50,35 @@ def slow_kernel(evidence: Evidence) -> Iterator[Hit]:
     Such a kernel can take several times as long as the float one.
 
     On x86, onnxruntime's QLinearConv with int8 activations takes about four times as long as a float Conv. So does
-    ConvInteger, which `quantize_dynamic` writes. In LiteRT, XNNPACK takes no layer with int16 activations.
+    ConvInteger, which `quantize_dynamic` writes. In LiteRT, XNNPACK takes no layer with int16 activations, and no
+    integer ReLU that is an operator of its own. Such ReLUs can take several times as long as the rest of the model.
 
-    Use uint8 activations in onnxruntime, static ranges for convolutions, and int8 activations in LiteRT.
+    Use uint8 activations in onnxruntime, and static ranges for convolutions. In LiteRT, use int8 activations, and fuse
+    each ReLU into the layer before it.
 
     Source: the runtime's own optimized graph, or the layers that LiteRT delegates.
     """
-    return _hits(evidence, lambda layer, measured, _: why_slow(layer, measured), "runs on a slow kernel")
+    yield from _hits(evidence, lambda layer, measured, _: why_slow(layer, measured), "runs on a slow kernel")
+    yield from _slow_clamps(evidence)
+
+
+def _slow_clamps(evidence: Evidence) -> Iterator[Hit]:
+    graph = evidence.graph
+    speed = evidence.measurements.speed
+    if speed is None or graph.format not in evidence.target.timed_formats:
+        return
+    results = [graph.quantized[name] for name in speed.slow_clamps if name in graph.quantized]
+    values = {tensor.name: prod(size.exact or 1 for size in tensor.shape or ()) for tensor in results}
+    total = sum(layer.multiply_adds or 0 for layer in speed.products)
+    if _CLAMP_COST * sum(values.values()) < max(_LEAST_CLAMP_COST, total / 2):
+        return
+    message = (
+        "its ReLU is an operator of its own, which XNNPACK leaves to LiteRT's slow integer kernel. "
+        f"That holds for {counted(len(values), 'ReLU')}, with {sum(values.values()):,} values for a sample"
+    )
+    advice = "convert the float model with each ReLU fused into the layer before it, and quantize that"
+    for name, count in values.items():
+        yield Hit("warning", name, message, advice, harm=_CLAMP_COST * count, explains=(), needs_new_export=True)
 
 
 def _hits(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ _SENTINEL = 1e8
 """Values this large stand for "never", as masked logits do. Where both runs agree on them, they are no signal."""
 _MOST_FIELDS = 8
 """Of one detection: a box, an angle, a score, a class and a sample's index."""
+_FEWEST_BATCHES = 8
+_WIDEST_DB = 150
+"""About what float32 resolves."""
 _HARMLESS_PROBABILITY = 0.03
 """A sigmoid whose error stays under this is right, however small its values are on these inputs."""
 
@@ -49,6 +53,8 @@ class OutputMeter:
         self._centred = Distance()
         """For plain values that may be logits."""
         self._columns = columns.ColumnSums()
+        self._batches_by_db: Counter[int] = Counter()
+        """For plain values, how many batches have each SQNR."""
 
     @np.errstate(all="ignore")
     def update(self, got: Array, expected: Array, context: Context) -> None:
@@ -93,7 +99,10 @@ class OutputMeter:
 
     def _update_values(self, got: Array, expected: Array, context: Context) -> None:
         kept = ... if context.real is None else context.real
-        self._compare(_WHOLE, got[kept], expected[kept])
+        batch = Distance()
+        batch.update(*_without_sentinels(got[kept], expected[kept]))
+        self._distances[_WHOLE].merge(batch)
+        self._batches_by_db[_whole_db(batch.sqnr_db)] += 1
         self._sums["rows"] += expected[kept].size
         if self.reading.kind == "values":
             ours, theirs = _without_sentinels(*(self._columns_last(x, context.real) for x in (got, expected)))
@@ -160,6 +169,7 @@ class OutputMeter:
     def merge(self, other: OutputMeter) -> None:
         self.gap = self.gap or other.gap
         self._sums.update(other._sums)
+        self._batches_by_db.update(other._batches_by_db)
         self._centred.merge(other._centred)
         self._columns.add(other._columns.sums)
         for what, distance in other._distances.items():
@@ -174,6 +184,8 @@ class OutputMeter:
             return None
         figures: dict[str, Any] = self._index_figures() if reading.form == "indices" else self._distance_figures()
         figures |= self._detail_figures() if reading.form == "values" else self._class_figures()
+        if self._batches_by_db.total() >= _FEWEST_BATCHES:
+            figures["median_sqnr_db"] = float(median_low(self._batches_by_db.elements()))
         if "kl" in sums:
             figures |= {"kl": sums["kl"] / count, "near_ties": sums["near_ties"] / count}
         if "agreed" in sums:
@@ -227,6 +239,11 @@ class OutputMeter:
             return figures
         on = {_WHOLE: "the full scale of a probability", _CENTRED: _CENTRED}.get(what, f"its part {what}")
         return figures | {"judged_sqnr_db": judged[what], "judged_on": on}
+
+
+def _whole_db(sqnr_db: float) -> int:
+    """The SQNR rounded down to a whole number within the bounds. NaN is the lowest."""
+    return math.floor(min(sqnr_db, _WIDEST_DB)) if sqnr_db > -_WIDEST_DB else -_WIDEST_DB
 
 
 def _judged_db(distance: Distance, is_probability: bool) -> float:
