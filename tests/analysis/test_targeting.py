@@ -80,7 +80,9 @@ def test_a_batch_matmul_gets_one_scale_for_an_ethos_u(tmp_path):
     inputs = [(1, 4, 8), tflite_operators.Weights((1, 8, 4), axis=2)]
     case = tflite_operators.Case("BATCH_MATMUL", inputs, (1, 4, 4), "BatchMatMulOptions")
     model = case.save(tmp_path / "m.tflite", "int8")
-    assert found(model, "ethos-u") and not qinspect.fix(model, tmp_path / "fixed.tflite", target="ethos-u").left
+    repair = qinspect.fix(model, tmp_path / "fixed.tflite", target="ethos-u")
+    assert "target-fallback" in {finding.rule for finding in found(model, "ethos-u")}
+    assert [left.finding.rule for left in repair.left] == ["partly-checked"]  # its weights are a stack of matrices
     before, after = (formats.read(path).quantized["in1"].reals() for path in (model, tmp_path / "fixed.tflite"))
     np.testing.assert_allclose(after, before, rtol=0.01)
 
