@@ -37,9 +37,16 @@ class ImageLayout:
         return self.axes.index("C") - len(self.axes) if "C" in self.axes else None
 
     def __str__(self) -> str:
-        own_size = self.height.exact is None and self.width.exact is None
-        size = "at their own size" if own_size else f"stretched to {self.width}x{self.height} (bilinear)"
-        return f"images turned upright, {size}, {'grey, ' if self.channels == 1 else ''}{self.axes}"
+        return f"images turned upright, {self._resizing()}, {'grey, ' if self.channels == 1 else ''}{self.axes}"
+
+    def _resizing(self) -> str:
+        if self.height.exact is None and self.width.exact is None:
+            return "at their own size"
+        if self.width.exact is None:
+            return f"stretched to a height of {self.height} at their own width (bilinear)"
+        if self.height.exact is None:
+            return f"stretched to a width of {self.width} at their own height (bilinear)"
+        return f"stretched to {self.width}x{self.height} (bilinear)"
 
 
 def image_layout(tensor: Tensor) -> ImageLayout | None:

@@ -6,3 +6,5 @@ CAST_OPS = frozenset({"Cast", "Convert", "CAST"})
 """These change a tensor's type. Only a cast between float types has the kind "identity"."""
 SUBGRAPH_OPS = frozenset({"If", "Loop", "Scan", "TensorIterator", "IF", "WHILE"})
 """These run a subgraph."""
+CHOOSING_OPS = frozenset({"ArgMax", "ArgMin", "TopK", "ARG_MAX", "ARG_MIN", "TOPK_V2"})
+"""These choose by comparing values, so the smallest error can change their result."""

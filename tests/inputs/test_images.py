@@ -99,3 +99,9 @@ def test_a_trained_model_and_its_twin_recognise_the_photos(shared):
     for each, feeds in (graph, [b.arrays for b in batches]), (twin, [feed_for(twin, graph, b) for b in batches]):
         session = engine_for(each).open([], RunOptions(1))
         assert [session.run(feed)[each.outputs[0].key].argmax() for feed in feeds] == list(range(10))
+
+
+def test_an_open_width_is_said_to_be_kept(photos):
+    inputs = open_inputs(model(tensor("1 3 8 ?")), photos, preprocessing=AS_THEY_ARE)
+    assert next(iter(inputs)).arrays["key/x"].shape == (1, 3, 8, 6)
+    assert "a height of 8 at their own width" in inputs.preprocessing

@@ -254,3 +254,22 @@ def test_a_range_that_is_found_at_run_time_has_no_scales_to_check():
     tensors["y"] = Measurement(local=local(9).local, accumulated=at(8).accumulated)
     first, *_ = net.findings(tensors=tensors, **dict.fromkeys(("outputs", "unoptimized"), output("y", 8)))
     assert "found at run time" in first.help
+
+
+@pytest.mark.parametrize(("step", "phrase"), [("arg_max", "it follows ARG_MAX"), ("other", "nothing is rounded there")])
+def test_float_layers_have_no_scales_to_check(step, phrase):
+    net = chain(3)
+    scores = net.layer("other", [net.tensors[2]], "scores")
+    net.layer("other", [net.layer(step, [scores], "choice")], "y")
+    tensors = {f"t{index}": at(level) for index, level in enumerate([40, 38, 36])}
+    outputs = dict.fromkeys(("outputs", "unoptimized"), output("y", 8))
+    first, *_ = net.findings(tensors=tensors, float_tensors={"scores": at(35), "y": at(8)}, **outputs)
+    assert phrase in first.message and "scales" not in first.help
+
+
+def test_a_relu_only_shows_the_error_of_its_input():
+    net = chain(4, last="clamp")
+    tensors = {f"t{index}": at(level) for index, level in enumerate([30, 25, 20, 4])}
+    tensors["t2"] = local(5).over(tensors["t2"])
+    found = net.findings(tensors=tensors, **dict.fromkeys(("outputs", "unoptimized"), output("t3", 4)))
+    assert found[0].help.startswith("mend the range of t2")

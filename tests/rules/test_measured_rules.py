@@ -212,10 +212,8 @@ def test_limits_on_class_scores_have_their_own_rule(thresholds, rules):
     assert summary(dense(), {}, thresholds, outputs=outputs) == [(rule, "error", "y") for rule in rules]
 
 
-@pytest.mark.parametrize(("arriving_db", "advice"), [(25, "calibrate again"), (4, "mend the earlier layers")])
-def test_values_that_are_already_wrong_do_not_send_you_to_calibrate(arriving_db, advice):
-    net = Net()
-    net.layer("other", [net.input("x", affine(0.02))], "q", affine(0.02))
-    tensors = {"x": Measurement(accumulated=Accumulated(arriving_db, 0.9)), "q": measured(**CLIPPING)}
-    (finding,) = (each for each in net.findings(tensors=tensors, samples=4) if each.rule == "heavy-clipping")
+@pytest.mark.parametrize(("accumulated_db", "advice"), [(8, "calibrate again"), (4, "mend the earlier layers")])
+def test_values_that_are_already_wrong_do_not_send_you_to_calibrate(accumulated_db, advice):
+    tensors = {"q": measured(**CLIPPING).over(Measurement(accumulated=Accumulated(accumulated_db, 0.9)))}
+    (finding,) = (each for each in inner().findings(tensors=tensors, samples=4) if each.rule == "heavy-clipping")
     assert finding.help.startswith(advice)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnxruntime.quantization import QuantType, quantize_dynamic
 
 from qinspect import rules
 from qinspect.analysis.measure.speed import Timer, measure_kernels
@@ -148,3 +149,15 @@ def test_a_large_integer_relu_that_is_not_fused_is_slow(tmp_path, side, is_fused
     speed, findings = judged(model.save(tmp_path / "model.tflite", [x], [y]), shape)
     assert speed.slow_clamps == ("relu",) * (not is_fused)
     assert [(each.rule, *each.tensors) for each in findings] == [("slow-kernel", "relu")] * is_slow
+
+
+@pytest.mark.parametrize(
+    ("weight_type", "groups", "is_slow"), [("QInt8", 1, True), ("QUInt8", 1, False), ("QUInt8", WIDTH, True)]
+)
+def test_a_dynamic_convolution_is_slow_only_with_int8_weights_or_if_depthwise(tmp_path, weight_type, groups, is_slow):
+    net = Network(list(PICTURE))
+    weights = net.constant(np.random.default_rng(0).normal(size=(WIDTH, WIDTH // groups, 3, 3)).astype(np.float32))
+    reference = net.save(tmp_path / "float.onnx", net.add("Conv", "x", weights, group=groups, pads=[1] * 4))
+    quantize_dynamic(reference, tmp_path / "model.onnx", weight_type=QuantType[weight_type])
+    _, findings = judged(tmp_path / "model.onnx", PICTURE)
+    assert [each.rule for each in findings] == ["slow-kernel"] * is_slow

@@ -5,10 +5,11 @@ from math import inf, isnan
 
 from qinspect.model import judge
 from qinspect.model.findings import Severity
-from qinspect.model.graph import Tensor
+from qinspect.model.graph import Layer, Tensor
 from qinspect.model.measurements import OutputResult
+from qinspect.model.operators import CHOOSING_OPS
 from qinspect.model.quantizers import Dynamic
-from qinspect.model.walks import computed_from, is_exponential
+from qinspect.model.walks import PRODUCTS, computed_from, is_exponential
 from qinspect.rules.facts.drift import Drift, Stage
 from qinspect.rules.facts.saturating import clips_only_the_flat_part
 from qinspect.rules.registry import ANY_OTHER, LOCATES, Hit, rule
@@ -120,7 +121,21 @@ def _only_rounds(evidence: Evidence, stage: Stage, place: Sequence[Tensor]) -> b
     is_rounded_well = is_float or (measured.local is not None and not _is_own_error(evidence, stage))
     twins = [evidence.of(tensor).twin for tensor in place if _holds_parameters(tensor)]
     match = all(twin and twin.mismatch is None and (twin.sqnr_db or 0) >= _FINE_DB for twin in twins)
-    return bool(twins) and match and is_rounded_well and is_as_stated
+    is_product = origin is not None and origin.kind in PRODUCTS
+    return is_product and bool(twins) and match and is_rounded_well and is_as_stated
+
+
+def _choice_in(evidence: Evidence, place: Sequence[Tensor]) -> Layer | None:
+    """A layer between the compared tensors that chooses by comparing values."""
+    makers = filter(None, map(evidence.graph.producer, place))
+    inside = (layer for layer in makers if layer.input(0) in place)
+    return next((layer for layer in inside if layer.op in CHOOSING_OPS), None)
+
+
+def _is_sound_and_unrounded(evidence: Evidence, place: Sequence[Tensor]) -> bool:
+    """Whether nothing there is quantized, and its constants match their twins."""
+    is_float = all(tensor.quantizer is None for tensor in place)
+    return is_float and all(_is_the_references(evidence, tensor) for tensor in place if _holds_parameters(tensor))
 
 
 def _is_the_references(evidence: Evidence, constant: Tensor) -> bool:
@@ -144,14 +159,26 @@ def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequenc
     if local is not None and _is_own_error(evidence, jump):
         message += f", and its quantizer alone leaves {decibels(local.sqnr_db)}"
     advice = "check this layer's scales, zero points, weights and bias against the float model, and quantize it again"
-    if _only_amplifies(evidence, jump, place) and (inputs := _rounded_inputs(jump.tensor, place)):
+    if spoiled := _spoiled_input(evidence, jump, place):
+        message += f"; the quantizer of its input {spoiled} alone leaves about as little"
+        advice = f"mend the range of {spoiled}, or give it more bits"
+    elif _only_amplifies(evidence, jump, place) and (inputs := _rounded_inputs(jump.tensor, place)):
         message += f"; the layer and its quantizer are sound, so it amplifies the error of {listed(inputs)}"
         advice = "give its inputs, and the tensors just before them, more bits or leave them in float"
+    elif (choice := _choice_in(evidence, place)) and not _is_own_error(evidence, jump):
+        message += f"; it follows {choice.op}, whose choice the smallest error changes where values nearly tie"
+        advice = (
+            "see whether your code uses the values there, as it may drop those of low confidence; "
+            f"if it does, give the layers before {choice.op} more bits"
+        )
     elif isinstance(jump.tensor.quantizer, Dynamic) and _is_own_error(evidence, jump):
         advice = "its range is found at run time, so even out its channels (SmoothQuant), or leave its readers in float"
     elif _only_rounds(evidence, jump, place):
         message += "; its constants match the reference's, so it amplifies the rounding of its input or of its weights"
         advice = "even out the channels of its input, or give that more bits; --rank shows which quantizers matter"
+    elif _is_sound_and_unrounded(evidence, place):
+        message += "; nothing is rounded there, so it amplifies the error that reaches it, unless its operators differ"
+        advice = "compare its operators with the float model's; if they agree, give the layers before it more bits"
     elif constants := [tensor.name for tensor in place if _holds_parameters(tensor)]:
         message += f"; it is computed with {listed(constants, 3)}"
     else:
@@ -160,6 +187,15 @@ def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequenc
         message += f"; the rounding of its input {amplified} has far more impact than its own quantizers"
         advice = f"give {amplified} more bits, even out its channels or leave it in float; if that fails, {advice}"
     return Hit(severity, jump.tensor.name, message, advice, related=tuple(t.name for t in place), explains=())
+
+
+def _spoiled_input(evidence: Evidence, jump: Stage, place: Sequence[Tensor]) -> str | None:
+    """The name of an input whose own error explains the jump, and was hidden by the values that a ReLU drops."""
+    origin = evidence.graph.origin(jump.tensor)
+    if origin is None or origin.kind != "clamp" or _is_own_error(evidence, jump):
+        return None
+    errors = ((tensor.name, evidence.of(tensor).local) for tensor in place if tensor is not jump.tensor)
+    return next((name for name, local in errors if local and local.sqnr_db < jump.after_db + _MARGIN_DB), None)
 
 
 def _rounded_inputs(result: Tensor, place: Sequence[Tensor]) -> list[str]:

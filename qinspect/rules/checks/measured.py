@@ -5,20 +5,19 @@ from collections.abc import Iterator
 from qinspect.model import judge
 from qinspect.model.findings import Severity
 from qinspect.model.graph import Tensor
-from qinspect.model.measurements import Local, Observed
+from qinspect.model.measurements import Local, Observed, noise
 from qinspect.model.walks import (
     computed_from,
     entry_quantizers,
     is_exponential,
     masked_layers,
 )
-from qinspect.rules.facts.drift import Drift
 from qinspect.rules.facts.quantized import fit
 from qinspect.rules.facts.saturating import clipping_sqnr_after_swish_db, clips_only_the_flat_part
 from qinspect.rules.facts.sources import zero_by_construction
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import LEVELS_TO_JUDGE, Evidence
-from qinspect.wording import decibels, number, percent, span
+from qinspect.wording import number, percent, span
 
 _RANGE_FAULTS = (*BROKEN, "collapsed-range", "range-crushed", "range-unreachable", "requantize-multiplier")
 _LAYER_FAULTS = ("bias-saturated", "bias-scale-mismatch", "fixed-output-params")
@@ -56,6 +55,13 @@ def _harmful_db(local: Local) -> float:
 def _clips_heavily(local: Local) -> bool:
     """Whether clipping causes most of a large error."""
     return (local.clipping_share or 0) > 0.5 and local.sqnr_db < _harmful_db(local)
+
+
+def _arrives_far(evidence: Evidence, tensor: Tensor, local: Local) -> bool:
+    """Whether the values that reach the quantizer are far from the reference's, by more than it then adds."""
+    accumulated = evidence.of(tensor).accumulated
+    arriving = 0 if accumulated is None else noise(accumulated.sqnr_db) - noise(local.sqnr_db)
+    return arriving > max(noise(judge.SQNR_DB.far), noise(local.sqnr_db))
 
 
 def _is_clipping_ignored(evidence: Evidence, tensor: Tensor, local: Local, seen: Observed) -> bool:
@@ -130,7 +136,6 @@ def heavy_clipping(evidence: Evidence) -> Iterator[Hit]:
 
     Source: the split of quantization error into clipping and rounding, as measured on your inputs.
     """
-    drift = Drift(evidence.graph, evidence.measurements)
     for tensor, local, seen in _activations(evidence):
         if _clips_heavily(local) and not _is_clipping_ignored(evidence, tensor, local, seen):
             message = (
@@ -139,8 +144,8 @@ def heavy_clipping(evidence: Evidence) -> Iterator[Hit]:
                 f"(SQNR {local.sqnr_db:.1f} dB)"
             )
             advice = "calibrate again on data like these inputs, with min-max or a higher percentile"
-            if (arriving_db := drift.arriving_far.get(tensor)) is not None:
-                message += f"; they come from values already far from the float model's ({decibels(arriving_db)})"
+            if _arrives_far(evidence, tensor, local):
+                message += "; they are far from the float model's before they clip"
                 advice = f"mend the earlier layers first, whose error may be all that clips; if not, {advice}"
             yield Hit(_severity_of_local_loss(evidence), tensor.name, message, advice, harm=-local.sqnr_db)
     for tensor, local in evidence.local_errors():  # low-bit training clips its weights on purpose

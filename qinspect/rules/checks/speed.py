@@ -50,8 +50,9 @@ def slow_kernel(evidence: Evidence) -> Iterator[Hit]:
     Such a kernel can take several times as long as the float one.
 
     On x86, onnxruntime's QLinearConv with int8 activations takes about four times as long as a float Conv. So does
-    ConvInteger, which `quantize_dynamic` writes. In LiteRT, XNNPACK takes no layer with int16 activations, and no
-    integer ReLU that is an operator of its own. Such ReLUs can take several times as long as the rest of the model.
+    ConvInteger, which `quantize_dynamic` writes, if its weights are int8 or it is depthwise. In LiteRT, XNNPACK takes
+    no layer with int16 activations, and no integer ReLU that is an operator of its own. Such ReLUs can take several
+    times as long as the rest of the model.
 
     Use uint8 activations in onnxruntime, and static ranges for convolutions. In LiteRT, use int8 activations, and fuse
     each ReLU into the layer before it.
@@ -98,7 +99,8 @@ def _hits(
     total = sum(layer.multiply_adds or 0 for layer in products.values())
     for group in by_remedy.values():
         count = sum(measured.multiply_adds or 0 for measured, _, _ in group)
-        if count < max(_LEAST_MULTIPLY_ADDS, _LEAST_SHARE * total):
+        cost = sum((measured.multiply_adds or 0) * cause.cost for measured, cause, _ in group)
+        if cost < max(_LEAST_MULTIPLY_ADDS, _LEAST_SHARE * total):
             continue
         extent = f"{len(group):,} of {len(products):,} dense and convolution layers, with {percent(count / total)}"
         for measured, cause, around in group:

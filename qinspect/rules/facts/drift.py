@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
 from math import inf, isnan
 from typing import NamedTuple
 
-from qinspect.model import judge
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.measurements import Measurements
 
@@ -52,11 +50,6 @@ class Drift:
         before = self._reaching()
         lasting = self._lasting(outputs)
         return [Stage(t, before[t], self._levels[t], lasting[t]) for t in before if t in self._levels and t in lasting]
-
-    @cached_property
-    def arriving_far(self) -> dict[Tensor, float]:
-        """The tensors that are computed from values already far from the reference's, each with the SQNR of those."""
-        return {tensor: sqnr_db for tensor, sqnr_db in self._reaching().items() if sqnr_db < judge.SQNR_DB.far}
 
     def place_of(self, tensor: Tensor) -> list[Tensor]:
         """The tensor, the nearest compared tensors before it, and all that lies between them, constants included."""

@@ -14,11 +14,15 @@ from qinspect.model.walks import CASTS_AND_CLAMPS, MOVES, first_quantized, walk_
 _BYTE_TYPES = ("int8", "uint8")
 _OPENVINO_LEVELS = (15, 16, 255, 256)
 """The levels of a FakeQuantize that the CPU plugin's low-precision transformations turn into 8-bit codes."""
+_DEPTHWISE_COST = 20
+"""ConvInteger runs a tiny product for each channel, and takes about so many times as long for a multiply-add."""
 
 
 class Cause(NamedTuple):
     reason: str
     remedy: str
+    cost: int = 1
+    """How many ordinary multiply-adds each of the layer's counts as, in deciding whether it matters."""
 
 
 class Operands(NamedTuple):
@@ -112,14 +116,15 @@ def _in_openvino(around: Operands) -> Cause | None:
 
 def why_slow(layer: Layer, measured: LayerSpeed) -> Cause | None:
     """Why this layer's integer kernel is slower than a float one, if it is known to be."""
-    if measured.kernel == "ConvInteger":
-        return Cause(
-            "onnxruntime has no fast convolution for ranges that are found at run time",
-            "quantize convolutions statically (quantize_static), or leave them out of op_types_to_quantize",
-        )
-    is_onnxruntime = measured.kernel.startswith(("QLinear", "QGemm", "MatMulInteger"))
     weights = layer.input(1)
     is_depthwise = layer.groups > 1 and weights is not None and (weights.static_shape or ())[1:2] == (1,)
+    if measured.kernel == "ConvInteger" and (is_depthwise or "int8" in measured.operands):
+        return Cause(
+            "onnxruntime's ConvInteger is as fast as float only with uint8 weights, and never for a depthwise layer",
+            "quantize convolutions statically (quantize_static), or leave them out of op_types_to_quantize",
+            _DEPTHWISE_COST if is_depthwise else 1,
+        )
+    is_onnxruntime = measured.kernel.startswith(("QLinear", "QGemm", "MatMulInteger"))
     if is_onnxruntime and measured.operands[0] == "int8" and not is_depthwise:  # that is fast for int8 too
         return Cause(
             "its input is int8, and on most x86 CPUs onnxruntime's fast kernels take only uint8",
