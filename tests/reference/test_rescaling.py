@@ -151,3 +151,16 @@ def test_constants_that_onnxruntime_folded_and_renamed_are_compared(tmp_path, ha
     assert len(folded) == 2 and "w" not in folded
     for name, values in folded.items():
         assert np.allclose(study.original_values(study.graph.quantized[f"{name}_quantized"]), values, rtol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 1, 1), (2, 16, 1, 1), (1, 16, 3, 3)])
+def test_equalization_into_a_float_head(tmp_path, shape):
+    text = "a = Conv(x, u) r = Relu(a) b = Conv(r, d) t = Relu(b) h = Conv(t, v) y = Conv(h, back)"
+    weights = {"u": normal(16, 16, 1, 1), "d": normal(16, 16, 3, 3, seed=1)}
+    head = normal(*shape, seed=2)
+    back = normal(16, shape[0], 3, 3)
+    first, second = (factors(seed, 16).reshape(16, 1, 1, 1) for seed in (1, 2))
+    moved = {"u": weights["u"] / first, "d": weights["d"] * first.swapaxes(0, 1) / second}
+    model = convolutions(tmp_path / "m.onnx", text, moved, True, v=head * second.swapaxes(0, 1), back=back)
+    reference = convolutions(tmp_path / "f.onnx", text, weights, False, v=head, back=back)
+    assert summary(Study(StudySpec(model, reference))) == []

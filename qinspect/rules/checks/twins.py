@@ -24,6 +24,7 @@ _MOVED_SHARE = 0.25
 """Where this share of the other weights or biases has moved too, a method such as QAT or bias correction moved them."""
 _OWN_CAUSES = (*BROKEN, "non-finite-constant", "dead-weight", "scale-missing", "gptq-zero-offset")
 _CONVERT_AGAIN = "convert and quantize the model again, and check that the reference is the model that was quantized"
+_GIVE_INPUTS = "give --inputs, to see whether the outputs are still close"
 _ADVICE = {
     "not interleaved": "convert the model again with llama.cpp's converter, which interleaves the rows of q and k",
     "interleaved": "convert the model again; the rows of q and k were interleaved once too often",
@@ -69,7 +70,9 @@ def weight_mismatch(evidence: Evidence) -> Iterator[Hit]:
             message = _describe(each, mismatch, alike[_likeness(mismatch)])
             advice = _ADVICE.get(mismatch.change or "", _CONVERT_AGAIN)
             if severity == "note":
-                advice = "give --inputs, to see whether the outputs are still close"
+                advice = _GIVE_INPUTS
+            elif severity == "warning" and not outputs:  # GPTQ moves the weights of quiet inputs far
+                advice = f"{_GIVE_INPUTS}, as after GPTQ or `qinspect fix`; if they are not, {advice}"
             channels = mismatch.rows if mismatch.count < each.fit.rows else ()
             harm = -each.fit.sqnr_db + (100 if _has_pattern(mismatch) else 0)
             yield Hit(severity, each.tensor.name, message, advice, channels, harm)

@@ -23,7 +23,7 @@ from qinspect_kernels.statistics import CodeMeter, Meter, PairMeter
 
 _ALREADY_ROUNDED_STEPS = 0.02
 """Rounding leaves an RMS error of 0.29 steps. Floats with less than this were rounded before they were stored."""
-_NO_FLOAT_VALUES = "weight error is unknown without float values from a --reference"
+_NO_FLOAT_VALUES = "weight error is unknown without float values from a --reference that has them"
 
 
 @np.errstate(all="ignore")
