@@ -164,3 +164,18 @@ def test_equalization_into_a_float_head(tmp_path, shape):
     model = convolutions(tmp_path / "m.onnx", text, moved, True, v=head * second.swapaxes(0, 1), back=back)
     reference = convolutions(tmp_path / "f.onnx", text, weights, False, v=head, back=back)
     assert summary(Study(StudySpec(model, reference))) == []
+
+
+@pytest.mark.parametrize("is_quantized", [True, False])
+@pytest.mark.parametrize("is_made_up_for", [True, False])
+def test_a_head_with_one_output_may_make_up_for_a_multiplication(tmp_path, is_quantized, is_made_up_for):
+    weights = {"u": normal(16, 16, 1, 1)}
+    others = {"back": normal(16, 1, 3, 3)}
+    head = normal(1, 16, 1, 1, seed=2)
+    gains = factors(1, 16).reshape(1, 16, 1, 1)
+    text = "a = Conv(x, u) t = Sigmoid(a) {} y = Conv(h, back)"
+    reference = convolutions(tmp_path / "f.onnx", text.format("h = Conv(t, v)"), weights, False, v=head, **others)
+    (weights if is_quantized else others)["v"] = head * gains
+    steps = "s = Mul(t, m) h = Conv(s, v)" if is_made_up_for else "h = Conv(t, v)"
+    model = convolutions(tmp_path / "m.onnx", text.format(steps), weights, True, m=1 / gains, **others)
+    assert (summary(Study(StudySpec(model, reference))) == []) == is_made_up_for

@@ -84,3 +84,11 @@ def test_a_slow_kernel_is_sent_to_fix_only_if_fix_would_act(latency_ms, sqnr_db,
     outputs = (structs.replace(CLOSE, sqnr_db=sqnr_db),)
     slow = measured(speed=speed, outputs=outputs, findings=(made.finding("slow-kernel", "warning", "a"),))
     assert verb(slow) == expected
+
+
+@pytest.mark.parametrize(("reference", "is_offered"), [("float.onnx", True), (None, False)])
+def test_a_broken_model_that_does_not_run_can_still_be_rebuilt(reference, is_offered):
+    inspection = measured(findings=(made.finding("non-finite-range", "error"),), coverage=Coverage(failure="no run"))
+    source = structs.replace(inspection.provenance, reference=reference)
+    step = next_command(structs.replace(inspection, provenance=source))
+    assert (step is not None and step.command.startswith("qinspect fix")) == is_offered

@@ -4,6 +4,7 @@ from math import nan
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from qinspect.model.measurements import Accumulated, Local, Measurement, OutputResult, Ranking
 from qinspect.model.quantizers import Dynamic
@@ -235,13 +236,19 @@ def test_a_norm_is_no_culprit_once_its_gains_match_the_references(is_compared):
     assert ("builds up" if is_compared else "computed with gains") in first.message
 
 
-@pytest.mark.parametrize(("weights_db", "phrase"), [(41, "amplifies the rounding of"), (18, "computed with w")])
-def test_a_layer_whose_weights_are_finely_rounded_is_not_told_to_check_them(weights_db, phrase):
+@pytest.mark.parametrize(
+    ("weights_db", "clipping_share", "phrase"),
+    [(41, 0, "amplifies the rounding of"), (41, 1, "amplifies the clipping of t2"), (18, 0, "computed with w")],
+)
+def test_a_layer_whose_weights_are_finely_rounded_is_not_told_to_check_them(weights_db, clipping_share, phrase):
     net = chain(3)
     weights = net.constant("w", np.int8([[1, 4], [2, 3]]), affine(0.02))
     net.layer("dense", [net.tensors[2], weights], "y", affine(0.02))
     tensors = {f"t{index}": at(level) for index, level in enumerate([40, 36, 34])}
     tensors["y"] = Measurement(local=local(40).local, accumulated=at(8).accumulated)
+    tensors["t2"] = structs.replace(
+        tensors["t2"], local=structs.replace(local(35).local, clipping_share=clipping_share)
+    )
     tensors["w"] = Measurement(twin=TwinFit(name="w", rows=2, sqnr_db=weights_db, row_norm=1))
     first, *_ = net.findings(tensors=tensors, **dict.fromkeys(("outputs", "unoptimized"), output("y", 8)))
     assert phrase in first.message

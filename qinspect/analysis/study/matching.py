@@ -124,9 +124,18 @@ class _Matcher:
             return None
         common = set.intersection(*(set(self._followers(tensor)) for tensor in known))
         candidates = [twin for twin in common - self._claimed if self._alike(layer, twin)]
-        if len(candidates) > 1:  # parallel branches, which only their weights' names tell apart
-            candidates = [c for c in candidates if any(self.pairs.get(a) is b for a, b in self._constants(layer, c))]
+        if len(candidates) > 1:
+            candidates = [twin for twin in candidates if self._is_named_alike(layer, twin)]
         return candidates[0] if len(candidates) == 1 else None
+
+    def _is_named_alike(self, layer: Layer, twin: Layer) -> bool:
+        """Whether their weights' names or their own agree, which is all that tells parallel branches apart.
+
+        OpenVINO names the parts of an imported layer by adding to its name, as in `Conv_47/WithoutBiases`.
+        """
+        if any(self.pairs.get(ours) is theirs for ours, theirs in self._constants(layer, twin)):
+            return True
+        return bool(twin.name) and layer.name.rpartition("/")[0] == twin.name
 
     def _alike(self, layer: Layer, twin: Layer) -> bool:
         if twin.kind != layer.kind or (layer.kind == "other" and layer.op != twin.op):
@@ -197,3 +206,10 @@ def output_axis(graph: Graph, tensor: Tensor) -> int | None:
     layouts = {layer.weight_layout for layer in graph.consumers(tensor) if layer.input(1) is tensor}
     layout = layouts.pop() if len(layouts) == 1 else None
     return None if layout is None or not tensor.shape else _OUTPUT_AXES[layout] % len(tensor.shape)
+
+
+def is_one_filter(graph: Graph, tensor: Tensor) -> bool:
+    """Whether it is the weights of a layer with one output. They are a matrix of one row, though shaped as a vector."""
+    axis = output_axis(graph, tensor)
+    shape = tensor.static_shape or ()
+    return axis is not None and len(shape) > 1 and shape[axis] == 1

@@ -46,8 +46,10 @@ def _most_useful_step(inspection: Inspection) -> NextStep | None:
     if beyond_fix := _beyond_fix(inspection, faults):
         purpose = f"Follow the help of {beyond_fix.rule}, and then check the new file"
         return NextStep(purpose, _command("check", inspection, []))
-    if inspection.coverage.failure:
-        return None
+    if inspection.coverage.failure:  # a rebuild starts from the reference, so the model need not run
+        is_broken = any(each.severity == "error" for each in faults)
+        can_rebuild = inspection.format in _REBUILT and inspection.provenance.reference is not None
+        return _repairing(inspection) if is_broken and can_rebuild else None
     mismatches = [each for each in faults if each.rule == DEVICE_MISMATCH and each.tensors]
     on_device = next((each for each in mismatches if not _is_a_fusion(inspection, each)), None)
     if on_device:

@@ -26,6 +26,7 @@ _FEWEST_STAGES = 4
 _DWARFS = 4.0
 """One impact dwarfs another if it is so many times as large, which is 6 dB or one bit."""
 
+_MOSTLY = 0.9
 _NOISY_DB = 7.0
 _FINE_DB = 30.0
 """Weights of 8 bits keep about 40 dB. With much less than that, their own rounding may be the jump."""
@@ -174,8 +175,12 @@ def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequenc
     elif isinstance(jump.tensor.quantizer, Dynamic) and _is_own_error(evidence, jump):
         advice = "its range is found at run time, so even out its channels (SmoothQuant), or leave its readers in float"
     elif _only_rounds(evidence, jump, place):
-        message += "; its constants match the reference's, so it amplifies the rounding of its input or of its weights"
+        amplified_error = "the rounding of its input or of its weights"
         advice = "even out the channels of its input, or give that more bits; --rank shows which quantizers matter"
+        if clipped := _clipped_input(evidence, jump, place):
+            amplified_error = f"the clipping of {clipped}"
+            advice = f"widen the range of {clipped}, by calibrating with min-max on data like these inputs"
+        message += f"; its constants match the reference's, so it amplifies {amplified_error}"
     elif _is_sound_and_unrounded(evidence, place):
         message += "; nothing is rounded there, so it amplifies the error that reaches it, unless its operators differ"
         advice = "compare its operators with the float model's; if they agree, give the layers before it more bits"
@@ -196,6 +201,15 @@ def _spoiled_input(evidence: Evidence, jump: Stage, place: Sequence[Tensor]) -> 
         return None
     errors = ((tensor.name, evidence.of(tensor).local) for tensor in place if tensor is not jump.tensor)
     return next((name for name, local in errors if local and local.sqnr_db < jump.after_db + _MARGIN_DB), None)
+
+
+def _clipped_input(evidence: Evidence, jump: Stage, place: Sequence[Tensor]) -> str | None:
+    """The name of an input whose own clipping makes most of the error that reaches the layer."""
+    for tensor in place:
+        local = None if tensor.is_constant or tensor is jump.tensor else evidence.of(tensor).local
+        if local and (local.clipping_share or 0) > _MOSTLY and local.sqnr_db < jump.before_db + _MARGIN_DB:
+            return tensor.name
+    return None
 
 
 def _rounded_inputs(result: Tensor, place: Sequence[Tensor]) -> list[str]:

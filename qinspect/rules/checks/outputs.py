@@ -49,6 +49,7 @@ def output_mismatch(evidence: Evidence) -> Iterator[Hit]:
             message += (
                 f". A few samples make most of that error: half of the batches keep {result.median_sqnr_db:.0f} dB"
             )
+        if _is_set_by_few_samples(result) and result.max_error > 1:  # or it may be a probability already
             advice += (
                 "; if your code drops the largest values, as a detector's sigmoid and threshold do with the "
                 "background's, end both models with that step and check again"

@@ -16,7 +16,6 @@ import numpy as np
 from qinspect.analysis.study.constants.neighbours import Neighbours
 from qinspect.analysis.study.constants.rescaling import FOLDED
 from qinspect.analysis.study.constants.weight import PairedWeight
-from qinspect.model.constants import is_vector
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.packed import RowReader
 from qinspect.model.ties import tied_groups
@@ -169,8 +168,7 @@ def _with_factors(
     after, before = fit.sides(gains)
     if fit.folded is not None:
         after = after * fit.folded.reshape(after.shape)
-    is_read_as_a_column = fit.weights.quantizer is None and is_vector(weight.shape)
-    if before.shape[2] == 1 or is_read_as_a_column:  # each row then reads one channel, as a depthwise filter does
+    if before.shape[2] == 1:  # a depthwise filter reads one channel
         yield fit.weights, replace(weight, row_factors=np.float32(after * before).ravel())
     else:
         columns = np.empty((len(before), *weight.shape[1:]), np.float32)

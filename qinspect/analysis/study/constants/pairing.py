@@ -11,7 +11,7 @@ from qinspect.analysis.study.constants.by_name import ReferenceNames, packed_wei
 from qinspect.analysis.study.constants.conversion import Conversion
 from qinspect.analysis.study.constants.rows import GridRows, PlainRows
 from qinspect.analysis.study.constants.weight import PairedWeight
-from qinspect.analysis.study.matching import output_axis
+from qinspect.analysis.study.matching import is_one_filter, output_axis
 from qinspect.model.constants import is_vector
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.kept_weight import KeptWeight
@@ -73,7 +73,8 @@ def plain_weight(graph: Graph, tensor: Tensor) -> PairedWeight:
     assert tensor.load is not None
     shape = tensor.static_shape or ()
     row_axis = (_row_axis(graph, tensor) or 0) if graph.layers else None
-    return PairedWeight(tensor.name, shape, partial(PlainRows, tensor.load, shape, row_axis))
+    rows = partial(PlainRows, tensor.load, shape, row_axis, is_one_filter(graph, tensor))
+    return PairedWeight(tensor.name, shape, rows)
 
 
 def with_matched(
@@ -83,7 +84,7 @@ def with_matched(
     if weight.open is None or reference is None or twin is None or twin.misfit:
         return weight
     shape = weight.shape
-    if tensor.quantizer is None and is_vector(shape):
+    if tensor.quantizer is None and is_vector(shape) and not is_one_filter(graph, tensor):
         return replace(weight, twins=(partial(_open_matched, twin, (prod(shape),), 0, False),), twin_name=twin.name)
     axes = output_axis(graph, tensor), output_axis(reference, twin)
     transposings = _transposings(shape, twin.static_shape or (), *axes)

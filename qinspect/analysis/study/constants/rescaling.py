@@ -15,6 +15,7 @@ from qinspect.analysis.study.constants.neighbours import Neighbours
 from qinspect.analysis.study.constants.rows import Matrix
 from qinspect.analysis.study.constants.samples import MOST_UNEXPLAINED, Sample, gains, open_twin, sample_of
 from qinspect.analysis.study.constants.weight import PairedWeight
+from qinspect.analysis.study.matching import is_one_filter
 from qinspect.model.constants import is_vector, sort_of
 from qinspect.model.graph import Tensor
 from qinspect_kernels.number_types import Array
@@ -58,8 +59,8 @@ class _Search:
 
     def run(self) -> None:
         compared = [tensor for tensor, weight in self.weights.items() if weight.twins]
-        vectors = [tensor for tensor in compared if is_vector(self.weights[tensor].shape)]
-        matrices = [tensor for tensor in compared if not is_vector(self.weights[tensor].shape)]
+        vectors = [tensor for tensor in compared if self._is_vector(tensor)]
+        matrices = [tensor for tensor in compared if not self._is_vector(tensor)]
         for tensor in matrices:
             self._follow_lookup(tensor)
         matrices = [tensor for tensor in matrices if not self._neighbours.is_a_table(tensor)]
@@ -73,6 +74,9 @@ class _Search:
             self._visit(tensor)
         for tensor in vectors if self._taken else ():
             self._follow(tensor)
+
+    def _is_vector(self, tensor: Tensor) -> bool:
+        return is_vector(self.weights[tensor].shape) and not is_one_filter(self._neighbours.graph, tensor)
 
     def _open(self, tensor: Tensor) -> Matrix:
         opener = self.weights[tensor].open

@@ -61,11 +61,13 @@ class Matrix(ABC):
 class PlainRows(Matrix):
     """A constant without a quantizer. Each value of a vector is a row."""
 
-    def __init__(self, load: Callable[[], Array], shape: tuple[int, ...], row_axis: int | None) -> None:
+    def __init__(
+        self, load: Callable[[], Array], shape: tuple[int, ...], row_axis: int | None, is_one_filter: bool = False
+    ) -> None:
         """With no `row_axis`, the last dimension gives the columns."""
         stored = load().reshape(shape)
         self._stored: Array
-        if is_vector(shape):
+        if is_vector(shape) and not is_one_filter:
             self._stored = stored.reshape(-1, 1)
         else:
             self._stored = stored.reshape(-1, shape[-1]) if row_axis is None else np.moveaxis(stored, row_axis, 0)
