@@ -21,10 +21,12 @@ class RunOptions:
     threads: int
     optimize: bool = False
     """Let the runtime fuse layers, as it does in deployment. Off, it computes what the file says."""
+    for_speed: bool = False
+    """Allow the runtime's default shortcuts whose results depend on the CPU, since only its speed is asked for."""
 
 
 ONE_THREAD = RunOptions(threads=1)
-ONE_DEPLOYED_THREAD = RunOptions(threads=1, optimize=True)
+ONE_DEPLOYED_THREAD = RunOptions(threads=1, optimize=True, for_speed=True)
 
 
 @dataclass(frozen=True)

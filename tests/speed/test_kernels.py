@@ -161,3 +161,20 @@ def test_a_dynamic_convolution_is_slow_only_with_int8_weights_or_if_depthwise(tm
     quantize_dynamic(reference, tmp_path / "model.onnx", weight_type=QuantType[weight_type])
     _, findings = judged(tmp_path / "model.onnx", PICTURE)
     assert [each.rule for each in findings] == ["slow-kernel"] * is_slow
+
+
+def test_a_compressed_dense_layer_with_a_bias_has_its_kernel_and_is_timed_as_deployed(tmp_path):
+    import openvino
+    from openvino import opset13 as ops
+
+    x = ops.parameter([-1, -1, WIDTH], np.float32, name="x")
+    codes = ops.constant(np.random.default_rng(0).integers(-100, 100, (WIDTH, WIDTH), np.int8))
+    weights = ops.multiply(ops.convert(codes, np.float32), np.full((WIDTH, 1), 0.01, np.float32))
+    y = ops.add(ops.matmul(x, weights, False, True), np.linspace(0, 1, WIDTH, dtype=np.float32).reshape(1, 1, -1))
+    openvino.save_model(openvino.Model([y], [x]), tmp_path / "model.xml", compress_to_fp16=False)
+    study, batch = opened(tmp_path / "model.xml", SEQUENCE)
+    speed = measure_kernels(study.engine, batch)
+    assert [layer.kernel for layer in speed.layers] == ["FullyConnected"] and not speed.uncounted
+    setting = "DYNAMIC_QUANTIZATION_GROUP_SIZE"
+    default = openvino.Core().compile_model(tmp_path / "model.xml", "CPU").get_property(setting)
+    assert study.engine.open_profiled()._compiled.get_property(setting) == default

@@ -63,7 +63,7 @@ class PluginSession:
                 raise
             except Exception as error:  # the frontends' exceptions share no base class
                 raise refusal(graph, error) from None
-        settings = cpu_settings(replace(options, optimize=True)) if self._on_cpu else {}
+        settings = cpu_settings(replace(options, optimize=True, for_speed=False)) if self._on_cpu else {}
         self._request_for = lru_cache(KEPT_SHAPES)(partial(_request, core, self._tapped.model, plugin, settings))
 
     def run(self, feed: Values) -> Values:

@@ -9,8 +9,8 @@ from typing import Any
 
 from qinspect.engines.base import ONE_DEPLOYED_THREAD, Kernel, Step
 from qinspect.engines.openvino.session import OpenVinoSession
-from qinspect.model.graph import Graph, Layer, Values
-from qinspect.model.walks import PRODUCTS
+from qinspect.model.graph import Graph, Layer, Tensor, Values
+from qinspect.model.walks import MOVES_AND_CASTS, PRODUCTS, sole_reader, walk_back
 
 _SAME_ON_EVERY_CPU = {"SNIPPETS_MODE": "DISABLE"}
 """Only CPUs with VNNI run integer attention as one generated kernel."""
@@ -30,6 +30,15 @@ def kernels(graph: Graph) -> dict[Layer, Kernel]:
     return found
 
 
+def _with_bias(graph: Graph, layer: Layer) -> Tensor | None:
+    """A dense layer's result once a constant is added. The plugin may fuse the two under the addition's name alone."""
+    reader = sole_reader(graph, layer.outputs[0]) if layer.kind == "dense" else None
+    if reader is None or reader.kind != "add":
+        return None
+    sources = (source for tensor in reader.inputs for source in walk_back(graph, tensor, MOVES_AND_CASTS))
+    return reader.outputs[0] if any(source.is_constant for source in sources) else None
+
+
 def _unchanged(ops: Any, model: Any, node: Any) -> Any:
     return node
 
@@ -40,14 +49,20 @@ class _NamedSession(OpenVinoSession):
     def __init__(self, graph: Graph, settings: Mapping[str, Any]) -> None:
         layers = [layer for layer in graph.layers if layer.kind in PRODUCTS and not layer.outputs[0].scope]
         self._products = {layer.outputs[0].key: layer for layer in layers}
-        super().__init__(graph, (), ONE_DEPLOYED_THREAD, [(layer.outputs[0], _unchanged) for layer in layers], settings)
+        biased = {result: layer for layer in layers if (result := _with_bias(graph, layer))}
+        self._biased = {result.key: layer for result, layer in biased.items()}
+        named = [*(layer.outputs[0] for layer in layers), *biased]
+        super().__init__(graph, (), ONE_DEPLOYED_THREAD, [(tensor, _unchanged) for tensor in named], settings)
 
     def nodes(self) -> Iterator[tuple[Any, list[Layer]]]:
         """Each node of the compiled model, with the dense and convolution layers that it took in."""
         for node in self._compiled.get_runtime_model().get_ordered_ops():
             names = node.get_rt_info()["originalLayersNames"].astype(str).split(",")
             keys = dict.fromkeys(name.partition("/")[0] for name in names)  # the plugin adds suffixes
-            yield node, [self._products[key] for key in keys if key in self._products]
+            layers = [self._products[key] for key in keys if key in self._products]
+            if not layers and node.get_rt_info()["layerType"].astype(str) == "FullyConnected":
+                layers = [self._biased[key] for key in keys if key in self._biased]
+            yield node, layers
 
 
 class ProfiledOpenVinoSession(_NamedSession):

@@ -45,9 +45,10 @@ def cpu_settings(options: RunOptions) -> dict[str, Any]:
         "INFERENCE_NUM_THREADS": options.threads,
         "ENABLE_CPU_PINNING": False,
         "INFERENCE_PRECISION_HINT": "f32",  # the default is bf16 where the CPU has it
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,  # the default quantizes the inputs of compressed layers
         "KV_CACHE_PRECISION": "f32",
     }
+    if not options.for_speed:
+        settings["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0  # the default quantizes the inputs of compressed layers
     if not options.optimize:
         # Low-precision transformations move scales past layers, so that a tap no longer gives the file's values.
         settings |= {"LP_TRANSFORMS_MODE": False, "SNIPPETS_MODE": "DISABLE"}
