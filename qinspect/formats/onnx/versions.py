@@ -56,7 +56,8 @@ def _features(op: str, opset: int) -> list[str]:
     if not defs.has(op, opset):
         return []
     schema = defs.get_schema(op, opset)
-    spelled = _CODES[op](schema).types if op in _CODES else ()
+    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    spelled = allowed[_CODES[op](schema).type_str] if op in _CODES else ()  # onnx 1.20 cannot return `.types`
     names = [each.removeprefix("tensor(").removesuffix(")").upper() for each in spelled]
     types = [f"the type {storage_name(TensorProto.DataType.Value(name))}" for name in names]
     return [*types, *(f"the attribute {name}" for name in schema.attributes)]
