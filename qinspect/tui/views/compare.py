@@ -82,8 +82,10 @@ class Compare(View):
                 chart.entitle(SOURCES[histograms.source] if histograms else "")
                 if tensor and histograms:
                     chart.show(tensor, histograms)
+                elif tensor:
+                    chart.show_nothing("Not measured.")
                 else:
-                    chart.show_nothing("Not measured." if tensor else "No such tensor here.")
+                    chart.show_nothing("No such tensor in this build." if change else "")
             share_axis((self._old, self._new))
 
     def on_table_chosen(self) -> None:
