@@ -143,7 +143,7 @@ def test_the_advice_replaces_no_file_of_the_job(tmp_path):
             shutil.copy(source.with_suffix(suffix), tmp_path / f"{name}{suffix}")
     (tmp_path / "inputs").mkdir()
     np.save(tmp_path / "inputs" / "0.npy", np.load(sample.inputs)[:4])
-    (tmp_path / "qinspect.toml").write_text("min-cosine = 0.5")
+    (tmp_path / "qinspect.toml").write_text("ignore = []")
     before = {file: file.read_bytes() for file in tmp_path.rglob("*.*")}
     request = qinspect.Request(tmp_path / "m.xml", tmp_path / "f.xml", tmp_path / "inputs")
     for advice in ("m.bin", "f.bin", "inputs/0.npy", "o.xml", "o.bin", "missing/advice.json"):
