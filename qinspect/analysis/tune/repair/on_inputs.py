@@ -12,6 +12,7 @@ from qinspect.analysis.measure.survey import survey
 from qinspect.analysis.pools.groups import take_group
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.editing import Editor
+from qinspect.analysis.tune.repair.confirming import confirmed
 from qinspect.analysis.tune.repair.contest import Contest
 from qinspect.analysis.tune.repair.costs import Costs
 from qinspect.analysis.tune.repair.entry import TRUST_INPUTS, describe_misfit
@@ -97,6 +98,7 @@ def settle(contest: Contest, offers: Offers, options: RepairOptions) -> tuple[Pl
     if not offers.plans and contest.held_out.score_if_it_runs(contest.valid.built) is None:
         raise RunError(". ".join([str(contest.held_out.refusal), *offers.notes, *unfitted]))
     plan, repair = verify(contest.valid, offers.plans, contest.held_out, costs, options.thresholds)
+    repair = confirmed(repair, plan, contest, options.thresholds)
     is_cleared = editor.reference is not None and repair.shortfall is None
     capped = [] if is_cleared else [name for name in editor.clips if _clips(contest.seen.get(name))]
     notes = [*repair.notes, *offers.notes]

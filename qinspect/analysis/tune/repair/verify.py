@@ -55,11 +55,11 @@ def verify(
         if validation := held_out.cross_validations.get(plan.built):
             figures = _figures(validation.after)
             notes.append(f"The held-out samples were too few, so the rebuild was cross-validated.{figures}")
-        return plan, _judged(before, after, held_out, thresholds, notes)
+        return plan, judged(before, after, held_out, thresholds, notes)
     for after, plan in scored:
         if saturated := _beaten_without_vnni(valid, plan, after, held_out):
             notes.append("The original's score is for x86 CPUs without VNNI, on which it saturates.")
-            return plan, _judged(saturated, after, held_out, thresholds, notes)
+            return plan, judged(saturated, after, held_out, thresholds, notes)
     for after, plan in scored:
         excess = None if costs.excess(plan.built) else costs.excess(valid.built)
         if before and excess and _is_a_fair_trade(before, after, held_out, plan, thresholds):
@@ -69,7 +69,7 @@ def verify(
                 else "has more error than the original, but too little to need a repair"
             )
             notes.append(f"The rebuild {standing}. The original was replaced since {excess}.")
-            return plan, _judged(before, after, held_out, thresholds, notes)
+            return plan, judged(before, after, held_out, thresholds, notes)
     plan = valid
     fallback = held_out.score_if_it_runs(valid.built) if offers else held_out.score(valid.built)
     if scored:
@@ -83,7 +83,7 @@ def verify(
         plan = plan.without_steps(f"with it mended, {loss} on the held-out samples")
         notes.append(f"With its parameters mended, {loss} on the held-out samples.{_figures(fallback)}")
         fallback = before
-    return plan, _judged(before, fallback, held_out, thresholds, notes)
+    return plan, judged(before, fallback, held_out, thresholds, notes)
 
 
 def why_in_doubt(valid: Plan, plan: Plan, held_out: Trials) -> str | None:
@@ -176,9 +176,10 @@ def _own_score_falls(before: Score, after: Score, held_out: Trials) -> str | Non
     return "the model scores worse by your own score" if falls else None
 
 
-def _judged(
+def judged(
     before: Score | None, after: Score | None, held_out: Trials, thresholds: Thresholds, notes: Sequence[str]
 ) -> Repair:
+    """A Repair with these scores, and with how far `after` is from the goal."""
     outputs = after.outputs if after else ()
     uncompared = [name for name in held_out.output_names if all(output.name != name for output in outputs)]
     is_missed = any(judge.misses(outputs, thresholds)) or (bool(uncompared) and thresholds != Thresholds())
