@@ -269,3 +269,7 @@ def dynamic_grid(
 def sqnr_db(signal: Any, noise: Any) -> Any:
     """The SQNR in dB, from the two sums of squares. No error at all gives Inf, also with no signal."""
     return select(noise == 0, np.inf, 10 * (np.log10(signal) - np.log10(noise)))
+
+
+def sigmoid(x: Array) -> Array:
+    return (1 + np.tanh(x / 2)) / 2

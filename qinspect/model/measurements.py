@@ -178,7 +178,7 @@ class OutputResult(Struct, frozen=True, kw_only=True):
     judged_sqnr_db: float | None = None
     """The SQNR that the verdict rests on, where `sqnr_db` would mislead."""
     judged_on: str | None = None
-    """What `judged_sqnr_db` was measured on: the centred logits, one part of the output, or a tensor before it."""
+    """What `judged_sqnr_db` was measured on: the centred logits, their sigmoid, a part, or an earlier tensor."""
     detail_sqnr_db: float | None = None
     """For plain values, the lowest SQNR once an offset, or the size of the other columns, is taken away."""
     detail: str | None = None

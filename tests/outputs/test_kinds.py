@@ -202,3 +202,33 @@ def test_a_finding_says_if_few_samples_make_the_error(tmp_path, wrong):
     (finding,) = (each for each in inspection.findings if each.rule == "output-mismatch")
     assert inspection.outputs[0].median_sqnr_db == np.floor(np.sort(each_db)[23])
     assert (finding.severity, "A few samples" in finding.message) == ("error", wrong == 2)
+
+
+def detector(folder, damage):
+    """Two heads score 200 anchors. The first input channel is huge at some of the background."""
+    body = "a = Conv(x, w, b)\nc = Conv(x, v, b)\nr = Reshape(a, s)\nt = Reshape(c, s)\ny = Concat<axis=1>(r, t)"
+    weights = np.float32([-1, 2, 1, 1]).reshape(1, 4, 1, 1)
+    constants = {"w": weights, "v": weights * 0.9, "b": np.float32([-5]), "s": np.int64([0, -1, 1])}
+    x = normal(32, 4, 10, 10)
+    x[:, 0] = 1000 * (x[:, 0] > 1)
+    return *pair(folder, "(float[n, 4, 10, 10] x) => (float[n, 200, 1] y)", body, constants, damage), x
+
+
+@pytest.mark.parametrize(("gains", "severities"), [([2, 1, 1, 1], []), ([1, 0.2, 0.2, 0.2], ["error"])])
+def test_a_detectors_logits_are_judged_by_their_sigmoid(tmp_path, gains, severities):
+    """The first model is far off at the background alone. The second finds no object, which the background hides."""
+    model, reference, x = detector(tmp_path, lambda w: w * np.float32(gains).reshape(w.shape))
+    got, expected = (np.exp(-np.logaddexp(0, -run(path, x=x))) for path in (model, reference))
+    inspection = qinspect.inspect(model, reference, x)
+    (output,) = inspection.outputs
+    assert (output.sqnr_db > 15) == bool(severities)
+    assert output.judged_sqnr_db == pytest.approx(
+        10 * np.log10(np.sum(expected**2) / np.sum((got - expected) ** 2)), abs=0.01
+    )
+    assert mismatch(inspection) == severities
+
+
+def test_a_detector_that_is_shown_no_object_is_judged_by_its_logits(tmp_path):
+    model, reference, x = detector(tmp_path, lambda w: 3 * w)
+    x[:, 1:] /= 10
+    assert mismatch(qinspect.inspect(model, reference, x)) == ["error"]

@@ -11,7 +11,7 @@ from qinspect.model.measurements import Observed, Sketch
 from qinspect.model.quantizers import Limits
 from qinspect.model.walks import CASTS_AND_CLAMPS, MOVES, is_hard_swished, is_swished, walk_forward
 from qinspect.rules.facts.quantized import fit
-from qinspect_kernels.formulas import sqnr_db
+from qinspect_kernels.formulas import sigmoid, sqnr_db
 from qinspect_kernels.number_types import Array
 
 _FLAT = 0.01  # of a function's results, which is two or three steps of 8 bits
@@ -24,17 +24,13 @@ class Saturating(NamedTuple):
     """The inputs that it tells apart."""
 
 
-def _sigmoid(x: Array) -> Array:
-    return (1 + np.tanh(x / 2)) / 2
-
-
 def _hard_sigmoid(x: Array) -> Array:
     return np.clip(x / 6 + 0.5, 0, 1)
 
 
 # Beyond these spans, each curve is within 1/2,500 of its height from its limit.
 _CURVES: dict[str, tuple[Callable[[Array], Array], Limits]] = {
-    "sigmoid": (_sigmoid, (-8.0, 8.0)),
+    "sigmoid": (sigmoid, (-8.0, 8.0)),
     "tanh": (np.tanh, (-4.0, 4.0)),
 }
 
@@ -71,7 +67,7 @@ def clips_only_the_flat_part(graph: Graph, tensor: Tensor, seen: Observed) -> bo
 def clipping_sqnr_after_swish_db(graph: Graph, tensor: Tensor, sketch: Sketch) -> float | None:
     """What clipping alone costs the swish or hard-swish that reads the tensor. Both ignore very negative values."""
     *_, x = walk_forward(graph, tensor, CASTS_AND_CLAMPS)
-    gate = _sigmoid if is_swished(graph, x) else _hard_sigmoid if is_hard_swished(graph, x) else None
+    gate = sigmoid if is_swished(graph, x) else _hard_sigmoid if is_hard_swished(graph, x) else None
     quantized = fit(tensor)
     if gate is None or quantized is None:
         return None

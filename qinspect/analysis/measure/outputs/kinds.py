@@ -36,6 +36,9 @@ _FAR_OUT = 2.5
 spread at 1.7."""
 _WIDEST_LOGITS = 25.0
 """A row's standard deviation. Any values that spread wider, such as pixel coordinates, have a peaked softmax."""
+_FEWEST_ANCHORS = 100
+_MOST_DETECTED = 0.1
+"""The share of a detector's anchors that may hold an object. The rest is background."""
 _FINEST_PROBABILITY = 1e-7
 _COARSEST_PROBABILITY = 1 / 510
 """Half a step of an 8-bit probability. A coarser quantizer is a fault, and earns no more allowance."""
@@ -69,6 +72,8 @@ class Reading:
     parts: tuple[Part, ...] = ()
     may_be_logits: bool = False
     """It is read as plain values, but nothing rules out scores along `axis`, whose common offset would be no signal."""
+    needs_sigmoid: bool = False
+    """It holds a detector's logits. The background's can be far off and do no harm, so their sigmoid is judged."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,9 @@ def reading_of(graph: Graph, tensor: Tensor, clues: Clues) -> Reading:
     if x.ndim and (clues.stated == "embedding" or (clues.stated is None and _is_normalized(graph, tensor, x))):
         return reading("embedding", "embeddings", "its rows are normalized")
     basis = STATED if clues.stated else "nothing shows another kind"
+    if clues.stated is None and _scores_anchors(graph, tensor, clues):
+        basis = "it scores many anchors, and nearly all are background"
+        return Reading(tensor.key, tensor.name, "values", "values", basis, is_probability=True, needs_sigmoid=True)
     parts = tuple(_parts(graph, tensor, x))
     axis = _feature_axis(graph, tensor, x)
     may_be_logits = (
@@ -236,6 +244,19 @@ def _sign_in_values(rows: Array) -> str | None:
     if classes >= _SMALLEST_VOCABULARY and np.median(likeliest) > 0.1 and not is_peaked_by_scale:
         return "a few values of each row hold most of its softmax"
     return None
+
+
+def _scores_anchors(graph: Graph, tensor: Tensor, clues: Clues) -> bool:
+    """Whether it joins a detector's heads into [samples, anchors, classes], and few anchors have a logit over 0.
+
+    If none has, the inputs hold no object, and the sigmoid would pass a model that finds nothing.
+    """
+    joiner = _maker(graph, tensor)
+    if joiner is None or joiner.kind != "concat" or clues.first.ndim != 3 or clues.first.shape[1] < _FEWEST_ANCHORS:
+        return False
+    if not all(head and _weighing_kind(graph, head) == "conv" for head in joiner.inputs):
+        return False
+    return bool(0 < np.concatenate([x.max(-1).ravel() > 0 for x in clues.more()]).mean() < _MOST_DETECTED)
 
 
 def _is_normalized(graph: Graph, tensor: Tensor, x: Array) -> bool:

@@ -13,12 +13,13 @@ import numpy as np
 from qinspect.analysis.measure.outputs import columns, rows
 from qinspect.analysis.measure.outputs.kinds import STATED, Reading
 from qinspect.model.measurements import OTHER_SHAPE, OutputResult, noise
-from qinspect_kernels.formulas import sqnr_db
+from qinspect_kernels.formulas import sigmoid, sqnr_db
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.statistics import Distance
 
 _WHOLE = ""
 _CENTRED = "the centred logits"
+_SIGMOID = "its sigmoid"
 _SENTINEL = 1e8
 """Values this large stand for "never", as masked logits do. Where both runs agree on them, they are no signal."""
 _MOST_FIELDS = 8
@@ -45,6 +46,8 @@ class Context:
 class OutputMeter:
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
+        self._values = _SIGMOID if reading.needs_sigmoid else _WHOLE
+        """Which of the distances plain values are judged by."""
         self.gap: str | None = None
         """Why some batch could not be compared."""
         self._sums: Any = Counter()
@@ -99,9 +102,12 @@ class OutputMeter:
 
     def _update_values(self, got: Array, expected: Array, context: Context) -> None:
         kept = ... if context.real is None else context.real
+        if self.reading.needs_sigmoid:
+            self._compare(_WHOLE, got[kept], expected[kept])
+            got, expected = sigmoid(got), sigmoid(expected)
         batch = Distance()
         batch.update(*_without_sentinels(got[kept], expected[kept]))
-        self._distances[_WHOLE].merge(batch)
+        self._distances[self._values].merge(batch)
         self._batches_by_db[_whole_db(batch.sqnr_db)] += 1
         self._sums["rows"] += expected[kept].size
         if self.reading.kind == "values":
@@ -208,7 +214,7 @@ class OutputMeter:
     def _detail_figures(self) -> dict[str, Any]:
         """The lowest SQNR of plain values once an offset, or the size of other columns, is taken away."""
         found = [(self._centred.sqnr_db, "the values less each row's mean")] if self._centred.count else []
-        is_harmless = self.reading.is_probability and self._distances[_WHOLE].max_error < _HARMLESS_PROBABILITY
+        is_harmless = self.reading.is_probability and self._distances[self._values].max_error < _HARMLESS_PROBABILITY
         if self._columns.sums is not None and not is_harmless:
             separately = not (self.reading.is_probability or self.reading.parts)
             found += filter(None, [columns.variation_sqnr_db(self._columns.sums, separately=separately)])
@@ -230,15 +236,15 @@ class OutputMeter:
         reading, whole = self.reading, self._distances[_WHOLE]
         figures = {"sqnr_db": whole.sqnr_db, "cosine": whole.cosine, "max_error": whole.max_error}
         probabilities = {part.name for part in reading.parts if part.is_probability}
-        probabilities |= {_WHOLE} if reading.is_probability else set()
+        probabilities |= {self._values} if reading.is_probability else set()
         judged = {what: _judged_db(distance, what in probabilities) for what, distance in self._distances.items()}
-        if _CENTRED in judged and reading.basis == STATED:
+        if reading.needs_sigmoid or (_CENTRED in judged and reading.basis == STATED):
             del judged[_WHOLE]  # a common offset does no harm, but only if these really are logits
         what = max(judged, key=lambda what: noise(judged[what]))
         if what == _WHOLE and not judged[what] > whole.sqnr_db:
             return figures
-        on = {_WHOLE: "the full scale of a probability", _CENTRED: _CENTRED}.get(what, f"its part {what}")
-        return figures | {"judged_sqnr_db": judged[what], "judged_on": on}
+        on = {_WHOLE: "the full scale of a probability", _CENTRED: _CENTRED, _SIGMOID: _SIGMOID}
+        return figures | {"judged_sqnr_db": judged[what], "judged_on": on.get(what, f"its part {what}")}
 
 
 def _whole_db(sqnr_db: float) -> int:
