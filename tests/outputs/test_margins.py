@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from qinspect.model.margins import describe_doubt
 from qinspect.model.measurements import OutputResult
@@ -24,7 +23,7 @@ def score(whole, groups):
 @pytest.mark.parametrize(("share", "is_settled"), [(0.98, False), (1.02, True)])
 def test_a_limit_within_students_margin_is_not_settled(side, share, is_settled):
     groups_db = np.array([12, 13, 14, 15, 15, 16, 17, 18.0])
-    margin = stats.t.ppf(0.95, 7) * stats.sem(groups_db)
+    margin = 1.8946 * groups_db.std(ddof=1) / np.sqrt(8)  # Student's t for 95% and 7 degrees of freedom
     found = score(output(15 + side * share * margin), map(output, groups_db))
     assert (describe_doubt(found, Thresholds()) is None) == is_settled
 

@@ -93,7 +93,8 @@ class Chart(Drawing):
     counts_things = False
     """The axis is an index: `whole` is (0, how many)."""
     unit = ""
-    absent = "Nothing to show yet."
+    absent: str | None = "Nothing to show yet."
+    """The text that stands in for the plot, or None if there is a plot."""
     """Why there is nothing to draw."""
     whole = view = (0.0, 1.0)
     """The ends of the axis, and of the part on show."""
@@ -126,7 +127,7 @@ class Chart(Drawing):
         if not keep_view or self.view == self.whole:
             self.view = whole
         self.whole = whole
-        self.absent = ""
+        self.absent = None
         self._look(self.view[0], self.view[1] - self.view[0])
 
     def show_nothing(self, reason: str) -> None:
@@ -135,7 +136,10 @@ class Chart(Drawing):
         self.redraw()
 
     def redraw(self) -> None:
-        self.caption("" if self.absent else self.legend() if self.slot is None else self.read_out(self.slot))
+        if self.absent is None:
+            self.caption(self.legend() if self.slot is None else self.read_out(self.slot))
+        else:
+            self.caption("")
         super().redraw()
 
     @property
@@ -184,7 +188,7 @@ class Chart(Drawing):
             area.curve(np.interp(dots, self.middle_columns()[known], shares[known], np.nan, np.nan), ink)
 
     def paint(self, canvas: Canvas) -> None:
-        if self.absent:
+        if self.absent is not None:
             return centre(canvas, self.absent)
         canvas = self.above_guide(canvas)
         if canvas.height < 4 or canvas.width < GUTTER + 4:
@@ -226,7 +230,7 @@ class Chart(Drawing):
         return (len(self.edges) - 1) // 2
 
     def action_step(self, step: int) -> None:
-        if self.absent:
+        if self.absent is not None:
             return
         if self.slot is not None and not 0 <= self.slot + step < len(self.edges) - 1:
             self.action_pan(step / 4)
@@ -248,7 +252,7 @@ class Chart(Drawing):
 
     def on_mouse_move(self, event: events.MouseEvent) -> None:
         offset = event.get_content_offset(self)
-        if offset is not None and offset.x >= GUTTER and not self.absent:
+        if offset is not None and offset.x >= GUTTER and self.absent is None:
             self._point_at(self.slot_of_column[offset.x - GUTTER])
 
     def on_mouse_scroll_up(self) -> None:

@@ -211,7 +211,7 @@ class AccumulatorChart(HistogramChart):
 
 def share_axis(charts: Sequence[Chart]) -> None:
     """Put versions of one figure on the same axis, if they have the same unit."""
-    if not any(chart.absent or chart.unit != charts[0].unit for chart in charts):
+    if all(chart.absent is None and chart.unit == charts[0].unit for chart in charts):
         whole = finite_span(*(chart.whole for chart in charts))
         for chart in charts:
             chart.set_axis(whole, keep_view=False)

@@ -110,7 +110,7 @@ class Tensors(View):
         if tensor is None or self.shown.inspection.refuses(tensor):
             for chart in self.query(Chart):
                 chart.entitle("refused" if tensor else "")
-                chart.show_nothing(f"⊘ Strict mode refuses this tensor: {tensor.invalid}" if tensor else " ")
+                chart.show_nothing(f"⊘ Strict mode refuses this tensor: {tensor.invalid}" if tensor else "")
             return
         with failing_in(self):
             self._draw_charts(tensor, keep_view)
