@@ -94,8 +94,7 @@ class Chart(Drawing):
     """The axis is an index: `whole` is (0, how many)."""
     unit = ""
     absent: str | None = "Nothing to show yet."
-    """The text that stands in for the plot, or None if there is a plot."""
-    """Why there is nothing to draw."""
+    """Why there is nothing to draw, which may be left blank. It is None if there is a plot."""
     whole = view = (0.0, 1.0)
     """The ends of the axis, and of the part on show."""
     cursor: float | None = None
