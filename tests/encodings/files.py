@@ -35,11 +35,10 @@ def network(outputs=("y",)):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
 
 
-def run(model, optimize=False):
+def run(model):
     """Each output over all the samples."""
     options = onnxruntime.SessionOptions()
-    if not optimize:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return [np.concatenate(each) for each in zip(*(session.run(None, {"x": x[None]}) for x in X), strict=True)]
 

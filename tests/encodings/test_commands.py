@@ -22,8 +22,8 @@ from tests.encodings.files import KINDS, RANGES, VERSIONS, X, network, run, save
 CLIPPING = RANGES | {"y": (-0.2, 0.2)}
 
 
-def sqnr_db(model, optimize=False):
-    expected, actual = run(network())[0], run(model, optimize)[0]
+def sqnr_db(model):
+    expected, actual = run(network())[0], run(model)[0]
     return 10 * np.log10(np.square(expected).sum() / np.square(expected - actual).sum())
 
 
@@ -79,9 +79,9 @@ def test_ranking_and_what_if(tmp_path):
     draft.set(worst, whatif.Settings(calibrator="min-max"))
     request = Request(model, inputs=X, encodings=file)
     whatif.save(request, draft, tmp_path / "qdq.onnx")
-    assert sqnr_db(onnx.load(tmp_path / "qdq.onnx")) > 25
-    deployed_db = sqnr_db(onnx.load(tmp_path / "qdq.onnx"), optimize=True)  # lower on x86 without VNNI
-    assert whatif.check(request, draft).outputs[0].sqnr_db == pytest.approx(deployed_db, abs=0.1)
+    exact_db = sqnr_db(onnx.load(tmp_path / "qdq.onnx"))  # TensorRT will not saturate as this CPU's kernels may
+    assert exact_db > 25
+    assert whatif.check(request, draft).outputs[0].sqnr_db == pytest.approx(exact_db, abs=0.1)
     with pytest.raises(FileError, match="input files"):
         whatif.save(request, draft, file)
 
