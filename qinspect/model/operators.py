@@ -8,3 +8,8 @@ SUBGRAPH_OPS = frozenset({"If", "Loop", "Scan", "TensorIterator", "IF", "WHILE"}
 """These run a subgraph."""
 CHOOSING_OPS = frozenset({"ArgMax", "ArgMin", "TopK", "ARG_MAX", "ARG_MIN", "TOPK_V2"})
 """These choose by comparing values, so the smallest error can change their result."""
+
+INTEGER_LSTM = "DynamicQuantizeLSTM"
+"""onnxruntime's own operator, which ranges its input and its state at run time."""
+RECURRENT_OPS = frozenset(("LSTM", "GRU", "RNN"))
+"""ONNX's, in float. Their second and third inputs are the weights for the input and for the state."""

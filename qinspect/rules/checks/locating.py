@@ -7,7 +7,7 @@ from qinspect.model import judge
 from qinspect.model.findings import Severity
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.measurements import OutputResult
-from qinspect.model.operators import CHOOSING_OPS
+from qinspect.model.operators import CHOOSING_OPS, INTEGER_LSTM
 from qinspect.model.quantizers import Dynamic
 from qinspect.model.walks import PRODUCTS, computed_from, is_exponential
 from qinspect.rules.facts.drift import Drift, Stage
@@ -126,6 +126,12 @@ def _only_rounds(evidence: Evidence, stage: Stage, place: Sequence[Tensor]) -> b
     return is_product and bool(twins) and match and is_rounded_well and is_as_stated
 
 
+def _has_true_weights(evidence: Evidence, layer: Layer) -> bool:
+    """Whether its quantized constants differ from their twins only by rounding."""
+    twins = [evidence.of(tensor).twin for tensor in layer.inputs if tensor and tensor.is_constant and tensor.quantizer]
+    return all(twin is not None and twin.mismatch is None for twin in twins)
+
+
 def _choice_in(evidence: Evidence, place: Sequence[Tensor]) -> Layer | None:
     """A layer between the compared tensors that chooses by comparing values."""
     makers = filter(None, map(evidence.graph.producer, place))
@@ -181,6 +187,9 @@ def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequenc
             amplified_error = f"the clipping of {clipped}"
             advice = f"widen the range of {clipped}, by calibrating with min-max on data like these inputs"
         message += f"; its constants match the reference's, so it amplifies {amplified_error}"
+    elif origin is not None and origin.op == INTEGER_LSTM and _has_true_weights(evidence, origin):
+        message += "; its weights match the reference's, so it amplifies their rounding, or its input's, at each step"
+        advice = "leave this layer in float (nodes_to_exclude), or try a scale for each channel (per_channel=True)"
     elif _is_sound_and_unrounded(evidence, place):
         message += "; nothing is rounded there, so it amplifies the error that reaches it, unless its operators differ"
         advice = "compare its operators with the float model's; if they agree, give the layers before it more bits"

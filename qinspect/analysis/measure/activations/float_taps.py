@@ -13,6 +13,7 @@ from qinspect.analysis.measure.activations.positions import without_padding
 from qinspect.analysis.measure.readout import Readout
 from qinspect.model.graph import Graph, Layer, Tensor, Values
 from qinspect.model.measurements import Accumulated, Measurement, Observed
+from qinspect.model.operators import RECURRENT_OPS
 from qinspect.model.walks import CASTS_AND_CLAMPS, MOVES_AND_CASTS, PRODUCTS, walk_back, walk_forward
 from qinspect_kernels.statistics import Distance
 
@@ -97,6 +98,7 @@ def _around_weights(graph: Graph, reference: Graph, pairs: Mapping[Tensor, Tenso
     }
     tapped = {pairs.get(tensor) for tensor in graph.quantized.values()}
     ends = [end for layer in reference.layers if layer.kind in PRODUCTS for end in _ends(reference, layer)]
+    ends += [[result] for layer in reference.layers if layer.op in RECURRENT_OPS for result in layer.outputs]
     untapped = [end for end in ends if tapped.isdisjoint(end)]
     return _unmetered(next(filter(None, map(counterparts.get, end)), None) for end in untapped)
 
