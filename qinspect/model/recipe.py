@@ -77,6 +77,15 @@ class NewTable:
     gain: Array | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class NewLstm:
+    """An LSTM that runs in integers. Its codes are [directions * gates, inputs]."""
+
+    layer: Layer
+    weights: Codes
+    state_weights: Codes
+
+
 @dataclass(frozen=True)
 class Recipe:
     """All that it does not name stays as in the float model."""
@@ -86,7 +95,8 @@ class Recipe:
     ranges: Mapping[Tensor, Range] = field(default_factory=dict)
     """The activations that all their readers get rounded."""
     recurrent: Mapping[Tensor, Codes] = field(default_factory=dict)
-    """The weights of ONNX's recurrent layers, which run in float, as codes of [outputs, directions, inputs]."""
+    """The weights of ONNX's recurrent layers that run in float, as codes of [outputs, directions, inputs]."""
+    lstms: tuple[NewLstm, ...] = ()
 
     @property
     def has_static_ranges(self) -> bool:

@@ -21,7 +21,8 @@ from qinspect.formats.onnx.protos import (
 from qinspect.formats.onnx.rewrite import at_opset
 from qinspect.formats.onnx.writer import gather_external_data
 from qinspect.model.graph import Graph, Tensor, unique_name
-from qinspect.model.recipe import Codes, Intake, NewProduct, NewTable, Range, Recipe
+from qinspect.model.operators import INTEGER_LSTM
+from qinspect.model.recipe import Codes, Intake, NewLstm, NewProduct, NewTable, Range, Recipe
 from qinspect.model.walks import is_swished
 from qinspect_kernels.number_types import Array
 
@@ -29,6 +30,8 @@ _DYNAMIC_OPSET = 11
 """The first with DynamicQuantizeLinear."""
 _AXES_INPUT_OPSET = 18
 """From this one on, ReduceMax takes its axes as an input."""
+_CONTRIB = "com.microsoft"
+"""The domain of onnxruntime's own operators."""
 _LEAST_PEAK = 1e-12
 """Added to a row's peak, so that a row of zeros is not divided by zero."""
 
@@ -42,6 +45,8 @@ def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> N
     model = at_opset(reference, AXIS_OPSET if recipe.has_static_ranges or recipe.recurrent else _DYNAMIC_OPSET)
     builder = _Builder(model, reference, recipe)
     builder.rebuild()
+    if recipe.lstms and all(each.domain != _CONTRIB for each in model.opset_import):
+        model.opset_import.append(helper.make_opsetid(_CONTRIB, 1))
     _take_interface(model, like)
     _prune(model.graph)
     gather_external_data(reference.path, model, path.with_name(f"{path.name}.data"))
@@ -110,19 +115,22 @@ class _Builder:
     def rebuild(self) -> None:
         products = {each.layer.outputs[0].key: each for each in self._recipe.products}
         tables = {each.layer.outputs[0].key: each for each in self._recipe.tables}
+        lstms = {each.layer.outputs[0].key: each for each in self._recipe.lstms}
         absorbed = {each.bias_layer.outputs[0].key for each in self._recipe.products if each.bias_layer}
         rounded = {info.name: self._rounded(info.name) for info in self._graph.input if info.name in self._ranges}
         for weights, rows in self._recipe.recurrent.items():
             rounded[weights.key] = self._dequantized(weights.key, rows.codes.swapaxes(0, 1), rows.scale, 1)
         for node in self._graph.node:
             node.input[:] = [rounded.get(name, name) for name in node.input]
-            result = node.output[0]
+            result = next(filter(None, node.output), "")  # a recurrent layer may leave out its first
             if result in absorbed:
                 continue
             if result in tables:
                 self._look_up(node, tables[result])
             elif result in products:
                 self._product(node, products[result])
+            elif result in lstms:
+                self._lstm(node, lstms[result])
             elif result in self._pooled:
                 self._nodes.append(helper.make_node("GlobalAveragePool", node.input[:1], node.output, node.name))
             else:
@@ -267,6 +275,21 @@ class _Builder:
         codes = self._node("DynamicQuantizeLinear", [x], f"{x}_quantized")
         self._nodes[-1].output.extend(unique_name(f"{x}_{part}", self._names) for part in ("scale", "zero_point"))
         return [codes, *self._nodes[-1].output[1:]], peak
+
+    def _lstm(self, node: NodeProto, lstm: NewLstm) -> None:
+        """After an LSTM's eight inputs, the operator takes a scale and a zero point for each of the two weights."""
+        settings = [each for each in node.attribute if each.name != "layout"]
+        directions = 2 if any(each.s == b"bidirectional" for each in settings) else 1
+        inputs = [*node.input, *[""] * (8 - len(node.input))]
+        for position, rows in enumerate((lstm.weights, lstm.state_weights), 1):
+            name = inputs[position]
+            scale = rows.scale.reshape(directions, -1)
+            codes = rows.codes.reshape(*scale.shape, -1).swapaxes(1, 2)
+            inputs[position] = self._weights(f"{name}_quantized", codes)
+            inputs.append(self._constant(f"{name}_scale", scale))
+            inputs.append(self._constant(f"{name}_zero_point", np.zeros(scale.shape), np.int8))
+        self._nodes.append(helper.make_node(INTEGER_LSTM, inputs, node.output, node.name, domain=_CONTRIB))
+        self._nodes[-1].attribute.extend(settings)
 
     def _look_up(self, node: NodeProto, table: NewTable) -> None:
         name, indices = node.input

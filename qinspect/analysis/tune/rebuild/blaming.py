@@ -8,16 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from qinspect.analysis.tune.rebuild.sites import Site
+from qinspect.analysis.tune.rebuild.draft import Part
 
 _STRETCHES = 6
 _SPLITS = 3
 """How often the worst stretch is halved. With the first pass, that makes at most 12 runs."""
 
-Stretch = tuple[Site, ...]
+Stretch = tuple[Part, ...]
 
 
-def measured_losses(noises: Mapping[Site, float], loss_of: Callable[[Stretch], float]) -> dict[Site, float]:
+def measured_losses(noises: Mapping[Part, float], loss_of: Callable[[Stretch], float]) -> dict[Part, float]:
     """Each layer's part of the loss at the outputs. Those of one stretch share its loss by their noise.
 
     `noises` is in the order of computing, and `loss_of` runs the model with only some layers in integers.
@@ -29,14 +29,14 @@ def measured_losses(noises: Mapping[Site, float], loss_of: Callable[[Stretch], f
             break
         del losses[worst]
         losses |= {half: loss_of(half) for half in _cut(worst, 2)}
-    parts: dict[Site, float] = {}
+    parts: dict[Part, float] = {}
     for stretch, loss in losses.items():
         total = sum(noises[site] for site in stretch) or 1
         parts |= {site: loss * noises[site] / total for site in stretch}
     return parts
 
 
-def _cut(sites: Sequence[Site], count: int) -> Iterator[Stretch]:
+def _cut(sites: Sequence[Part], count: int) -> Iterator[Stretch]:
     """At most so many stretches, of about one length."""
     count = min(count, len(sites))
     for part in range(count):

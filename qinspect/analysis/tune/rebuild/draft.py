@@ -9,6 +9,7 @@ import numpy as np
 from qinspect.analysis.tune.rebuild.calibrating import Calibration
 from qinspect.analysis.tune.rebuild.convolutions import Convolutions
 from qinspect.analysis.tune.rebuild.dense import QuantizedSite, quantize_dense, quantize_weights
+from qinspect.analysis.tune.rebuild.lstms import Lstm, quantize_lstm
 from qinspect.analysis.tune.rebuild.mixed import MixedConvolutions
 from qinspect.analysis.tune.rebuild.rounding import round_nearest
 from qinspect.analysis.tune.rebuild.sites import Site, find_recurrent_weights, find_tables, sharing
@@ -27,6 +28,9 @@ _FEW_ROWS = 1 / 16
 """Of the rows that an average weight multiplies. Layers with fewer do at most this share of the work together."""
 _ADDED_BYTES = 3000
 """About what a layer's new nodes and their names take."""
+
+Part = Site | Lstm
+"""A layer that a recipe has either in integers or in float."""
 
 
 class RecipeDraft:
@@ -70,7 +74,12 @@ class RecipeDraft:
             progress(len(self.quantized), len(dense) + len(spatial))
             self.quantized[site] = self._convolutions.quantize(site)
 
-        self.noises = {site: self.quantized[site].noise for site in sites if site in self.quantized}
+        self.lstms = {lstm: quantize_lstm(lstm) for lstm in calibration.lstms}
+        noises: dict[Part, float] = {site: each.noise for site, each in self.quantized.items()}
+        noises |= {lstm: noise for lstm, (_, noise) in self.lstms.items()}
+        self._parts = list(noises)
+        places = {layer: place for place, layer in enumerate(graph.layers)}
+        self.noises = {part: noises[part] for part in sorted(noises, key=lambda part: places[part.layer])}
         """In the order of computing, what each layer is taken to cost the outputs."""
         self._float_bytes = _bytes_per_float(graph)
         self._saved_bytes = self._float_bytes - 1
@@ -78,11 +87,14 @@ class RecipeDraft:
         self._spare_bytes = most_bytes - graph.file_bytes
         self._spare_bytes += self._saved_bytes * _values(self.quantized)
         self._spare_bytes -= sum(_ADDED_BYTES + 13 * sum(site.filters().shape[:2]) for site in self.quantized)
+        self._spare_bytes += sum(self._saved_bytes * lstm.size - _parameter_bytes(lstm) for lstm in self.lstms)
         self.tables = tuple(self._tables(graph))
-        self._recurrent = dict(self._recurrent_codes(graph))
+        others = [weights for weights in find_recurrent_weights(graph) if weights not in _weights_of(self.lstms)]
+        self._recurrent, self._spare_bytes = self._recurrent_codes(others, self._spare_bytes)
         slight = []
         allowance = _SLIGHT_WORK
-        for site in sorted(dense, key=self.multiply_adds.__getitem__):
+        # An LSTM that must run in float has more need of the file's spare room.
+        for site in sorted(() if self.lstms else dense, key=self.multiply_adds.__getitem__):
             allowance -= self.share_of_work([site])
             if allowance > 0:
                 slight.append(site)
@@ -95,26 +107,32 @@ class RecipeDraft:
     def equalized(self) -> Collection[Tensor]:
         return self._convolutions.gains.keys() if isinstance(self._convolutions, Convolutions) else ()
 
-    def noisiest(self) -> list[Site]:
+    def noisiest(self) -> list[Part]:
         """The layers that the file has room for in float: the slight ones, then by noise for each multiply-add."""
-        others = [site for site in self.quantized if site not in self.slight]
+        others = [site for site in self._parts if site not in self.slight]
         others.sort(key=lambda site: -self.noises[site] / max(self.multiply_adds[site], 1))
         order = [*self.slight, *others]
-        fitting = {*self._compressible, *self._affordable([site for site in order if site not in self._compressible])}
+        growing = [site for site in order if isinstance(site, Site) and site not in self._compressible]
+        fitting = {*self._compressible, *self.lstms, *self._affordable(growing)}
         return [site for site in order if site in fitting]
 
-    def recipe(self, in_float: Collection[Site]) -> Recipe:
+    def recipe(self, parts_in_float: Collection[Part]) -> Recipe:
+        in_float = [part for part in parts_in_float if isinstance(part, Site)]
         integer = [site for site in self.quantized if site not in in_float]
         products = [self.quantized[site].product for site in integer]
+        exact = self._affordable(sorted(in_float, key=lambda site: (not site.is_dense, site.size)))
         if isinstance(self._convolutions, Convolutions):
-            exact = self._affordable(sorted(in_float, key=lambda site: (not site.is_dense, site.size)))
             products += [
                 self._convolutions.in_float(site) if site in exact else self._convolutions.with_small_weights(site)
                 for site in in_float
                 if not site.is_dense
             ]
         ranges = self._convolutions.ranges([site for site in integer if site in self._spatial])
-        return Recipe(tuple(products), self.tables, ranges, self._recurrent)
+        lstms = tuple(new for lstm, (new, _) in self.lstms.items() if lstm not in parts_in_float)
+        unrounded = _weights_of([lstm for lstm in self.lstms if lstm in parts_in_float])
+        added = sum(site.size for site in exact) + sum(weights.value_count for weights in unrounded)
+        recurrent, _ = self._recurrent_codes(unrounded, self._spare_bytes - self._saved_bytes * added)
+        return Recipe(tuple(products), self.tables, ranges, self._recurrent | recurrent, lstms)
 
     def share_of_work(self, sites: Collection[Site]) -> float:
         return sum(self.multiply_adds[site] for site in sites) / (self.multiply_adds.total() or 1)
@@ -133,13 +151,14 @@ class RecipeDraft:
                 chosen.append(site)
         return chosen
 
-    def _recurrent_codes(self, graph: Graph) -> Iterator[tuple[Tensor, Codes]]:
-        """Store the weights of recurrent layers as codes, the largest first, until the file fits."""
-        for weights in sorted(find_recurrent_weights(graph), key=lambda tensor: tensor.value_count, reverse=True):
-            if self._spare_bytes < 0:
-                rows = round_nearest(weights.reals().swapaxes(0, 1))
-                self._spare_bytes += self._saved_bytes * weights.value_count - rows.scale.nbytes
-                yield weights, rows
+    def _recurrent_codes(self, tensors: Sequence[Tensor], spare_bytes: float) -> tuple[dict[Tensor, Codes], float]:
+        """Codes for these recurrent weights, the largest first, until the file fits. Also the bytes then to spare."""
+        coded = {}
+        for weights in sorted(tensors, key=lambda tensor: tensor.value_count, reverse=True):
+            if spare_bytes < 0:
+                coded[weights] = round_nearest(weights.reals().swapaxes(0, 1))
+                spare_bytes += self._saved_bytes * weights.value_count - coded[weights].scale.nbytes
+        return coded, spare_bytes
 
     def _tables(self, graph: Graph) -> Iterator[NewTable]:
         """Store tables as codes, the largest first, until the file fits. Only then does one share a layer's codes."""
@@ -169,6 +188,16 @@ def _bytes_per_float(graph: Graph) -> float:
     """What a constant's value takes on average. An IR usually stores float16, and equal constants once."""
     values = sum(tensor.value_count for tensor in graph.tensors if tensor.is_constant and tensor.storage == "float32")
     return min(sum(file.stat().st_size for file in graph.files or graph.all_files) / max(values, 1), 4)
+
+
+def _weights_of(lstms: Collection[Lstm]) -> list[Tensor]:
+    return list(dict.fromkeys(weights for lstm in lstms for weights in (lstm.weights, lstm.state_weights)))
+
+
+def _parameter_bytes(lstm: Lstm) -> int:
+    """Each gate has a float32 scale and an int8 zero point in each of the two weights."""
+    directions, gates, _ = lstm.weights.reals().shape
+    return 2 * 5 * directions * gates
 
 
 def _values(sites: Collection[Site]) -> int:

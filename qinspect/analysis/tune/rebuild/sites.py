@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from qinspect.model.graph import Graph, Layer, Tensor
-from qinspect.model.operators import SHAPE_OPS
+from qinspect.model.operators import RECURRENT_OPS, SHAPE_OPS
 from qinspect.model.walks import walk_back
 from qinspect_kernels.number_types import Array
 
@@ -60,7 +60,7 @@ def find_tables(graph: Graph) -> list[Layer]:
 
 def find_recurrent_weights(graph: Graph) -> list[Tensor]:
     """The finite input and state weights of ONNX's recurrent layers, which are [directions, outputs, inputs]."""
-    layers = [layer for layer in graph.layers if layer.op in ("LSTM", "GRU", "RNN") and not layer.outputs[0].scope]
+    layers = [layer for layer in graph.layers if layer.op in RECURRENT_OPS and not layer.outputs[0].scope]
     weights = dict.fromkeys(tensor for layer in layers for tensor in layer.inputs[1:3] if tensor)
     return [tensor for tensor in weights if _is_constant(tensor, 3) and np.isfinite(tensor.reals()).all()]
 

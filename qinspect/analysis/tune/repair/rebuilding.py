@@ -17,7 +17,7 @@ from qinspect import formats
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.rebuild.blaming import measured_losses
 from qinspect.analysis.tune.rebuild.calibrating import Calibration
-from qinspect.analysis.tune.rebuild.draft import RecipeDraft
+from qinspect.analysis.tune.rebuild.draft import Part, RecipeDraft
 from qinspect.analysis.tune.rebuild.fusing import with_biases_fused
 from qinspect.analysis.tune.rebuild.sites import Site
 from qinspect.analysis.tune.repair.costs import Costs
@@ -107,7 +107,8 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
                 if judge.describe_shortfall(_as_elsewhere(score.outputs), options.thresholds) is None:
                     return plan, []
                 narrowly = narrowly or plan
-            if number == 0 and judge.worst_grade(score.outputs) == "far":
+            # An LSTM's noise says little of its loss, since it feeds its errors back.
+            if number == 0 and (draft.lstms or judge.worst_grade(score.outputs) == "far"):
                 _measure_noise(base, source, draft, trials, options)
             if options.is_out_of_time():
                 return narrowly or best, []
@@ -203,14 +204,14 @@ def _obstacle(plan: Plan, costs: Costs, most_bytes: float, best: Plan | None) ->
     return None if best is None or costs.excess(best.built) else costs.excess(plan.built)
 
 
-def _choices(draft: RecipeDraft) -> Iterator[Sequence[Site]]:
+def _choices(draft: RecipeDraft) -> Iterator[Sequence[Part]]:
     """Ever more layers to leave in float, but never all."""
     last = -1
-    for share in (0, *_WORK_IN_FLOAT) if draft.quantized else ():
+    for share in (0, *_WORK_IN_FLOAT) if draft.noises else ():
         order = draft.noisiest()  # their noise may have been measured since the last choice
         work = np.cumsum([draft.multiply_adds[site] for site in order]) / (draft.multiply_adds.total() or 1)
         wanted = int(np.searchsorted(work, share)) + 1 if share else len(draft.slight)
-        count = min(wanted, len(order), len(draft.quantized) - 1)
+        count = min(wanted, len(order), len(draft.noises) - 1)
         if count > last:
             last = count
             yield order[:count]
@@ -219,9 +220,9 @@ def _choices(draft: RecipeDraft) -> Iterator[Sequence[Site]]:
 def _measure_noise(base: Plan, source: Study, draft: RecipeDraft, trials: Trials, options: RepairOptions) -> None:
     """Put each layer's measured loss in place of its noise, unless time runs out."""
 
-    def loss_of(stretch: Collection[Site]) -> float:
+    def loss_of(stretch: Collection[Part]) -> float:
         options.searching("finding the layers that lose most", 0, None)
-        in_float = [site for site in draft.quantized if site not in stretch]
+        in_float = [site for site in draft.noises if site not in stretch]
         return trials.score(rebuilt_plan(base, source, draft, in_float, ()).built).loss
 
     with suppress(OutOfTime):

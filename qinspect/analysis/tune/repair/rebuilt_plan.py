@@ -9,7 +9,7 @@ from pathlib import Path
 
 from qinspect import formats
 from qinspect.analysis.study.study import Study
-from qinspect.analysis.tune.rebuild.draft import RecipeDraft
+from qinspect.analysis.tune.rebuild.draft import Part, RecipeDraft
 from qinspect.analysis.tune.rebuild.fusing import with_biases_apart
 from qinspect.analysis.tune.rebuild.sites import Site
 from qinspect.analysis.tune.repair.plan import Plan, Step
@@ -56,7 +56,7 @@ class RebuiltPlan(Plan):
 
 
 def rebuilt_plan(
-    base: Plan, source: Study, draft: RecipeDraft, in_float: Sequence[Site], unranged: Sequence[Site]
+    base: Plan, source: Study, draft: RecipeDraft, in_float: Sequence[Part], unranged: Sequence[Site]
 ) -> RebuiltPlan:
     """The draft with these layers in float. Those of them in `unranged` are so for want of a range."""
     assert source.reference is not None
@@ -66,7 +66,7 @@ def rebuilt_plan(
 
 
 def _changes(
-    recipe: Recipe, draft: RecipeDraft, in_float: Sequence[Site], unranged: Sequence[Site]
+    recipe: Recipe, draft: RecipeDraft, in_float: Sequence[Part], unranged: Sequence[Site]
 ) -> Iterator[Change]:
     def change(action: Action, tensors: Sequence[Tensor | None], noun: str, what: str, why: str) -> Change:
         names = tuple(dict.fromkeys(tensor.name for tensor in tensors if tensor))
@@ -82,6 +82,8 @@ def _changes(
     tables = [each.layer.inputs[0] for each in recipe.tables]
     what = "rounded anew for each channel, with corrected biases"
     yield change("rebuild", weights, "weight", what, "from the reference; no pair of products can saturate")
+    gates = [weights for each in recipe.lstms for weights in each.layer.inputs[1:3]]
+    yield change("rebuild", gates, "LSTM weight", "rounded anew for each channel", "in 7 bits, which cannot saturate")
     yield change("balance", [*balanced, *draft.equalized], "activation", "evened out", "a few channels set the range")
     why = "all that no integer kernel needs stay in float"
     yield change("recalibrate", dynamic, "activation", "ranged at run time", why)

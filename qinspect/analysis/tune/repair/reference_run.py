@@ -11,6 +11,7 @@ from qinspect.analysis.measure.outputs.padding import Padding, find_padding
 from qinspect.analysis.measure.outputs.plan import FloatRun
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.rebuild.calibrating import Calibration
+from qinspect.analysis.tune.rebuild.lstms import find_lstms
 from qinspect.analysis.tune.rebuild.sites import find_sites
 from qinspect.analysis.tune.repair.options import RepairOptions
 from qinspect.analysis.tune.repair.trials import Trials
@@ -18,6 +19,7 @@ from qinspect.engines import RunOptions
 from qinspect.errors import RunError
 from qinspect.inputs import Batch, feed_for
 from qinspect.model.graph import Graph, Values
+from qinspect.model.operators import INTEGER_LSTM
 from qinspect_kernels.cores import CORES
 
 
@@ -27,7 +29,9 @@ def calibrate_reference(
     """The values that reach the layers of `graph`, less padding. The `pinned` tensors keep the original's ranges."""
     engine = study.reference_engine
     assert engine is not None
-    calibration = Calibration(graph, find_sites(graph))
+    # The integer LSTM is no standard operator. Only a model that has it already is sure to run where it is known.
+    may_have_lstms = options.target != "openvino" and any(layer.op == INTEGER_LSTM for layer in study.graph.layers)
+    calibration = Calibration(graph, find_sites(graph), lstms=find_lstms(graph) if may_have_lstms else ())
     session = engine.open(calibration.keys, RunOptions(CORES))
 
     def run(batch: Batch) -> Values:
