@@ -82,7 +82,7 @@ def test_a_batch_matmul_gets_one_scale_for_an_ethos_u(tmp_path):
     model = case.save(tmp_path / "m.tflite", "int8")
     repair = qinspect.fix(model, tmp_path / "fixed.tflite", target="ethos-u")
     assert "target-fallback" in {finding.rule for finding in found(model, "ethos-u")}
-    assert [left.finding.rule for left in repair.left] == ["partly-checked"]  # its weights are a stack of matrices
+    assert not repair.left
     before, after = (formats.read(path).quantized["in1"].reals() for path in (model, tmp_path / "fixed.tflite"))
     np.testing.assert_allclose(after, before, rtol=0.01)
 

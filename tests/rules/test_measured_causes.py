@@ -17,7 +17,7 @@ def found(model, reference=None, inputs=None, **limits):
     return [(finding.rule, finding.severity) for finding in inspection.findings]
 
 
-@pytest.mark.parametrize(("shape", "is_read"), [((4, 4), True), ((2, 4, 4), False)])
+@pytest.mark.parametrize(("shape", "is_read"), [((4, 4), True), ((1, 4, 4), True), ((2, 4, 4), False)])
 def test_a_layer_that_the_rules_skip_shows_in_the_verdict(tmp_path, shape, is_read):
     text = """g (float[2,3,4] x) => (float[2,3,4] y) {
         w = DequantizeLinear(codes, s)

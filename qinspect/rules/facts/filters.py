@@ -95,7 +95,10 @@ class Filters:
         return None if line[0] is None or line[1] is None else (line[0], line[1].astype(np.float32))
 
     def _arrange(self, values: Array) -> Array:
-        return self._layer.filters(rearrange(values, self._moves))
+        values = rearrange(values, self._moves)
+        if self._layer.window is None and prod(values.shape[:-2]) == 1:  # a stack of one matrix
+            values = values.reshape(values.shape[-2:])
+        return self._layer.filters(values)
 
     def _by_output(self, parameter: Array) -> Array | None:
         """The parameter as one value for each output, or one for all. None if it varies within an output."""
