@@ -40,7 +40,7 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Step:
+class TimedStep:
     """One node of an optimized model, with its least time in the profiled runs."""
 
     name: str
@@ -70,7 +70,7 @@ class Session(Protocol):
 
 
 class ProfiledSession(Session, Protocol):
-    def end_profile(self) -> list[Step]:
+    def end_profile(self) -> list[TimedStep]:
         """The steps of the runs so far, or none if the runtime has no profiler. Later runs are not profiled."""
         ...
 

@@ -17,7 +17,7 @@ from qinspect.engines.base import (
     Engine,
     Kernel,
     RunOptions,
-    Step,
+    TimedStep,
     computed_tensors,
     keeps_state,
     needed_values,
@@ -163,7 +163,7 @@ class LiteRtSession(_Interpreter):
                 results[key] = self._interpreter.get_tensor(index)
         return results | {key: feed[key] for key in self._fed}
 
-    def end_profile(self) -> list[Step]:
+    def end_profile(self) -> list[TimedStep]:
         return []  # LiteRT's Python interpreter has no profiler
 
     def kernels(self, otherwise: str) -> dict[Layer, Kernel]:

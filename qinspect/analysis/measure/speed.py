@@ -14,7 +14,7 @@ from qinspect.analysis.measure.activations.stacking import Shapes
 from qinspect.analysis.measure.timing import least_latencies_ms, process_clock
 from qinspect.analysis.study.study import Study
 from qinspect.engines import Engine, RunOptions, Session
-from qinspect.engines.base import ONE_DEPLOYED_THREAD, Step
+from qinspect.engines.base import ONE_DEPLOYED_THREAD, TimedStep
 from qinspect.inputs import Batch, feed_for
 from qinspect.model.graph import Layer, Tensor, Values
 from qinspect.model.speed import BUILT_IN, LayerSpeed, Speed
@@ -143,7 +143,7 @@ def _rounds(most: int) -> Iterator[int]:
         yield done
 
 
-def _with_steps(products: Sequence[LayerSpeed], steps: Sequence[Step]) -> tuple[LayerSpeed, ...]:
+def _with_steps(products: Sequence[LayerSpeed], steps: Sequence[TimedStep]) -> tuple[LayerSpeed, ...]:
     by_key = {layer.key: layer for layer in products}
     others = []
     for step in steps:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from qinspect.engines.base import ONE_DEPLOYED_THREAD, Step
+from qinspect.engines.base import ONE_DEPLOYED_THREAD, TimedStep
 from qinspect.engines.onnxruntime.marks import Marked, multiplies
 from qinspect.engines.onnxruntime.session import OnnxSession
 from qinspect.model.graph import Graph, Layer
@@ -37,7 +37,7 @@ class ProfiledOnnxSession(OnnxSession):
         self._folder = TemporaryDirectory(prefix="qinspect-")
         super().__init__(graph, (), ONE_DEPLOYED_THREAD, self._marked.model, profile=Path(self._folder.name, "profile"))
 
-    def end_profile(self) -> list[Step]:
+    def end_profile(self) -> list[TimedStep]:
         with self._folder:
             events = msgspec.json.decode(Path(self._session.end_profiling()).read_bytes(), type=list[_Event])
         least: dict[Any, float] = {}
@@ -50,7 +50,7 @@ class ProfiledOnnxSession(OnnxSession):
                 least |= {node: min(time, least.get(node, inf)) for node, time in this_run.items()}
                 this_run.clear()
         return [
-            Step(self._marked.unmarked(name), op, time / 1000, self._product(name) if multiplies(op) else None)
+            TimedStep(self._marked.unmarked(name), op, time / 1000, self._product(name) if multiplies(op) else None)
             for (name, op, _), time in least.items()
         ]
 

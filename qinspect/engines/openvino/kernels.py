@@ -7,7 +7,7 @@ from itertools import pairwise
 from math import inf
 from typing import Any
 
-from qinspect.engines.base import ONE_DEPLOYED_THREAD, Kernel, Step
+from qinspect.engines.base import ONE_DEPLOYED_THREAD, Kernel, TimedStep
 from qinspect.engines.openvino.session import OpenVinoSession
 from qinspect.model.graph import Graph, Layer, Tensor, Values
 from qinspect.model.walks import MOVES_AND_CASTS, PRODUCTS, sole_reader, walk_back
@@ -79,7 +79,7 @@ class ProfiledOpenVinoSession(_NamedSession):
             self._totals.append({each.node_name: each.real_time.total_seconds() * 1000 * runs for each in counters})
         return results
 
-    def end_profile(self) -> list[Step]:
+    def end_profile(self) -> list[TimedStep]:
         least: dict[str, float] = {}
         totals = self._totals or []
         self._totals = None
@@ -91,5 +91,5 @@ class ProfiledOpenVinoSession(_NamedSession):
                 kind, code = (node.get_rt_info()[fact].astype(str) for fact in ("layerType", "primitiveType"))
                 multiplies = bool(layers) and kind in (*_PRODUCT_KERNELS, "Subgraph")
                 name = layers[0].name if layers else node.get_friendly_name()
-                steps.append(Step(name, kind, max(time_ms, 0), layers[0] if multiplies else None, code))
+                steps.append(TimedStep(name, kind, max(time_ms, 0), layers[0] if multiplies else None, code))
         return steps

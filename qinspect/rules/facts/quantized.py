@@ -15,7 +15,7 @@ PRECISION = {"": 2.0**-22, "float64": 2.0**-22, "float32": 2.0**-22, "float16": 
 """The relative error allowed for one operation in a float type: four times what one rounding can do."""
 
 
-class Place(NamedTuple):
+class FaultyEntries(NamedTuple):
     """Where a fault lies among a quantizer's entries."""
 
     entry: tuple[int, ...]
@@ -87,16 +87,16 @@ class Quantized:
         theirs = other.output_range.hull()
         return float(max(abs(ours.low - theirs.low), abs(ours.high - theirs.high)) / other.step.max())
 
-    def locate(self, faulty: Array) -> Place:
+    def locate(self, faulty: Array) -> FaultyEntries:
         entries = np.argwhere(faulty)
         entry = tuple(entries[0].tolist())
         axis = self.grid.channel_axis
         if axis is None:
-            return Place(entry, (), "")
+            return FaultyEntries(entry, (), "")
         channels = tuple(dict.fromkeys(entries[:, axis].tolist()))
         if faulty.size == faulty.shape[axis]:
-            return Place(entry, channels, out_of(len(channels), faulty.size))
-        return Place(entry, channels, f" (block {list(entry)}; {len(entries):,} of {faulty.size:,} blocks)")
+            return FaultyEntries(entry, channels, out_of(len(channels), faulty.size))
+        return FaultyEntries(entry, channels, f" (block {list(entry)}; {len(entries):,} of {faulty.size:,} blocks)")
 
     def describe(self, entry: tuple[int, ...]) -> str:
         grid = self.grid

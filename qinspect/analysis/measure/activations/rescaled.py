@@ -15,7 +15,7 @@ _RECOVERY_DB = 6.0
 """A layer that only averages its input's errors gains less than this."""
 
 
-class Link(NamedTuple):
+class LayerLink(NamedTuple):
     """A layer, by its tensors' keys, so that it pickles."""
 
     inputs: tuple[str, ...]
@@ -24,14 +24,16 @@ class Link(NamedTuple):
     """Whether its weights were rescaled or rotated. None if it has none."""
 
 
-def plan_links(graph: Graph, constants: Mapping[Tensor, PairedWeight]) -> list[Link]:
+def plan_links(graph: Graph, constants: Mapping[Tensor, PairedWeight]) -> list[LayerLink]:
     """A link for each layer, or none at all if no weight was rescaled or rotated."""
     links = []
     for layer in graph.layers:
         sources = walk_back(graph, layer.input(1), MOVES_AND_CASTS) if layer.kind in PRODUCTS else ()
         weight = next(filter(None, map(constants.get, sources)), None)
         inputs = tuple(tensor.key for tensor in layer.inputs if tensor and not tensor.is_constant)
-        links.append(Link(inputs, tuple(t.key for t in layer.outputs), None if weight is None else _is_changed(weight)))
+        links.append(
+            LayerLink(inputs, tuple(t.key for t in layer.outputs), None if weight is None else _is_changed(weight))
+        )
     return links if any(link.undoes for link in links) else []
 
 
@@ -40,7 +42,7 @@ def _is_changed(weight: PairedWeight) -> bool:
     return is_set_aside or weight.column_factors is not None or weight.row_factors is not None
 
 
-def rescaled_keys(links: list[Link], sqnr_db: Mapping[str, float]) -> set[str]:
+def rescaled_keys(links: list[LayerLink], sqnr_db: Mapping[str, float]) -> set[str]:
     """The tensors that are far from their twins, though the next ones, past a changed weight, are much nearer.
 
     `sqnr_db` holds the accumulated SQNR of each compared tensor, by its key.

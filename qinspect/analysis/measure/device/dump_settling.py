@@ -14,14 +14,14 @@ from statistics import fmean
 
 from qinspect.analysis.measure.device.dump_codings import CODINGS, REALS
 from qinspect.analysis.measure.device.dump_layouts import LAYOUTS
-from qinspect.analysis.measure.device.dump_source import AGREES, FAR, Reading, Source
+from qinspect.analysis.measure.device.dump_source import AGREES, FAR, DumpReading, Source
 from qinspect.analysis.study.study import Study
 from qinspect.engines.base import ONE_THREAD, CutSession
 from qinspect.errors import RunError
 from qinspect.model.graph import Graph, Tensor, Values
 
-Choice = dict[Source, Reading]
-Distances = dict[Source, dict[Reading, float]]
+Choice = dict[Source, DumpReading]
+Distances = dict[Source, dict[DumpReading, float]]
 
 _NEGLIGIBLE = 0.01
 """A `distance` that rounding explains, even within one layer."""
@@ -54,7 +54,7 @@ class Settling:
         self._feed = feed
         self._sources = [source for source in sources if source.tensor not in study.graph.inputs]
         self._plain = {source: source.distances(plain[source.tensor.key]) for source in sources}
-        self._fed: dict[Source, tuple[Reading, Values]] = {}
+        self._fed: dict[Source, tuple[DumpReading, Values]] = {}
         self.unsure: list[Source] = []
         """Those that would agree if read otherwise, where no later dump tells whether they should be."""
         choices = list(self._conventional_choices())
@@ -218,9 +218,9 @@ def _takes_codes_for_reals(choice: Choice) -> bool:
     return bool(as_reals) and all(any(each.offset is not None for each in source.codings) for source in as_reals)
 
 
-def _conventional(source: Source, codings: Sequence[str], layout: str) -> Reading:
+def _conventional(source: Source, codings: Sequence[str], layout: str) -> DumpReading:
     """The source's reading in this layout, and in the first of these codings that it can have."""
     possible = (coding for name in codings for coding, names in source.codings.items() if name in names)
     in_layout = [each for each, facts in source.layouts.items() if layout in facts.conventions]
     stated_first = min(in_layout, key=lambda each: not source.layouts[each].is_stated)
-    return Reading(next(possible, next(iter(source.codings))), stated_first)
+    return DumpReading(next(possible, next(iter(source.codings))), stated_first)

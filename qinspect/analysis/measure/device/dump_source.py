@@ -27,7 +27,7 @@ _FLOAT16_ERROR = 2.0**-10
 
 
 @dataclass(frozen=True)
-class Reading:
+class DumpReading:
     coding: Coding
     layout: Layout
 
@@ -123,21 +123,21 @@ class Source:
         """Read the first batch, and list the readings that its numbers allow."""
         self._first = {axis: self.numbers(parts, rows, axis) for axis in {each.sample_axis for each in self.layouts}}
         self.codings = codings(self.tensor, self._like, next(iter(self._first.values())), self.raw_width)
-        self.readings = [Reading(coding, layout) for coding in self.codings for layout in self.layouts]
-        self._spaced: dict[Reading, Array] = {}
+        self.readings = [DumpReading(coding, layout) for coding in self.codings for layout in self.layouts]
+        self._spaced: dict[DumpReading, Array] = {}
 
-    def states(self, reading: Reading) -> bool:
+    def states(self, reading: DumpReading) -> bool:
         """Whether the dump's shape is that of this reading's layout. A raw file's is that of any."""
         return self.layouts[reading.layout].is_stated
 
-    def has_own_layout(self, reading: Reading) -> bool:
+    def has_own_layout(self, reading: DumpReading) -> bool:
         return OWN_LAYOUT in self.layouts[reading.layout].conventions
 
-    def first(self, reading: Reading) -> Array:
+    def first(self, reading: DumpReading) -> Array:
         """The first batch's values."""
         return self.values(self._first[reading.layout.sample_axis], reading)
 
-    def distances(self, expected: Array) -> dict[Reading, float]:
+    def distances(self, expected: Array) -> dict[DumpReading, float]:
         """How far each reading of the first batch is from the expected values."""
         if expected.shape != self.shape:
             return dict.fromkeys(self.readings, FAR)
@@ -156,10 +156,10 @@ class Source:
         pieces *= rows // sum(len(wanted) for _, wanted, _ in parts)
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    def arranged(self, numbers: Array, reading: Reading) -> Array:
+    def arranged(self, numbers: Array, reading: DumpReading) -> Array:
         return reading.layout.arrange(numbers.view(reading.coding.dtype), self.shape)
 
-    def values(self, numbers: Array, reading: Reading) -> Array:
+    def values(self, numbers: Array, reading: DumpReading) -> Array:
         """One batch's flat numbers, as the runtime would give the tensor."""
         return decode(self.arranged(numbers, reading), reading.coding, self.tensor, self.dtype)
 
