@@ -17,6 +17,7 @@ from qinspect.inputs import open_inputs
 from qinspect.model.measurements import Measurements, OutputResult
 from qinspect.model.request import Thresholds
 from qinspect.model.saturation import SaturatedLayer, Saturation
+from qinspect.rules.facts.saturation import describe_harmless_losses
 from qinspect.telemetry import disable_telemetry
 
 f32 = np.float32
@@ -211,6 +212,16 @@ def test_it_explains_what_a_cpu_without_vnni_does(exact_db, saturated_db, deploy
     )
     findings = rules.review(study.graph, "onnxruntime", study.verdict("onnxruntime"), measurements, Thresholds())
     assert [(finding.severity, finding.rule) for finding in findings if finding.severity != "note"] == found
+
+
+@pytest.mark.parametrize(
+    ("predicted_db", "deployed_db", "is_told"), [(17, 17, True), (17, 25, False), (33, 33, False), (5, 5, False)]
+)
+def test_a_large_loss_that_does_no_harm_is_told_if_it_is_the_predicted_one(predicted_db, deployed_db, is_told):
+    saturation = Saturation(samples=8, against_exact=output(predicted_db))
+    deployed = output(deployed_db)
+    measured = Measurements(outputs=deployed, unoptimized=output(35), optimized=deployed, saturation=saturation)
+    assert ["from 35.0 dB to 17.0 dB" in note for note in describe_harmless_losses(measured)] == [True] * is_told
 
 
 def test_harder_samples_later_on_do_not_make_this_cpu_the_cause(weights, tmp_path):

@@ -21,6 +21,7 @@ from qinspect.model.measurements import Measurements
 from qinspect.model.request import Request, Thresholds
 from qinspect.model.synthetic import measurements_to_judge, unjudged_outputs
 from qinspect.model.weight_types import CHECKPOINT_FORMATS, weight_types
+from qinspect.rules.facts.saturation import describe_harmless_losses
 from qinspect.wording import counted
 
 
@@ -53,12 +54,13 @@ class Assembly:
         findings = rules.review(graph, self.target, self.verdict, judged, thresholds)
         matched = {name for name, measurement in measured.tensors.items() if measurement.is_compared}
         compared = request.reference is not None and bool(measured.tensors)
+        on_outputs = unjudged_outputs(measured) if is_synthetic else describe_harmless_losses(measured)
         coverage = Coverage(
             samples=measured.samples,
             synthetic=is_synthetic,
             matched=len(matched) if compared else None,
             unmatched=tuple(name for name in measured.tensors if name not in matched) if compared else (),
-            notes=graph.unread + measured.notes + (unjudged_outputs(measured) if is_synthetic else ()),
+            notes=(*graph.unread, *measured.notes, *on_outputs),
             unchecked=tuple(_unchecked(self.verdict, measured)),
             failure=failure,
         )

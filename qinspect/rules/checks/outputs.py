@@ -8,7 +8,7 @@ from qinspect.model.findings import Severity
 from qinspect.model.graph import Tensor
 from qinspect.model.measurements import OTHER_SHAPE, OutputResult
 from qinspect.rules.facts.quantized import fit
-from qinspect.rules.facts.saturation import explains, named
+from qinspect.rules.facts.saturation import accounts_for, explains
 from qinspect.rules.facts.sources import predicted_length
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Evidence
@@ -16,7 +16,6 @@ from qinspect.wording import number
 
 _KERNEL_FAULTS = ("bias-scale-mismatch", "negative-scale", "shared-params-required", "fixed-output-params")
 _MARGIN_DB = 6.0
-_SATURATION_MARGIN_DB = 3.0  # the predicted error is within 1 dB of the real one, and rounding adds to that
 _FEW_SAMPLES_DB = 10.0
 _HARMLESS_DB = 30.0
 _USUAL_STEPS = 2.5
@@ -110,7 +109,7 @@ def runtime_disagreement(evidence: Evidence) -> Iterator[Hit]:
         tensor = outputs.get(result.name)
         if tensor is None or (noise_db := _rounding_noise_db(evidence, tensor)) is None:
             continue
-        if _is_within_rounding(evidence, tensor, result) or _is_from_saturation(evidence, result):
+        if _is_within_rounding(evidence, tensor, result) or accounts_for(evidence.measurements.saturation, result):
             continue
         if result.sqnr_db < min(noise_db - _MARGIN_DB, _HARMLESS_DB):
             message = (
@@ -119,13 +118,6 @@ def runtime_disagreement(evidence: Evidence) -> Iterator[Hit]:
             )
             advice = "lower the runtime's optimization level to find the fused kernel at fault"
             yield Hit("warning", tensor.name, message, advice, harm=-result.sqnr_db)
-
-
-def _is_from_saturation(evidence: Evidence, result: OutputResult) -> bool:
-    """Whether the difference is no more than a CPU without VNNI makes. `u8s8-saturation` says if that does harm."""
-    saturation = evidence.measurements.saturation
-    predicted = named(saturation.against_exact, result.name) if saturation else None
-    return predicted is not None and result.sqnr_db > predicted.sqnr_db - _SATURATION_MARGIN_DB
 
 
 def _is_within_rounding(evidence: Evidence, output: Tensor, result: OutputResult) -> bool:
