@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from qinspect import formats
+from qinspect.analysis.tune.repair import on_inputs
 from tests.onnx_format.models import save
 from tests.rebuild.models import by_vendor, drafted, normal, separable, sqnr_db
 from tests.rebuild.test_fix import fix, is_rebuilt, latencies  # noqa: F401
@@ -34,3 +35,13 @@ def test_rare_peaks_do_not_make_the_inputs_suspect(tmp_path, peaks, gain, is_fit
     louder[::2, 0, 0, 0] = peaks
     repair = fix(model, reference, {"x": np.float32(louder)})
     assert is_rebuilt(repair) == is_fitted
+
+
+def test_the_ranges_hold_inputs_that_come_late(tmp_path, monkeypatch):
+    monkeypatch.setattr(on_inputs, "_MOST_BATCHES", 16)
+    reference, inputs = separable(tmp_path)
+    quiet = {"x": inputs["x"] / 8}
+    quiet_first = {"x": np.concatenate([quiet["x"], inputs["x"]])}
+    model = by_vendor(reference, quiet, "qdq")
+    fix(model, reference, quiet_first, trust_inputs=True, rebuild=True)
+    assert sqnr_db(model.with_stem("fixed"), reference, inputs) > 20

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
@@ -38,6 +39,8 @@ from qinspect.wording import listed
 
 _MOST_INPUT_BYTES = 2**29
 _MOST_BATCHES = 512
+_MOST_BATCHES_READ = 32 * _MOST_BATCHES
+"""Inputs often come in order, by class or by recording, so those that are kept are drawn from many more."""
 _NOTABLE_CLIPPING = 0.001
 _FEWEST_UNTRAINED_LEVELS = 127
 """Calibration alone gives a working model down to about 7 bits."""
@@ -191,7 +194,9 @@ def _mend_activations(plan: Plan, seen: Mapping[str, Measurement], scope: Scope)
 
 def _split(graph: Graph, offered: Iterator[Batch]) -> tuple[list[Batch], list[Batch]]:
     """The batches to search on, and those to verify on. Together they are as many as are worth keeping in memory."""
-    batches = take_group(offered, _MOST_BATCHES, _MOST_INPUT_BYTES, lambda batch: batch.nbytes)
+    batches = take_group(offered, _MOST_BATCHES_READ, _MOST_INPUT_BYTES, lambda batch: batch.nbytes)
+    kept = random.Random(0).sample(range(len(batches)), min(len(batches), _MOST_BATCHES))
+    batches = [batches[index] for index in sorted(kept)]
     batches += islice(offered, max(2 * HELD_OUT.step - len(batches), 0))
     if len(batches) < 2:
         raise FileError(graph.path, "fix needs at least two batches of inputs: one to search on, and one to verify on")
