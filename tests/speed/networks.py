@@ -78,6 +78,9 @@ def convolution(path, form, dtype=np.uint8):
     if form in ("qdq", "float result"):
         y = net.add("Conv", net.rounded("x", dtype), net.weights(*shape), **settings)
         return net.save(path, net.rounded(y, dtype) if form == "qdq" else y)
+    if form == "pooled input":
+        pooled = net.add("MaxPool", net.rounded("x", dtype), kernel_shape=[3, 3], pads=[1] * 4)
+        return net.save(path, net.add("Conv", pooled, net.weights(*shape), **settings))
     parameters = net.parameters(dtype)
     x = net.add("QuantizeLinear", "x", *parameters)
     if form == "QLinearConv":

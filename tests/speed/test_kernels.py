@@ -50,6 +50,7 @@ def tflite_dense(path, kind):
         (lambda p: projections(p, np.uint8, 1, per_channel=True), SEQUENCE, "runs-in-float", "one scale", 1 / 2),
         (gemm, (ROWS, WIDTH), "runs-in-float", "bias and its result are float", 0),
         (lambda p: convolution(p, "float result"), PICTURE, "runs-in-float", "result is not quantized", 0),
+        (lambda p: convolution(p, "pooled input"), PICTURE, "runs-in-float", "result is not quantized", 0),
         (lambda p: convolution(p, "QLinearConv", np.int8), PICTURE, "slow-kernel", "input is int8", 1),
         (lambda p: convolution(p, "ConvInteger"), PICTURE, "slow-kernel", "ConvInteger", 1),
     ],

@@ -12,6 +12,8 @@ from qinspect.model.speed import BUILT_IN, LayerSpeed
 from qinspect.model.walks import CASTS_AND_CLAMPS, MOVES, first_quantized, walk_back, walk_forward
 
 _BYTE_TYPES = ("int8", "uint8")
+_KEEP_CODES = MOVES | {"max_pool"}
+"""The layers whose result is as quantized as their input."""
 _OPENVINO_LEVELS = (15, 16, 255, 256)
 """The levels of a FakeQuantize that the CPU plugin's low-precision transformations turn into 8-bit codes."""
 _DEPTHWISE_COST = 20
@@ -35,7 +37,7 @@ class Operands(NamedTuple):
 
 def operands(graph: Graph, layer: Layer) -> Operands | None:
     """The layer's quantized input, weights and result. None if an operand is float, as in a weight-only model."""
-    x, weights = (first_quantized(walk_back(graph, layer.input(position), MOVES)) for position in (0, 1))
+    x, weights = (first_quantized(walk_back(graph, layer.input(position), _KEEP_CODES)) for position in (0, 1))
     if x is None or weights is None:
         return None
     return Operands(x, weights, first_quantized(walk_forward(graph, layer.outputs[0], CASTS_AND_CLAMPS)))
