@@ -20,7 +20,7 @@ from qinspect.formats.onnx.protos import (
 )
 from qinspect.formats.onnx.rewrite import at_opset
 from qinspect.formats.onnx.writer import gather_external_data
-from qinspect.model.graph import Graph, Tensor, unique_name
+from qinspect.model.graph import Graph, Layer, Tensor, unique_name
 from qinspect.model.operators import INTEGER_LSTM
 from qinspect.model.recipe import Codes, Intake, NewLstm, NewProduct, NewTable, Range, Recipe
 from qinspect.model.walks import is_swished
@@ -97,6 +97,12 @@ def _is_pooled_by_mean(graph: Graph, tensor: Tensor) -> bool:
     return {axis % 4 for axis in axes} == {2, 3}
 
 
+def _is_gentle_prelu(layer: Layer) -> bool:
+    """Whether it is a PRelu with no slope over 1, which equals `max(x, slope * x)`."""
+    slope = layer.input(1) if layer.op == "PRelu" else None
+    return slope is not None and slope.is_constant and bool((slope.reals() <= 1).all())
+
+
 class _Builder:
     """Goes through the nodes in order, and puts the recipe's in place of those that it names."""
 
@@ -108,6 +114,8 @@ class _Builder:
         self._ranges = {tensor.key: each for tensor, each in recipe.ranges.items()}
         self._swished = {tensor.key for tensor in recipe.ranges if is_swished(reference, tensor)}
         self._pooled = {each.key for each in reference.tensors if recipe.ranges and _is_pooled_by_mean(reference, each)}
+        after_rounding = (layer for tensor in recipe.ranges for layer in reference.consumers(tensor))
+        self._prelus = {layer.outputs[0].key for layer in after_rounding if _is_gentle_prelu(layer)}
         self._tied = {table.rows for table in recipe.tables}
         self._nodes: list[NodeProto] = []
         self._made: dict[Hashable, Any] = {}
@@ -131,6 +139,9 @@ class _Builder:
                 self._product(node, products[result])
             elif result in lstms:
                 self._lstm(node, lstms[result])
+            elif result in self._prelus:  # onnxruntime's PRelu takes longer than the integer convolution before it
+                sloped = self._node("Mul", list(node.input), f"{result}_sloped")
+                self._nodes.append(helper.make_node("Max", [node.input[0], sloped], node.output, node.name))
             elif result in self._pooled:
                 self._nodes.append(helper.make_node("GlobalAveragePool", node.input[:1], node.output, node.name))
             else:
