@@ -184,3 +184,15 @@ def quantized_result(graph: Graph, layer: Layer) -> Tensor | None:
     """The quantized tensor that the layer's result becomes, after any activation function."""
     result = layer.outputs[0] if layer.outputs else None
     return first_quantized(walk_forward(graph, result, CASTS_AND_CLAMPS, past_branches=True))
+
+
+def is_hybrid_weight(graph: Graph, tensor: Tensor) -> bool:
+    """Whether it holds the codes of weights, and only dense and convolution layers with float activations read it."""
+
+    def is_hybrid(layer: Layer) -> bool:
+        others = filter(None, (layer.input(0), *layer.inputs[2:], *layer.outputs))
+        is_in_float = all(each.quantizer is None and each.storage == "float32" for each in others)
+        return layer.kind in PRODUCTS and layer.input(1) is tensor and is_in_float
+
+    readers = graph.consumers(tensor)
+    return tensor.is_constant and tensor.holds_codes and bool(readers) and all(map(is_hybrid, readers))

@@ -227,3 +227,11 @@ def test_many_changes_are_grouped_by_kind():
     changes = tuple(Change(("widen", "mend")[n % 2], (f"t{n}",), "what", "why") for n in range(60))
     text = repair_text(Repair(output="o.onnx", changes=changes), Style())
     assert "widen: t0, t2 and 28 more" in text and len(text.splitlines()) < 8
+
+
+@pytest.mark.parametrize(("milliseconds", "is_noted"), [(0.6, True), (0.5, False)])
+def test_a_result_that_is_slightly_slower_than_float_says_so(tmp_path, latencies, milliseconds, is_noted):
+    latencies[:] = milliseconds, 0.5
+    repair = fix(*case(tmp_path)[:3])
+    assert repair.acceptable
+    assert any("saves no time here: it takes 1.20 times" in note for note in repair.notes) == is_noted

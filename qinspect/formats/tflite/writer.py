@@ -1,4 +1,4 @@
-"""Writes a copy of a TFLite model with other parameters and constants. Operators and types stay as they are."""
+"""Writes a copy of a TFLite model with other parameters and constants. Its operators stay as they are."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from qinspect.formats.tflite.schema import TYPES
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Affine
+from qinspect.model.walks import is_hybrid_weight
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.unpack import pack_values, unpacked_type
 
@@ -38,11 +39,13 @@ def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
         _copy_associated_files(graph.path, copy)
 
 
-def _checked(graph: Graph, edit: Edit) -> tuple[Tensor, Affine]:
+def _checked(graph: Graph, edit: Edit) -> tuple[Tensor, Affine | None]:
     tensor = graph.quantized.get(edit.tensor)
     new = edit.quantizer
     if tensor is None or not isinstance(old := tensor.quantizer, Affine):
         reason = "the model has no such quantized tensor"
+    elif new is None and edit.reals is not None and is_hybrid_weight(graph, tensor):
+        return tensor, None
     elif not isinstance(new, Affine):
         reason = "leaving it in float needs other operators"
     elif new.dtype.stored_name != old.dtype.name:
@@ -74,10 +77,15 @@ class _Editor:
         tensors = [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors or ()]
         self._users = Counter(user.buffer for user in tensors + (model.metadata or []))
 
-    def apply(self, tensor: Tensor, quantizer: Affine, reals: Array | None) -> None:
+    def apply(self, tensor: Tensor, quantizer: Affine | None, reals: Array | None) -> None:
         subgraph, index = location(tensor.key)
         tensors = self._model.subgraphs[subgraph].tensors
         stored = tensors[index]
+        if quantizer is None:
+            stored.type = self._schema.TensorType.FLOAT32
+            stored.quantization = None
+            self._store(tensor, stored, np.asarray(reals, np.float32))
+            return
         parameters = tensors[index].quantization
         if parameters.details is not None:
             quantizer = self._set_details(tensor, quantizer, parameters.details, tensors)

@@ -132,6 +132,12 @@ def _has_true_weights(evidence: Evidence, layer: Layer) -> bool:
     return all(twin is not None and twin.mismatch is None for twin in twins)
 
 
+def _rounding_results(evidence: Evidence, place: Sequence[Tensor]) -> list[str]:
+    """The names of the tensors there that a layer computes from quantized operands."""
+    makers = ((tensor, evidence.graph.origin(tensor)) for tensor in place)
+    return [tensor.name for tensor, layer in makers if layer and any(t and t.quantizer for t in layer.inputs)]
+
+
 def _choice_in(evidence: Evidence, place: Sequence[Tensor]) -> Layer | None:
     """A layer between the compared tensors that chooses by comparing values."""
     makers = filter(None, map(evidence.graph.producer, place))
@@ -193,6 +199,10 @@ def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequenc
     elif _is_sound_and_unrounded(evidence, place):
         message += "; nothing is rounded there, so it amplifies the error that reaches it, unless its operators differ"
         advice = "compare its operators with the float model's; if they agree, give the layers before it more bits"
+        if rounding := _rounding_results(evidence, place):
+            advice = (
+                f"leave the last layers that round in float, which give {listed(rounding)}; if that fails, {advice}"
+            )
     elif constants := [tensor.name for tensor in place if _holds_parameters(tensor)]:
         message += f"; it is computed with {listed(constants, 3)}"
     else:

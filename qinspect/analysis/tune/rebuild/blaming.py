@@ -7,17 +7,17 @@ other's loss masks its own.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-
-from qinspect.analysis.tune.rebuild.draft import Part
+from typing import TypeVar
 
 _STRETCHES = 6
 _SPLITS = 3
 """How often the worst stretch is halved. With the first pass, that makes at most 12 runs."""
 
-Stretch = tuple[Part, ...]
+Part = TypeVar("Part")
+"""Whatever stands for a layer."""
 
 
-def measured_losses(noises: Mapping[Part, float], loss_of: Callable[[Stretch], float]) -> dict[Part, float]:
+def measured_losses(noises: Mapping[Part, float], loss_of: Callable[[tuple[Part, ...]], float]) -> dict[Part, float]:
     """Each layer's part of the loss at the outputs. Those of one stretch share its loss by their noise.
 
     `noises` is in the order of computing, and `loss_of` runs the model with only some layers in integers.
@@ -36,7 +36,7 @@ def measured_losses(noises: Mapping[Part, float], loss_of: Callable[[Stretch], f
     return parts
 
 
-def _cut(sites: Sequence[Part], count: int) -> Iterator[Stretch]:
+def _cut(sites: Sequence[Part], count: int) -> Iterator[tuple[Part, ...]]:
     """At most so many stretches, of about one length."""
     count = min(count, len(sites))
     for part in range(count):

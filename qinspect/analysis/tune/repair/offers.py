@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from qinspect.analysis.tune.repair.costs import Costs
 from qinspect.analysis.tune.repair.folds import cross_validate, needs_more_samples
 from qinspect.analysis.tune.repair.goals import error_within_limits, goal_error
+from qinspect.analysis.tune.repair.hybrid import is_hybrid, leave_in_float
 from qinspect.analysis.tune.repair.improve import Search
 from qinspect.analysis.tune.repair.options import OutOfTime, RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan, error_rules
@@ -83,7 +84,7 @@ def make_offers(
 
 def _rebuilt(mended: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> tuple[Plan | None, list[str]]:
     if can_retune(mended.editor.study):
-        return retune(mended, trials, options)
+        return (leave_in_float if is_hybrid(mended.editor.graph) else retune)(mended, trials, options)
     return rebuild(mended, trials, costs, options)
 
 

@@ -110,11 +110,14 @@ def settle(contest: Contest, offers: Offers, options: RepairOptions) -> tuple[Pl
     elif plan.fits_ranges and has_unchecked_inputs(study, options):
         notes.append(f"Check your preprocessing: the new ranges rest on these inputs, and {UNCHECKED_INPUTS}.")
     excess = costs.excess(plan.built)
+    if repair.acceptable and not excess and (slowness := costs.slight_slowness(plan.built)):
+        notes.append(f"It saves no time here: {slowness}. So small a difference does not count against --max-latency.")
     if repair.shortfall and misfit:
         notes += unfitted
     elif repair.shortfall and plan.pinned and plan.steps:
         notes.append(f"The inputs' own ranges were kept. To let them move, {TRUST_INPUTS}.")
-    if can_retune(study) and not misfit and repair.after and judge.worst_grade(repair.after.outputs) != "close":
+    is_integer_tflite = can_retune(study) and any(not each.is_constant for each in study.graph.quantized.values())
+    if is_integer_tflite and not misfit and repair.after and judge.worst_grade(repair.after.outputs) != "close":
         notes.append(
             "In a TFLite model, fix changes no operator and no type. To keep the activations in float between layers, "
             "quantize the float model again with dynamic ranges."

@@ -33,6 +33,7 @@ from qinspect.errors import FileError, RunError, is_disk_failure
 from qinspect.model import judge
 from qinspect.model.measurements import OutputResult
 from qinspect.model.quantizers import Dynamic
+from qinspect.model.request import Thresholds
 from qinspect.model.setbacks import is_as_useful
 from qinspect.wording import counted, file_size
 
@@ -104,7 +105,7 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
                 best = plan
             meets_goal = judge.describe_shortfall(score.outputs, options.thresholds) is None
             if meets_goal and not _falls_behind(plan, trials, costs):
-                if judge.describe_shortfall(_as_elsewhere(score.outputs), options.thresholds) is None:
+                if has_room_to_spare(score.outputs, options.thresholds):
                     return plan, []
                 narrowly = narrowly or plan
             # An LSTM's noise says little of its loss, since it feeds its errors back.
@@ -120,6 +121,11 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
     if best is None:
         return None, ["It was not rebuilt: the reference has no float32 dense or convolution layer to quantize."]
     return narrowly or best, [f"{_NO_MORE_IN_FLOAT} within {file_size(most_bytes)}, which --max-size can raise."]
+
+
+def has_room_to_spare(outputs: Sequence[OutputResult], thresholds: Thresholds) -> bool:
+    """Whether the goal is met, and would be with the error that samples outside the search may give."""
+    return not any(judge.describe_shortfall(each, thresholds) for each in (outputs, _as_elsewhere(outputs)))
 
 
 def _as_elsewhere(outputs: Sequence[OutputResult]) -> list[OutputResult]:
