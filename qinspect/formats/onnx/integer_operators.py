@@ -12,7 +12,7 @@ import numpy as np
 from qinspect.formats.onnx.builder import Builder, Node
 from qinspect.formats.onnx.constants import Constant, attributes
 from qinspect.formats.onnx.float_operators import meaning, product
-from qinspect.formats.onnx.product_scales import weight_scale
+from qinspect.formats.onnx.product_scales import stored_input_scale, weight_scale
 from qinspect.formats.onnx.qdq import affine
 from qinspect.formats.unread import NotRead
 from qinspect.model.graph import Tensor
@@ -80,6 +80,12 @@ def declared_inputs(builder: Builder, node: Node) -> Iterator[tuple[str, Affine 
         for operand in _operands(node):
             if operand.scale is not None:
                 yield node.input(operand.data), _quantizer(builder, node, operand)
+    elif node.op in ("MatMulInteger", "ConvInteger") and len(node.inputs) > 1 and node.outputs:
+        scale = stored_input_scale(builder, node)
+        zero_point = builder.constants.value(node.input(2))
+        storage = builder.storage_of(node.input(2))
+        if scale is not None and zero_point is not None and zero_point.size == 1 and storage in NUMBER_TYPES:
+            yield node.inputs[0], Affine(NUMBER_TYPES[storage], scale, zero_point)
 
 
 def _bias(builder: Builder, name: str, x: Affine, weights: Affine, alpha: float) -> Tensor:
@@ -144,7 +150,7 @@ def _integer_operand(builder: Builder, node: Node, position: int, scale: Array |
 
 def integer_product(builder: Builder, node: Node) -> bool:
     op = node.op.removesuffix("Integer")
-    x = _integer_operand(builder, node, 0, None, -2)
+    x = _integer_operand(builder, node, 0, stored_input_scale(builder, node), -2)
     scale = weight_scale(builder, node, x.quantizer if x else None)
     weights = _integer_operand(builder, node, 1, scale, 0 if op == "Conv" else -1)
     if x is None or weights is None:

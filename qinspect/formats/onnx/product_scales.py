@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from qinspect.formats.onnx.builder import Builder, Node
+from qinspect.formats.onnx.float_operators import CODE_PASSING
 from qinspect.model.quantizers import Affine, Quantizer
 from qinspect_kernels.number_types import Array
 
@@ -31,6 +32,19 @@ def weight_scale(builder: Builder, product: Node, x: Quantizer | None) -> Array 
         return None
     # Codes that state no scale have 1, so of two constants the first is theirs, as onnxruntime orders them.
     return first[-1] if len(first) > 1 else np.asarray(first[-1] / input_scale)
+
+
+def stored_input_scale(builder: Builder, product: Node) -> Array | None:
+    """The scale of an input whose codes are a constant's, as after a lookup in a table. Only the product states it."""
+    name = product.inputs[0]
+    seen = set()
+    while name not in seen and (maker := builder.producers.get(name)) and maker.op in CODE_PASSING - {"Cast"}:
+        seen.add(name)
+        name = maker.input(0)
+    factors, _ = _factors(builder, product.outputs[0])
+    if builder.constants.get(name) is None or len(factors) != 2 or factors[0] is None or factors[1] is None:
+        return None
+    return factors[0].reshape(()) if factors[0].size == 1 else None
 
 
 def _factors(builder: Builder, sums: str) -> tuple[list[Array | None], list[Array | None]]:
