@@ -39,10 +39,10 @@ class Levels(NamedTuple):
         return cls(tensor, step, float(-low.max() / step), grid.levels - 1)
 
     def __call__(self, values: Values) -> Array:
-        array = values[self.tensor.key]
+        array = self.tensor.reals() if self.tensor.is_constant else values[self.tensor.key]
         unsigned = np.min_scalar_type(self.top)
         if array.dtype.kind == "f":
-            reals = Readout.of(self.tensor).reals(values)
+            reals = array if self.tensor.is_constant else Readout.of(self.tensor).reals(values)
             assert reals is not None
             return np.rint(np.nan_to_num(reals / self.step + self.zero)).clip(0, self.top).astype(unsigned)
         return array if array.dtype.kind == "u" else array.view(unsigned) ^ unsigned.type(self.top // 2 + 1)
