@@ -15,6 +15,7 @@ from qinspect.analysis.tune.rebuild.rounding import round_nearest
 from qinspect.analysis.tune.rebuild.sites import Site, find_recurrent_weights, find_tables, sharing
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.recipe import Codes, NewProduct, NewTable, Recipe
+from qinspect.model.walks import PRODUCTS
 from qinspect_kernels.number_types import Array
 
 _SLIGHT_WORK = 0.003
@@ -86,6 +87,7 @@ class RecipeDraft:
         """By storing one value as int8."""
         self._spare_bytes = most_bytes - graph.file_bytes
         self._spare_bytes += self._saved_bytes * _values(self.quantized)
+        self._spare_bytes -= self._float_bytes * _values(_also_read_in_float(graph, self.quantized))
         self._spare_bytes -= sum(_ADDED_BYTES + 13 * sum(site.filters().shape[:2]) for site in self.quantized)
         self._spare_bytes += sum(self._saved_bytes * lstm.size - _parameter_bytes(lstm) for lstm in self.lstms)
         self.tables = tuple(self._tables(graph))
@@ -188,6 +190,14 @@ def _bytes_per_float(graph: Graph) -> float:
     """What a constant's value takes on average. An IR usually stores float16, and equal constants once."""
     values = sum(tensor.value_count for tensor in graph.tensors if tensor.is_constant and tensor.storage == "float32")
     return min(sum(file.stat().st_size for file in graph.files or graph.all_files) / max(values, 1), 4)
+
+
+def _also_read_in_float(graph: Graph, sites: Collection[Site]) -> list[Site]:
+    """The sites whose float weights stay in the file, since a product that is no site reads them too."""
+    layers = {site.layer for site in sites}
+    products = (layer for layer in graph.layers if layer.kind in PRODUCTS and layer not in layers)
+    read = {layer.input(1) for layer in products}
+    return [site for site in sites if site.weights in read]
 
 
 def _weights_of(lstms: Collection[Lstm]) -> list[Tensor]:
