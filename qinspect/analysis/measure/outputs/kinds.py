@@ -22,6 +22,7 @@ _CLASS_NAMES = re.compile(r"logit|class|cls_score", re.IGNORECASE)
 _NORMS = re.compile(r"(layer|rms|lp)_?norm|mvn|normalizel2", re.IGNORECASE)
 _INVERSES = re.compile(r"reciprocal|rsqrt", re.IGNORECASE)
 _KEEPS_MEANING = ("quantize", "identity", "reshape", "transpose", "pick", "resize")
+_AFTER_WEIGHING = ("add", "mul", "div", "scale", "average_pool", "mean")
 _SUM_TOLERANCE = 1e-2
 _NARROWEST_EMBEDDING = 32
 _SMALLEST_VOCABULARY = 256
@@ -165,8 +166,19 @@ def _is_weighed(graph: Graph, tensor: Tensor) -> bool:
 
 def _weighing_kind(graph: Graph, tensor: Tensor) -> str | None:
     """The kind of the dense or convolution layer that makes the tensor, apart from a bias, a scale or an average."""
-    maker = _maker(graph, tensor, skipping=("add", "mul", "div", "scale", "average_pool", "mean"))
+    maker = _maker(graph, tensor, skipping=_AFTER_WEIGHING)
+    if maker is not None and _stacks_steps(graph, maker):
+        return "dense"
     return maker.kind if maker is not None and maker.kind in PRODUCTS else None
+
+
+def _stacks_steps(graph: Graph, layer: Layer) -> bool:
+    """Whether it joins results of dense layers that all have the same weights, as an unrolled decoder does."""
+    if layer.kind != "concat":
+        return False
+    heads = [source and _maker(graph, source, skipping=_AFTER_WEIGHING) for source in layer.inputs]
+    weights = {head.input(1) if head and head.kind == "dense" else None for head in heads}
+    return len(weights) == 1 and None not in weights
 
 
 def _after_sigmoid(graph: Graph, tensor: Tensor) -> bool:
