@@ -167,4 +167,4 @@ def test_drives_and_patterns(job):
 
 @pytest.mark.skipif(PLATFORM not in ("arm64", "no-vnni"), reason="not on this platform: `make test` covers its CPU")
 def test_the_integer_kernels_are_exact():
-    assert "portable" in run("selftest")
+    assert {"arm64": "portable", "no-vnni": "AVX2"}[PLATFORM] in run("selftest")
