@@ -4,6 +4,7 @@ import pytest
 from msgspec import structs
 
 import qinspect
+from qinspect.model.findings import Finding
 from qinspect.model.inspection import Coverage, Provenance
 from qinspect.model.measurements import OutputResult
 from qinspect.model.speed import LayerSpeed, Speed
@@ -92,3 +93,13 @@ def test_a_broken_model_that_does_not_run_can_still_be_rebuilt(reference, is_off
     source = structs.replace(inspection.provenance, reference=reference)
     step = next_command(structs.replace(inspection, provenance=source))
     assert (step is not None and step.command.startswith("qinspect fix")) == is_offered
+
+
+@pytest.mark.parametrize(("sqnr_db", "ending"), [(22.0, "--rebuild"), (40.0, "rule runs-in-float")])
+def test_a_fast_model_with_layers_in_float_is_sent_to_a_rebuild_unless_it_is_exact(sqnr_db, ending):
+    in_float = Finding("runs-in-float", "warning", ("a",), (), "it runs in float", "use uint8")
+    output = structs.replace(CLOSE, sqnr_db=sqnr_db)
+    inspection = measured(
+        outputs=(output,), findings=(in_float,), speed=Speed(latency_ms=5.0, reference_latency_ms=7.0)
+    )
+    assert next_command(inspection).command.endswith(ending)

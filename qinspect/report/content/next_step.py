@@ -72,7 +72,9 @@ def _most_useful_step(inspection: Inspection) -> NextStep | None:
     if causes and inspection.is_checkpoint and not is_inaccurate:  # other types are all that `fix` could offer
         return _explaining(causes[0])
     if not is_inaccurate and _could_only_be_faster(inspection, causes):
-        return _explaining(causes[0])
+        if inspection.format not in _REBUILT or judge.is_within(inspection.outputs, judge.FAULTLESS):
+            return _explaining(causes[0])
+        return NextStep("To make it faster", f"{_repairing(inspection).command} --rebuild")
     if faults or is_inaccurate:
         return _repairing(inspection)
     if slowdown(inspection) and inspection.format in _REBUILT:
@@ -81,13 +83,12 @@ def _most_useful_step(inspection: Inspection) -> NextStep | None:
 
 
 def _could_only_be_faster(inspection: Inspection, causes: list[Finding]) -> bool:
-    """Whether the faults are all of speed, in a model that `fix` leaves: as fast as float, and all but exact."""
+    """Whether the faults are all of speed, in a model that is as fast as float, which a plain `fix` may leave."""
     speed = inspection.speed
     if not (causes and speed and speed.latency_ms and speed.reference_latency_ms):
         return False
     is_fast = speed.latency_ms <= (1 + LATENCY_NOISE) * speed.reference_latency_ms
-    is_exact = judge.is_within(inspection.outputs, judge.FAULTLESS)
-    return is_fast and is_exact and {each.rule for each in causes} <= OF_SPEED
+    return is_fast and {each.rule for each in causes} <= OF_SPEED
 
 
 def _beyond_fix(inspection: Inspection, faults: list[Finding]) -> Finding | None:
