@@ -179,3 +179,16 @@ def test_a_compressed_dense_layer_with_a_bias_has_its_kernel_and_is_timed_as_dep
     setting = "DYNAMIC_QUANTIZATION_GROUP_SIZE"
     default = openvino.Core().compile_model(tmp_path / "model.xml", "CPU").get_property(setting)
     assert study.engine.open_profiled()._compiled.get_property(setting) == default
+
+
+def test_a_hybrid_depthwise_layer_is_slow(tmp_path):
+    model = Model()
+    shape = (1, 32, 32, 16)
+    x, y = (model.tensor(name, "float32", shape) for name in "xy")
+    ones = np.ones((1, 3, 3, 16), np.int8)
+    weights = model.constant("weights", ones, np.full(16, 0.01), axis=3)
+    bias = model.constant("bias", np.zeros(16, np.float32))
+    settings = {"strideH": 1, "strideW": 1, "depthMultiplier": 1}
+    model.op("DEPTHWISE_CONV_2D", [x, weights, bias], y, "DepthwiseConv2DOptions", **settings)
+    _, findings = judged(model.save(tmp_path / "model.tflite", [x], [y]), shape)
+    assert [(each.rule, each.needs_new_export) for each in findings] == [("slow-kernel", True)]

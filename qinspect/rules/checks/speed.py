@@ -6,7 +6,7 @@ from math import prod
 
 from qinspect.model.graph import Layer
 from qinspect.model.speed import LayerSpeed
-from qinspect.rules.facts.slowness import Cause, Operands, operands, why_in_float, why_slow
+from qinspect.rules.facts.slowness import Cause, Operands, hybrid_operands, operands, why_in_float, why_slow
 from qinspect.rules.registry import Hit, rule
 from qinspect.rules.subject import Evidence
 from qinspect.wording import counted, percent
@@ -38,7 +38,9 @@ def runs_in_float(evidence: Evidence) -> Iterator[Hit]:
     """
 
     def cause(layer: Layer, measured: LayerSpeed, around: Operands) -> Cause | None:
-        return why_in_float(evidence.graph, layer, around) if measured.integer is False else None
+        is_meant_for_integers = around.x.quantizer is not None
+        is_at_fault = is_meant_for_integers and measured.integer is False
+        return why_in_float(evidence.graph, layer, around) if is_at_fault else None
 
     return _hits(evidence, cause, "runs in float")
 
@@ -51,8 +53,8 @@ def slow_kernel(evidence: Evidence) -> Iterator[Hit]:
 
     On x86, onnxruntime's QLinearConv with int8 activations takes about four times as long as a float Conv. So does
     ConvInteger, which `quantize_dynamic` writes, if its weights are int8 or it is depthwise. In LiteRT, XNNPACK takes
-    no layer with int16 activations, and no integer ReLU that is an operator of its own. Such ReLUs can take several
-    times as long as the rest of the model.
+    no layer with int16 activations, no hybrid depthwise layer, and no integer ReLU that is an operator of its own. The
+    last two can take several times as long as the rest of the model.
 
     Use uint8 activations in onnxruntime, and static ranges for convolutions. In LiteRT, use int8 activations, and fuse
     each ReLU into the layer before it.
@@ -93,7 +95,7 @@ def _hits(
     by_remedy = defaultdict(list)
     for layer in graph.layers:
         measured = products.get(layer.outputs[0].key) if layer.outputs else None
-        around = operands(graph, layer) if measured else None
+        around = measured and (operands(graph, layer) or hybrid_operands(graph, layer))
         if measured and around and (cause := cause_of(layer, measured, around)):
             by_remedy[cause.remedy].append((measured, cause, around))
     total = sum(layer.multiply_adds or 0 for layer in products.values())
@@ -107,4 +109,12 @@ def _hits(
             kernel = f" ({measured.kernel})" if measured.integer else ""
             message = f"{measured.name} {fault}{kernel}: {cause.reason}. This slows {extent} of the multiply-adds"
             tensor = around.result or around.weights
-            yield Hit("warning", tensor.name, message, cause.remedy, harm=measured.multiply_adds or 0, explains=())
+            yield Hit(
+                "warning",
+                tensor.name,
+                message,
+                cause.remedy,
+                harm=measured.multiply_adds or 0,
+                explains=(),
+                needs_new_export=cause.needs_new_export,
+            )

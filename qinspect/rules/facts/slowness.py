@@ -9,7 +9,7 @@ import numpy as np
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Affine, FakeRange
 from qinspect.model.speed import BUILT_IN, LayerSpeed
-from qinspect.model.walks import CASTS_AND_CLAMPS, MOVES, first_quantized, walk_back, walk_forward
+from qinspect.model.walks import CASTS_AND_CLAMPS, MOVES, first_quantized, is_hybrid_weight, walk_back, walk_forward
 
 _BYTE_TYPES = ("int8", "uint8")
 _KEEP_CODES = MOVES | {"max_pool"}
@@ -17,7 +17,7 @@ _KEEP_CODES = MOVES | {"max_pool"}
 _OPENVINO_LEVELS = (15, 16, 255, 256)
 """The levels of a FakeQuantize that the CPU plugin's low-precision transformations turn into 8-bit codes."""
 _DEPTHWISE_COST = 20
-"""ConvInteger runs a tiny product for each channel, and takes about so many times as long for a multiply-add."""
+"""ConvInteger and LiteRT's hybrid kernel take about so many times as long for a depthwise layer's multiply-add."""
 
 
 class Cause(NamedTuple):
@@ -25,6 +25,7 @@ class Cause(NamedTuple):
     remedy: str
     cost: int = 1
     """How many ordinary multiply-adds each of the layer's counts as, in deciding whether it matters."""
+    needs_new_export: bool = False
 
 
 class Operands(NamedTuple):
@@ -41,6 +42,12 @@ def operands(graph: Graph, layer: Layer) -> Operands | None:
     if x is None or weights is None:
         return None
     return Operands(x, weights, first_quantized(walk_forward(graph, layer.outputs[0], CASTS_AND_CLAMPS)))
+
+
+def hybrid_operands(graph: Graph, layer: Layer) -> Operands | None:
+    """The float input and the quantized weights of a layer that has no other quantizer."""
+    x, weights = layer.input(0), layer.input(1)
+    return Operands(x, weights, None) if x and weights and is_hybrid_weight(graph, weights) else None
 
 
 def why_in_float(graph: Graph, layer: Layer, around: Operands) -> Cause:
@@ -131,6 +138,13 @@ def why_slow(layer: Layer, measured: LayerSpeed) -> Cause | None:
         return Cause(
             "its input is int8, and on most x86 CPUs onnxruntime's fast kernels take only uint8",
             "quantize activations to uint8 (activation_type=QuantType.QUInt8); int8 suits Arm",
+        )
+    if measured.kernel == f"{BUILT_IN} DEPTHWISE_CONV_2D" and tuple(measured.operands) == ("float", "int8"):
+        return Cause(
+            "XNNPACK takes no depthwise layer with a float input and int8 weights, and LiteRT's own kernel is slow",
+            "keep the weights of depthwise convolutions in float, or quantize the activations too",
+            _DEPTHWISE_COST,
+            needs_new_export=True,
         )
     if measured.kernel.startswith(BUILT_IN) and measured.operands[0] == "int16":
         return Cause(
