@@ -6,13 +6,14 @@ from ai_edge_litert.interpreter import Interpreter
 
 import qinspect
 from qinspect import formats
+from qinspect.analysis.tune.repair import hybrid
 from tests.rebuild.test_fix import fix, latencies  # noqa: F401
 from tests.tflite.models import Model
 
 WIDTH = 32
 
 
-def spectrogram(path, *, hybrid):
+def spectrogram(path, *, is_hybrid):
     random = np.random.default_rng(0)
     model = Model()
 
@@ -21,7 +22,7 @@ def spectrogram(path, *, hybrid):
 
     def dense(name, x, values):
         scale = np.abs(values).max() / 127
-        stored = (np.int8(np.rint(values / scale)), scale) if hybrid else (np.float32(values),)
+        stored = (np.int8(np.rint(values / scale)), scale) if is_hybrid else (np.float32(values),)
         weights = model.constant(f"{name}/w", *stored)
         return model.op("FULLY_CONNECTED", [x, weights, -1], real(name), "FullyConnectedOptions")
 
@@ -50,7 +51,9 @@ def run(path, rows):
 
 @pytest.fixture
 def models(tmp_path):
-    return spectrogram(tmp_path / "model.tflite", hybrid=True), spectrogram(tmp_path / "float.tflite", hybrid=False)
+    return spectrogram(tmp_path / "model.tflite", is_hybrid=True), spectrogram(
+        tmp_path / "float.tflite", is_hybrid=False
+    )
 
 
 def test_the_advice_names_the_layer_whose_rounding_is_amplified(models):
@@ -74,3 +77,11 @@ def test_the_size_limit_is_named_where_it_stops_the_repair(models):
     assert not repair.acceptable and not repair.changes
     assert any("--max-size" in note for note in repair.notes)
     assert not any("dynamic ranges" in note for note in repair.notes)
+
+
+def test_small_layers_do_not_crowd_out_the_one_that_loses_most(models, monkeypatch):
+    bands, hidden, last = formats.read(models[0]).quantized.values()
+    sizes = {bands: 90, hidden: 20, last: 20}
+    monkeypatch.setattr(hybrid, "_added_bytes", sizes.get)
+    choices = list(hybrid._choices({bands: 0.9, hidden: 0.4, last: 0.3}, 100))
+    assert choices == [[hidden], [hidden, last], [bands]]

@@ -17,13 +17,15 @@ Part = TypeVar("Part")
 """Whatever stands for a layer."""
 
 
-def measured_losses(noises: Mapping[Part, float], loss_of: Callable[[tuple[Part, ...]], float]) -> dict[Part, float]:
+def measured_losses(
+    noises: Mapping[Part, float], loss_of: Callable[[tuple[Part, ...]], float], splits: int = _SPLITS
+) -> dict[Part, float]:
     """Each layer's part of the loss at the outputs. Those of one stretch share its loss by their noise.
 
     `noises` is in the order of computing, and `loss_of` runs the model with only some layers in integers.
     """
     losses = {stretch: loss_of(stretch) for stretch in _cut(tuple(noises), _STRETCHES)}
-    for _ in range(_SPLITS):
+    for _ in range(splits):
         worst = max(losses, key=losses.__getitem__)
         if len(worst) == 1:
             break

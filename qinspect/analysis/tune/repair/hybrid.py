@@ -5,7 +5,7 @@ A hybrid layer has quantized weights, and rounds its own input. With float weigh
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from qinspect.analysis.tune.rebuild.blaming import measured_losses
 from qinspect.analysis.tune.repair.goals import goal_error
@@ -22,6 +22,8 @@ from qinspect.model.walks import is_hybrid_weight
 from qinspect.wording import counted, file_size
 
 _FLOAT_BYTES = 4
+_SPLITS = 6
+"""Enough to single out one layer of 384. No estimate of noise tells apart the layers of a stretch."""
 
 
 def is_hybrid(graph: Graph) -> bool:
@@ -45,9 +47,8 @@ def leave_in_float(base: Plan, trials: Trials, options: RepairOptions) -> tuple[
 
     best = base
     try:
-        losses = measured_losses(dict.fromkeys(weights, 1.0), loss_of)
-        costliest = sorted(weights, key=lambda tensor: -losses[tensor] / _added_bytes(tensor))
-        for chosen in _ever_more(list(_fitting(costliest, most_bytes - graph.file_bytes))):
+        losses = measured_losses(dict.fromkeys(weights, 1.0), loss_of, _SPLITS)
+        for chosen in _choices(losses, most_bytes - graph.file_bytes):
             plan = _in_float(base, chosen)
             best = min(best, plan, key=lambda each: trials.score(each.built).loss)
             if _is_enough(trials.score(best.built).outputs, options.thresholds) or options.is_out_of_time():
@@ -79,6 +80,14 @@ def _in_float(base: Plan, weights: Sequence[Tensor]) -> Plan:
 def _added_bytes(weights: Tensor) -> float:
     """The most that the file grows if they are float32. Codes that lie past the flatbuffer stay in it."""
     return _FLOAT_BYTES * max(weights.value_count, 1)
+
+
+def _choices(losses: Mapping[Tensor, float], spare_bytes: float) -> Iterator[Sequence[Tensor]]:
+    """Ever more layers by their loss for each byte. Then by loss alone, as small layers can crowd out a large one."""
+    by_worth = sorted(losses, key=lambda tensor: -losses[tensor] / _added_bytes(tensor))
+    yield from _ever_more(list(_fitting(by_worth, spare_bytes)))
+    by_loss = sorted(losses, key=lambda tensor: -losses[tensor])
+    yield from _ever_more(list(_fitting(by_loss, spare_bytes)))
 
 
 def _fitting(weights: Sequence[Tensor], spare_bytes: float) -> Iterator[Tensor]:
