@@ -7,6 +7,8 @@ from ai_edge_litert.interpreter import Interpreter
 import qinspect
 from qinspect import formats
 from qinspect.analysis.tune.repair import hybrid
+from qinspect.analysis.tune.repair.costs import Costs
+from qinspect.model.repair import Cost
 from tests.rebuild.test_fix import fix, latencies  # noqa: F401
 from tests.tflite.models import Model
 
@@ -85,3 +87,41 @@ def test_small_layers_do_not_crowd_out_the_one_that_loses_most(models, monkeypat
     monkeypatch.setattr(hybrid, "_added_bytes", sizes.get)
     choices = list(hybrid._choices({bands: 0.9, hidden: 0.4, last: 0.3}, 100))
     assert choices == [[hidden], [hidden, last], [bands]]
+
+
+def depthwise(path, *, is_hybrid):
+    values = np.random.default_rng(0).normal(size=(1, 3, 3, 8))
+    scale = np.abs(values).max((0, 1, 2)) / 127
+    model = Model()
+    x, y = (model.tensor(name, "float32", [1, 8, 8, 8]) for name in "xy")
+    stored = (np.int8(np.rint(values / scale)), scale) if is_hybrid else (np.float32(values),)
+    operands = [x, model.constant("w", *stored, axis=3), model.constant("b", np.zeros(8, np.float32))]
+    settings = {"strideH": 1, "strideW": 1, "depthMultiplier": 1}
+    spread = model.op(
+        "DEPTHWISE_CONV_2D",
+        operands,
+        model.tensor("spread", "float32", [1, 8, 8, 8]),
+        "DepthwiseConv2DOptions",
+        **settings,
+    )
+    mixing = np.eye(8).reshape(8, 1, 1, 8)
+    stored = (np.int8(127 * mixing), np.full(8, 1 / 127)) if is_hybrid else (np.float32(mixing),)
+    model.op(
+        "CONV_2D", [spread, model.constant("mixing", *stored), operands[2]], y, "Conv2DOptions", strideH=1, strideW=1
+    )
+    return model.save(path, [x], [y])
+
+
+@pytest.mark.parametrize("max_latency", [None, 1])
+def test_a_limit_on_latency_leaves_depthwise_layers_in_float(tmp_path, monkeypatch, max_latency):
+    def cost(_, candidate):
+        return Cost(candidate.graph.file_bytes, 20.0 if "w" in candidate.graph.quantized else 9.0, 10.0)
+
+    monkeypatch.setattr(Costs, "_measure", cost)
+    model = depthwise(tmp_path / "model.tflite", is_hybrid=True)
+    reference = depthwise(tmp_path / "float.tflite", is_hybrid=False)
+    inputs = np.float32(np.random.default_rng(1).normal(size=(48, 8, 8, 8)))
+    repair = fix(model, reference, inputs, "litert", max_latency=max_latency)
+    assert repair.acceptable
+    assert [change.tensors for change in repair.changes] == ([("w",)] if max_latency else [])
+    assert any("pass --max-latency 1" in note for note in repair.notes) == (max_latency is None)

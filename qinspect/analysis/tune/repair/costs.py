@@ -71,15 +71,21 @@ class Costs:
             return None
         return f"it takes {times:.2f} times the latency of the original, which works; --max-latency can allow that"
 
-    def slight_slowness(self, candidate: Study) -> str | None:
-        """A phrase for a candidate that is slower than the float model, by too little time to miss a limit."""
+    def describe_allowed_slowness(self, candidate: Study) -> str | None:
+        """Sentences on a candidate that is slower than the float model, and misses no limit by that."""
         cost = self.of(candidate)
         if cost.latency_ms is None or cost.reference_latency_ms is None or cost.latency_ratio is None:
             return None
-        if cost.latency_ratio <= 1 + LATENCY_NOISE or cost.latency_ms - cost.reference_latency_ms > LEAST_JUDGED_MS:
+        if cost.latency_ratio <= 1 + LATENCY_NOISE or cost.reference_latency_ms < LEAST_JUDGED_MS:
             return None
-        is_judged = cost.reference_latency_ms >= LEAST_JUDGED_MS
-        return f"it takes {cost.latency_ratio:.2f} times the float model's latency" if is_judged else None
+        fact = f"It saves no time here: it takes {cost.latency_ratio:.2f} times the float model's latency."
+        if cost.latency_ms - cost.reference_latency_ms <= LEAST_JUDGED_MS:
+            return f"{fact} So small a difference does not count against --max-latency."
+        return (
+            f"{fact} If it is meant for a CPU like this, pass --max-latency 1."
+            if self._most_ratio == math.inf
+            else None
+        )
 
     def _is_slow(self, cost: Cost) -> bool:
         if cost.latency_ms is None or cost.reference_latency_ms is None:

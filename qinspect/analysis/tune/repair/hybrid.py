@@ -40,25 +40,32 @@ def leave_in_float(base: Plan, trials: Trials, options: RepairOptions) -> tuple[
     if not weights:
         return None, ["No layer was left in float: the reference has the weights of none."]
     most_bytes = most_rebuilt_bytes(base.editor.study, options)
+    depthwise = [t for t in weights if any(layer.op == "DEPTHWISE_CONV_2D" for layer in graph.consumers(t))]
+    slow = [] if options.limits.max_latency is None else list(_fitting(depthwise, most_bytes - graph.file_bytes))
+    fast = _in_float(base, slow, "LiteRT's hybrid depthwise kernel is slow")
+    weights = [tensor for tensor in weights if tensor not in slow]
+    spare_bytes = most_bytes - graph.file_bytes - sum(map(_added_bytes, slow))
 
     def loss_of(stretch: Collection[Tensor]) -> float:
         options.searching("finding the layers that lose most", 0, None)
-        return trials.score(_in_float(base, [tensor for tensor in weights if tensor not in stretch]).built).loss
+        return trials.score(_in_float(fast, [tensor for tensor in weights if tensor not in stretch]).built).loss
 
-    best = base
+    best = fast
     try:
-        losses = measured_losses(dict.fromkeys(weights, 1.0), loss_of, _SPLITS)
-        for chosen in _choices(losses, most_bytes - graph.file_bytes):
-            plan = _in_float(base, chosen)
-            best = min(best, plan, key=lambda each: trials.score(each.built).loss)
-            if _is_enough(trials.score(best.built).outputs, options.thresholds) or options.is_out_of_time():
-                break
+        if weights and not (slow and _is_enough(trials.score(fast.built).outputs, options.thresholds)):
+            losses = measured_losses(dict.fromkeys(weights, 1.0), loss_of, _SPLITS)
+            for chosen in _choices(losses, spare_bytes):
+                best = min(best, _in_float(fast, chosen), key=lambda each: trials.score(each.built).loss)
+                if _is_enough(trials.score(best.built).outputs, options.thresholds) or options.is_out_of_time():
+                    break
+        is_short = judge.describe_shortfall(trials.score(best.built).outputs, options.thresholds) is not None
     except (FileError, RunError) as error:
         if is_disk_failure(error):
             raise
         return None, [f"No layer was left in float: {error.cause if isinstance(error, FileError) else error}."]
     notes = []
-    if judge.describe_shortfall(trials.score(best.built).outputs, options.thresholds) and not options.is_out_of_time():
+    is_still_slow = options.limits.max_latency is not None and len(slow) < len(depthwise)
+    if (is_short or is_still_slow) and not options.is_out_of_time():
         notes.append(f"No more layers can be left in float within {file_size(most_bytes)}, which --max-size can raise.")
     if best is base:
         return None, notes
@@ -70,10 +77,10 @@ def _is_enough(outputs: Sequence[OutputResult], thresholds: Thresholds) -> bool:
     return judge.is_within(outputs, goal_error(thresholds)) and has_room_to_spare(outputs, thresholds)
 
 
-def _in_float(base: Plan, weights: Sequence[Tensor]) -> Plan:
+def _in_float(base: Plan, weights: Sequence[Tensor], why: str = "the most loss for the size saved") -> Plan:
     edits = [base.editor.edit(tensor, None) for tensor in weights]
     what = f"{counted(len(edits), 'layer')} left in float"
-    steps = [make_step("float", edits, what, "the most loss for the size saved")]
+    steps = [make_step("float", edits, what, why)]
     return base + steps if edits else base
 
 

@@ -110,8 +110,8 @@ def settle(contest: Contest, offers: Offers, options: RepairOptions) -> tuple[Pl
     elif plan.fits_ranges and has_unchecked_inputs(study, options):
         notes.append(f"Check your preprocessing: the new ranges rest on these inputs, and {UNCHECKED_INPUTS}.")
     excess = costs.excess(plan.built)
-    if repair.acceptable and not excess and (slowness := costs.slight_slowness(plan.built)):
-        notes.append(f"It saves no time here: {slowness}. So small a difference does not count against --max-latency.")
+    if repair.acceptable and not excess and (slowness := costs.describe_allowed_slowness(plan.built)):
+        notes.append(slowness)
     if repair.shortfall and misfit:
         notes += unfitted
     elif repair.shortfall and plan.pinned and plan.steps:
