@@ -71,7 +71,7 @@ def _commands(case: Case) -> dict[str, Command]:
 def _first_findings(case: Case) -> float:
     start = time.perf_counter()
     with Terminal(case.model, *case.data, size=(200, 60)) as terminal:
-        terminal.wait_for("Worst tensors")
+        terminal.wait_for("Basis")
         return time.perf_counter() - start
 
 

@@ -38,7 +38,7 @@ def _redraw(terminal: Terminal, key: str, marker: str) -> float:
 
 
 def _moving_while_measuring(terminal: Terminal) -> float:
-    terminal.wait_for("Worst tensors")
+    terminal.wait_for("Basis")
     terminal.press("2")
     terminal.wait_for("Quantizer")
     seconds = _redraw(terminal, DOWN, "Quantizer")
