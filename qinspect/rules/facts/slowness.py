@@ -142,7 +142,7 @@ def why_slow(layer: Layer, measured: LayerSpeed) -> Cause | None:
     if measured.kernel == f"{BUILT_IN} DEPTHWISE_CONV_2D" and tuple(measured.operands) == ("float", "int8"):
         return Cause(
             "XNNPACK takes no depthwise layer with a float input and int8 weights, and LiteRT's own kernel is slow",
-            "keep the weights of depthwise convolutions in float, or quantize the activations too",
+            "quantize the activations too, or keep these weights in float, as `qinspect fix --max-latency 1` does",
             _DEPTHWISE_COST,
             needs_new_export=True,
         )

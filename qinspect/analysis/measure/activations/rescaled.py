@@ -31,9 +31,8 @@ def plan_links(graph: Graph, constants: Mapping[Tensor, PairedWeight]) -> list[L
         sources = walk_back(graph, layer.input(1), MOVES_AND_CASTS) if layer.kind in PRODUCTS else ()
         weight = next(filter(None, map(constants.get, sources)), None)
         inputs = tuple(tensor.key for tensor in layer.inputs if tensor and not tensor.is_constant)
-        links.append(
-            LayerLink(inputs, tuple(t.key for t in layer.outputs), None if weight is None else _is_changed(weight))
-        )
+        outputs = tuple(tensor.key for tensor in layer.outputs)
+        links.append(LayerLink(inputs, outputs, None if weight is None else _is_changed(weight)))
     return links if any(link.undoes for link in links) else []
 
 

@@ -81,11 +81,8 @@ class Costs:
         fact = f"It saves no time here: it takes {cost.latency_ratio:.2f} times the float model's latency."
         if cost.latency_ms - cost.reference_latency_ms <= LEAST_JUDGED_MS:
             return f"{fact} So small a difference does not count against --max-latency."
-        return (
-            f"{fact} If it is meant for a CPU like this, pass --max-latency 1."
-            if self._most_ratio == math.inf
-            else None
-        )
+        has_limit = self._most_ratio < math.inf
+        return None if has_limit else f"{fact} If it is meant for a CPU like this, pass --max-latency 1."
 
     def _is_slow(self, cost: Cost) -> bool:
         if cost.latency_ms is None or cost.reference_latency_ms is None:
