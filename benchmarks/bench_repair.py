@@ -72,7 +72,8 @@ def _fix(*options: str) -> Row:
 def _recover(file: str) -> Row:
     folder, start = prepared("resnet18"), time.perf_counter()
     model = folder / file
-    repair = qinspect.fix(model, WORK / f"fixed{model.suffix}", model.with_stem("float"), folder / "inputs.npz")
+    output = WORK / f"fixed{model.suffix}"
+    repair = qinspect.fix(model, output, model.with_stem("float"), folder / "inputs.npz", trust_inputs=True)
     before, after = (f"{score.outputs[0].sqnr_db:.1f} dB" for score in (repair.before, repair.after) if score)
     return Row(
         f"fix resnet18/{file}: logits from {before} to {after}", "a budget of 90 s", time.perf_counter() - start, 90
