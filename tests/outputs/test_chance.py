@@ -6,6 +6,7 @@ import pytest
 import qinspect
 from qinspect import formats
 from qinspect.analysis.measure.outputs.compared import reordered_tensors
+from qinspect.analysis.tune.repair.verify import HELD_OUT, holding_order
 from qinspect.model import judge
 from qinspect.report.content.next_step import next_command
 from tests.outputs.models import noisy, normal, pair, run
@@ -72,3 +73,32 @@ def test_an_output_of_a_predicted_length_does_not_blame_the_reference(tmp_path, 
     assert finding.rule == "output-not-compared"
     assert ("predicts a length at length" in finding.message) == (whole == "Ceil")
     assert ("float model" in finding.help) == (whole != "Ceil")
+
+
+def durations(folder):
+    """A model that rounds an inner value, and then predicts a length from it. The output repeats one value."""
+    body = """h = MatMul(x, w)
+        inner = Round(h)
+        total = ReduceSum<keepdims = 0>(inner, axes)
+        size = Abs(total)
+        length = Ceil(size)
+        count = Cast<to = 7>(length)
+        first = ReduceMax<axes = [1], keepdims = 0>(h)
+        y = Expand(first, count)"""
+    constants = {"w": normal(16, 40) * 10, "axes": np.int64([1])}
+    return pair(folder, "(float[1, 16] x) => (float[n] y)", body, constants)
+
+
+def test_the_rounding_that_sets_the_length_is_named_and_no_earlier_one(tmp_path):
+    (finding,) = qinspect.inspect(*durations(tmp_path), X[:8]).findings
+    assert "predicts a length at length," in finding.message
+
+
+def test_fix_gives_no_score_if_only_the_held_out_lengths_agree(tmp_path):
+    model, reference = durations(tmp_path)
+    candidates = normal(400, 16)
+    agree = np.array([len(run(model, x=x[None])) == len(run(reference, x=x[None])) for x in candidates])
+    samples = candidates[~agree][:8]
+    samples[holding_order(8)[HELD_OUT]] = candidates[agree][:2]
+    repair = qinspect.fix(model, tmp_path / "fixed.onnx", reference, samples)
+    assert (repair.after.outputs, repair.shortfall) == ((), "y could not be compared")

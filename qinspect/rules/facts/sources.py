@@ -14,6 +14,11 @@ SURE_MASK = 1e30
 """No real activation comes near this, and the masks that are made of float32's limits lie beyond it."""
 _POWERS = frozenset({"SQUARE", "Pow", "Power"})
 _TO_WHOLE_NUMBERS = frozenset({"ceil", "ceiling", "floor", "round"})
+_FIRST_SIZE_OPERAND = {
+    **dict.fromkeys(("range", "constantofshape", "fill"), 0),
+    **dict.fromkeys(("expand", "broadcast", "broadcast_to", "tile", "reshape", "pad", "slice", "stridedslice"), 1),
+}
+"""By operator, the place from which its operands set the size of its result."""
 
 
 def input_dependent(graph: Graph) -> set[Tensor]:
@@ -26,10 +31,18 @@ def input_dependent(graph: Graph) -> set[Tensor]:
 
 
 def predicted_length(graph: Graph, output: Tensor) -> Tensor | None:
-    """The first tensor of computed values that are made whole numbers on the way to the output, as durations are."""
+    """The last tensor of computed values that are made whole numbers and set a size on the way to the output."""
     varying = input_dependent(graph)
-    rounding = (layer for layer in layers_between(graph, (), [output]) if layer.op.lower() in _TO_WHOLE_NUMBERS)
-    return next((layer.outputs[0] for layer in rounding if layer.input(0) in varying), None)
+    layers = layers_between(graph, (), [output])
+    sizes: set[Tensor | None] = set()
+    for layer in reversed(layers):
+        if not sizes.isdisjoint(layer.outputs):
+            if layer.op.lower() in _TO_WHOLE_NUMBERS:
+                return layer.outputs[0]
+            sizes.update(varying.intersection(layer.inputs))
+        elif (first := _FIRST_SIZE_OPERAND.get(layer.op.lower())) is not None:
+            sizes.update(varying.intersection(layer.inputs[first:]))
+    return None
 
 
 def zero_by_construction(graph: Graph) -> set[Tensor]:
