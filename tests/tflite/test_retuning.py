@@ -1,5 +1,7 @@
 """`fix` on a depthwise model with one scale for each tensor, judged by LiteRT on samples that it never saw."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -140,3 +142,15 @@ def test_the_equalized_weights_are_no_mismatch_but_a_damaged_one_still_is(tmp_pa
 
 def test_rebuild_may_be_asked_for(tmp_path):
     assert is_retuned(fix(*twins(tmp_path, "uint8"), rebuild=True))
+
+
+def test_an_output_whose_range_clips_gets_a_new_one(tmp_path):
+    sound, reference = twins(tmp_path, "int8")
+    graph = formats.read(sound)
+    logits = graph.quantized["logits"]
+    narrow = replace(logits.quantizer, scale=logits.quantizer.scale / 4)
+    model = tmp_path / "clipped.tflite"
+    formats.write(graph, [Edit(logits.name, narrow)], model)
+    repair = fix(model, reference)
+    assert is_retuned(repair) and repair.passed and repair.interface_changes
+    assert error(tmp_path / "fixed.tflite", reference) < error(sound, reference) / 4

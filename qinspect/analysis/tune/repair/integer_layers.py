@@ -66,12 +66,14 @@ def _is_own_constant(study: Study, tensor: Tensor) -> bool:
     return tensor.is_constant and is_plain and not tensor.misfit and len(study.graph.consumers(tensor)) == 1
 
 
-def free_ranges(plan: Plan, activations: Collection[Tensor], sites: Collection[Site]) -> list[list[Tensor]]:
-    """The activations that may get a new range, in groups that must share one."""
+def free_ranges(
+    plan: Plan, activations: Collection[Tensor], sites: Collection[Site], loose: Collection[Tensor]
+) -> list[list[Tensor]]:
+    """The activations that may get a new range, in groups that must share one. Of the outputs, only `loose` may."""
     graph = plan.editor.graph
     products = {site.layer for site in sites}
     groups = [[tensor] for tensor in activations]
-    kept = {*graph.inputs, *graph.outputs}
+    kept = {*graph.inputs, *(output for output in graph.outputs if output not in loose)}
     for layer in graph.layers:
         operands = [tensor for tensor in (*layer.inputs, *layer.outputs) if tensor and tensor.quantizer]
         if operands and _shares_parameters(layer, operands):

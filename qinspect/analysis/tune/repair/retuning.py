@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from qinspect.analysis.tune.repair.trials import Trials
 from qinspect.engines import RunOptions
 from qinspect.errors import FileError, RunError, is_disk_failure
 from qinspect.inputs import feed_for
+from qinspect.model import judge
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Tensor
 from qinspect.model.quantizers import Affine
@@ -60,9 +62,10 @@ def retune(base: Plan, trials: Trials, options: RepairOptions) -> tuple[Plan | N
     try:
         calibration = _calibrate(study, sites, activations, trials, options)
         sites = [site for site in calibration.usable(sites) if calibration.spatial[site.layer.outputs[0]].is_usable]
-        plan = _plan(base, calibration, sites, {site for site in sites if not _takes_channel_scales(site)}, options)
+        planned = partial(_plan, base, calibration, sites, _clipped_outputs(base, calibration, trials), options)
+        plan = planned({site for site in sites if not _takes_channel_scales(site)})
         if plan.built.graph.file_bytes > most_rebuilt_bytes(study, options):  # scales for each channel take room
-            plan = _plan(base, calibration, sites, {site for site in sites if _has_one_scale(site)}, options)
+            plan = planned({site for site in sites if _has_one_scale(site)})
         if errors := error_rules(plan.built, options.target) - error_rules(base.built, options.target):
             return None, [f"The weights were not rounded anew: the result fails {min(errors)}."]
         trials.score(plan.built)
@@ -110,16 +113,39 @@ def _calibrate(
     return calibration
 
 
+def _clipped_outputs(base: Plan, calibration: Calibration, trials: Trials) -> list[Tensor]:
+    """The outputs that are off, and whose range misses the reference's values by more than a step.
+
+    Only these get a new range, since the user's code may hold the old parameters.
+    """
+    score = trials.score_if_it_runs(base.built)
+    off = {result.name for result in (score.outputs if score else ()) if judge.grade(result) != "close"}
+    clipped = []
+    for output in base.editor.graph.outputs:
+        seen = calibration.spatial.get(output)
+        quantizer = base.quantizer(output)
+        if output.name in off and seen is not None and seen.is_usable and isinstance(quantizer, Affine):
+            low, high = quantizer.grid(output.shape).output_range
+            if max(low.min() - seen.low.min(), seen.high.max() - high.max()) > quantizer.scale.item():
+                clipped.append(output)
+    return clipped
+
+
 def _plan(
-    base: Plan, calibration: Calibration, sites: Sequence[Site], one_scale: Collection[Site], options: RepairOptions
+    base: Plan,
+    calibration: Calibration,
+    sites: Sequence[Site],
+    loose: Collection[Tensor],
+    options: RepairOptions,
+    one_scale: Collection[Site],
 ) -> Plan:
     graph = base.editor.graph
     seen = {tensor: channels for tensor, channels in calibration.spatial.items() if channels.is_usable}
-    groups = free_ranges(base, seen, sites)
+    groups = free_ranges(base, seen, sites, loose)
     free = {tensor for group in groups for tensor in group}
     clamps = {tensor: clamp for tensor in seen if (clamp := base.editor.clamp(tensor))}
     clamps |= {layer.outputs[0]: layer.clamp for layer in graph.layers if layer.clamp}
-    fixed = [tensor for tensor in graph.quantized.values() if tensor not in free]
+    fixed = [tensor for tensor in graph.quantized.values() if tensor not in free or tensor in loose]
     equalized = Equalized(graph, sites, seen, calibration.patches, clamps, one_scale, fixed)
     ranges = [edit for group in groups for edit in _range_edits(base, group, equalized)]
     what = f"{counted(len(ranges), 'activation')} ranged on these inputs"
