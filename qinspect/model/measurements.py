@@ -158,6 +158,8 @@ class Measurement(Struct, frozen=True, kw_only=True):
         return structs.replace(base, **{name: part for name, part in structs.asdict(self).items() if part is not None})
 
 
+ON_SIGMOID = "its sigmoid"
+"""The `judged_on` of a detector's raw logits."""
 OTHER_SHAPE = "its shape is"
 """How the reason begins for an output that was not compared because the reference's has another shape."""
 

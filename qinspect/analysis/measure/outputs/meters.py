@@ -12,14 +12,13 @@ import numpy as np
 
 from qinspect.analysis.measure.outputs import columns, rows
 from qinspect.analysis.measure.outputs.kinds import STATED, Reading
-from qinspect.model.measurements import OTHER_SHAPE, OutputResult, noise
+from qinspect.model.measurements import ON_SIGMOID, OTHER_SHAPE, OutputResult, noise
 from qinspect_kernels.formulas import sigmoid, sqnr_db
 from qinspect_kernels.number_types import Array
 from qinspect_kernels.statistics import Distance
 
 _WHOLE = ""
 _CENTRED = "the centred logits"
-_SIGMOID = "its sigmoid"
 _SENTINEL = 1e8
 """Values this large stand for "never", as masked logits do. Where both runs agree on them, they are no signal."""
 _MOST_FIELDS = 8
@@ -46,7 +45,7 @@ class Context:
 class OutputMeter:
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
-        self._values = _SIGMOID if reading.needs_sigmoid else _WHOLE
+        self._values = ON_SIGMOID if reading.needs_sigmoid else _WHOLE
         """Which of the distances plain values are judged by."""
         self.gap: str | None = None
         """Why some batch could not be compared."""
@@ -243,7 +242,7 @@ class OutputMeter:
         what = max(judged, key=lambda what: noise(judged[what]))
         if what == _WHOLE and not judged[what] > whole.sqnr_db:
             return figures
-        on = {_WHOLE: "the full scale of a probability", _CENTRED: _CENTRED, _SIGMOID: _SIGMOID}
+        on = {_WHOLE: "the full scale of a probability", _CENTRED: _CENTRED, ON_SIGMOID: ON_SIGMOID}
         return figures | {"judged_sqnr_db": judged[what], "judged_on": on.get(what, f"its part {what}")}
 
 
