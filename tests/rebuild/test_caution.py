@@ -49,3 +49,21 @@ def test_only_a_working_original_is_kept_for_its_speed(tmp_path, monkeypatch):
     for limit, is_refused in ((None, True), (1, False)):
         notes = fix(good, reference, seen, rebuild=True, max_latency=limit).notes
         assert any("2.00 times the latency of the original" in note for note in notes) == is_refused
+
+
+@pytest.mark.parametrize(("original_ms", "rebuilt_ms", "is_cured"), [(16, 6, True), (16, 9.8, False), (8, 6, False)])
+def test_a_slow_dynamic_model_is_rebuilt_with_its_convolutions_in_float(
+    tmp_path, monkeypatch, original_ms, rebuilt_ms, is_cured
+):
+    def measure(self, candidate):
+        return Cost(candidate.graph.file_bytes, original_ms if candidate.graph.path == model else rebuilt_ms, 10.0)
+
+    monkeypatch.setattr(costs.Costs, "_measure", measure)
+    text = "g (float[N, 3, 8, 8] x) => (float[N, 16] y) { a = Conv(x, w) f = Flatten(a) y = MatMul(f, head) }"
+    reference = tmp_path / "float.onnx"
+    save(reference, text, 13, w=normal(0, 8, 3, 3, 3), head=normal(1, 288, 16))
+    model = by_vendor(reference, {}, "dynamic")
+    repair = fix(model, reference, {"x": normal(2, 160, 3, 8, 8)}, rebuild=True)
+    assert is_rebuilt(repair) == is_cured
+    assert any("--trust-inputs" in note for note in repair.notes) != is_cured
+    assert [change.tensors for change in repair.changes if change.action == "float"] == [("w",)] * is_cured

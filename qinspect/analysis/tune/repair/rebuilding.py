@@ -49,6 +49,8 @@ _AIM = 0.98
 """The share of the size limit that a draft aims at, as it only estimates the size."""
 _MOST_UNRANGED_WORK = 1 / 4
 """Layers that need a fixed range and may not have one stay in float, if they do at most this share of the work."""
+_CLEARLY_FASTER = 0.9
+"""With more of them in float, a rebuild must take under this share of the float model's time."""
 _NO_MORE_IN_FLOAT = "The rebuild could leave no more layers in float"
 _WORK_IN_FLOAT = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 """The shares of the multiply-adds that are tried in float. Their number is fixed, so time is linear in the layers."""
@@ -93,7 +95,8 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
         )
         del calibration
         unranged = [site for site in draft.quantized if keeps_ranges_open and not (dynamic and site.is_dense)]
-        if draft.share_of_work(unranged) > _MOST_UNRANGED_WORK:
+        needs_ranges = draft.share_of_work(unranged) > _MOST_UNRANGED_WORK
+        if needs_ranges and not _cures_slowness(study, _plans(base, source, draft, unranged), costs):
             return None, [f"It was not rebuilt: {UNCHECKED_INPUTS}. To fix ranges on them, {TRUST_INPUTS}."]
         options.on_plans("rebuilt", _plans(base, source, draft, unranged))
         for number, plan in enumerate(_plans(base, source, draft, unranged)):
@@ -179,6 +182,13 @@ def _in_one_format(study: Study, scratch: Path) -> Study:
 def _inputs_will_do(plan: Plan, trials: Trials, calibration: Calibration) -> bool:
     score = trials.score_if_it_runs(plan.built)
     return score is None or may_fix_ranges(calibration, score.outputs)
+
+
+def _cures_slowness(original: Study, plans: Iterator[Plan], costs: Costs) -> bool:
+    """Whether the original is slower than the float model, and the first plan is clearly faster than that."""
+    is_slow = costs.excess(original) is not None and (costs.of(original).latency_ratio or 0) > 1
+    first = next(plans, None) if is_slow else None
+    return first is not None and (costs.of(first.built).latency_ratio or 1) < _CLEARLY_FASTER
 
 
 def _slowdown(plan: Plan, trials: Trials, costs: Costs, options: RepairOptions) -> str | None:
