@@ -182,7 +182,7 @@ class OutputResult(Struct, frozen=True, kw_only=True):
     judged_on: str | None = None
     """What `judged_sqnr_db` was measured on: the centred logits, their sigmoid, a part, or an earlier tensor."""
     detail_sqnr_db: float | None = None
-    """For plain values, the lowest SQNR once an offset, or the size of the other columns, is taken away."""
+    """For plain values and embeddings, the lowest SQNR once an offset, or the size of other columns, is taken away."""
     detail: str | None = None
     """What `detail_sqnr_db` was measured on."""
     median_sqnr_db: float | None = None

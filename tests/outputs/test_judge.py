@@ -10,6 +10,7 @@ from qinspect.inputs import Batch
 from qinspect.model import judge
 from qinspect.model.request import Thresholds
 from qinspect.wording import percent
+from tests.outputs.models import normal
 
 FORMS = [("values", "values"), ("classes", "logits"), ("embedding", "embeddings"), ("boxes", "unordered")]
 
@@ -97,3 +98,15 @@ def test_a_class_that_the_reference_barely_picks_is_lost_only_by_a_clear_margin(
     expected[:40, 1] = 0.1
     (output,) = compared("classes", "logits", (np.where(expected > 0, margin, expected), expected)).results()
     assert output.weakest_class_recall == recall
+
+
+@pytest.mark.parametrize(("noise", "grade"), [(0.1, "close"), (0.38, "worse"), (1, "far")])
+def test_an_offset_that_all_positions_share_hides_no_error(noise, grade):
+    signal = normal(8, 20, 64)
+    error = noise * normal(8, 20, 64, seed=1)
+    expected = signal + 20 * normal(64)
+    (output,) = compared("embedding", "embeddings", (expected + error, expected)).results()
+    variation = np.square(signal - signal.mean((0, 1))).sum()
+    assert output.row_cosine > 0.99
+    assert output.detail_sqnr_db == pytest.approx(10 * np.log10(variation / np.square(error).sum()), abs=0.01)
+    assert judge.grade(output) == grade

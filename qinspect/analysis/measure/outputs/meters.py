@@ -21,6 +21,7 @@ _WHOLE = ""
 _CENTRED = "the centred logits"
 _SENTINEL = 1e8
 """Values this large stand for "never", as masked logits do. Where both runs agree on them, they are no signal."""
+_BETWEEN_POSITIONS = "its variation from position to position"
 _MOST_FIELDS = 8
 """Of one detection: a box, an angle, a score, a class and a sample's index."""
 _FEWEST_BATCHES = 8
@@ -128,6 +129,7 @@ class OutputMeter:
             kept = True if context.real is None else context.real[..., None]
             pooled, _ = rows.embedding_sums(got.sum(1, where=kept), expected.sum(1, where=kept))
             self._sums.update(pooled_rows=len(got), pooled_cosine=pooled)
+            self._columns.add(columns.variation_sums(ours, theirs))
 
     def _update_classes(self, got: Array, expected: Array, context: Context) -> None:
         if context.real is not None and context.real.shape == got.shape:  # the positions are the classes
@@ -188,7 +190,10 @@ class OutputMeter:
         if self.gap or not (count or self._distances):
             return None
         figures: dict[str, Any] = self._index_figures() if reading.form == "indices" else self._distance_figures()
-        figures |= self._detail_figures() if reading.form == "values" else self._class_figures()
+        if reading.form == "values":
+            figures |= self._detail_figures()
+        else:
+            figures |= self._position_figures() if reading.form == "embeddings" else self._class_figures()
         if self._batches_by_db.total() >= _FEWEST_BATCHES:
             figures["median_sqnr_db"] = float(median_low(self._batches_by_db.elements()))
         if "kl" in sums:
@@ -221,6 +226,12 @@ class OutputMeter:
             return {}
         sqnr, detail = max(found, key=lambda pair: noise(pair[0]))
         return {"detail_sqnr_db": sqnr, "detail": detail}
+
+    def _position_figures(self) -> dict[str, Any]:
+        """The SQNR of embeddings against how they vary between positions, since a shared offset flatters cosines."""
+        sums = self._columns.sums
+        found = None if sums is None else columns.variation_sqnr_db(sums, separately=False)
+        return {} if found is None else {"detail_sqnr_db": found[0], "detail": _BETWEEN_POSITIONS}
 
     def _class_figures(self) -> dict[str, Any]:
         weakest = None if self._columns.sums is None else columns.weakest_class(self._columns.sums)
