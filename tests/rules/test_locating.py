@@ -280,3 +280,14 @@ def test_a_relu_only_shows_the_error_of_its_input():
     tensors["t2"] = local(5).over(tensors["t2"])
     found = net.findings(tensors=tensors, **dict.fromkeys(("outputs", "unoptimized"), output("t3", 4)))
     assert found[0].help.startswith("mend the range of t2")
+
+
+@pytest.mark.parametrize(("jump_db", "weights_db", "named"), [(13, 3, "w"), (13, 35, "t1"), (4, 3, "t1")])
+def test_ruined_weights_are_named_in_place_of_a_mild_jump(jump_db, weights_db, named):
+    net = Net()
+    x = net.layer("other", [net.input("t0", affine(0.02))], "t1", affine(0.02))
+    weights = net.constant("w", CODES, affine(0.01), role="weight")
+    net.layer("other", [x, weights], "y", affine(0.02))
+    tensors = {"t0": at(30), "t1": at(jump_db), "w": local(weights_db, "reference"), "y": at(4)}
+    findings = net.findings(tensors=tensors, outputs=output("y", 4), unoptimized=output("y", 4), samples=4)
+    assert [finding.tensors[0] for finding in findings if finding.rule == "leaves-reference"] == [named]

@@ -40,6 +40,7 @@ def leaves_reference(evidence: Evidence) -> Iterator[Hit]:
     jump, the finding says that error builds up over many, and names only the output. It is as severe as the output's
     own finding, and is left out where another finding explains the place. A sound layer can amplify the rounding of its
     input. The finding says so if the layer's constants match the reference's, and with `--rank` it names that input.
+    If the jump is too mild for a far output, and some weights keep under 7 dB, those are named instead.
 
     Example: a zero point is off by 100, and accumulated SQNR falls from 28 dB to -4 dB at that tensor.
 
@@ -60,7 +61,8 @@ def leaves_reference(evidence: Evidence) -> Iterator[Hit]:
     stages = drift.stages({output: off[output.name] for output in evidence.graph.outputs if output.name in off})
     severity: Severity = "error" if grade == "far" else "warning"
     if jump := _find_jump(evidence, drift, stages, max(off.values())):
-        yield _at_jump(evidence, severity, jump, drift.place_of(jump.tensor))
+        ruinous = _at_ruined_weights(evidence, severity, jump)
+        yield ruinous or _at_jump(evidence, severity, jump, drift.place_of(jump.tensor))
     elif len(stages) >= _FEWEST_STAGES:
         message = f"error builds up over the {len(stages)} tensors that were compared, with no lasting jump at any one"
         advice = "use more bits or finer scales; --rank shows which quantizers cost the most"
@@ -211,6 +213,29 @@ def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequenc
         message += f"; the rounding of its input {amplified} has far more impact than its own quantizers"
         advice = f"give {amplified} more bits, even out its channels or leave it in float; if that fails, {advice}"
     return Hit(severity, jump.tensor.name, message, advice, related=tuple(t.name for t in place), explains=())
+
+
+def _at_ruined_weights(evidence: Evidence, severity: Severity, jump: Stage) -> Hit | None:
+    """The hit on weights that their own rounding ruins, if the jump is too mild for a far output."""
+    if severity != "error" or jump.after_db < judge.SQNR_DB.far:
+        return None
+    ruined = {
+        tensor.name: local.sqnr_db
+        for tensor, local in evidence.local_errors()
+        if tensor.role == "weight"
+        and local.sqnr_db < _NOISY_DB
+        and tensor.quantizer is not None
+        and tensor.quantizer.levels >= LEVELS_TO_JUDGE
+    }
+    if not ruined:
+        return None
+    worst = min(ruined, key=ruined.__getitem__)
+    message = (
+        f"these weights keep only {decibels(ruined[worst])} of the float model's; the jump in accumulated error at "
+        f"{jump.tensor.name} leaves {decibels(jump.after_db)}, which is too mild to explain the output"
+    )
+    advice = "quantize these weights again with a scale for each channel, or leave their layer in float"
+    return Hit(severity, worst, message, advice, explains=())
 
 
 def _spoiled_input(evidence: Evidence, jump: Stage, place: Sequence[Tensor]) -> str | None:
