@@ -1,7 +1,8 @@
 """A rule on the range of a detector's logits."""
 
 from collections.abc import Iterator
-from math import tanh
+
+import numpy as np
 
 from qinspect.model import judge
 from qinspect.model.findings import Severity
@@ -12,6 +13,7 @@ from qinspect.rules.facts.quantized import fit
 from qinspect.rules.registry import BROKEN, Hit, rule
 from qinspect.rules.subject import Evidence
 from qinspect.wording import number, span
+from qinspect_kernels.formulas import sigmoid
 
 _LEAST_LOST_SCORE = 0.1
 
@@ -41,8 +43,8 @@ def scores_capped(evidence: Evidence) -> Iterator[Hit]:
             seen = evidence.of(tensor).observed
             if quantized is None or seen is None:
                 continue
-            cap = _sigmoid(quantized.limits[1])
-            lost = _sigmoid(seen.maximum) - cap
+            cap, highest = sigmoid(np.array([quantized.limits[1], seen.maximum])).tolist()
+            lost = highest - cap
             if lost >= _LEAST_LOST_SCORE:
                 message = (
                     f"the logits reach {number(seen.maximum)}, and the range {span(*quantized.limits)} cuts them off: "
@@ -50,10 +52,6 @@ def scores_capped(evidence: Evidence) -> Iterator[Hit]:
                 )
                 advice = "calibrate again with min-max, on inputs that show objects clearly"
                 yield Hit(severity, tensor.name, message, advice, harm=lost)
-
-
-def _sigmoid(logit: float) -> float:
-    return (1 + tanh(logit / 2)) / 2
 
 
 def _gathered_into(graph: Graph, output: Tensor) -> list[Tensor]:
