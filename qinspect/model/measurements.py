@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import inf, isnan
+from math import inf, isfinite, isnan
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, structs
@@ -33,6 +33,13 @@ RESCALED = "its channels were rescaled or rotated and later weights undo that, s
 def noise(sqnr_db: float) -> float:
     """Squared error over squared signal, which is Inf where the SQNR is not a number."""
     return inf if isnan(sqnr_db) else 10 ** (-max(sqnr_db, -3000) / 10)
+
+
+def summable(losses: dict[str, float]) -> dict[str, float]:
+    """Losses that can be turned into shares of their sum. If some are NaN or Inf, those share all of it evenly."""
+    if all(map(isfinite, losses.values())):
+        return losses
+    return {name: float(not isfinite(loss)) for name, loss in losses.items()}
 
 
 class Local(Struct, frozen=True, kw_only=True):

@@ -78,6 +78,11 @@ def sole_clamp(graph: Graph, tensor: Tensor) -> Layer | None:
     return reader if reader and reader.kind == "clamp" else None
 
 
+def feeds_clamp(graph: Graph, tensor: Tensor) -> bool:
+    """Whether a ReLU or clip is among this tensor's readers."""
+    return any(reader.kind == "clamp" for reader in graph.consumers(tensor))
+
+
 def computed_from(graph: Graph, sources: Collection[Tensor]) -> set[Tensor]:
     """Every tensor that depends on one of these."""
     after: set[Tensor] = set()

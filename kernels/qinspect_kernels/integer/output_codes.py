@@ -67,11 +67,12 @@ class Rescaler:
         # An estimate is sure within `margin` of an integer. With a multiplier that float32 spoils, it never is.
         nudge = np.where(exponent < 0, 2.0 ** (exponent - 1), 0)
         error = (abs(self._bounds[0]) + abs(self._bounds[1]) + 2) * 2.0**-21
-        margin = np.where(np.isclose(in_float32, in_float64, rtol=2**-22, atol=0), 0.5 - error, 0)
+        margin = np.where(abs(in_float32 - in_float64) <= 2**-22 * abs(in_float64), 0.5 - error, 0)
+        around = np.arange(weight_scales.size + LANES)
 
         def rings(dtype: DTypeLike, *rows: Any) -> Array:
             """Each row runs on into its own start, so that a set of lanes can be read from any channel."""
-            return np.array([np.resize(row, weight_scales.size + LANES) for row in rows], dtype)
+            return np.array([np.asarray(row).take(around, mode="wrap") for row in rows], dtype)
 
         self._channels = weight_scales.size
         self._rings = (

@@ -11,6 +11,8 @@ from qinspect_kernels.statistics.histograms import even
 from qinspect_kernels.statistics.records import PAIR_BINS
 from qinspect_kernels.summary import Summary
 
+SAMPLE_MARGIN = 1.5
+"""A limit that comes from a sample is widened by this factor, for the values that the sample missed."""
 _UNIT_GRID = AffineGrid(np.ones((), np.float32), np.zeros((), np.float32), NUMBER_TYPES["int24"])
 
 
@@ -66,9 +68,20 @@ class PairMeter(BaseMeter):
         )
 
 
-def _largest_finite(values: Array) -> float:
+def largest_finite(values: Array) -> float:
+    """The largest magnitude among the finite values, or 0 if there are none."""
     largest = max(-values.min(initial=0), values.max(initial=0))
     return float(largest if np.isfinite(largest) else np.abs(values[np.isfinite(values)]).max(initial=0))
+
+
+def pair_limits(limit: float, error_limit: float) -> tuple[float, float]:
+    """The same limits for a `PairMeter`, unless no error was seen: then its bins span 1/256 of the values' limit."""
+    return limit, error_limit or limit / 256
+
+
+def limits_around(largest_value: float, largest_sampled_error: float) -> tuple[float, float]:
+    """A `PairMeter`'s limits that have the largest value inside the last bin."""
+    return pair_limits(1.001 * largest_value, SAMPLE_MARGIN * largest_sampled_error)
 
 
 @np.errstate(all="ignore")
@@ -79,8 +92,7 @@ def compare(
     values = flat(x)
     stored = flat_like(y, x)
     some = slice(None, None, x.size // 4096 | 1)
-    limit = 1.001 * _largest_finite(values)
-    error_limit = 1.5 * _largest_finite(stored[some] - values[some])
-    meter = PairMeter(limit, error_limit or limit / 256, channel_axis=channel_axis, grid=grid)
+    limits = limits_around(largest_finite(values), largest_finite(stored[some] - values[some]))
+    meter = PairMeter(*limits, channel_axis=channel_axis, grid=grid)
     meter.update(values.reshape(x.shape), stored.reshape(x.shape), threads=threads)
     return meter.summary()

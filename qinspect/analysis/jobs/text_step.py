@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from functools import partial
 
@@ -15,7 +14,7 @@ from qinspect.analysis.measure.language.sensitivity import estimate_kl
 from qinspect.analysis.study.study import Study
 from qinspect.engines.language.network import RUNTIME, Network
 from qinspect.inputs.text import Text
-from qinspect.model.measurements import Measurement, Ranking
+from qinspect.model.measurements import Measurement, Ranking, summable
 from qinspect.wording import counted
 
 _RANKED_CHUNKS = 8
@@ -67,7 +66,6 @@ def _rank(
 
 def _shares(losses: dict[str, float]) -> dict[str, float]:
     """Each loss over their sum. Weights that give NaN or Inf share all of it."""
-    if not all(map(math.isfinite, losses.values())):
-        losses = {name: float(not math.isfinite(loss)) for name, loss in losses.items()}
+    losses = summable(losses)
     total = sum(losses.values()) or 1
     return {name: loss / total for name, loss in losses.items()}

@@ -10,7 +10,15 @@ from qinspect.errors import wrong_reference
 from qinspect.model.channel_steps import convolution_before
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.quantizers import Affine
-from qinspect.model.walks import CASTS, CASTS_AND_CLAMPS, MOVES_AND_CASTS, sole_clamp, walk_back, walk_forward
+from qinspect.model.walks import (
+    CASTS,
+    CASTS_AND_CLAMPS,
+    MOVES_AND_CASTS,
+    feeds_clamp,
+    sole_clamp,
+    walk_back,
+    walk_forward,
+)
 
 _NUMBERED = re.compile(r"const(ant)?[_.]?\d*(_output_0)?$", re.IGNORECASE)
 """A name that a converter made up by counting, so that two files may give it to different constants."""
@@ -168,7 +176,7 @@ class _Matcher:
         clamp = sole_clamp(self.reference, twin)
         if source is not None and len(self.graph.consumers(source)) > 1:  # the ReLU may be on this branch alone
             clamp = next((after for after in self.reference.consumers(twin) if after.kind == "clamp"), None)
-        if clamp is None or clamp.clamp is None or any(after.kind == "clamp" for after in self.graph.consumers(tensor)):
+        if clamp is None or clamp.clamp is None or feeds_clamp(self.graph, tensor):
             return
         if fused or can_stand_for(tensor, clamp.clamp):
             self.pairs[tensor] = clamp.outputs[0]

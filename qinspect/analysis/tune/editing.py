@@ -17,7 +17,7 @@ from qinspect.model.encoded import EncodedGraph, parameters_file
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.kept_weight import KeptWeight
 from qinspect.model.quantizers import Affine, Fixed, Limits
-from qinspect.model.walks import rereadings
+from qinspect.model.walks import feeds_clamp, rereadings
 from qinspect_kernels.number_types import Array
 
 _BIAS_HEADROOM = 0.5
@@ -68,7 +68,7 @@ class Editor:
         """The ReLU that exists only as this tensor's range."""
         if tensor.is_constant or tensor.name in self.clips:
             return self.clips.get(tensor.name)
-        if any(layer.kind == "clamp" for layer in self.graph.consumers(tensor)):
+        if feeds_clamp(self.graph, tensor):
             return None
         return rectifier(self.graph, tensor, self.reference, self.pairs.get(tensor))
 

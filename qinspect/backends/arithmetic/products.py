@@ -9,7 +9,7 @@ from qinspect.backends.accumulators import accumulator_bits
 from qinspect.backends.arithmetic import operands
 from qinspect.backends.arithmetic.operands import Outcome, Unsupported
 from qinspect.backends.arithmetic.roundings import ProductTraits, channels_rounded_away, product_rounding
-from qinspect.backends.arithmetic.sums import PackedFilters, Sums
+from qinspect.backends.arithmetic.sums import PackedFilters, Sums, batched_sums
 from qinspect.backends.records import ARITHMETICS, Arithmetic, ProductForm
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.quantizers import Dynamic, Limits
@@ -126,9 +126,7 @@ class IntegerProduct:
         codes = self._by_output(operands.codes(self._weights, values))
         if self._layer.window is not None or codes.ndim <= 2:
             return (), [Sums(self._filters(codes), x, zero_point)]
-        batch = np.broadcast_shapes(x.shape[:-2], codes.shape[:-2])
-        x, codes = (np.broadcast_to(array, batch + array.shape[-2:]) for array in (x, codes))
-        return batch, [Sums(self._filters(codes[at]), x[at], zero_point) for at in np.ndindex(batch)]
+        return batched_sums(x, zero_point, codes, self._filters)
 
     @cached_property
     def _fixed_filters(self) -> PackedFilters:

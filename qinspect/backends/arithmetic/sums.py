@@ -1,5 +1,6 @@
 """The accumulators of a fully connected layer, a matrix product or a convolution, with the channels last."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -101,3 +102,12 @@ class Sums:
         if self._filters.bias_fits:
             return staged.accumulate(self._filters.bias, saturate_pairs, only)
         return staged.accumulate(None, saturate_pairs, only) + self._filters.bias
+
+
+def batched_sums(
+    x: Array, zero_point: int, matrices: Array, filters_of: Callable[[Array], PackedFilters]
+) -> tuple[tuple[int, ...], list[Sums]]:
+    """The shape of the batch, and the sums of each product of [*batch, rows, inputs] and [*batch, outputs, inputs]."""
+    batch = np.broadcast_shapes(x.shape[:-2], matrices.shape[:-2])
+    x, matrices = (np.broadcast_to(array, batch + array.shape[-2:]) for array in (x, matrices))
+    return batch, [Sums(filters_of(matrices[at]), x[at], zero_point) for at in np.ndindex(batch)]

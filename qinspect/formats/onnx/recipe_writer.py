@@ -19,7 +19,7 @@ from qinspect.formats.onnx.protos import (
     set_nodes,
 )
 from qinspect.formats.onnx.rewrite import at_opset
-from qinspect.formats.onnx.writer import gather_external_data
+from qinspect.formats.onnx.writer import save_model
 from qinspect.model.graph import Graph, Layer, Tensor, unique_name
 from qinspect.model.operators import INTEGER_LSTM
 from qinspect.model.recipe import Codes, Intake, NewLstm, NewProduct, NewTable, Range, Recipe
@@ -49,8 +49,7 @@ def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> N
         model.opset_import.append(helper.make_opsetid(_CONTRIB, 1))
     _take_interface(model, like)
     _prune(model.graph)
-    gather_external_data(reference.path, model, path.with_name(f"{path.name}.data"))
-    path.write_bytes(model.SerializeToString())
+    save_model(model, reference.path, path)
 
 
 def _check_interface(reference: Graph, like: Graph) -> None:

@@ -48,9 +48,7 @@ def write(graph: Graph, edits: Iterable[Edit], path: Path) -> None:
     rewrite = Rewrite(graph, opset, with_rereadings=True)
     for tensor, edit in changes:
         _apply(graph, rewrite, tensor, edit)
-    model = rewrite.finish()
-    gather_external_data(graph.path, model, path.with_name(f"{path.name}.data"))
-    path.write_bytes(model.SerializeToString())
+    save_model(rewrite.finish(), graph.path, path)
 
 
 def _container(graph: Graph, tensor: Tensor, dtype: NumberType) -> str:
@@ -154,11 +152,12 @@ def _as_stored(graph: Graph, tensor: Tensor, quantizer: Affine, float_type: Any)
     return replace(quantizer, scale=stored, zero_point=zero_point)
 
 
-def gather_external_data(original: Path, model: ModelProto, data: Path) -> None:
-    """Copy the model's external tensors into the file `data`.
+def save_model(model: ModelProto, original: Path, path: Path) -> None:
+    """Write a model that was made from the file `original`, with its external tensors in one file beside it.
 
     What lay in the original's own file goes back into the model.
     """
+    data = path.with_name(f"{path.name}.data")
     data.unlink(missing_ok=True)
     constants = Constants(original)
     for tensor in external_tensors(model.graph):
@@ -169,3 +168,4 @@ def gather_external_data(original: Path, model: ModelProto, data: Path) -> None:
         with data.open("ab") as file:
             file.write(bytes(-file.tell() % _ALIGNMENT))
             set_external(tensor, data.name, file.tell(), file.write(extent.array().data))
+    path.write_bytes(model.SerializeToString())

@@ -1,8 +1,8 @@
 """Each tensor's impact as a share of the whole loss."""
 
-import math
 
 from qinspect.model.inspection import Inspection
+from qinspect.model.measurements import summable
 from qinspect.report.content.order import has_kl_shares
 
 
@@ -11,9 +11,7 @@ def loss_shares(inspection: Inspection) -> dict[str, float]:
     impacts = {tensor.name: tensor.impact for tensor in inspection.tensors if tensor.impact is not None}
     if has_kl_shares(inspection):
         return impacts
-    if not all(map(math.isfinite, impacts.values())):
-        impacts = {name: float(not math.isfinite(impact)) for name, impact in impacts.items()}
-    impacts = {name: max(impact, 0.0) for name, impact in impacts.items()}
+    impacts = {name: max(impact, 0.0) for name, impact in summable(impacts).items()}
     total = sum(counted_once(inspection, impacts).values())
     return {name: impact / total if total else 0.0 for name, impact in impacts.items()}
 

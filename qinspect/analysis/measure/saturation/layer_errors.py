@@ -9,7 +9,7 @@ import numpy as np
 from qinspect.analysis.measure.levels import Levels
 from qinspect.backends.arithmetic import Unsupported, compile_layer
 from qinspect.backends.arithmetic.operands import variable_keys
-from qinspect.backends.arithmetic.sums import PackedFilters, Sums, patches
+from qinspect.backends.arithmetic.sums import PackedFilters, Sums, batched_sums, patches
 from qinspect.backends.records import Target
 from qinspect.model.graph import Graph, Layer, Values, Window
 from qinspect.model.saturation import SaturatedLayer
@@ -142,9 +142,7 @@ class LayerErrors:
             return (), [Sums(self._filters, x, zero)]
         codes = (self._weights(values) ^ np.uint8(128)).view(np.int8)
         codes = codes.swapaxes(-1, -2) if self.layer.weight_layout == "IO" else codes
-        batch = np.broadcast_shapes(x.shape[:-2], codes.shape[:-2])
-        x, codes = (np.broadcast_to(array, batch + array.shape[-2:]) for array in (x, codes))
-        return batch, [Sums(_packed(codes[at]), x[at], zero) for at in np.ndindex(batch)]
+        return batched_sums(x, zero, codes, _packed)
 
     @cached_property
     def _filters(self) -> PackedFilters:

@@ -8,21 +8,17 @@ from qinspect.model.measurements import Measurement
 from qinspect.model.packed import RowReader
 from qinspect_kernels.histogram import Histogram
 from qinspect_kernels.number_types import Array
+from qinspect_kernels.statistics.pairs import SAMPLE_MARGIN, largest_finite, limits_around, pair_limits
 
 _COARSE_BINS = 128
 _SAMPLED_ERRORS = 4096
-_MARGIN = 1.5
-"""A limit that comes from a sample is widened by this factor, for the values that the sample missed."""
-_EXACT_ERROR_SHARE = 1 / 256
-"""Where the sample shows no error, the error's bins span this share of the values' limit."""
 
 
 def sampled_limits(rows: Rows, twin: RowReader | None) -> tuple[float, float]:
     """The limits of the values' and the errors' even bins, from a few rows, so that a checkpoint is read only once."""
     reals = rows.reals(rows.sample)
     floats = reals if twin is None else twin(rows.sample)
-    limit = _bulk_limit(floats)
-    return limit, _bulk_limit(reals - floats) or limit * _EXACT_ERROR_SHARE
+    return pair_limits(_bulk_limit(floats), _bulk_limit(reals - floats))
 
 
 def full_limits(rows: GridRows, twin: RowReader) -> tuple[float, float]:
@@ -34,15 +30,9 @@ def full_limits(rows: GridRows, twin: RowReader) -> tuple[float, float]:
         floats = twin(piece)
         inside = (piece.start <= at_rows) & (at_rows < piece.stop)
         errors = reals[inside] - floats[at_rows[inside] - piece.start, at_columns[inside]]
-        largest_value = max(largest_value, _largest_finite(floats))
-        largest_error = max(largest_error, _largest_finite(errors))
-    limit = 1.001 * largest_value  # the largest value falls inside the last bin
-    return limit, _MARGIN * largest_error or limit * _EXACT_ERROR_SHARE
-
-
-def _largest_finite(values: Array) -> float:
-    largest = max(-values.min(initial=0), values.max(initial=0))
-    return float(largest if np.isfinite(largest) else np.abs(values[np.isfinite(values)]).max(initial=0))
+        largest_value = max(largest_value, largest_finite(floats))
+        largest_error = max(largest_error, largest_finite(errors))
+    return limits_around(largest_value, largest_error)
 
 
 def _bulk_limit(values: Array) -> float:
@@ -50,7 +40,7 @@ def _bulk_limit(values: Array) -> float:
     sizes = np.abs(values.ravel()[:: values.size // 8192 | 1])
     sizes = sizes[sizes < np.inf]
     rank = sizes.size - 1 - sizes.size // 1000
-    return _MARGIN * float(np.partition(sizes, rank)[rank] or sizes.max()) if sizes.size else 0.0
+    return SAMPLE_MARGIN * float(np.partition(sizes, rank)[rank] or sizes.max()) if sizes.size else 0.0
 
 
 def coarser(measurement: Measurement) -> Measurement:
