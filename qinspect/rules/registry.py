@@ -59,6 +59,12 @@ class RuleDoc:
     """Markdown paragraphs that follow the summary."""
     needs_inputs: bool
 
+    @property
+    def description(self) -> str:
+        """The summary and the paragraph after it, on one line."""
+        first_paragraph = self.text.partition("\n\n")[0]
+        return " ".join([self.summary, *first_paragraph.split()])
+
 
 @dataclass
 class Rule:

@@ -1,6 +1,5 @@
 """Each tensor's impact as a share of the whole loss."""
 
-
 from qinspect.model.inspection import Inspection
 from qinspect.model.measurements import summable
 from qinspect.report.content.order import has_kl_shares

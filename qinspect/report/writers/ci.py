@@ -75,9 +75,7 @@ def _sarif_rule(name: str) -> dict[str, Any]:
     return {
         "id": name,
         "shortDescription": {"text": rule.summary},
-        "fullDescription": {
-            "text": " ".join([rule.summary, *rule.text.partition("\n\n")[0].split()])[:_LONGEST_DESCRIPTION]
-        },
+        "fullDescription": {"text": rule.description[:_LONGEST_DESCRIPTION]},
         "help": {"text": rule.text},
     }
 

@@ -103,8 +103,7 @@ class Overview(View):
         if finding := self._causes.current:
             lines = list(finding_lines(finding))
             if rule := self.shown.rules.get(finding.rule):
-                background = " ".join(rule.text.partition("\n\n")[0].split())
-                lines += [Line(), Line(f"{rule.summary} {background}", "muted")]
+                lines += [Line(), Line(rule.description, "muted")]
             self._cause.show(lines)
 
     def on_table_chosen(self, event: Table.Chosen) -> None:
