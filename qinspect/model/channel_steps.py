@@ -29,9 +29,9 @@ class Steps(NamedTuple):
 def steps_after(graph: Graph, layer: Layer, channels: int) -> Steps:
     """The steps through which all of a convolution's result goes. There are none unless its channels come first."""
     steps = Steps((), np.ones(channels), np.zeros(channels))
-    if layer.channel_axis != 1 or layer.window is None:
+    rank = _channels_first_rank(layer)
+    if rank is None:
         return steps
-    rank = 2 + len(layer.window.strides)
     for x, reader in _sole_readers(graph, layer):
         found = _gain_and_shift(graph, reader, x, rank, channels)
         if found is None:
@@ -41,16 +41,33 @@ def steps_after(graph: Graph, layer: Layer, channels: int) -> Steps:
     return steps
 
 
+def _channels_first_rank(layer: Layer) -> int | None:
+    """The rank of the result of a convolution, or of a transposed one, that has its channels first."""
+    if layer.window is not None:
+        return 2 + len(layer.window.strides) if layer.channel_axis == 1 else None
+    weights = layer.input(1) if layer.weight_layout == "IO*" else None
+    return len(weights.shape) if weights and weights.shape else None
+
+
+def output_channels(layer: Layer | None) -> int | None:
+    """How many channels a convolution or a transposed one gives, if its weights are in ONNX's order."""
+    weights = layer.input(1) if layer else None
+    if layer is None or weights is None or layer.weight_layout not in ("OI*", "IO*"):
+        return None
+    shape = weights.static_shape or ()
+    return shape[layer.weight_layout.index("O")] if len(shape) > 1 else None
+
+
 def convolution_before(graph: Graph, step: Layer) -> Layer | None:
-    """The convolution among whose steps this layer is."""
+    """The convolution, or the transposed one, among whose steps this layer is."""
     layer: Layer | None = step
     while layer is not None and (layer.op == "BatchNormalization" or layer.kind in ("mul", "add")):
         computed = [tensor for tensor in layer.inputs if tensor and _stored(graph, tensor) is None]
         layer = graph.producer(computed[0]) if len(computed) == 1 else None
-    weights = layer.input(1) if layer is not None and layer.weight_layout == "OI*" else None
-    if layer is None or weights is None or not weights.static_shape:
+    channels = output_channels(layer)
+    if layer is None or channels is None:
         return None
-    return layer if step in steps_after(graph, layer, weights.static_shape[0]).layers else None
+    return layer if step in steps_after(graph, layer, channels).layers else None
 
 
 def _sole_readers(graph: Graph, layer: Layer) -> Iterator[tuple[Tensor, Layer]]:

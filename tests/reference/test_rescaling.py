@@ -137,10 +137,11 @@ def test_equalization_through_a_depthwise_layer(tmp_path):
 
 @pytest.mark.parametrize("has_bias", [True, False])
 @pytest.mark.parametrize("tail", ["y = Identity(n)", "y = Relu(n)"])
-def test_constants_that_onnxruntime_folded_and_renamed_are_compared(tmp_path, has_bias, tail):
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_constants_that_onnxruntime_folded_and_renamed_are_compared(tmp_path, op, has_bias, tail):
     norm = {"gamma": 9 * normal(16, seed=2), "beta": normal(16, seed=3), "mean": normal(16), "var": factors(size=16)}
     bias = {"b": normal(16, seed=1)} if has_bias else {}
-    text = f"c = Conv({', '.join(['x', 'w', *bias])}) n = BatchNormalization(c, gamma, beta, mean, var) {tail}"
+    text = f"c = {op}({', '.join(['x', 'w', *bias])}) n = BatchNormalization(c, gamma, beta, mean, var) {tail}"
     reference = convolutions(tmp_path / "float.onnx", text, {"w": normal(16, 16, 3, 3)}, False, **bias, **norm)
     quant_pre_process(reference, tmp_path / "folded.onnx", skip_symbolic_shape=True)
     folded = {each.name: numpy_helper.to_array(each) for each in onnx.load(tmp_path / "folded.onnx").graph.initializer}

@@ -109,13 +109,14 @@ class _Matcher:
     def _named_twin(self, layer: Layer) -> Layer | None:
         """The twin of a layer whose output is matched. It may have absorbed a ReLU, or a batch normalization."""
         output = self.pairs.get(layer.outputs[0])
-        if output is not None and layer.kind == "conv":
+        convolves = layer.kind == "conv" or layer.weight_layout == "IO*"
+        if output is not None and convolves:
             *_, output = walk_back(self.reference, output, frozenset({"identity"}))
         twin = None if output is None else self.reference.producer(output)
         if twin is not None and twin.kind == "clamp" and layer.kind != "clamp" and twin.inputs[0] is not None:
             twin = self.reference.producer(twin.inputs[0])
-        if twin is not None and layer.kind == "conv" and twin.kind != "conv":
-            twin = convolution_before(self.reference, twin)
+        if twin is not None and convolves and twin.weight_layout is None:
+            twin = convolution_before(self.reference, twin) or twin
         return twin if twin is not None and twin.kind == layer.kind else None
 
     def _followers(self, tensor: Tensor, depth: int = 0) -> Iterator[Layer]:

@@ -10,7 +10,7 @@ from msgspec import structs
 from qinspect.analysis.study.constants.pairing import plain_weight, with_matched
 from qinspect.analysis.study.constants.weight import PairedWeight
 from qinspect.analysis.study.matching import folded_normalization, output_axis
-from qinspect.model.channel_steps import steps_after
+from qinspect.model.channel_steps import output_channels, steps_after
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect_kernels.number_types import Array
 
@@ -46,7 +46,7 @@ def folded_biases(
         if filters is None or filters not in weights or filters not in pairs or bias is None or bias not in weights:
             continue
         twins = reference.consumers(pairs[filters])
-        if len(twins) != 1 or twins[0].weight_layout != "OI*" or not bias.value_count:
+        if len(twins) != 1 or output_channels(twins[0]) is None or not bias.value_count:
             continue
         steps = steps_after(reference, twins[0], bias.value_count)
         factors = weights[filters].row_factors

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qinspect.analysis.study.matching import stored_constant
-from qinspect.model.channel_steps import steps_after
+from qinspect.model.channel_steps import output_channels, steps_after
 from qinspect.model.constants import is_vector
 from qinspect.model.graph import Graph, Layer, Tensor
 from qinspect.model.walks import CASTS, MOVES_AND_CASTS, PRODUCTS, walk_back, walk_forward
@@ -48,9 +48,9 @@ class Neighbours:
         twin = self._pairs.get(weight)
         ours = _layer_of(self.graph, weight)
         theirs = _layer_of(self._reference, twin)
-        if ours is None or theirs is None or twin is None or theirs.weight_layout != "OI*" or not twin.static_shape:
+        channels = output_channels(theirs)
+        if ours is None or theirs is None or channels is None:
             return None
-        channels = twin.static_shape[0]
         gain = steps_after(self._reference, theirs, channels).gain
         if (gain == 1).all() or (steps_after(self.graph, ours, channels).gain != 1).any():
             return None
@@ -120,10 +120,10 @@ class Neighbours:
 
 
 def _layer_of(graph: Graph, weight: Tensor | None) -> Layer | None:
-    """The dense or convolution layer whose weights these are."""
+    """The dense layer, convolution or transposed convolution whose weights these are."""
     for tensor in walk_forward(graph, weight, MOVES_AND_CASTS):
         for layer in graph.consumers(tensor):
-            if layer.kind in PRODUCTS and layer.input(1) is tensor and layer.outputs:
+            if (layer.kind in PRODUCTS or layer.weight_layout) and layer.input(1) is tensor and layer.outputs:
                 return layer
     return None
 
