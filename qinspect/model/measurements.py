@@ -187,7 +187,7 @@ class OutputResult(Struct, frozen=True, kw_only=True):
     judged_sqnr_db: float | None = None
     """The SQNR that the verdict rests on, where `sqnr_db` would mislead."""
     judged_on: str | None = None
-    """What `judged_sqnr_db` was measured on: the centred logits, their sigmoid, a part, or an earlier tensor."""
+    """What `judged_sqnr_db` was measured on: the centred logits, their sigmoid, the objects, a part, or a tensor."""
     detail_sqnr_db: float | None = None
     """For plain values and embeddings, the lowest SQNR once an offset, or the size of other columns, is taken away."""
     detail: str | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec import structs
 
 from qinspect.analysis.measure.outputs.meters import Context, OutputMeter
+from qinspect.analysis.measure.outputs.objects import object_positions
 from qinspect.analysis.measure.outputs.plan import OutputPlan
 from qinspect.inputs import Batch
 from qinspect.model import judge
@@ -32,7 +33,9 @@ class OutputComparison:
                 meter.gap = "the runtime gave no numbers for it"
                 continue
             real = None if self._padding is None else self._padding.real_positions(batch, expected[key])
-            meter.update(got[key], expected[key], Context(batch.samples, real, batch.labels, tokens))
+            objects = meter.reading.objects
+            detected = None if objects is None else object_positions(objects, expected[objects.key])
+            meter.update(got[key], expected[key], Context(batch.samples, real, batch.labels, tokens, detected))
 
     def merge(self, other: OutputComparison) -> None:
         for mine, theirs in zip(self._all_meters(), other._all_meters(), strict=True):

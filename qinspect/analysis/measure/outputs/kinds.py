@@ -37,8 +37,8 @@ _FAR_OUT = 2.5
 spread at 1.7."""
 _WIDEST_LOGITS = 25.0
 """A row's standard deviation. Any values that spread wider, such as pixel coordinates, have a peaked softmax."""
-_FEWEST_ANCHORS = 100
-_MOST_DETECTED = 0.1
+FEWEST_ANCHORS = 100
+MOST_DETECTED = 0.1
 """The share of a detector's anchors that may hold an object. The rest is background."""
 _FINEST_PROBABILITY = 1e-7
 _COARSEST_PROBABILITY = 1 / 510
@@ -53,6 +53,18 @@ class Part:
     axis: int
     indices: slice
     is_probability: bool
+
+
+@dataclass(frozen=True)
+class ObjectScores:
+    """The output that says which of a detector's positions hold an object."""
+
+    key: str
+    axis: int
+    """The axis of its classes. The others are those of the samples and the positions."""
+    needs_sigmoid: bool = False
+    background: int | None = None
+    """In a softmax, the class that means no object."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,8 @@ class Reading:
     """It is read as plain values, but nothing rules out scores along `axis`, whose common offset would be no signal."""
     needs_sigmoid: bool = False
     """It holds a detector's logits. The background's can be far off and do no harm, so their sigmoid is judged."""
+    objects: ObjectScores | None = None
+    """If it holds a detector's boxes, the scores that pick the positions to compare."""
 
 
 @dataclass(frozen=True)
@@ -264,11 +278,11 @@ def _scores_anchors(graph: Graph, tensor: Tensor, clues: Clues) -> bool:
     If none has, the inputs hold no object, and the sigmoid would pass a model that finds nothing.
     """
     joiner = _maker(graph, tensor)
-    if joiner is None or joiner.kind != "concat" or clues.first.ndim != 3 or clues.first.shape[1] < _FEWEST_ANCHORS:
+    if joiner is None or joiner.kind != "concat" or clues.first.ndim != 3 or clues.first.shape[1] < FEWEST_ANCHORS:
         return False
     if not all(head and _weighing_kind(graph, head) == "conv" for head in joiner.inputs):
         return False
-    return bool(0 < np.concatenate([x.max(-1).ravel() > 0 for x in clues.more()]).mean() < _MOST_DETECTED)
+    return bool(0 < np.concatenate([x.max(-1).ravel() > 0 for x in clues.more()]).mean() < MOST_DETECTED)
 
 
 def _is_normalized(graph: Graph, tensor: Tensor, x: Array) -> bool:

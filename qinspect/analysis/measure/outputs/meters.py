@@ -19,6 +19,8 @@ from qinspect_kernels.statistics import Distance
 
 _WHOLE = ""
 _CENTRED = "the centred logits"
+_AT_OBJECTS = "the detected objects"
+_FULL_SCALE = "the full scale of a probability"
 _SENTINEL = 1e8
 """Values this large stand for "never", as masked logits do. Where both runs agree on them, they are no signal."""
 _BETWEEN_POSITIONS = "its variation from position to position"
@@ -41,6 +43,8 @@ class Context:
     labels: Array | None
     tokens: Array | None
     """The token at each position, if the model takes tokens."""
+    detected: Array | None = None
+    """Which positions hold an object, if the output has a box for each."""
 
 
 class OutputMeter:
@@ -83,7 +87,9 @@ class OutputMeter:
             self._update_indices(got, expected, context)
             return
         got, expected = np.asarray(got, np.float32), np.asarray(expected, np.float32)
-        if form == "values":
+        if context.detected is not None:
+            self._update_boxes(got, expected, context.detected)
+        elif form == "values":
             self._update_values(got, expected, context)
         elif form == "embeddings":
             self._update_embeddings(got, expected, context)
@@ -119,6 +125,13 @@ class OutputMeter:
             if context.real is None or part.axis > 1:
                 index = (*[slice(None)] * part.axis, part.indices)
                 self._compare(part.name, got[index][kept], expected[index][kept])
+
+    def _update_boxes(self, got: Array, expected: Array, detected: Array) -> None:
+        self._compare(_WHOLE, got, expected)
+        ours, theirs = (self._rows(x, detected) for x in (got, expected))
+        self._compare(_AT_OBJECTS, ours, theirs)
+        self._sums["rows"] += theirs.size
+        self._columns.add(columns.variation_sums(ours, theirs))
 
     def _update_embeddings(self, got: Array, expected: Array, context: Context) -> None:
         ours, theirs = (self._rows(x, context.real) for x in (got, expected))
@@ -220,7 +233,7 @@ class OutputMeter:
         found = [(self._centred.sqnr_db, "the values less each row's mean")] if self._centred.count else []
         is_harmless = self.reading.is_probability and self._distances[self._values].max_error < _HARMLESS_PROBABILITY
         if self._columns.sums is not None and not is_harmless:
-            separately = not (self.reading.is_probability or self.reading.parts)
+            separately = not (self.reading.is_probability or self.reading.parts or self.reading.objects)
             found += filter(None, [columns.variation_sqnr_db(self._columns.sums, separately=separately)])
         if not found:
             return {}
@@ -248,13 +261,14 @@ class OutputMeter:
         probabilities = {part.name for part in reading.parts if part.is_probability}
         probabilities |= {self._values} if reading.is_probability else set()
         judged = {what: _judged_db(distance, what in probabilities) for what, distance in self._distances.items()}
-        if reading.needs_sigmoid or (_CENTRED in judged and reading.basis == STATED):
-            del judged[_WHOLE]  # a common offset does no harm, but only if these really are logits
+        is_stated_as_logits = _CENTRED in judged and reading.basis == STATED  # then a common offset does no harm
+        if reading.needs_sigmoid or reading.objects or is_stated_as_logits:
+            del judged[_WHOLE]
         what = max(judged, key=lambda what: noise(judged[what]))
         if what == _WHOLE and not judged[what] > whole.sqnr_db:
             return figures
-        on = {_WHOLE: "the full scale of a probability", _CENTRED: _CENTRED, ON_SIGMOID: ON_SIGMOID}
-        return figures | {"judged_sqnr_db": judged[what], "judged_on": on.get(what, f"its part {what}")}
+        on = what if what in (_CENTRED, ON_SIGMOID, _AT_OBJECTS) else f"its part {what}"
+        return figures | {"judged_sqnr_db": judged[what], "judged_on": on if what != _WHOLE else _FULL_SCALE}
 
 
 def _whole_db(sqnr_db: float) -> int:

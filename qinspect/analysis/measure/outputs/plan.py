@@ -11,6 +11,7 @@ import numpy as np
 
 from qinspect.analysis.measure.outputs.compared import compared_tensors, random_tensors, reordered_tensors
 from qinspect.analysis.measure.outputs.kinds import Clues, Reading, least_probability, reading_of
+from qinspect.analysis.measure.outputs.objects import ValuesOf, box_readings
 from qinspect.analysis.measure.outputs.padding import Padding, find_padding
 from qinspect.analysis.study.study import Study
 from qinspect.errors import FileError, RunError
@@ -95,7 +96,16 @@ def plan_outputs(study: Study, run: FloatRun, batches: Sequence[Batch]) -> Outpu
         else:
             found = [read(output, stated.get(output))]
         readings[output.name] = tuple(found)
+    if any(layer.kind == "conv" for layer in graph.layers):
+        readings = _with_boxes_at_objects(readings, lambda key: [values[key] for values in runs()])
     return OutputPlan(readings, padding, random=tuple(random_outputs))
+
+
+def _with_boxes_at_objects(
+    readings: dict[str, tuple[Reading, ...]], values_of: ValuesOf
+) -> dict[str, tuple[Reading, ...]]:
+    boxes = box_readings([reading for found in readings.values() for reading in found], values_of)
+    return {name: tuple(boxes.get(each.key, each) for each in found) for name, found in readings.items()}
 
 
 def _random_keys(graph: Graph, run: FloatRun, batch: Batch, first: Values) -> set[str]:
