@@ -89,6 +89,17 @@ def write_recipe(reference: Graph, recipe: Recipe, like: Graph, path: Path) -> N
     writer().write_recipe(reference, recipe, like, path)
 
 
+def can_be_widened(graph: Graph) -> bool:
+    return FORMATS[graph.format].widener is not None
+
+
+def save_as_float32(graph: Graph, path: Path) -> None:
+    """Write a float16 model in float32. Raises FileError."""
+    widener = FORMATS[graph.format].widener
+    assert widener is not None
+    widener().save_as_float32(graph, path)
+
+
 def can_be_cut(graph: Graph) -> bool:
     return FORMATS[graph.format].cutter is not None
 

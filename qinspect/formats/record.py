@@ -30,6 +30,10 @@ class RecipeWriter(Protocol):
     def write_recipe(self, reference: Graph, recipe: Recipe, like: Graph, path: Path) -> None: ...
 
 
+class Widener(Protocol):
+    def save_as_float32(self, graph: Graph, path: Path) -> None: ...
+
+
 class Cutter(Protocol):
     def write_cut(self, graph: Graph, excerpt: Excerpt, path: Path) -> None: ...
 
@@ -46,3 +50,5 @@ class Format:
     adviser: Callable[[], Adviser] | None = None
     recipe_writer: Callable[[], RecipeWriter] | None = None
     cutter: Callable[[], Cutter] | None = None
+    widener: Callable[[], Widener] | None = None
+    """Only a format whose recipe writer cannot take float16 needs one."""

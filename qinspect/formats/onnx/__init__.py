@@ -1,6 +1,6 @@
 """ONNX: QDQ, integer operators and QONNX."""
 
-from qinspect.formats.record import Adviser, Cutter, Format, Reader, RecipeWriter, Writer
+from qinspect.formats.record import Adviser, Cutter, Format, Reader, RecipeWriter, Widener, Writer
 
 
 def _reader() -> Reader:
@@ -33,4 +33,10 @@ def _cutter() -> Cutter:
     return cutter
 
 
-FORMAT = Format("onnx", (".onnx",), _reader, _writer, _adviser, _recipe_writer, cutter=_cutter)
+def _widener() -> Widener:
+    from qinspect.formats.onnx import widening
+
+    return widening
+
+
+FORMAT = Format("onnx", (".onnx",), _reader, _writer, _adviser, _recipe_writer, cutter=_cutter, widener=_widener)

@@ -8,6 +8,7 @@ from operator import attrgetter
 from qinspect.model import judge
 from qinspect.model.measurements import OutputResult
 from qinspect.model.repair import LEAST_JUDGED_MS, Action, Change, Cost, RemainingFinding, Repair
+from qinspect.report.content.speed import milliseconds
 from qinspect.report.writers.style import Style
 from qinspect.wording import cosine, counted, decibels, file_size, listed, number, percent
 
@@ -134,7 +135,7 @@ def latency_text(cost: Cost, float_ms: float | None) -> str | None:
     Each latency was taken in turns with the float model's, so all are stated against one timing of that.
     """
     ratio = cost.latency_ratio
-    return f"{ratio * float_ms:.3g} ms, {ratio:.2f}x" if ratio and float_ms else None
+    return f"{milliseconds(ratio * float_ms)}, {ratio:.2f}x" if ratio and float_ms else None
 
 
 def _cost_cells(cost: Cost | None, float_ms: float | None) -> dict[str, str]:

@@ -5,10 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from tempfile import mkdtemp
 
 import numpy as np
 from msgspec import structs
@@ -25,10 +22,10 @@ from qinspect.analysis.tune.repair.entry import TRUST_INPUTS
 from qinspect.analysis.tune.repair.input_scale import may_fix_ranges
 from qinspect.analysis.tune.repair.options import OutOfTime, RepairOptions
 from qinspect.analysis.tune.repair.plan import Plan, error_rules
+from qinspect.analysis.tune.repair.rebuild_source import rebuild_source
 from qinspect.analysis.tune.repair.rebuilt_plan import UNCHECKED_INPUTS, rebuilt_plan
 from qinspect.analysis.tune.repair.reference_run import calibrate_reference
 from qinspect.analysis.tune.repair.trials import Trials
-from qinspect.engines.openvino.converting import save_as_ir
 from qinspect.errors import FileError, RunError, is_disk_failure
 from qinspect.model import judge
 from qinspect.model.measurements import OutputResult
@@ -82,7 +79,7 @@ def rebuild(base: Plan, trials: Trials, costs: Costs, options: RepairOptions) ->
     best: Plan | None = None
     narrowly: Plan | None = None
     try:
-        source = _in_one_format(study, options.scratch)
+        source = rebuild_source(study, options.scratch)
         assert source.reference is not None
         graph = with_biases_fused(source.reference)
         calibration = calibrate_reference(graph, source, base.pinned, trials, options)
@@ -165,18 +162,6 @@ def has_unchecked_inputs(study: Study, options: RepairOptions) -> bool:
     graph = study.graph
     has_ranges = any(not t.is_constant and not isinstance(t.quantizer, Dynamic) for t in graph.quantized.values())
     return not (options.trust_inputs or has_ranges) and any("float" in tensor.storage for tensor in graph.inputs)
-
-
-def _in_one_format(study: Study, scratch: Path) -> Study:
-    """The study with its reference in the model's format. An IR's may be the ONNX model that it was made from."""
-    assert study.reference is not None
-    if study.reference.format == study.graph.format:
-        return study
-    path = Path(mkdtemp(dir=scratch)) / f"{study.reference.path.stem}.xml"
-    save_as_ir(study.reference, path)
-    converted = Study(replace(study.spec, reference=path))
-    converted.graph = study.graph
-    return converted
 
 
 def _inputs_will_do(plan: Plan, trials: Trials, calibration: Calibration) -> bool:
