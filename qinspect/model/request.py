@@ -12,7 +12,9 @@ from qinspect.errors import QinspectError
 ScoreName = Literal["sqnr", "cosine", "top1", "kl"]
 SCORES = get_args(ScoreName)
 OutputKind = Literal["classes", "tokens", "embedding", "boxes", "values"]
-OUTPUT_KINDS = get_args(OutputKind)
+StatedKind = OutputKind | Literal["unused"]
+"""An unused output is one that the user's code never reads. It is not judged."""
+OUTPUT_KINDS = (*get_args(OutputKind), "unused")
 RANDOM = "random"
 
 
@@ -80,7 +82,7 @@ class Request:
     """False reads the file and applies the rules, without Numba or a runtime."""
     labels: Any = None
     """The right class of each sample: the name of an array among the inputs, a file, or an array."""
-    output_kinds: Mapping[str, OutputKind] = field(default_factory=dict)
+    output_kinds: Mapping[str, StatedKind] = field(default_factory=dict)
     """By output name, how to compare it, in place of what the graph and the float values show."""
     device: str | None = None
     """Also run the model there, and compare each layer."""

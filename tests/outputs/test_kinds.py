@@ -232,3 +232,18 @@ def test_a_detector_that_is_shown_no_object_is_judged_by_its_logits(tmp_path):
     model, reference, x = detector(tmp_path, lambda w: 3 * w)
     x[:, 1:] /= 10
     assert mismatch(qinspect.inspect(model, reference, x)) == ["error"]
+
+
+def test_an_output_that_is_stated_as_unused_is_not_judged(tmp_path):
+    """The damage is in a column of the features that the last layer ignores."""
+    constants = {"w": normal(16, 4), "v": np.float32([[0], [1], [1], [1]])}
+    signature = "(float[n, 16] x) => (float[n, 1] y, float[n, 4] h)"
+    files = *pair(tmp_path, signature, "h = MatMul(x, w)\ny = MatMul(h, v)", constants, lambda w: w * [-1, 1, 1, 1]), X
+    (finding,) = (each for each in qinspect.inspect(*files).findings if each.rule == "output-mismatch")
+    assert "--output NAME=unused" in finding.help
+    inspection = qinspect.inspect(*files, output_kinds={"h": "unused"})
+    assert [output.name for output in inspection.outputs] == ["y"]
+    assert inspection.passed
+    assert "Not judged, as you stated that they are unused: h." in inspection.coverage.notes
+    with pytest.raises(qinspect.QinspectError, match="all of its outputs are stated as unused"):
+        qinspect.inspect(*files, output_kinds={"h": "unused", "y": "unused"})

@@ -32,4 +32,4 @@ def survey(study: Study, run: FloatRun, inputs: Iterable[Batch]) -> tuple[Iterat
     batches, rejoined = batch_axis.as_the_model_needs(study, run, iter(inputs))
     first = take_group(batches, PLANNING_BATCHES, _PLANNING_BYTES, lambda batch: batch.nbytes)
     plan = plan_outputs(study, run, first)
-    return chain(first, batches), replace(plan, notes=(batch_axis.NOTE,)) if rejoined else plan
+    return chain(first, batches), replace(plan, notes=(batch_axis.NOTE, *plan.notes)) if rejoined else plan

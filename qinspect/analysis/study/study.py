@@ -13,7 +13,7 @@ from qinspect.engines import Engine, engine_for
 from qinspect.errors import FileError, NothingQuantized
 from qinspect.model.encoded import EncodedGraph
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.request import OutputKind
+from qinspect.model.request import StatedKind
 from qinspect_kernels.number_types import Array
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class StudySpec:
     model: Path
     reference: Path | None = None
     resolver: str | None = None
-    output_kinds: tuple[tuple[str, OutputKind], ...] = ()
+    output_kinds: tuple[tuple[str, StatedKind], ...] = ()
     """The name and kind of each output that the user has stated one for."""
     imatrix: Path | None = None
     encodings: Path | None = None

@@ -5,8 +5,9 @@ from math import log10
 
 from qinspect.model import judge
 from qinspect.model.findings import Severity
-from qinspect.model.graph import Tensor
+from qinspect.model.graph import Graph, Tensor
 from qinspect.model.measurements import OTHER_SHAPE, OutputResult
+from qinspect.model.walks import PRODUCTS, computed_from
 from qinspect.rules.facts.quantized import fit
 from qinspect.rules.facts.saturation import accounts_for, explains
 from qinspect.rules.facts.sources import predicted_length
@@ -35,6 +36,8 @@ def output_mismatch(evidence: Evidence) -> Iterator[Hit]:
 
     Source: the model with its runtime's optimizations on, and its reference, run on your inputs.
     """
+    graph = evidence.graph
+    inner = {output.name for output in graph.outputs if _feeds_a_product(graph, output)}
     for result in evidence.measurements.outputs:
         grade = judge.grade(result)
         if grade == "close":
@@ -53,10 +56,18 @@ def output_mismatch(evidence: Evidence) -> Iterator[Hit]:
                 "; if your code drops the largest values, as a detector's sigmoid and threshold do with the "
                 "background's, end both models with that step and check again"
             )
+        if result.name in inner:
+            advice += "; later layers read this output too, so if your code does not, pass --output NAME=unused"
         if explains(evidence.measurements.saturation, result.name):
             advice = "this CPU saturates pairs of products: mend u8s8-saturation first"
         severity: Severity = "error" if grade == "far" else "warning"
         yield Hit(severity, result.name, message, advice, harm=judge.loss([result], "sqnr"), explains=())
+
+
+def _feeds_a_product(graph: Graph, output: Tensor) -> bool:
+    """Whether it is an inner feature map. Exporters return those that only training needed."""
+    makers = map(graph.producer, computed_from(graph, {output}))
+    return any(layer is not None and layer.kind in PRODUCTS for layer in makers)
 
 
 def _is_set_by_few_samples(result: OutputResult) -> bool:

@@ -17,7 +17,7 @@ from qinspect.analysis.study.study import Study
 from qinspect.errors import FileError, RunError
 from qinspect.inputs import Batch
 from qinspect.model.graph import Graph, Tensor, Values
-from qinspect.model.request import OutputKind
+from qinspect.model.request import OutputKind, StatedKind
 from qinspect.wording import listed
 from qinspect_kernels.number_types import Array
 
@@ -81,7 +81,10 @@ def plan_outputs(study: Study, run: FloatRun, batches: Sequence[Batch]) -> Outpu
     random_outputs = []
     reordered = reordered_tensors(graph)
     for output, tensors in compared_tensors(study).items():
-        if output in stated and stated[output] != "boxes":
+        kind = stated.get(output)
+        if kind == "unused":
+            continue
+        if kind not in (None, "boxes"):
             tensors = (output,)
         if not all(tensor.key in first and first[tensor.key].dtype.kind not in "OSU" for tensor in tensors):
             found: list[Reading] = []
@@ -94,11 +97,13 @@ def plan_outputs(study: Study, run: FloatRun, batches: Sequence[Batch]) -> Outpu
         elif output in reordered and output not in stated:
             found = [replace(read(output, "boxes"), form="unordered", basis="it is sorted or selected")]
         else:
-            found = [read(output, stated.get(output))]
+            found = [read(output, kind)]
         readings[output.name] = tuple(found)
     if any(layer.kind == "conv" for layer in graph.layers):
         readings = _with_boxes_at_objects(readings, lambda key: [values[key] for values in runs()])
-    return OutputPlan(readings, padding, random=tuple(random_outputs))
+    unused = [output.name for output, kind in stated.items() if kind == "unused"]
+    notes = (f"Not judged, as you stated that they are unused: {listed(unused)}.",) if unused else ()
+    return OutputPlan(readings, padding, notes, tuple(random_outputs))
 
 
 def _with_boxes_at_objects(
@@ -116,9 +121,12 @@ def _random_keys(graph: Graph, run: FloatRun, batch: Batch, first: Values) -> se
     return {key for key, x in first.items() if not np.array_equal(x, again[key], equal_nan=x.dtype.kind == "f")}
 
 
-def _stated_kinds(graph: Graph, by_name: dict[str, OutputKind]) -> dict[Tensor, OutputKind]:
+def _stated_kinds(graph: Graph, by_name: dict[str, StatedKind]) -> dict[Tensor, StatedKind]:
     outputs = {name: output for output in graph.outputs for name in (*output.aliases, output.name)}
     if unknown := sorted(by_name.keys() - outputs.keys()):
         names = listed([output.name for output in graph.outputs], 8)
         raise FileError(graph.path, f"it has no output named {unknown[0]!r}; its outputs are {names}")
-    return {outputs[name]: kind for name, kind in by_name.items()}
+    stated = {outputs[name]: kind for name, kind in by_name.items()}
+    if stated and all(stated.get(output) == "unused" for output in graph.outputs):
+        raise FileError(graph.path, "all of its outputs are stated as unused; leave at least one to judge")
+    return stated
