@@ -4,8 +4,6 @@ import asyncio
 import re
 from pathlib import Path
 
-from msgspec import structs
-
 from qinspect.model.request import Request
 from qinspect.tui.app import QinspectApp
 from qinspect_samples import default_sample
@@ -27,9 +25,6 @@ async def shoot(size: tuple[int, int], keys: list[str]) -> str:
     async with app.run_test(size=size) as pilot:
         while app.main.shown is None or app.main.busy:
             await pilot.pause(0.2)
-        result = app.main.shown.result
-        without_folders = structs.replace(result.provenance, reference=sample.reference.name, inputs=sample.inputs.name)
-        await app.main.present(app.main.prepare(structs.replace(result, provenance=without_folders)))
         await pilot.press(*keys)
         await pilot.pause()
         return offline(app.export_screenshot(simplify=True))

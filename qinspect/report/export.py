@@ -14,6 +14,7 @@ from msgspec import structs
 from qinspect.errors import FileError
 from qinspect.files import refuse_overwriting, staged
 from qinspect.model.inspection import Inspection
+from qinspect.model.sample_files import path_of
 
 SUFFIXES = {
     ".html": ("writers.html", "to_html"),
@@ -44,7 +45,7 @@ def write_report(inspection: Inspection, path: Path, *, all_histograms: bool = F
     module, function = SUFFIXES[suffix]
     options = {"all_histograms": all_histograms} if suffix in SUFFIXES_WITH_HISTOGRAMS else {}
     content = getattr(import_module(f"{__package__}.{module}"), function)(with_hashes(inspection, [path]), **options)
-    with staged(path, [inspection.model, *inspection.provenance.files]) as scratch:
+    with staged(path, [inspection.model, *map(path_of, inspection.provenance.files)]) as scratch:
         scratch.write_bytes(content if isinstance(content, bytes) else content.encode(errors="backslashreplace"))
 
 
@@ -58,17 +59,17 @@ def with_hashes(inspection: Inspection, reports: Iterable[Path]) -> Inspection:
         return inspection
     shown = any(report.suffix.lower() in _SHOW_HASHES for report in reports)
     with ThreadPoolExecutor(4) as pool:
-        digests = pool.map(partial(_sha256, any_size=shown), source.files)
+        digests = pool.map(partial(_sha256, any_size=shown), map(path_of, source.files))
         hashes = {file: digest for file, digest in zip(source.files, digests, strict=True) if digest}
     return structs.replace(inspection, provenance=structs.replace(source, sha256=hashes))
 
 
-def _sha256(file: str, any_size: bool) -> str | None:
+def _sha256(file: Path, any_size: bool) -> str | None:
     """The file's digest, or None if it cannot be read or is too large to be worth hashing."""
     try:
-        if not any_size and Path(file).stat().st_size > _ALWAYS_HASHED_BYTES:
+        if not any_size and file.stat().st_size > _ALWAYS_HASHED_BYTES:
             return None
-        with Path(file).open("rb") as opened:
+        with file.open("rb") as opened:
             return hashlib.file_digest(opened, "sha256").hexdigest()
     except OSError:
         return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+FOLDER = Path(__file__).resolve().parent
 _MOST_INSTRUCTIVE = ("digits-cnn-broken", "digits-cnn-ir-broken", "digits-layers")
 """The last one needs no extra."""
 _MODULES = {"torch": ("torch", "transformers", "tokenizers")}
@@ -35,7 +36,7 @@ class Sample:
 
 def samples() -> dict[str, Sample]:
     """Every sample by name, in alphabetical order."""
-    return {file.parent.name: _read(file) for file in sorted(Path(__file__).parent.glob("*/sample.toml"))}
+    return {file.parent.name: _read(file) for file in sorted(FOLDER.glob("*/sample.toml"))}
 
 
 def default_sample() -> Sample:

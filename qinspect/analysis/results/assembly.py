@@ -18,7 +18,8 @@ from qinspect.backends.records import TARGETS
 from qinspect.model.encoded import default_target
 from qinspect.model.inspection import Coverage, Inspection, Provenance
 from qinspect.model.measurements import Measurements
-from qinspect.model.request import Request, Thresholds
+from qinspect.model.request import Request, Thresholds, sample_name
+from qinspect.model.sample_files import without_samples_folder
 from qinspect.model.synthetic import measurements_to_judge, unjudged_outputs
 from qinspect.model.weight_types import CHECKPOINT_FORMATS, weight_types
 from qinspect.rules.facts.saturation import describe_harmless_losses
@@ -108,13 +109,14 @@ class Assembly:
         libraries: dict[str, str] = {
             name: sys.modules[name].__version__ for name in ("numpy", "onnx") if name in sys.modules
         }
+        shown = without_samples_folder if sample_name(self.asked.model) else str
         return Provenance(
-            reference=None if request.reference is None else str(request.reference),
-            inputs=inputs.description if inputs else None,
+            reference=None if request.reference is None else shown(str(request.reference)),
+            inputs=shown(inputs.description) if inputs else None,
             preprocessing=self.study.inputs.preprocessing if self.study.inputs else None,
             runtime=measured.runtime,
             arguments=arguments(self.asked),
-            files=tuple(str(file) for file in dict.fromkeys(files) if file.is_file()),
+            files=tuple(shown(str(file)) for file in dict.fromkeys(files) if file.is_file()),
             versions={"qinspect": __version__, "python": sys.version.split()[0], **libraries},
             options={
                 name: str(value) for name, value in (options | vars(request.thresholds)).items() if value is not None

@@ -103,10 +103,10 @@ def _with_arrows(text: str) -> str:
 
 
 def _summary_lines(diff: Diff) -> Iterator[Content]:
-    """The builds with their worst output, then the findings and what was not compared, then the costs."""
-    worst = judge.worst_output(diff.direct.outputs if diff.direct else ())
-    output = printable(f"  {judge.summarize(worst)}") if worst else ""
-    yield Content.assemble((printable(f"{diff.old} → {diff.new}"), "bold"), output)
+    """A line each for the builds, their worst output, the findings with what was not compared, and the costs."""
+    yield Content.styled(printable(f"{diff.old} → {diff.new}"), "bold")
+    if worst := judge.worst_output(diff.direct.outputs if diff.direct else ()):
+        yield Content(printable(judge.summarize(worst)))
 
     sides = ("New", diff.new_findings, "$text-error"), ("Resolved", diff.resolved_findings, "$text-success")
     sentences = [
