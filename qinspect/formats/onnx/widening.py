@@ -9,7 +9,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, TensorProto, numpy_help
 from qinspect.formats.onnx.constants import Constants
 from qinspect.formats.onnx.nesting import all_nodes
 from qinspect.formats.onnx.protos import set_nodes
-from qinspect.formats.onnx.writer import gather_external_data
+from qinspect.formats.onnx.writer import save_model
 from qinspect.model.graph import Graph
 
 _TYPE_ATTRIBUTES = ("to", "dtype")
@@ -23,8 +23,7 @@ def save_as_float32(graph: Graph, path: Path) -> None:
     for each in _all_graphs(model.graph):
         _widen(each, constants)
     _drop_casts(model.graph, {tensor.key for tensor in graph.tensors if tensor.storage in ("float16", "float32")})
-    gather_external_data(graph.path, model, path.with_name(f"{path.name}.data"))
-    path.write_bytes(model.SerializeToString())
+    save_model(model, graph.path, path)
 
 
 def _all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
