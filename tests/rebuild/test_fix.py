@@ -76,7 +76,7 @@ def test_every_form_is_rebuilt_with_its_interface(tmp_path, make, form):
     assert fixed.metadata_props == stored.metadata_props
     assert not {"MatMul", "Conv", "FusedConv"} & set(kernels(tmp_path / "fixed.onnx"))
     text = repair_text(repair, Style())
-    assert "5 ms, 0.50x" in text and "10 ms, 1.00x" in text and len(text.splitlines()) <= 24
+    assert "5.00 ms, 0.50x" in text and "10.0 ms, 1.00x" in text and len(text.splitlines()) <= 24
 
 
 def test_the_api_rebuilds_and_the_result_passes_a_strict_check(tmp_path):

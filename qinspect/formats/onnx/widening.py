@@ -1,12 +1,12 @@
 """Turns a float16 model into a float32 one, whose layers onnxruntime's integer kernels can take over."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, TensorProto, numpy_helper
 
-from qinspect.formats.onnx.constants import Constants
+from qinspect.formats.onnx.constants import Constants, set_internal
 from qinspect.formats.onnx.nesting import all_nodes
 from qinspect.formats.onnx.protos import set_nodes
 from qinspect.formats.onnx.writer import save_model
@@ -36,9 +36,9 @@ def _widen(graph: GraphProto, constants: Constants) -> None:
     attributes = [each for node in graph.node for each in node.attribute]
     for tensor in (*graph.initializer, *(each.t for each in attributes)):
         if tensor.data_type == TensorProto.FLOAT16:
-            is_external = tensor.data_location == TensorProto.EXTERNAL
-            values = constants.external(tensor).array() if is_external else numpy_helper.to_array(tensor)
-            tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float32), tensor.name))
+            if tensor.data_location == TensorProto.EXTERNAL:
+                set_internal(tensor, constants.external(tensor).array())
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
     for attribute in attributes:
         if attribute.name in _TYPE_ATTRIBUTES and attribute.i == TensorProto.FLOAT16:
             attribute.i = TensorProto.FLOAT
@@ -47,19 +47,19 @@ def _widen(graph: GraphProto, constants: Constants) -> None:
             info.type.tensor_type.elem_type = TensorProto.FLOAT
 
 
-def _drop_casts(graph: GraphProto, floats: Collection[str]) -> None:
+def _drop_casts(graph: GraphProto, floats: set[str]) -> None:
     """Let the readers of each cast between these edges read its input. One that gives a graph's output stays."""
     outputs = {info.name for each in _all_graphs(graph) for info in each.output}
-    sources: dict[str, str] = {}
-    kept = []
-    for node in graph.node:
-        for reader in all_nodes([node]):
-            reader.input[:] = [sources.get(name, name) for name in reader.input]
-        if node.op_type == "Cast" and node.input[0] in floats and node.output[0] in floats:
-            if node.output[0] not in outputs:
-                sources[node.output[0]] = node.input[0]
-                continue
-            node.op_type = "Identity"
-            del node.attribute[:]
-        kept.append(node)
-    set_nodes(graph, kept)
+    casts = [node for node in graph.node if node.op_type == "Cast" and floats.issuperset((*node.input, *node.output))]
+    for node in casts:
+        node.op_type = "Identity"
+        del node.attribute[:]
+    sources = {node.output[0]: node.input[0] for node in casts if node.output[0] not in outputs}
+
+    def source_of(name: str) -> str:
+        return source_of(sources[name]) if name in sources else name
+
+    # onnxruntime's converter puts the casts after their readers, so the nodes' order cannot be relied on.
+    for node in all_nodes(graph.node):
+        node.input[:] = [source_of(name) for name in node.input]
+    set_nodes(graph, [node for node in graph.node if sources.keys().isdisjoint(node.output)])
