@@ -85,7 +85,7 @@ def added_bias(graph: Graph, layer: Layer) -> tuple[Layer, Tensor] | None:
     axes_after = layer.axes_after_channels
     rank = 2 + len(layer.window.strides) if layer.window else len(result.shape or ()) or 1
     for addend in filter(None, adding.inputs):
-        *_, stored = walk_back(graph, addend, {"reshape"})
+        *_, stored = walk_back(graph, addend, {"reshape", "identity"})
         shape = addend.static_shape
         is_a_row = shape and axes_after < len(shape) <= rank and shape[-1 - axes_after] == stored.value_count
         if is_a_row and _is_constant(stored) and _fits_outputs(layer, stored.value_count):
@@ -124,13 +124,14 @@ def _shared(site: Site) -> tuple[object, object]:
 
 def site_of(graph: Graph, layer: Layer) -> Site | None:
     """The layer as a site, if it can run in integers."""
-    x, weights, bias = (layer.input(position) for position in range(3))
+    x = layer.input(0)
+    weights, bias = (_original(graph, layer.input(position)) for position in (1, 2))
     if layer.weight_layout not in _LAYOUTS.get(layer.kind, ()) or layer.clamp or layer.outputs[0].scope:
         return None
     turned = layer.weight_layout == "IO"
     maker = graph.producer(weights) if weights else None
     if maker and maker.kind == "transpose" and layer.kind == "dense" and maker.permutation in (None, (1, 0)):
-        weights = maker.inputs[0]  # as when a language model's head is its embedding table
+        weights = _original(graph, maker.inputs[0])  # as when a language model's head is its embedding table
         turned = not turned
     elif weights and maker and maker.kind == "reshape":  # as an IR splits a convolution's weights into groups
         weights = _reshaped(maker.inputs[0], weights)
@@ -143,6 +144,11 @@ def site_of(graph: Graph, layer: Layer) -> Site | None:
     if site.is_dense and (found := added_bias(graph, layer)):
         return replace(site, bias_layer=found[0], bias=found[1])
     return site
+
+
+def _original(graph: Graph, tensor: Tensor | None) -> Tensor | None:
+    """The tensor that this one copies. PyTorch's exporter gives shared weights to later layers through an Identity."""
+    return [None, *walk_back(graph, tensor, {"identity"})][-1]
 
 
 def _reshaped(stored: Tensor | None, result: Tensor) -> Tensor:
