@@ -9,12 +9,12 @@ from qinspect.model.graph import Layer, Tensor
 from qinspect.model.measurements import OutputResult
 from qinspect.model.operators import CHOOSING_OPS, INTEGER_LSTM
 from qinspect.model.quantizers import Dynamic
-from qinspect.model.walks import PRODUCTS, computed_from, is_exponential
+from qinspect.model.walks import MOVES_AND_CASTS, PRODUCTS, computed_from, is_exponential, walk_back
 from qinspect.rules.facts.drift import Drift, Stage
 from qinspect.rules.facts.saturating import clips_only_the_flat_part
 from qinspect.rules.registry import ANY_OTHER, LOCATES, Hit, rule
 from qinspect.rules.subject import LEVELS_TO_JUDGE, Evidence
-from qinspect.wording import decibels, listed
+from qinspect.wording import counted, decibels, listed
 
 # These were tuned on the fault campaign (benchmarks/faults). docs/measurements.md explains them.
 _JUMP_DB = 8.0
@@ -26,6 +26,7 @@ _FEWEST_STAGES = 4
 _DWARFS = 4.0
 """One impact dwarfs another if it is so many times as large, which is 6 dB or one bit."""
 
+_OFTEN = 0.01
 _MOSTLY = 0.9
 _NOISY_DB = 7.0
 _FINE_DB = 30.0
@@ -40,7 +41,8 @@ def leaves_reference(evidence: Evidence) -> Iterator[Hit]:
     jump, the finding says that error builds up over many, and names only the output. It is as severe as the output's
     own finding, and is left out where another finding explains the place. A sound layer can amplify the rounding of its
     input. The finding says so if the layer's constants match the reference's, and with `--rank` it names that input.
-    If the jump is too mild for a far output, and some weights keep under 7 dB, those are named instead.
+    If the jump is too mild for a far output, and some weights keep under 7 dB, those are named instead. A layer that
+    the runtime computes wrongly is named first, as LiteRT does an int8 DIV with small quotients.
 
     Example: a zero point is off by 100, and accumulated SQNR falls from 28 dB to -4 dB at that tensor.
 
@@ -60,7 +62,9 @@ def leaves_reference(evidence: Evidence) -> Iterator[Hit]:
     drift = Drift(evidence.graph, measurements)
     stages = drift.stages({output: off[output.name] for output in evidence.graph.outputs if output.name in off})
     severity: Severity = "error" if grade == "far" else "warning"
-    if jump := _find_jump(evidence, drift, stages, max(off.values())):
+    if miscomputed := next((stage for stage in stages if _is_miscomputed(evidence, stage)), None):
+        yield _at_miscomputed(evidence, severity, miscomputed)
+    elif jump := _find_jump(evidence, drift, stages, max(off.values())):
         ruinous = _at_ruined_weights(evidence, severity, jump)
         yield ruinous or _at_jump(evidence, severity, jump, drift.place_of(jump.tensor))
     elif len(stages) >= _FEWEST_STAGES:
@@ -72,6 +76,36 @@ def leaves_reference(evidence: Evidence) -> Iterator[Hit]:
 def _sqnr_db(output: OutputResult) -> float:
     sqnr_db = judge.judged_sqnr_db(output)
     return -inf if isnan(sqnr_db) else sqnr_db
+
+
+def _is_miscomputed(evidence: Evidence, stage: Stage) -> bool:
+    """Whether a ruinous jump comes from a layer whose kernel often misses its formula by more than a step."""
+    origin = evidence.graph.origin(stage.tensor)
+    replay = evidence.of(stage.tensor).replay
+    if origin is None or origin.formula is None or replay is None or _is_own_error(evidence, stage):
+        return False
+    values = evidence.measurements.samples * max(stage.tensor.value_count, 1)
+    is_ruinous = stage.drop_db >= _JUMP_DB and stage.lasting_db < judge.SQNR_DB.far
+    return is_ruinous and replay.mismatched > _OFTEN * values
+
+
+def _at_miscomputed(evidence: Evidence, severity: Severity, stage: Stage) -> Hit:
+    origin = evidence.graph.origin(stage.tensor)
+    replay = evidence.of(stage.tensor).replay
+    assert origin is not None and replay is not None
+    message = (
+        f"the runtime computes this {origin.op} wrongly: {counted(replay.mismatched, 'result')} are over a step from "
+        f"what its inputs give, and accumulated SQNR {_change(stage)}"
+    )
+    advice = f"quantize again with {origin.op} left in float"
+    if evidence.graph.format == "tflite":
+        advice += f", as TensorFlow's QuantizationDebugger does with denylisted_ops=[{origin.op!r}]"
+    return Hit(severity, stage.tensor.name, message, advice, explains=(), needs_new_export=True)
+
+
+def _change(stage: Stage) -> str:
+    start = f"falls from {decibels(stage.before_db)} to" if stage.before_db < inf else "starts at"
+    return f"{start} {decibels(stage.after_db)}"
 
 
 def _find_jump(evidence: Evidence, drift: Drift, stages: Sequence[Stage], output_db: float) -> Stage | None:
@@ -147,6 +181,18 @@ def _choice_in(evidence: Evidence, place: Sequence[Tensor]) -> Layer | None:
     return next((layer for layer in inside if layer.op in CHOOSING_OPS), None)
 
 
+def _choice_picking(evidence: Evidence, tensor: Tensor) -> Layer | None:
+    """A layer whose choice says which values were looked up to give the tensor."""
+    graph = evidence.graph
+    makers = filter(None, map(graph.producer, walk_back(graph, tensor, MOVES_AND_CASTS | {"pick"})))
+    indices = {index for layer in makers if layer.kind == "pick" for index in layer.inputs[1:]}
+    choices = (layer for layer in reversed(graph.layers) if layer.op in CHOOSING_OPS)
+    for choice in choices:
+        if not indices.isdisjoint((*choice.outputs, *computed_from(graph, set(choice.outputs)))):
+            return choice
+    return None
+
+
 def _is_sound_and_unrounded(evidence: Evidence, place: Sequence[Tensor]) -> bool:
     """Whether nothing there is quantized, and its constants match their twins."""
     is_float = all(tensor.quantizer is None for tensor in place)
@@ -168,19 +214,19 @@ def _is_own_error(evidence: Evidence, stage: Stage) -> bool:
 def _at_jump(evidence: Evidence, severity: Severity, jump: Stage, place: Sequence[Tensor]) -> Hit:
     origin = evidence.graph.origin(jump.tensor)
     where = "here" if origin is None else f"here, after {origin.op}"
-    start = f"falls from {decibels(jump.before_db)} to" if jump.before_db < inf else "starts at"
-    message = f"the model leaves the float one {where}: accumulated SQNR {start} {decibels(jump.after_db)}"
+    message = f"the model leaves the float one {where}: accumulated SQNR {_change(jump)}"
     local = evidence.of(jump.tensor).local
     if local is not None and _is_own_error(evidence, jump):
         message += f", and its quantizer alone leaves {decibels(local.sqnr_db)}"
     advice = "check this layer's scales, zero points, weights and bias against the float model, and quantize it again"
+    choice = _choice_in(evidence, place) or _choice_picking(evidence, jump.tensor)
     if spoiled := _spoiled_input(evidence, jump, place):
         message += f"; the quantizer of its input {spoiled} alone leaves about as little"
         advice = f"mend the range of {spoiled}, or give it more bits"
     elif _only_amplifies(evidence, jump, place) and (inputs := _rounded_inputs(jump.tensor, place)):
         message += f"; the layer and its quantizer are sound, so it amplifies the error of {listed(inputs)}"
         advice = "give its inputs, and the tensors just before them, more bits or leave them in float"
-    elif (choice := _choice_in(evidence, place)) and not _is_own_error(evidence, jump):
+    elif choice and not _is_own_error(evidence, jump):
         message += f"; it follows {choice.op}, whose choice the smallest error changes where values nearly tie"
         advice = (
             "see whether your code uses the values there, as it may drop those of low confidence; "

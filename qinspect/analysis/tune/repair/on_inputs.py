@@ -119,8 +119,8 @@ def settle(contest: Contest, offers: Offers, options: RepairOptions) -> tuple[Pl
     is_integer_tflite = can_retune(study) and any(not each.is_constant for each in study.graph.quantized.values())
     if is_integer_tflite and not misfit and repair.after and judge.worst_grade(repair.after.outputs) != "close":
         notes.append(
-            "In a TFLite model, fix changes no operator and no type. To keep the activations in float between layers, "
-            "quantize the float model again with dynamic ranges."
+            "In a TFLite model, fix changes no operator and no type. Quantize the float model again: with the "
+            "operators that `qinspect report` names left in float, or with dynamic ranges, which are often slower."
         )
     if repair.shortfall and plan.steps and _meets_goal_in_search(plan, contest, options):
         notes.append(
