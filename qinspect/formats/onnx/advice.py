@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from qinspect.formats.onnx.protos import AXIS_OPSET
 from qinspect.model.edits import Edit
 from qinspect.model.graph import Graph, Tensor
-from qinspect.model.quantizers import Affine
+from qinspect.model.quantizers import Affine, Fixed
 from qinspect_kernels.number_types import NumberType
+
+_FIRST_OPSET = 10
+"""The first that has QuantizeLinear."""
 
 
 def _quant_type(dtype: NumberType) -> str:
@@ -27,19 +31,31 @@ def _override(tensor: Tensor, quantizer: Affine) -> dict[str, Any]:
     return override | {"rmin": float(low.min()), "rmax": float(high.max())}
 
 
+def _has_channels_to_pass_on(graph: Graph, tensor: Tensor, quantizer: Fixed) -> bool:
+    """Whether a table gets a scale for each row. The quantizer would give those to the rows that Gather picks too."""
+    return quantizer.granularity == "axis" and any(layer.kind == "pick" for layer in graph.consumers(tensor))
+
+
 def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:
     """The edits as `quantize_static`'s settings.
 
-    The quantizer skips a tensor only if every node that touches it is excluded.
+    The quantizer skips a tensor only if every node that touches it is excluded. It raises the opset by itself for
+    16 bits, but not for a scale for each channel, and then writes a model that does not load.
     """
     excluded = {}
     overrides = {}
     for edit in edits:
         tensor = graph.quantized[edit.tensor]
-        if edit.quantizer is None:
+        if edit.quantizer is None or _has_channels_to_pass_on(graph, tensor, edit.quantizer):
             excluded.update(
                 dict.fromkeys(layer.name for layer in (graph.origin(tensor), *graph.consumers(tensor)) if layer)
             )
         elif isinstance(edit.quantizer, Affine) and tensor.role != "bias":
             overrides[(tensor.aliases or (tensor.name,))[0]] = [_override(tensor, edit.quantizer)]
-    return {"quantizer": "onnxruntime", "nodes_to_exclude": list(excluded), "TensorQuantOverrides": overrides}
+    has_channels = any("axis" in override for (override,) in overrides.values())
+    return {
+        "quantizer": "onnxruntime",
+        "least_opset": AXIS_OPSET if has_channels else _FIRST_OPSET,
+        "nodes_to_exclude": list(excluded),
+        "TensorQuantOverrides": overrides,
+    }

@@ -33,6 +33,10 @@ def is_timed(study: Study, target: str) -> bool:
     return is_alike and study.graph.format in TARGETS[target].timed_formats
 
 
+def _is_beyond_noise(latency_ms: float, allowed_ms: float) -> bool:
+    return latency_ms - allowed_ms > max(LATENCY_NOISE * allowed_ms, LEAST_JUDGED_MS)
+
+
 class Costs:
     """Measures the candidates for one study on one batch, and holds them to the limits."""
 
@@ -40,8 +44,9 @@ class Costs:
         self._study = study
         self._batch = batch
         self._limits = limits
-        self._is_timed = is_timed(study, target)
+        self.is_timed = is_timed(study, target)
         self._most_ratio = limits.max_latency or (math.inf if target in _FOR_OTHER_CPUS else 1.0)
+        self._most_bytes = math.inf if limits.max_size is None else limits.max_size
         self._known: WeakKeyDictionary[Study, Cost] = WeakKeyDictionary()
 
     def of(self, candidate: Study) -> Cost:
@@ -51,15 +56,31 @@ class Costs:
 
     def excess(self, candidate: Study) -> str | None:
         """A phrase for the limit that the candidate misses, if it misses one."""
-        cost, most_bytes = self.of(candidate), self._limits.max_size
-        if most_bytes is not None and cost.size_bytes > most_bytes:
-            return f"it takes {file_size(cost.size_bytes)}, over the --max-size of {file_size(most_bytes)}"
+        cost = self.of(candidate)
+        if self.is_too_large(candidate):
+            return f"it takes {file_size(cost.size_bytes)}, over the --max-size of {file_size(self._most_bytes)}"
         if self._limits.max_latency is not None and cost.latency_ms is None:
             return "its latency could not be measured for --max-latency"
         if self._is_slow(cost):
             limit = f"where --max-latency allows {self._most_ratio:g}"
             return f"it takes {cost.latency_ratio:.2f} times the float model's latency, {limit}"
         return None
+
+    def is_well_within(self, candidate: Study) -> bool:
+        """Whether it meets the limits, and would meet that on latency even if it was timed with some luck."""
+        ratio = self.of(candidate).latency_ratio or 0
+        return not self.excess(candidate) and ratio <= self._most_ratio * (1 - LATENCY_NOISE)
+
+    def is_too_large(self, candidate: Study) -> bool:
+        return candidate.graph.file_bytes > self._most_bytes
+
+    def saves_time(self, candidate: Study, other: Study) -> bool:
+        """Whether the candidate is faster than the other, by more than noise."""
+        new = self.of(candidate)
+        old = self.of(other)
+        if not (new.latency_ms and new.latency_ratio and old.latency_ratio):
+            return False
+        return _is_beyond_noise(new.latency_ms * old.latency_ratio / new.latency_ratio, new.latency_ms)
 
     def slowdown(self, candidate: Study) -> str | None:
         """A phrase for a candidate that is much slower than the original, unless the user has set a limit."""
@@ -87,8 +108,7 @@ class Costs:
     def _is_slow(self, cost: Cost) -> bool:
         if cost.latency_ms is None or cost.reference_latency_ms is None:
             return False
-        allowed = self._most_ratio * cost.reference_latency_ms
-        return cost.latency_ms - allowed > max(LATENCY_NOISE * allowed, LEAST_JUDGED_MS)
+        return _is_beyond_noise(cost.latency_ms, self._most_ratio * cost.reference_latency_ms)
 
     @cached_property
     def _run_reference(self) -> Callable[[], object]:
@@ -100,7 +120,7 @@ class Costs:
 
     def _measure(self, candidate: Study) -> Cost:
         size = candidate.graph.file_bytes
-        if not self._is_timed:
+        if not self.is_timed:
             return Cost(size)
         try:
             feed = refed(self._study.graph, candidate.graph, self._batch)

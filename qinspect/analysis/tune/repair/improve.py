@@ -6,8 +6,10 @@ Each stage proposes changes from what each quantizer costs alone, and stays only
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from qinspect.analysis.study.matching import output_axis
 from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.calibration import CALIBRATORS
 from qinspect.analysis.tune.rank import SLICES, batches_for_ranking
+from qinspect.analysis.tune.repair.costs import Costs
+from qinspect.analysis.tune.repair.float_weights import with_float_weights_if_faster
 from qinspect.analysis.tune.repair.goals import GOAL_AGREEMENT
 from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules, make_step
 from qinspect.analysis.tune.repair.refit import described, extremes, fitted, type_and_symmetry
@@ -58,9 +62,17 @@ class Search:
         trials: Trials,
         seen: Mapping[str, Measurement],
         goal: float,
+        costs: Costs,
         progress: Callable[[str, int, int | None], object],
     ) -> None:
-        self.plan, self.trials, self.seen, self.goal, self.progress = plan, trials, seen, goal, progress
+        self.plan = plan
+        self.trials = trials
+        self.seen = seen
+        self.goal = goal
+        self.costs = costs
+        self.progress = progress
+        self.too_costly: list[Plan] = []
+        """The plans that were passed over because they broke a limit on latency or size."""
         self.unwritable: list[str] = []
         """The writer's reason for each proposed change that it refused."""
         self._tensors = plan.editor.graph.quantized
@@ -96,9 +108,8 @@ class Search:
         self.unwritable += [why for name, why in trial.refusals.items() if self.plan.refusals.get(name) != why]
         return trial
 
-    def _adopt(self, steps: Sequence[Step]) -> bool:
-        """Take the steps into the plan if they cause no new error and lower the loss. Returns whether they did."""
-        trial = self._with_writable(steps)
+    def _adopt(self, trial: Plan) -> bool:
+        """Take the plan if it lowers the loss, causes no new error and breaks no limit. Returns whether it did."""
         if trial.steps == self.plan.steps:
             return False
         target = self.plan.target.name
@@ -107,8 +118,15 @@ class Search:
         score = self.trials.score(trial.built)
         if (score.loss, judge.largest_error(score.outputs)) >= (self._score.loss, self._error):
             return False
+        if self._breaks_a_limit(trial):
+            self.too_costly.append(trial)
+            return False
         self.plan, self._score = trial, score
         return True
+
+    def _breaks_a_limit(self, trial: Plan) -> bool:
+        """Whether the trial is too slow or too large, and the plan so far is not."""
+        return not self.costs.excess(self.plan.built) and bool(self.costs.excess(trial.built))
 
     def _board(self, study: Study) -> LossBoard:
         scorer = replace(self.trials.scorer, score="sqnr")
@@ -152,7 +170,7 @@ class Search:
             for group, loss in self._measure(stage, self._board(trial.built), groups, self._deciding).items():
                 if loss < (best[group][0] if group in best else self._losses[group] * _WORTHWHILE):
                     best[group] = loss, offer[group]
-        if self._adopt([chosen for _, chosen in best.values()]):
+        if self._adopt(self._with_writable([chosen for _, chosen in best.values()])):
             self._losses |= {group: loss for group, (loss, _) in best.items()}
 
     def _calibrated(self, group: Group, calibrator: str, why: str) -> Step | None:
@@ -197,7 +215,8 @@ class Search:
         ]
         whys = {group: f"its own SQNR was {decibels(sqnr_for_ordering_db(self.seen[group[0]]))}" for group in groups}
         for calibrator in _CANDIDATES[:2]:
-            self._adopt([offer for group in groups if (offer := self._calibrated(group, calibrator, whys[group]))])
+            steps = [offer for group in groups if (offer := self._calibrated(group, calibrator, whys[group]))]
+            self._adopt(self._with_writable(steps))
 
     def _is_fixed_by_target(self, name: str) -> bool:
         layer = self.plan.built.graph.origin(self.plan.built.graph.quantized[name])
@@ -238,9 +257,10 @@ class Search:
         coarse = (
             t for t in self._tensors.values() if t.is_constant and t.quantizer and t.quantizer.granularity == "tensor"
         )
-        self._adopt(
-            [offer for tensor in coarse if (offer := self._weight_step(tensor, "one scale served all its channels"))]
-        )
+        steps = [
+            offer for tensor in coarse if (offer := self._weight_step(tensor, "one scale served all its channels"))
+        ]
+        self._adopt(self._with_writable(steps))
 
     def _costliest_chains(self, error: float) -> list[Group]:
         """The chains to give more bits: those that lose most for each quantizer, until the others meet the goal."""
@@ -282,9 +302,30 @@ class Search:
             group: [self.plan.editor.edit(self._tensors[name], None) for name in group]
             for group in self._costliest_chains(self._error)
         }
-        self._adopt(
-            [
-                make_step("float", edits, "left in float", _describe_solo_loss(self._losses[group]))
-                for group, edits in lifted.items()
-            ]
-        )
+        steps = [
+            make_step("float", edits, "left in float", _describe_solo_loss(self._losses[group]))
+            for group, edits in lifted.items()
+        ]
+        self._adopt_enough_of(steps)
+
+    def _adopt_enough_of(self, steps: Sequence[Step]) -> None:
+        """Take the first of these steps into float: as many as the limits allow, and no more than the goal needs."""
+
+        @cache  # each plan is built and timed once
+        def first(count: int) -> Plan:
+            return with_float_weights_if_faster(self._with_writable(steps[:count]), self.costs)
+
+        def is_near_a_limit(count: int) -> bool:
+            return not self.costs.is_well_within(first(count).built)
+
+        def meets_the_goal(count: int) -> bool:
+            return judge.largest_error(self.trials.score(first(count).built).outputs) <= self.goal * _MARGIN
+
+        count = len(steps)
+        if self._breaks_a_limit(first(count)):
+            self.too_costly.append(first(count))
+            count = bisect_left(range(1, count), True, key=is_near_a_limit)
+        if len(first(count).steps) > len(self.plan.steps) + count:
+            # Float weights take their own losses away too, so fewer steps may do.
+            count = 1 + bisect_left(range(1, count), True, key=meets_the_goal)
+        self._adopt(first(count))

@@ -64,10 +64,12 @@ def make_offers(
         return offers  # there is nothing to adjust in a model that its runtime refuses
     plans = [mended]
     if not any(_spares_a_search(plan, mended, trials, costs, options) for plan in offers.plans):
-        improved, unwritable = _search(mended, trials, held_out, seen, options)
-        options.on_plans("searched", [improved])
+        improved, too_costly, unwritable = _search(mended, trials, held_out, seen, costs, options)
+        options.on_plans("searched", [improved, *too_costly])
         offers.notes += [f"Some changes could not be written: {why}." for why in unwritable[:1]]
         plans += [] if improved.steps == mended.steps else [improved]
+        if judge.describe_shortfall(trials.score(improved.built).outputs, options.thresholds):
+            plans += too_costly
     offers.plans += [plan for plan in plans if plan.steps]
     if options.is_out_of_time():
         offers.notes.append("The search stopped at --time-limit.")
@@ -152,9 +154,12 @@ def _is_accurate(plan: Plan, trials: Trials, options: RepairOptions) -> bool:
 
 
 def _search(
-    plan: Plan, trials: Trials, held_out: Trials, seen: Mapping[str, Measurement], options: RepairOptions
-) -> tuple[Plan, list[str]]:
-    """The improved plan, and why changes could not be written. A model that the judge passes is left as it is."""
+    plan: Plan, trials: Trials, held_out: Trials, seen: Mapping[str, Measurement], costs: Costs, options: RepairOptions
+) -> tuple[Plan, list[Plan], list[str]]:
+    """The improved plan, those that a limit ruled out, and why changes could not be written.
+
+    A model that the judge passes is left as it is.
+    """
     before = trials.score_if_it_runs(plan.editor.study)
     was_close = before is not None and judge.worst_grade(before.outputs) == "close"
     goal = goal_error(options.thresholds)
@@ -162,19 +167,21 @@ def _search(
         # Only what mending cost is left to win back, and a narrower range may clip.
         goal = math.inf
         plan = replace(plan, pinned=frozenset(plan.editor.graph.quantized))
+    too_costly: list[Plan] = []
     unwritable: list[str] = []
     for _ in range(_MOST_ROUNDS):
         if goal < math.inf and not options.is_out_of_time():
-            search = Search(plan, trials, seen, goal, options.searching)
+            search = Search(plan, trials, seen, goal, costs, options.searching)
             with suppress(OutOfTime):
                 search.run()
             plan = search.plan
+            too_costly += search.too_costly
             unwritable += search.unwritable
         needed = _error_needed(before, trials.score(plan.built), options.thresholds)
         if not needed < goal * _WORTH_A_ROUND:
             break
         goal = max(needed, _LEAST_GOAL)
-    return plan, unwritable
+    return plan, too_costly, unwritable
 
 
 def _falls_short(plan: Plan, trials: Trials, held_out: Trials, options: RepairOptions) -> bool:
