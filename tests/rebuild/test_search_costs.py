@@ -71,6 +71,7 @@ def test_a_tight_limit_keeps_as_many_changes_as_fit(search):
     repair, latency, decibels = search(max_latency=0.7)
     assert latency == 60 and decibels > search.before_db + 1
     assert not repair.passed and any("A closer model was dropped" in note for note in repair.notes)
+    assert any("leave out --advice and --no-rebuild" in note for note in repair.notes)
 
 
 def test_a_limit_on_size_keeps_the_weights_in_integers(search, tmp_path):

@@ -86,7 +86,8 @@ def _deciding_detail_db(output: OutputResult) -> float | None:
 _FIGURES: dict[str, tuple[Callable[[OutputResult], float | None], Callable[[float | None], str]]] = {
     "SQNR": (lambda output: None if output.labels else judge.judged_sqnr_db(output), decibels),
     "variation": (_deciding_detail_db, decibels),
-    "cosine": (lambda output: output.cosine if output.row_cosine is None else output.row_cosine, cosine),
+    "cosine": (attrgetter("cosine"), cosine),
+    "by row": (attrgetter("row_cosine"), cosine),
     "pooled": (attrgetter("pooled_cosine"), cosine),
     "gain": (attrgetter("gain"), number),
     "KL": (attrgetter("kl"), number),

@@ -114,8 +114,10 @@ def settle(contest: Contest, offers: Offers, options: RepairOptions) -> tuple[Pl
         notes.append(slowness)
     if repair.shortfall and misfit:
         notes += unfitted
-    elif repair.shortfall and plan.pinned and plan.steps:
+    elif repair.shortfall and plan.pinned and plan.steps and not _takes_only_indices(study.graph):
         notes.append(f"The inputs' own ranges were kept. To let them move, {TRUST_INPUTS}.")
+    if (repair.shortfall or excess) and options.limits.rebuild is False and not why_no_rebuild(study, options.target):
+        notes.append("A rebuild may be closer and faster. To try one, leave out --advice and --no-rebuild.")
     is_integer_tflite = can_retune(study) and any(not each.is_constant for each in study.graph.quantized.values())
     if is_integer_tflite and not misfit and repair.after and judge.worst_grade(repair.after.outputs) != "close":
         notes.append(
@@ -139,6 +141,11 @@ def settle(contest: Contest, offers: Offers, options: RepairOptions) -> tuple[Pl
         acceptable=repair.acceptable and not excess and not (repair.shortfall and must_be_close),
         notes=tuple(notes),
     )
+
+
+def _takes_only_indices(graph: Graph) -> bool:
+    """Whether the inputs are all tokens, masks and the like, which no preprocessing can scale wrongly."""
+    return all(tensor.quantizer is None and tensor.storage in ("int32", "int64", "bool") for tensor in graph.inputs)
 
 
 def _meets_goal_in_search(plan: Plan, contest: Contest, options: RepairOptions) -> bool:
