@@ -34,12 +34,15 @@ def chain(folder):
 
 
 def pretend_latency(graph):
-    """The float model takes 100. An integer layer takes 5, a float one 25, and one that dequantizes weights 40."""
+    """The float model takes 100. An integer layer takes 5, a float one 25, and one that dequantizes weights 40.
+
+    With a 16-bit input, that one takes 50.
+    """
     total = 0
     for layer in graph.layers:
         if layer.kind == "dense":
             x, weights = (tensor.quantizer for tensor in layer.inputs)
-            total += 25 if weights is None else 5 if x is not None and x.levels <= 256 else 40
+            total += 25 if weights is None else 40 if x is None else 5 if x.levels <= 256 else 50
     return total
 
 
@@ -72,6 +75,12 @@ def test_a_tight_limit_keeps_as_many_changes_as_fit(search):
     assert latency == 60 and decibels > search.before_db + 1
     assert not repair.passed and any("A closer model was dropped" in note for note in repair.notes)
     assert any("leave out --advice and --no-rebuild" in note for note in repair.notes)
+
+
+def test_with_time_to_spare_float_beats_16_bits_and_the_weights_stay_small(search):
+    repair, latency, _ = search(max_latency=3)
+    assert repair.passed and latency == 160
+    assert repair.cost_after.size_bytes < 1.5 * repair.cost_before.size_bytes
 
 
 def test_a_limit_on_size_keeps_the_weights_in_integers(search, tmp_path):

@@ -1,4 +1,4 @@
-"""Leaves a layer's weights in float along with its input, where that saves time.
+"""Leaves a layer's weights in float along with its input, where the limit on latency needs that.
 
 A layer with a float input has no integer kernel. onnxruntime then dequantizes its weights in every run, which can take
 longer than the layer does.
@@ -16,9 +16,9 @@ from qinspect.model.walks import PRODUCTS
 _WHY = "its layer now runs in float, and would dequantize it in every run"
 
 
-def with_float_weights_if_faster(plan: Plan, costs: Costs) -> Plan:
-    """The plan with float weights in the layers whose inputs it leaves in float, if that is faster and fits."""
-    if not costs.is_timed:
+def with_float_weights_if_needed(plan: Plan, costs: Costs) -> Plan:
+    """The plan with float weights for the inputs that it leaves in float, if the plan is slow and that helps."""
+    if not costs.is_timed or costs.is_well_within(plan.built):
         return plan
     edits = [plan.editor.edit(weights, None) for weights in _idle_weights(plan)]
     if not edits:

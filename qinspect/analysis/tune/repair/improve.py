@@ -19,7 +19,7 @@ from qinspect.analysis.study.study import Study
 from qinspect.analysis.tune.calibration import CALIBRATORS
 from qinspect.analysis.tune.rank import SLICES, batches_for_ranking
 from qinspect.analysis.tune.repair.costs import Costs
-from qinspect.analysis.tune.repair.float_weights import with_float_weights_if_faster
+from qinspect.analysis.tune.repair.float_weights import with_float_weights_if_needed
 from qinspect.analysis.tune.repair.goals import GOAL_AGREEMENT
 from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules, make_step
 from qinspect.analysis.tune.repair.refit import described, extremes, fitted, type_and_symmetry
@@ -291,29 +291,38 @@ class Search:
         edits = [fitted(self.plan, self._tensors[name], low, high, bits=16) for name in group]
         return make_step("widen", edits, described(tensor, edits[0]), _describe_solo_loss(self._losses[group]))
 
+    def _in_float(self, groups: Iterable[Group]) -> list[Step]:
+        steps = []
+        for group in groups:
+            edits = [self.plan.editor.edit(self._tensors[name], None) for name in group]
+            steps.append(make_step("float", edits, "left in float", _describe_solo_loss(self._losses[group])))
+        return steps
+
     def _widen(self) -> None:
-        if self.plan.target.sixteen_bits:
-            offers = {group: self._widened(group) for group in self._costliest_chains(self._error)}
+        if not self.plan.target.sixteen_bits:
+            return
+        offers = {group: self._widened(group) for group in self._costliest_chains(self._error)}
+        if not self._is_faster_in_float(offers):
             self._choose("widening", [offers])
+
+    def _is_faster_in_float(self, offers: Mapping[Group, Step | None]) -> bool:
+        """Whether these chains take less time in float. Integer kernels can give floats, but no 16-bit codes."""
+        if not self.costs.is_timed:
+            return False
+        widened = self.plan.with_writable(list(filter(None, offers.values())))
+        in_float = with_float_weights_if_needed(self.plan.with_writable(self._in_float(offers)), self.costs)
+        return self.costs.saves_time(in_float.built, widened.built)
 
     def _leave_in_float(self) -> None:
         self.progress("leaving the rest in float", 0, None)
-        lifted = {
-            group: [self.plan.editor.edit(self._tensors[name], None) for name in group]
-            for group in self._costliest_chains(self._error)
-        }
-        steps = [
-            make_step("float", edits, "left in float", _describe_solo_loss(self._losses[group]))
-            for group, edits in lifted.items()
-        ]
-        self._adopt_enough_of(steps)
+        self._adopt_enough_of(self._in_float(self._costliest_chains(self._error)))
 
     def _adopt_enough_of(self, steps: Sequence[Step]) -> None:
         """Take the first of these steps into float: as many as the limits allow, and no more than the goal needs."""
 
         @cache  # each plan is built and timed once
         def first(count: int) -> Plan:
-            return with_float_weights_if_faster(self._with_writable(steps[:count]), self.costs)
+            return with_float_weights_if_needed(self._with_writable(steps[:count]), self.costs)
 
         def is_near_a_limit(count: int) -> bool:
             return not self.costs.is_well_within(first(count).built)
