@@ -99,3 +99,14 @@ def test_dynamic_quantization(shared, random):
     results, notes = replay(shared / "corpus/onnx/fsmn_vad_dynamic.onnx", feeds)
     assert len(results) == 12 and not notes and not mismatches(results)
     assert all(result.local is None and result.replay.spare_bits > 0 for result in results.values())
+
+
+def test_a_dynamic_layer_that_meets_nan_is_not_said_to_differ(shared, random):
+    def feeds(inputs):
+        arrays = [f32(random.normal(size=[size.exact or 9 for size in t.shape])) for t in inputs]
+        arrays[0].flat[::7] = np.inf
+        return [arrays]
+
+    results, notes = replay(shared / "corpus/onnx/fsmn_vad_dynamic.onnx", feeds)
+    assert not notes and not any(result.replay and result.replay.mismatched for result in results.values())
+    assert any("NaN or Inf" in (result.gap or "") for result in results.values())

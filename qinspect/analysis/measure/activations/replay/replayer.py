@@ -75,7 +75,10 @@ class Replayer:
             expected = to_channels_last(expected)
         tolerance = self._computation.tolerance
         differs = np.abs(stored.astype(np.int32) - expected) > tolerance if tolerance else stored != expected
-        self._mismatched += int(np.count_nonzero(differs))
+        mismatched = int(np.count_nonzero(differs))
+        if mismatched and not all(np.isfinite(values[key]).all() for key in self._computation.keys):
+            self._failure = "its layer's input holds NaN or Inf, for which no rounding is defined"
+        self._mismatched += mismatched
         self._saturated += outcome.saturated
         self._changed.update(outcome.changed)
         if outcome.accumulators is not None:
