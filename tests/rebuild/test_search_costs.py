@@ -12,6 +12,8 @@ from qinspect import formats
 from qinspect.analysis.study.opening import RequestedStudy
 from qinspect.analysis.tune.editing import Editor
 from qinspect.analysis.tune.repair import costs
+from qinspect.analysis.tune.repair.improve import Search
+from qinspect.analysis.tune.repair.options import OutOfTime
 from qinspect.model.quantizers import Affine
 from qinspect.model.repair import Cost
 from qinspect_kernels.number_types import NUMBER_TYPES
@@ -87,6 +89,39 @@ def test_a_limit_on_size_keeps_the_weights_in_integers(search, tmp_path):
     most = (tmp_path / "qdq.onnx").stat().st_size + 5000
     repair, latency, _ = search(max_size=most)
     assert repair.cost_after.size_bytes <= most and latency <= 100
+
+
+def starved(folder):
+    """One scale rounds the weights of a quiet feature to 0. Only the last 40 samples have that feature."""
+    text = "g (float[N, 8] x) => (float[N, 2] y) { h = MatMul(x, w) y = MatMul(h, v) }"
+    weights = np.zeros((8, 2), np.float32)
+    weights[0, 0] = 1
+    weights[1, 1] = 0.001
+    reference = folder / "float.onnx"
+    save(reference, text, 13, w=weights, v=np.diag(np.float32([1, 1000])))
+    text = "g (float[N, 8] x) => (float[N, 2] y) { w = DequantizeLinear(c, s) h = MatMul(x, w) y = MatMul(h, v) }"
+    codes = np.rint(weights * 127).astype(np.int8)
+    save(folder / "model.onnx", text, 13, c=codes, s=np.float32(1 / 127), v=np.diag(np.float32([1, 1000])))
+    x = normal(0, 128, 8)
+    x[:-40, 1] = 0
+    return folder / "model.onnx", reference, {"x": x}
+
+
+def test_a_loss_that_the_first_samples_do_not_show_is_found(tmp_path):
+    model, reference, inputs = starved(tmp_path)
+    repair = fix(model, reference, inputs, rebuild=False)
+    assert sqnr_db(model, reference, inputs) < 10
+    assert repair.passed and sqnr_db(repair.output, reference, inputs) > 40
+
+
+def test_a_search_that_runs_out_of_time_still_tries_a_scale_for_each_channel(tmp_path, monkeypatch):
+    def run_out(self):
+        raise OutOfTime
+
+    monkeypatch.setattr(Search, "_screen", run_out)
+    model, reference, inputs = starved(tmp_path)
+    repair = fix(model, reference, inputs, rebuild=False)
+    assert sqnr_db(repair.output, reference, inputs) > 40
 
 
 def test_the_manuals_way_to_follow_advice_works_at_an_old_opset_and_with_a_table(tmp_path, monkeypatch):

@@ -58,7 +58,8 @@ class Costs:
         """A phrase for the limit that the candidate misses, if it misses one."""
         cost = self.of(candidate)
         if self.is_too_large(candidate):
-            return f"it takes {file_size(cost.size_bytes)}, over the --max-size of {file_size(self._most_bytes)}"
+            over = file_size(cost.size_bytes - self._most_bytes)
+            return f"it takes {file_size(cost.size_bytes)}, {over} over the --max-size of {file_size(self._most_bytes)}"
         if self._limits.max_latency is not None and cost.latency_ms is None:
             return "its latency could not be measured for --max-latency"
         if self._is_slow(cost):

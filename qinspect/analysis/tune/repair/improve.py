@@ -77,8 +77,8 @@ class Search:
         """The writer's reason for each proposed change that it refused."""
         self._tensors = plan.editor.graph.quantized
         self._score = trials.score(self.plan.built)
-        count = min(batches_for_ranking(self.plan.built.graph), len(trials.batches))
-        self._screening, self._deciding = range(max(count // SLICES, 1)), range(max(count // 2, 1))
+        self._deciding: Sequence[int] = ()
+        """The indices of the batches on which losses are weighed."""
         self._losses: dict[Group, float] = {}
         """For each chain of quantizers, the loss at the outputs when only that chain is on."""
 
@@ -132,7 +132,9 @@ class Search:
         scorer = replace(self.trials.scorer, score="sqnr")
         return LossBoard(self.plan.editor.of_copy(study), scorer, self.trials.batches)
 
-    def _measure(self, stage: str, board: LossBoard, groups: Sequence[Group], batches: range) -> dict[Group, float]:
+    def _measure(
+        self, stage: str, board: LossBoard, groups: Sequence[Group], batches: Sequence[int]
+    ) -> dict[Group, float]:
         losses = {}
         for done, group in enumerate(groups):
             self.progress(stage, done, len(groups))
@@ -152,9 +154,17 @@ class Search:
         return chains(self.plan.built.graph, [name for name in names if name in self._tensors])
 
     def _screen(self) -> None:
+        """Measure each chain's loss on the hardest batches, and weigh those that matter on a spread from hard to easy.
+
+        A classifier makes nearly all its error on a few samples, so the first batches may show no loss at all.
+        """
+        order = self.trials.hardest_first(self.plan.built)
+        count = min(batches_for_ranking(self.plan.built.graph), len(order))
+        hardest = order[: max(count // SLICES, 1)]
+        self._deciding = order[:: math.ceil(len(order) / max(count // 2, 1))]
         board = self._board(self.plan.built)
         groups = self._chains(board.names)
-        self._losses = self._measure("finding what matters", board, groups, self._screening)
+        self._losses = self._measure("finding what matters", board, groups, hardest)
         notable = self._notable(constant=True) + self._notable(constant=False)
         self._losses |= self._measure("weighing it", board, notable, self._deciding)
 
@@ -253,10 +263,13 @@ class Search:
                 for g in self._notable(constant=True)
             }
             self._choose("requantizing weights", [offers])
-            return
-        coarse = (
-            t for t in self._tensors.values() if t.is_constant and t.quantizer and t.quantizer.granularity == "tensor"
-        )
+        else:
+            self.requantize_all_weights()
+
+    def requantize_all_weights(self) -> None:
+        """Give each weight that has one scale a scale for each channel, if that helps. It takes only one trial."""
+        quantizers = {tensor: self.plan.quantizer(tensor) for tensor in self._tensors.values() if tensor.is_constant}
+        coarse = [tensor for tensor, quantizer in quantizers.items() if quantizer and quantizer.granularity == "tensor"]
         steps = [
             offer for tensor in coarse if (offer := self._weight_step(tensor, "one scale served all its channels"))
         ]

@@ -172,8 +172,10 @@ def _search(
     for _ in range(_MOST_ROUNDS):
         if goal < math.inf and not options.is_out_of_time():
             search = Search(plan, trials, seen, goal, costs, options.searching)
-            with suppress(OutOfTime):
+            try:
                 search.run()
+            except OutOfTime:
+                search.requantize_all_weights()
             plan = search.plan
             too_costly += search.too_costly
             unwritable += search.unwritable

@@ -103,6 +103,14 @@ class Trials:
         self.runtime = session.runtime
         return [read(session.run(refed(original.graph, candidate.graph, batch))) for batch in self.batches]
 
+    def hardest_first(self, candidate: Study) -> list[int]:
+        """The indices of the batches, with the one on which the candidate's error is largest first."""
+        errors = [
+            judge.largest_error(self.scorer.compare([batch], [run], [expected]))
+            for batch, run, expected in zip(self.batches, self.runs(candidate), self._expected, strict=True)
+        ]
+        return sorted(range(len(errors)), key=errors.__getitem__, reverse=True)
+
     def score_runs(self, runs: Sequence[Values]) -> Score:
         return self.scorer.in_groups(self.batches, runs, self._expected)
 

@@ -93,4 +93,7 @@ def _why_not_to_write(plan: Plan, repair: Repair, options: RepairOptions) -> str
 
 def _why_left(finding: Finding, plan: Plan) -> str:
     known = (plan.refusals[name] for name in finding.tensors if name in plan.refusals)
-    return next(known, f"it takes more than a change of parameters: {finding.help}")
+    why = (
+        "it takes more than a change of parameters" if finding.needs_new_export else "no change was kept that mends it"
+    )
+    return next(known, f"{why}: {finding.help}")
