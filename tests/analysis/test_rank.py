@@ -57,6 +57,22 @@ def test_the_search_finds_the_worst_in_few_passes_despite_a_poor_prior(seed):
     assert len(losses) == 300 and board.runs <= 25 * 8
 
 
+class UnevenBoard(AdditiveBoard):
+    """Only one batch of 64 shows any loss, as with a classifier that is sure of the others."""
+
+    batches = range(64)
+
+    def loss(self, on, indices):
+        return super().loss(on, indices) * (37 in indices) / len(indices)
+
+
+def test_the_search_finds_a_loss_that_one_batch_holds():
+    priors = {(f"t{index}",): 1 / (1 + index) for index in range(100)}
+    board = UnevenBoard({name: 1.0 if name == "t70" else 1e-4 for (name,) in priors})
+    losses, _ = rank.search(board, list(priors), priors, lambda *_: None)
+    assert max(losses, key=losses.get) == ("t70",) and losses["t70",] == pytest.approx(1 / 64)
+
+
 def test_integer_models_get_a_labelled_estimate():
     inspection = qinspect.inspect("sample:digits-layers", rank=True, max_samples=20)
     assert inspection.ranking.estimated and "estimated" in inspection.ranking.method

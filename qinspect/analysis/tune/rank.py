@@ -51,9 +51,9 @@ def search(
 ) -> tuple[dict[Group, float], set[Group]]:
     """Each group's loss, and which were measured alone. The others share a joint loss by their priors."""
     count = len(board.batches)
-    slices = [part for start in range(SLICES) if (part := range(start, count, SLICES))]
     if len(groups) <= _EXHAUSTIVE_UP_TO:
         return {group: board.loss(group, range(count)) for group in groups}, set(groups)
+    slices = _slices(board, groups)
     losses, open_sets = _halve(board, sorted(groups, key=priors.__getitem__, reverse=True), slices, progress)
     _repeat_leaders(board, losses, slices)
     alone = set(losses)
@@ -63,8 +63,18 @@ def search(
     return losses, alone
 
 
+def _slices(board: LossBoard, groups: Sequence[Group]) -> list[list[int]]:
+    """The batches' indices, dealt out from the hardest to the easiest, so that the first slice has the hardest.
+
+    A classifier makes nearly all its error on a few samples, and a slice without those would show no loss.
+    """
+    names = list(chain(*groups))
+    order = sorted(range(len(board.batches)), key=lambda index: board.loss(names, [index]), reverse=True)
+    return [order[start::SLICES] for start in range(min(SLICES, len(order)))]
+
+
 def _halve(
-    board: LossBoard, suspects: list[Group], slices: Sequence[range], progress: OnProgress
+    board: LossBoard, suspects: list[Group], slices: Sequence[list[int]], progress: OnProgress
 ) -> tuple[dict[Group, float], list[OpenSet]]:
     """On the first slice, the losses of the groups that were run alone, and of the sets that hold the others."""
     budget = SEARCH_RUNS * SLICES // len(slices)
@@ -92,7 +102,7 @@ def _least_leading_loss(losses: Iterable[float], places: int) -> float:
     return max(leaders[-1] if len(leaders) == places else 0, _NEGLIGIBLE_SHARE * sum(leaders[1:]))
 
 
-def _repeat_leaders(board: LossBoard, losses: dict[Group, float], slices: Sequence[range]) -> None:
+def _repeat_leaders(board: LossBoard, losses: dict[Group, float], slices: Sequence[list[int]]) -> None:
     """Make the largest losses means over more of the samples."""
     done = 1
     for places, wanted in FINALISTS:
