@@ -38,6 +38,7 @@ def test_the_budget_and_the_target_limit_the_dear_changes(tmp_path):
     kinds = [t.quantizer.type_name for t in formats.read(tmp_path / "a.onnx").quantized.values() if not t.is_constant]
     assert repair.budget_used == kinds.count("int16") == 2 and repair.after.loss < repair.before.loss
     assert not repair.passed and "short of 0.999999" in repair.shortfall
+    assert any("--budget is used up" in note for note in repair.notes)
     repair = qinspect.fix(
         "sample:digits-cnn-clipped", tmp_path / "b.onnx", budget=2, thresholds=goal, target="tensorrt"
     )
@@ -98,6 +99,7 @@ def test_onnxruntimes_quantizer_takes_the_advice(tmp_path):
         [sys.executable, "-m", "qinspect", *command], capture_output=True, text=True, check=True
     ).stdout
     assert "sentinel-range" in printed and "before" in printed and "after" in printed
+    assert "The advice leaves whole layers in float" in printed
     advice, arrays = json.loads((tmp_path / "advice.json").read_text()), dict(np.load(sample.inputs))
     overrides = {
         name: [

@@ -124,19 +124,24 @@ def test_a_search_that_runs_out_of_time_still_tries_a_scale_for_each_channel(tmp
     assert sqnr_db(repair.output, reference, inputs) > 40
 
 
-def test_the_manuals_way_to_follow_advice_works_at_an_old_opset_and_with_a_table(tmp_path, monkeypatch):
+@pytest.mark.parametrize("in_a_node", [False, True])
+def test_the_manuals_way_to_follow_advice_works_at_an_old_opset_and_with_a_table(tmp_path, monkeypatch, in_a_node):
     monkeypatch.chdir(tmp_path)
     sizes = np.geomspace(0.003, 1, 32).astype(np.float32)
     text = "g (int64[N, 8] ids) => (float[N, 8, 32] y) { e = Gather(table, ids) a = MatMul(e, w) y = Add(a, a) }"
     save(tmp_path / "float.onnx", text, 11, table=normal(0, 32, 32) * sizes[:, None], w=normal(1, 32, 32) * sizes)
     reference = onnx.load("float.onnx")
+    if in_a_node:  # as Paddle's exporter writes weights
+        weights = next(each for each in reference.graph.initializer if each.name == "w")
+        reference.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["w"], value=weights))
+        reference.graph.initializer.remove(weights)
     for node in reference.graph.node:
         node.name = node.op_type
     onnx.save(reference, "float.onnx")
     inputs = {"ids": np.random.default_rng(2).integers(0, 32, (32, 8))}
     model = by_vendor(tmp_path / "float.onnx", inputs, "qdq")
     editor = Editor(RequestedStudy(qinspect.Request(model, "float.onnx")))
-    edits = [per_channel(editor, "table_quantized", 0), per_channel(editor, "w_quantized", 1)]
+    edits = [per_channel(editor, "table_quantized", 0), per_channel(editor, "w" if in_a_node else "w_quantized", 1)]
     (tmp_path / "advice.json").write_text(json.dumps(formats.advice(editor.graph, edits)))
 
     class Reader(quantization.CalibrationDataReader):
@@ -147,7 +152,7 @@ def test_the_manuals_way_to_follow_advice_works_at_an_old_opset_and_with_a_table
 
     exec(blocks("docs/repair.md", "python")[-1], {"reader": Reader()})
     scales = {each.name: list(each.dims) for each in onnx.load("advised.onnx").graph.initializer}
-    assert scales["w_scale"] == [32] and "table_scale" not in scales
+    assert scales.get("w_scale") == (None if in_a_node else [32]) and "table_scale" not in scales
     assert sqnr_db("advised.onnx", "float.onnx", inputs) > 20
 
 

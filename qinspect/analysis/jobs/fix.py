@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import filecmp
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from os.path import realpath
 from pathlib import Path
 from shutil import copyfile
+from typing import Any
 
 from msgspec import structs
 
@@ -28,6 +29,11 @@ from qinspect.model.graph import Graph
 from qinspect.model.mix import Mix
 from qinspect.model.repair import Repair, RepairLimits
 from qinspect.model.request import Request
+
+_ADVICE_COSTS_MORE = (
+    "The advice leaves whole layers in float, with their weights. Its model may be larger and slower than this one, "
+    "and past your limits, so measure it with `qinspect report`."
+)
 
 
 def fix(
@@ -94,6 +100,8 @@ def fix(
             copyfile(file, writing.enter_context(staged(place, read)))
         if advice_draft and repair.output:
             advice_draft.write_text(json.dumps(repair.advice, indent=2) + "\n", encoding="utf-8")
+            if _skips_layers(repair.advice):
+                repair = structs.replace(repair, notes=(*repair.notes, _ADVICE_COSTS_MORE))
     return structs.replace(repair, model=name, output=repair.output and str(advice if is_advice_only else output))
 
 
@@ -143,6 +151,11 @@ def _for_advice(limits: RepairLimits, advice: Path | None) -> RepairLimits:
     if advice is not None and limits.rebuild:
         raise QinspectError("a rebuilt model gives no advice; leave out --rebuild or --advice")
     return limits if advice is None else structs.replace(limits, rebuild=False)
+
+
+def _skips_layers(advice: Mapping[str, Any]) -> bool:
+    """Whether advice for onnxruntime or NNCF names layers to leave in float."""
+    return bool(advice.get("nodes_to_exclude") or advice.get("ignored_scope", {}).get("names"))
 
 
 def _check_advice_name(advice: Path | None, model_files: Iterable[Path]) -> None:

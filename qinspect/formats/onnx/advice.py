@@ -31,9 +31,15 @@ def _override(tensor: Tensor, quantizer: Affine) -> dict[str, Any]:
     return override | {"rmin": float(low.min()), "rmax": float(high.max())}
 
 
-def _has_channels_to_pass_on(graph: Graph, tensor: Tensor, quantizer: Fixed) -> bool:
-    """Whether a table gets a scale for each row. The quantizer would give those to the rows that Gather picks too."""
-    return quantizer.granularity == "axis" and any(layer.kind == "pick" for layer in graph.consumers(tensor))
+def _has_channels_in_vain(graph: Graph, tensor: Tensor, quantizer: Fixed) -> bool:
+    """Whether the tensor gets a scale for each channel that the quantizer cannot give it.
+
+    It would pass a table's scales on to the rows that Gather picks. It takes the value of a Constant node for an
+    activation, which it rounds at run time and with one scale.
+    """
+    is_table = any(layer.kind == "pick" for layer in graph.consumers(tensor))
+    is_rounded_at_run_time = tensor.is_constant and not tensor.holds_codes
+    return quantizer.granularity == "axis" and (is_table or is_rounded_at_run_time)
 
 
 def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:
@@ -46,7 +52,7 @@ def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:
     overrides = {}
     for edit in edits:
         tensor = graph.quantized[edit.tensor]
-        if edit.quantizer is None or _has_channels_to_pass_on(graph, tensor, edit.quantizer):
+        if edit.quantizer is None or _has_channels_in_vain(graph, tensor, edit.quantizer):
             excluded.update(
                 dict.fromkeys(layer.name for layer in (graph.origin(tensor), *graph.consumers(tensor)) if layer)
             )

@@ -11,25 +11,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
-
 from qinspect.analysis.results.ordering import sqnr_for_ordering_db
-from qinspect.analysis.study.matching import output_axis
 from qinspect.analysis.study.study import Study
-from qinspect.analysis.tune.calibration import CALIBRATORS
 from qinspect.analysis.tune.rank import SLICES, batches_for_ranking
 from qinspect.analysis.tune.repair.costs import Costs
 from qinspect.analysis.tune.repair.float_weights import with_float_weights_if_needed
 from qinspect.analysis.tune.repair.goals import GOAL_AGREEMENT
-from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules, make_step
-from qinspect.analysis.tune.repair.refit import described, extremes, fitted, type_and_symmetry
+from qinspect.analysis.tune.repair.plan import Plan, Step, error_rules
+from qinspect.analysis.tune.repair.proposals import left_in_float, recalibrated, requantized, widened
 from qinspect.analysis.tune.repair.trials import Trials
 from qinspect.analysis.tune.switchboard import Group, LossBoard, can_switch, chains
 from qinspect.model import judge
-from qinspect.model.graph import Tensor
 from qinspect.model.measurements import Measurement
-from qinspect.model.quantizers import Fixed
-from qinspect.model.repair import Action
 from qinspect.wording import decibels
 from qinspect_kernels.formulas import sqnr_db
 
@@ -42,15 +35,8 @@ _LEAST_SHARE_OF_GOAL = 0.25
 _MARGIN = 0.8
 """Losses measured alone only roughly add up, so the search aims at this share of what would be enough."""
 _CANDIDATES = ("min-max", "mse", "percentile")
-_HEADROOM_AT_16_BITS = 2.0
-_ONE_SCALE_FOR_DENSE = ("nnapi",)
-"""The targets that have a scale for each channel only in convolutions."""
 _SOUND_DB = 30
 """Where losses cannot be measured, a tensor with a lower SQNR of its own is recalibrated."""
-
-
-def _describe_solo_loss(loss: float) -> str:
-    return f"alone it held the outputs to {decibels(float(sqnr_db(1, loss))) if 0 < loss < math.inf else 'noise'}"
 
 
 class Search:
@@ -150,6 +136,10 @@ class Search:
             reverse=True,
         )
 
+    def _why(self, group: Group) -> str:
+        loss = self._losses[group]
+        return f"alone it held the outputs to {decibels(float(sqnr_db(1, loss))) if 0 < loss < math.inf else 'noise'}"
+
     def _chains(self, names: Iterable[str]) -> list[Group]:
         return chains(self.plan.built.graph, [name for name in names if name in self._tensors])
 
@@ -180,39 +170,28 @@ class Search:
             for group, loss in self._measure(stage, self._board(trial.built), groups, self._deciding).items():
                 if loss < (best[group][0] if group in best else self._losses[group] * _WORTHWHILE):
                     best[group] = loss, offer[group]
-        if self._adopt(self._with_writable([chosen for _, chosen in best.values()])):
-            self._losses |= {group: loss for group, (loss, _) in best.items()}
+        by_gain = sorted(best, key=lambda group: best[group][0] - self._losses[group])
 
-    def _calibrated(self, group: Group, calibrator: str, why: str) -> Step | None:
-        """The step that gives the chain this calibrator's range. None if it has none, or nearly the same as before."""
-        tensor, seen = self._tensors[group[0]], self.seen.get(group[0])
-        old = self.plan.quantizer(tensor)
-        if old is None or not old.only_rounds or seen is None or seen.sketch is None or not seen.sketch.values.size:
-            return None
-        if not self.plan.pinned.isdisjoint(group):
-            return None
-        assert isinstance(old, Fixed)
-        axis = old.grid(tensor.shape).channel_axis
-        if axis is None:
-            low, high = CALIBRATORS[calibrator](
-                seen.sketch.values, seen.sketch.weights, *type_and_symmetry(self.plan, tensor)
-            )
-        elif seen.channels is not None and calibrator == "min-max":
-            low, high = seen.channels.minimum, seen.channels.maximum  # type: ignore[assignment]
-        else:
-            return None
-        edits = [fitted(self.plan, self._tensors[name], low, high, axis=axis) for name in group]
-        assert edits[0].quantizer is not None
-        before, after = (np.array(q.grid(tensor.shape).output_range) for q in (old, edits[0].quantizer))
-        if np.abs(before - after).max() <= 0.1 * np.ptp(after):
-            return None
-        return make_step("recalibrate", edits, f"{described(tensor, edits[0])}, by {calibrator}", why)
+        @cache
+        def first(count: int) -> Plan:
+            return self._with_writable([best[group][1] for group in by_gain[:count]])
+
+        count = self._most_within_limits(first, len(by_gain))
+        if self._adopt(first(count)):
+            self._losses |= {group: best[group][0] for group in by_gain[:count]}
+
+    def _most_within_limits(self, first: Callable[[int], Plan], count: int) -> int:
+        """How many of `count` steps the limits allow. `first` gives the plan with so many, and must keep its plans."""
+        if not self._breaks_a_limit(first(count)):
+            return count
+        self.too_costly.append(first(count))
+        return bisect_left(range(1, count), True, key=lambda fewer: not self.costs.is_well_within(first(fewer).built))
 
     def _recalibrate(self) -> None:
         if self._losses:
             groups = self._notable(constant=False)
             offers = (
-                {g: self._calibrated(g, name, _describe_solo_loss(self._losses[g])) for g in groups}
+                {g: recalibrated(self.plan, g, self.seen.get(g[0]), name, self._why(g)) for g in groups}
                 for name in _CANDIDATES
             )
             self._choose("recalibrating", offers)
@@ -225,41 +204,17 @@ class Search:
         ]
         whys = {group: f"its own SQNR was {decibels(sqnr_for_ordering_db(self.seen[group[0]]))}" for group in groups}
         for calibrator in _CANDIDATES[:2]:
-            steps = [offer for group in groups if (offer := self._calibrated(group, calibrator, whys[group]))]
-            self._adopt(self._with_writable(steps))
+            steps = (recalibrated(self.plan, group, self.seen[group[0]], calibrator, whys[group]) for group in groups)
+            self._adopt(self._with_writable(list(filter(None, steps))))
 
     def _is_fixed_by_target(self, name: str) -> bool:
         layer = self.plan.built.graph.origin(self.plan.built.graph.quantized[name])
         return layer is not None and (layer.kind, self._tensors[name].storage) in self.plan.target.fixed_outputs
 
-    def _weight_step(self, tensor: Tensor, why: str) -> Step | None:
-        graph, old = self.plan.editor.graph, self.plan.quantizer(tensor)
-        values = self.plan.editor.unrounded(tensor)
-        if values is None or old is None or old.granularity == "block" or tensor.role == "bias":
-            return None
-        is_dense = any(layer.kind == "dense" for layer in graph.consumers(tensor))
-        if is_dense and old.granularity == "tensor" and self.plan.target.name in _ONE_SCALE_FOR_DENSE:
-            return None
-        axis = output_axis(graph, tensor)
-        if axis is None and values.ndim == 2 and all(layer.kind == "pick" for layer in graph.consumers(tensor)):
-            axis = 0  # a table of embeddings
-        if axis is None and old.granularity == "axis" and tensor.grid is not None:
-            axis = tensor.grid.channel_axis
-        if axis is not None:
-            edit = fitted(self.plan, tensor, *extremes(values, axis), axis=axis)
-            action: Action = "per-channel" if old.granularity == "tensor" else "recalibrate"
-            return make_step(action, [edit], described(tensor, edit), why)
-        if values.squeeze().ndim > 1 or not self._losses:
-            return None
-        if not self.plan.target.sixteen_bits:  # a vector is too small to be worth its error
-            return make_step("float", [self.plan.editor.edit(tensor, None)], "left in float", why)
-        edit = fitted(self.plan, tensor, *extremes(values, None), bits=16)
-        return make_step("widen", [edit], described(tensor, edit), why)
-
     def _requantize_weights(self) -> None:
         if self._losses:
             offers = {
-                g: self._weight_step(self._tensors[g[0]], _describe_solo_loss(self._losses[g]))
+                g: requantized(self.plan, self._tensors[g[0]], self._why(g), is_costly=True)
                 for g in self._notable(constant=True)
             }
             self._choose("requantizing weights", [offers])
@@ -270,10 +225,10 @@ class Search:
         """Give each weight that has one scale a scale for each channel, if that helps. It takes only one trial."""
         quantizers = {tensor: self.plan.quantizer(tensor) for tensor in self._tensors.values() if tensor.is_constant}
         coarse = [tensor for tensor, quantizer in quantizers.items() if quantizer and quantizer.granularity == "tensor"]
-        steps = [
-            offer for tensor in coarse if (offer := self._weight_step(tensor, "one scale served all its channels"))
-        ]
-        self._adopt(self._with_writable(steps))
+        steps = (
+            requantized(self.plan, tensor, "one scale served all its channels", is_costly=False) for tensor in coarse
+        )
+        self._adopt(self._with_writable(list(filter(None, steps))))
 
     def _costliest_chains(self, error: float) -> list[Group]:
         """The chains to give more bits: those that lose most for each quantizer, until the others meet the goal."""
@@ -291,30 +246,14 @@ class Search:
                 left -= min(self._losses[group], 1)
         return chosen
 
-    def _widened(self, group: Group) -> Step | None:
-        tensor, seen = self._tensors[group[0]], self.seen.get(group[0])
-        old = self.plan.quantizer(tensor)
-        if seen is None or seen.observed is None or old is None or not old.only_rounds or old.levels > 256:
-            return None
-        low, high = seen.observed.minimum * _HEADROOM_AT_16_BITS, seen.observed.maximum * _HEADROOM_AT_16_BITS
-        if not self.plan.pinned.isdisjoint(group):
-            assert isinstance(old, Fixed)
-            lows, highs = old.grid(tensor.shape).output_range
-            low, high = lows.min(), highs.max()
-        edits = [fitted(self.plan, self._tensors[name], low, high, bits=16) for name in group]
-        return make_step("widen", edits, described(tensor, edits[0]), _describe_solo_loss(self._losses[group]))
-
     def _in_float(self, groups: Iterable[Group]) -> list[Step]:
-        steps = []
-        for group in groups:
-            edits = [self.plan.editor.edit(self._tensors[name], None) for name in group]
-            steps.append(make_step("float", edits, "left in float", _describe_solo_loss(self._losses[group])))
-        return steps
+        return [left_in_float(self.plan, group, self._why(group)) for group in groups]
 
     def _widen(self) -> None:
         if not self.plan.target.sixteen_bits:
             return
-        offers = {group: self._widened(group) for group in self._costliest_chains(self._error)}
+        groups = self._costliest_chains(self._error)
+        offers = {group: widened(self.plan, group, self.seen.get(group[0]), self._why(group)) for group in groups}
         if not self._is_faster_in_float(offers):
             self._choose("widening", [offers])
 
@@ -322,31 +261,30 @@ class Search:
         """Whether these chains take less time in float. Integer kernels can give floats, but no 16-bit codes."""
         if not self.costs.is_timed:
             return False
-        widened = self.plan.with_writable(list(filter(None, offers.values())))
+        in_16_bits = self.plan.with_writable(list(filter(None, offers.values())))
         in_float = with_float_weights_if_needed(self.plan.with_writable(self._in_float(offers)), self.costs)
-        return self.costs.saves_time(in_float.built, widened.built)
+        return self.costs.saves_time(in_float.built, in_16_bits.built)
 
     def _leave_in_float(self) -> None:
         self.progress("leaving the rest in float", 0, None)
-        self._adopt_enough_of(self._in_float(self._costliest_chains(self._error)))
+        groups = [group for group in self._costliest_chains(self._error) if not self._is_wide_enough(group)]
+        self._adopt_enough_of(self._in_float(groups))
+
+    def _is_wide_enough(self, group: Group) -> bool:
+        """Whether the chain was widened, and now loses next to nothing beside the rest of the model."""
+        return self.plan.spent.issuperset(group) and self._losses[group] < self._error * _NEGLIGIBLE
 
     def _adopt_enough_of(self, steps: Sequence[Step]) -> None:
         """Take the first of these steps into float: as many as the limits allow, and no more than the goal needs."""
 
-        @cache  # each plan is built and timed once
+        @cache
         def first(count: int) -> Plan:
             return with_float_weights_if_needed(self._with_writable(steps[:count]), self.costs)
-
-        def is_near_a_limit(count: int) -> bool:
-            return not self.costs.is_well_within(first(count).built)
 
         def meets_the_goal(count: int) -> bool:
             return judge.largest_error(self.trials.score(first(count).built).outputs) <= self.goal * _MARGIN
 
-        count = len(steps)
-        if self._breaks_a_limit(first(count)):
-            self.too_costly.append(first(count))
-            count = bisect_left(range(1, count), True, key=is_near_a_limit)
+        count = self._most_within_limits(first, len(steps))
         if len(first(count).steps) > len(self.plan.steps) + count:
             # Float weights take their own losses away too, so fewer steps may do.
             count = 1 + bisect_left(range(1, count), True, key=meets_the_goal)

@@ -116,6 +116,8 @@ def settle(contest: Contest, offers: Offers, options: RepairOptions) -> tuple[Pl
         notes += unfitted
     elif repair.shortfall and plan.pinned and plan.steps and not _takes_only_indices(study.graph):
         notes.append(f"The inputs' own ranges were kept. To let them move, {TRUST_INPUTS}.")
+    if repair.shortfall and not plan.is_rebuilt and plan.budget and len(plan.spent) >= plan.budget:
+        notes.append("The --budget is used up. A larger one may bring it closer.")
     if (repair.shortfall or excess) and options.limits.rebuild is False and not why_no_rebuild(study, options.target):
         notes.append("A rebuild may be closer and faster. To try one, leave out --advice and --no-rebuild.")
     is_integer_tflite = can_retune(study) and any(not each.is_constant for each in study.graph.quantized.values())

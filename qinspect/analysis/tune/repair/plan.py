@@ -89,7 +89,8 @@ class Plan:
     @cached_property
     def spent(self) -> set[str]:
         """The activations that are widened or removed."""
-        costly = (name for name, step in self.latest.items() if step.change.action in ("widen", "float"))
+        changes = (step.change for step in self.steps if step.change.action in ("widen", "float"))
+        costly = (name for change in changes for name in change.tensors)
         return {name for name in costly if not self.editor.graph.quantized[name].is_constant}
 
     def affords(self, names: Iterable[str]) -> bool:
