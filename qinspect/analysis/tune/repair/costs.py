@@ -57,7 +57,7 @@ class Costs:
     def excess(self, candidate: Study) -> str | None:
         """A phrase for the limit that the candidate misses, if it misses one."""
         cost = self.of(candidate)
-        if self.is_too_large(candidate):
+        if cost.size_bytes > self._most_bytes:
             over = file_size(cost.size_bytes - self._most_bytes)
             return f"it takes {file_size(cost.size_bytes)}, {over} over the --max-size of {file_size(self._most_bytes)}"
         if self._limits.max_latency is not None and cost.latency_ms is None:
@@ -71,9 +71,6 @@ class Costs:
         """Whether it meets the limits, and would meet that on latency even if it was timed with some luck."""
         ratio = self.of(candidate).latency_ratio or 0
         return not self.excess(candidate) and ratio <= self._most_ratio * (1 - LATENCY_NOISE)
-
-    def is_too_large(self, candidate: Study) -> bool:
-        return candidate.graph.file_bytes > self._most_bytes
 
     def saves_time(self, candidate: Study, other: Study) -> bool:
         """Whether the candidate is faster than the other, by more than noise."""

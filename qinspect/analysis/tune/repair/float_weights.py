@@ -17,14 +17,14 @@ _WHY = "its layer now runs in float, and would dequantize it in every run"
 
 
 def with_float_weights_if_needed(plan: Plan, costs: Costs) -> Plan:
-    """The plan with float weights for the inputs that it leaves in float, if the plan is slow and that helps."""
+    """The plan with float weights for the inputs that it leaves in float, if that brings it within the limits."""
     if not costs.is_timed or costs.is_well_within(plan.built):
         return plan
     edits = [plan.editor.edit(weights, None) for weights in _idle_weights(plan)]
     if not edits:
         return plan
     trial = plan.with_writable([make_step("float", [edit], "left in float", _WHY) for edit in edits])
-    return trial if not costs.is_too_large(trial.built) and costs.saves_time(trial.built, plan.built) else plan
+    return trial if not costs.excess(trial.built) and costs.saves_time(trial.built, plan.built) else plan
 
 
 def _idle_weights(plan: Plan) -> Iterator[Tensor]:
