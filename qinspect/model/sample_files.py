@@ -15,7 +15,9 @@ def without_samples_folder(text: str) -> str:
 
 def path_of(file: str) -> Path:
     """The path of a file as a result names it."""
+    name = sample_name(file)
+    if name is None:
+        return Path(file)
     from qinspect_samples import FOLDER
 
-    name = sample_name(file)
-    return Path(file) if name is None else FOLDER / name
+    return FOLDER / name

@@ -75,7 +75,7 @@ def largest_finite(values: Array) -> float:
 
 
 def pair_limits(limit: float, error_limit: float) -> tuple[float, float]:
-    """The same limits for a `PairMeter`, unless no error was seen: then its bins span 1/256 of the values' limit."""
+    """A `PairMeter`'s two limits. An error limit of 0 becomes 1/256 of the values' limit."""
     return limit, error_limit or limit / 256
 
 

@@ -31,11 +31,11 @@ def _override(tensor: Tensor, quantizer: Affine) -> dict[str, Any]:
     return override | {"rmin": float(low.min()), "rmax": float(high.max())}
 
 
-def _has_channels_in_vain(graph: Graph, tensor: Tensor, quantizer: Fixed) -> bool:
-    """Whether the tensor gets a scale for each channel that the quantizer cannot give it.
+def _cannot_advise_channels(graph: Graph, tensor: Tensor, quantizer: Fixed) -> bool:
+    """Whether the tensor gets a scale for each channel that `quantize_static` cannot give it.
 
-    It would pass a table's scales on to the rows that Gather picks. It takes the value of a Constant node for an
-    activation, which it rounds at run time and with one scale.
+    `quantize_static` would pass a table's scales on to the rows that Gather picks. It also treats a weight in a
+    Constant node as an activation, with one scale. Such a weight is known by being rounded at run time.
     """
     is_table = any(layer.kind == "pick" for layer in graph.consumers(tensor))
     is_rounded_at_run_time = tensor.is_constant and not tensor.holds_codes
@@ -52,7 +52,7 @@ def advice(graph: Graph, edits: Iterable[Edit]) -> dict[str, object]:
     overrides = {}
     for edit in edits:
         tensor = graph.quantized[edit.tensor]
-        if edit.quantizer is None or _has_channels_in_vain(graph, tensor, edit.quantizer):
+        if edit.quantizer is None or _cannot_advise_channels(graph, tensor, edit.quantizer):
             excluded.update(
                 dict.fromkeys(layer.name for layer in (graph.origin(tensor), *graph.consumers(tensor)) if layer)
             )

@@ -36,8 +36,6 @@ def output_mismatch(evidence: Evidence) -> Iterator[Hit]:
 
     Source: the model with its runtime's optimizations on, and its reference, run on your inputs.
     """
-    graph = evidence.graph
-    inner = {output.name for output in graph.outputs if _feeds_a_product(graph, output)}
     for result in evidence.measurements.outputs:
         grade = judge.grade(result)
         if grade == "close":
@@ -56,7 +54,7 @@ def output_mismatch(evidence: Evidence) -> Iterator[Hit]:
                 "; if your code drops the largest values, as a detector's sigmoid and threshold do with the "
                 "background's, end both models with that step and check again"
             )
-        if result.name in inner:
+        if _feeds_a_product(evidence.graph, result.name):
             advice += "; later layers read this output too, so if your code does not, pass --output NAME=unused"
         if explains(evidence.measurements.saturation, result.name):
             advice = "this CPU saturates pairs of products: mend u8s8-saturation first"
@@ -64,9 +62,10 @@ def output_mismatch(evidence: Evidence) -> Iterator[Hit]:
         yield Hit(severity, result.name, message, advice, harm=judge.loss([result], "sqnr"), explains=())
 
 
-def _feeds_a_product(graph: Graph, output: Tensor) -> bool:
-    """Whether it is an inner feature map. Exporters return those that only training needed."""
-    makers = map(graph.producer, computed_from(graph, {output}))
+def _feeds_a_product(graph: Graph, name: str) -> bool:
+    """Whether the output of this name is an inner feature map. Exporters return those that only training needed."""
+    outputs = {output for output in graph.outputs if output.name == name}
+    makers = map(graph.producer, computed_from(graph, outputs))
     return any(layer is not None and layer.kind in PRODUCTS for layer in makers)
 
 

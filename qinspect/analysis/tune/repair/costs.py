@@ -68,7 +68,7 @@ class Costs:
         return None
 
     def is_well_within(self, candidate: Study) -> bool:
-        """Whether it meets the limits, and would meet that on latency even if it was timed with some luck."""
+        """Whether the candidate meets the limits, and is under that on latency by more than timing noise."""
         ratio = self.of(candidate).latency_ratio or 0
         return not self.excess(candidate) and ratio <= self._most_ratio * (1 - LATENCY_NOISE)
 

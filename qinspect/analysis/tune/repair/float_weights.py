@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from qinspect.analysis.tune.repair.costs import Costs
-from qinspect.analysis.tune.repair.plan import Plan, make_step
+from qinspect.analysis.tune.repair.plan import Plan
+from qinspect.analysis.tune.repair.proposals import left_in_float
 from qinspect.model.graph import Layer, Tensor
 from qinspect.model.walks import PRODUCTS
 
@@ -20,10 +21,10 @@ def with_float_weights_if_needed(plan: Plan, costs: Costs) -> Plan:
     """The plan with float weights for the inputs that it leaves in float, if that brings it within the limits."""
     if not costs.is_timed or costs.is_well_within(plan.built):
         return plan
-    edits = [plan.editor.edit(weights, None) for weights in _idle_weights(plan)]
-    if not edits:
+    steps = [left_in_float(plan, (weights.name,), _WHY) for weights in _idle_weights(plan)]
+    if not steps:
         return plan
-    trial = plan.with_writable([make_step("float", [edit], "left in float", _WHY) for edit in edits])
+    trial = plan.with_writable(steps)
     return trial if not costs.excess(trial.built) and costs.saves_time(trial.built, plan.built) else plan
 
 

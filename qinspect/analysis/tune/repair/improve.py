@@ -181,7 +181,11 @@ class Search:
             self._losses |= {group: best[group][0] for group in by_gain[:count]}
 
     def _most_within_limits(self, first: Callable[[int], Plan], count: int) -> int:
-        """How many of `count` steps the limits allow. `first` gives the plan with so many, and must keep its plans."""
+        """How many of `count` steps the limits allow.
+
+        `first` gives the plan with the first so many steps. It must be cached, since a plan that is built again is
+        timed again, and may then fall on the other side of the limit.
+        """
         if not self._breaks_a_limit(first(count)):
             return count
         self.too_costly.append(first(count))

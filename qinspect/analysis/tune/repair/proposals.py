@@ -64,7 +64,7 @@ def requantized(plan: Plan, tensor: Tensor, why: str, *, is_costly: bool) -> Ste
     if values.squeeze().ndim > 1 or not is_costly:
         return None
     if not plan.target.sixteen_bits:  # a vector is too small to be worth its error
-        return make_step("float", [plan.editor.edit(tensor, None)], "left in float", why)
+        return left_in_float(plan, (tensor.name,), why)
     edit = fitted(plan, tensor, *extremes(values, None), bits=16)
     return make_step("widen", [edit], described(tensor, edit), why)
 
